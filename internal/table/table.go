@@ -1,0 +1,40 @@
+// Package table decides which nodes hold each partition of a Slots or KeyRange
+// layout. It knows nodes and partitions by index only.
+package table
+
+// A Node is what placement needs to know of a member.
+type Node struct {
+	Weight uint64 // positive, at most 1e15; only ratios matter
+	Zone   int    // zones are numbered from 0 without gaps
+}
+
+// A Table lists the owners of each partition, the leader first. The zero value
+// has no partitions. It is built with Append and only read from then on.
+type Table struct {
+	leaders []uint16 // repeats the first owners, densely, for lookups
+	owners  []uint16
+	ends    []uint32
+}
+
+// Append adds a partition with at least one owner.
+func (t *Table) Append(owners ...uint16) {
+	t.leaders = append(t.leaders, owners[0])
+	t.owners = append(t.owners, owners...)
+	t.ends = append(t.ends, uint32(len(t.owners)))
+}
+
+// Len returns the number of partitions.
+func (t *Table) Len() int { return len(t.leaders) }
+
+// Leader returns the first owner of a partition.
+func (t *Table) Leader(partition int) uint16 { return t.leaders[partition] }
+
+// Owners returns a view that the caller must not change.
+func (t *Table) Owners(partition int) []uint16 {
+	var start uint32
+	if partition > 0 {
+		start = t.ends[partition-1]
+	}
+	end := t.ends[partition]
+	return t.owners[start:end:end]
+}
