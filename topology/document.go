@@ -1,0 +1,72 @@
+package topology
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/sharding/sharding"
+)
+
+// A Document is everything that the instances of a service must agree on.
+type Document struct {
+	Version uint64              // 1 for the first document, and one more with each swap
+	Layout  sharding.Rebalancer // required
+	Moves   []Move              // under way; no slot is in two of them
+}
+
+// A Move is a batch of slots on its way from one node to another.
+type Move struct {
+	Epoch    uint64 // the Version of the document that created the move
+	Slots    []int
+	From, To string
+	Phase    Phase
+}
+
+// A Phase says how far a move has got.
+type Phase string
+
+// A move starts as Copying and ends as one of the other two.
+const (
+	Copying   Phase = "copying"   // the source owns the slots
+	Committed Phase = "committed" // the target owns them; the source is yet to be purged
+	Aborted   Phase = "aborted"   // the source keeps them; the target is yet to be purged
+)
+
+// clone returns a copy that shares nothing mutable with d.
+func (d Document) clone() Document {
+	d.Moves = append([]Move(nil), d.Moves...)
+	for i := range d.Moves {
+		d.Moves[i].Slots = slices.Clone(d.Moves[i].Slots)
+	}
+	return d
+}
+
+func (d Document) validate() error {
+	if d.Version == 0 {
+		return fmt.Errorf("%w document: the version is 0 or missing; the first is 1", ErrInvalid)
+	}
+	if d.Layout == nil {
+		return fmt.Errorf("%w document: no layout", ErrInvalid)
+	}
+	for i, m := range d.Moves {
+		if err := m.validate(d.Version); err != nil {
+			return fmt.Errorf("%w document: move %d: %w", ErrInvalid, i+1, err)
+		}
+	}
+	return nil
+}
+
+func (m Move) validate(version uint64) error {
+	switch {
+	case m.Epoch == 0 || m.Epoch > version:
+		return fmt.Errorf("epoch %d is not between 1 and the version, %d", m.Epoch, version)
+	case m.From == "" || m.To == "" || m.From == m.To:
+		return fmt.Errorf("from %q and to %q must name two nodes", m.From, m.To)
+	case m.Phase != Copying && m.Phase != Committed && m.Phase != Aborted:
+		return fmt.Errorf("phase %q is not %q, %q or %q", m.Phase, Copying, Committed, Aborted)
+	case len(m.Slots) == 0:
+		return errors.New("no slots")
+	}
+	return nil
+}

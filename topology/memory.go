@@ -1,0 +1,71 @@
+package topology
+
+import (
+	"context"
+	"iter"
+	"sync"
+)
+
+// Memory is a [Store] for one process. Nothing in it survives a restart.
+type Memory struct {
+	mu       sync.Mutex
+	doc      Document      // replaced, never edited
+	replaced chan struct{} // closed when doc is replaced
+}
+
+// NewMemory returns an empty store.
+func NewMemory() *Memory {
+	return &Memory{replaced: make(chan struct{})}
+}
+
+// Load implements [Store].
+func (m *Memory) Load(ctx context.Context) (Document, error) {
+	if err := ctx.Err(); err != nil {
+		return Document{}, err
+	}
+	doc, _ := m.current()
+	if doc.Version == 0 {
+		return Document{}, ErrNotFound
+	}
+	return doc.clone(), nil
+}
+
+// CompareAndSwap implements [Store].
+func (m *Memory) CompareAndSwap(ctx context.Context, next Document) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	if err := next.validate(); err != nil {
+		return err
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if err := checkSuccessor(m.doc.Version, next.Version); err != nil {
+		return err
+	}
+	close(m.replaced)
+	m.doc, m.replaced = next.clone(), make(chan struct{})
+	return nil
+}
+
+// Watch implements [Store].
+func (m *Memory) Watch(ctx context.Context) iter.Seq2[Document, error] {
+	return func(yield func(Document, error) bool) {
+		for ctx.Err() == nil {
+			doc, replaced := m.current()
+			if doc.Version > 0 && !yield(doc.clone(), nil) {
+				return
+			}
+			select {
+			case <-replaced:
+			case <-ctx.Done():
+			}
+		}
+	}
+}
+
+func (m *Memory) current() (doc Document, replaced <-chan struct{}) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.doc, m.replaced
+}

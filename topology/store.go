@@ -1,0 +1,81 @@
+// Package topology shares one versioned layout among the instances of a
+// service.
+//
+// A [Store] holds a [Document] and changes it only by compare-and-swap.
+// [Memory] serves one process, [File] one machine, and the adapters/etcd module
+// a fleet. [Update] edits the document, and a [Follower] routes by its latest
+// version.
+package topology
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+)
+
+var (
+	// ErrNotFound means that the store holds no document yet.
+	ErrNotFound = errors.New("topology: no document")
+	// ErrConflict means that a swap did not follow the stored version, and
+	// changed nothing.
+	ErrConflict = errors.New("topology: version conflict")
+	// ErrInvalid means that a document or a configuration was refused. A swap
+	// that fails with it changed nothing.
+	ErrInvalid = errors.New("topology: invalid")
+)
+
+// A Store holds one document. Implementations must be safe for concurrent use,
+// and must not share a document's slices with their callers.
+type Store interface {
+	// Load returns the document, or ErrNotFound before the first swap. It is
+	// linearizable: it sees every swap that ended before it began.
+	Load(ctx context.Context) (Document, error)
+	// CompareAndSwap stores next if next.Version is the stored version plus
+	// one; version 1 creates the document. Otherwise it returns ErrConflict.
+	// After any error but ErrConflict and ErrInvalid the swap may have
+	// happened, or may yet happen: load the document to find out.
+	CompareAndSwap(ctx context.Context, next Document) error
+	// Watch yields the current document, as soon as there is one, and then
+	// newer ones until ctx ends. It may skip versions. When the store fails,
+	// it yields the error and carries on.
+	Watch(ctx context.Context) iter.Seq2[Document, error]
+}
+
+// Update loads the document, edits it and swaps the result in as the next
+// version, which it returns. If the store is empty, edit gets the zero
+// Document. The Version that edit returns is ignored.
+//
+// When another writer gets in first, Update starts again, so edit may run
+// several times. Any other error, edit's included, ends it.
+func Update(ctx context.Context, store Store, edit func(Document) (Document, error)) (Document, error) {
+	for ctx.Err() == nil {
+		current, err := store.Load(ctx)
+		if errors.Is(err, ErrNotFound) {
+			current = Document{}
+		} else if err != nil {
+			return Document{}, err
+		}
+		next, err := edit(current)
+		if err != nil {
+			return Document{}, err
+		}
+		next.Version = current.Version + 1
+		err = store.CompareAndSwap(ctx, next)
+		if err == nil {
+			return next, nil
+		}
+		if !errors.Is(err, ErrConflict) {
+			return Document{}, err
+		}
+	}
+	return Document{}, ctx.Err()
+}
+
+// checkSuccessor returns ErrConflict unless next directly follows stored.
+func checkSuccessor(stored, next uint64) error {
+	if next != stored+1 {
+		return fmt.Errorf("%w: version %d cannot follow %d", ErrConflict, next, stored)
+	}
+	return nil
+}
