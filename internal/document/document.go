@@ -1,0 +1,102 @@
+// Package document reads the JSON that the library saves and people edit. It
+// refuses whatever encoding/json would silently drop.
+package document
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+	"unicode/utf8"
+)
+
+// Decode fills v from data. Unknown or repeated fields are errors.
+func Decode(data []byte, v any) error {
+	data = trimBOM(data)
+	if !utf8.Valid(data) {
+		return errors.New("the text is not UTF-8")
+	}
+	// Unmarshal checks the syntax of all the text, and bounds its depth.
+	if err := json.Unmarshal(data, new(json.RawMessage)); err != nil {
+		return explain(data, err)
+	}
+	tokens := json.NewDecoder(bytes.NewReader(data))
+	tokens.UseNumber()
+	if err := checkRepeats(tokens); err != nil {
+		return fmt.Errorf("line %d: %w", line(data, tokens.InputOffset()), err)
+	}
+	decoder := json.NewDecoder(bytes.NewReader(data))
+	decoder.DisallowUnknownFields()
+	return explain(data, decoder.Decode(v))
+}
+
+// CheckFormat refuses any format version but the known one. Call it before
+// Decode, so that a later format is not reported as an unknown field.
+func CheckFormat(data []byte, known int) error {
+	data = trimBOM(data)
+	var header struct {
+		Format *int `json:"format"`
+	}
+	switch err := json.Unmarshal(data, &header); {
+	case err != nil:
+		return explain(data, err)
+	case header.Format == nil:
+		return errors.New(`no "format" version`)
+	case *header.Format != known:
+		return fmt.Errorf("unknown format version %d: this release reads version %d", *header.Format, known)
+	}
+	return nil
+}
+
+func trimBOM(data []byte) []byte {
+	return bytes.TrimPrefix(data, []byte("\ufeff"))
+}
+
+// checkRepeats consumes one value. Like encoding/json, it ignores letter case.
+func checkRepeats(tokens *json.Decoder) error {
+	token, err := tokens.Token()
+	if _, nests := token.(json.Delim); err != nil || !nests {
+		return err
+	}
+	seen := map[string]bool{}
+	for tokens.More() {
+		if token == json.Delim('{') {
+			name, err := tokens.Token()
+			if err != nil {
+				return err
+			}
+			folded := strings.ToUpper(fmt.Sprint(name))
+			if seen[folded] {
+				return fmt.Errorf("field %q is repeated", name)
+			}
+			seen[folded] = true
+		}
+		if err := checkRepeats(tokens); err != nil {
+			return err
+		}
+	}
+	_, err = tokens.Token()
+	return err
+}
+
+// explain restates an error of encoding/json in terms of the text.
+func explain(data []byte, err error) error {
+	var syntax *json.SyntaxError
+	var mistyped *json.UnmarshalTypeError
+	switch {
+	case errors.As(err, &syntax) && strings.HasPrefix(syntax.Error(), "unexpected end"):
+		return fmt.Errorf("line %d: the text is truncated: %w", line(data, syntax.Offset), err)
+	case errors.As(err, &syntax):
+		return fmt.Errorf("line %d: not JSON in UTF-8: %w", line(data, syntax.Offset), err)
+	case errors.As(err, &mistyped) && mistyped.Field == "":
+		return fmt.Errorf("found a JSON %s in place of an object", mistyped.Value)
+	case errors.As(err, &mistyped):
+		return fmt.Errorf("line %d: field %q cannot hold a JSON %s", line(data, mistyped.Offset), mistyped.Field, mistyped.Value)
+	}
+	return err
+}
+
+func line(data []byte, offset int64) int {
+	return 1 + bytes.Count(data[:min(offset, int64(len(data)))], []byte("\n"))
+}
