@@ -1,0 +1,207 @@
+package sharding
+
+import (
+	"errors"
+	"fmt"
+	"iter"
+	"maps"
+	"math/rand/v2"
+	"slices"
+
+	"github.com/cespare/xxhash/v2"
+)
+
+// Errors of [Salts], besides [ErrInvalidOption], [ErrLimit] and [ErrFormat].
+var (
+	ErrReservedKey  = errors.New("sharding: key holds the salt marker")
+	ErrCannotSpread = errors.New("sharding: layout cannot spread the key")
+	ErrNotSplit     = errors.New("sharding: key is not split")
+	ErrNotCooled    = errors.New("sharding: key is not cooled")
+)
+
+// Salts says which keys are spread over several stored keys, and over which.
+// It is immutable: an edit returns a new table, which must be saved before any
+// write uses it. The zero value is the empty table.
+//
+// A key goes through [Salts.Prepare], [Salts.Split], [Salts.Cool] and
+// [Salts.Retire]. No write is hidden as long as every instance has taken one
+// step before the next is published.
+//
+// Salting gives up per-key order, uniqueness and compare-and-swap.
+type Salts struct {
+	version uint64
+	keys    map[string]*saltedKey
+}
+
+var _ HotKeySplitter = (*Salts)(nil)
+
+// NewSalts returns the empty table, at version 0.
+func NewSalts() *Salts { return &Salts{} }
+
+// Version counts the edits that led to this table.
+func (s *Salts) Version() uint64 { return s.version }
+
+// WriteKey returns one of key's salted keys at random, or key itself if it is
+// not split.
+func (s *Salts) WriteKey(key string) string {
+	k := s.keys[key]
+	if k == nil || len(k.writeKeys) == 0 {
+		return key
+	}
+	return k.writeKeys[rand.IntN(len(k.writeKeys))]
+}
+
+// AppendReadKeys appends key, then every salted key that may hold a part of it.
+func (s *Salts) AppendReadKeys(dst []string, key string) []string {
+	if k := s.keys[key]; k != nil {
+		return append(dst, k.readKeys...)
+	}
+	return append(dst, key)
+}
+
+// ItemKey returns the stored key to which one item of a collection is written:
+// one comment, say, of the post called key. Unlike [Salts.WriteKey], it gives
+// the same answer until key is split anew or cooled.
+func (s *Salts) ItemKey(key, item string) string {
+	k := s.keys[key]
+	if k == nil || len(k.writeKeys) == 0 {
+		return key
+	}
+	return k.writeKeys[saltIndex(item, len(k.writeKeys))]
+}
+
+// AppendItemKeys appends the few stored keys that may hold item: first
+// [Salts.ItemKey], then where other versions of the table put it.
+func (s *Salts) AppendItemKeys(dst []string, key, item string) []string {
+	k := s.keys[key]
+	if k == nil {
+		return append(dst, key)
+	}
+	start := len(dst)
+	for _, keys := range k.itemKeys {
+		if stored := keys[saltIndex(item, len(keys))]; !slices.Contains(dst[start:], stored) {
+			dst = append(dst, stored)
+		}
+	}
+	return dst
+}
+
+// saltIndex is frozen: it decides where items are stored.
+func saltIndex(item string, ways int) uint64 {
+	return xxhash.Sum64String(item) % uint64(ways)
+}
+
+// AppendCopyKeys appends every stored key to which a read-hot value must be
+// written, key first.
+func (s *Salts) AppendCopyKeys(dst []string, key string) []string {
+	return s.AppendReadKeys(dst, key)
+}
+
+// CopyKey returns the stored key that one read of a read-hot value should use.
+// A copy is missing until the value is next written: on a miss, read key.
+func (s *Salts) CopyKey(key string) string { return s.WriteKey(key) }
+
+// Ways returns the number of salted keys that take key's writes, or 0 if they
+// go to key itself.
+func (s *Salts) Ways(key string) int {
+	if k := s.keys[key]; k != nil {
+		return len(k.Write)
+	}
+	return 0
+}
+
+// Keys yields every key that has salts, in order.
+func (s *Salts) Keys() iter.Seq[string] {
+	return slices.Values(slices.Sorted(maps.Keys(s.keys)))
+}
+
+// Cooled yields the keys that wait to be folded and retired, in order.
+func (s *Salts) Cooled() iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for key := range s.Keys() {
+			if s.keys[key].cooled() && !yield(key) {
+				return
+			}
+		}
+	}
+}
+
+// Prepare widens only key's reads, to the salted keys that a later
+// [Salts.Split] of as many ways will write. In a fleet, publish it first, so
+// that no reader misses what an instance with a newer table writes.
+func (s *Salts) Prepare(key string, ways int, p Partitioner) (*Salts, error) {
+	old := s.history(key)
+	salts, err := chooseSalts(key, ways, p, old.readable())
+	if err != nil {
+		return nil, err
+	}
+	return s.with(key, old.moveTo(old.Write, salts))
+}
+
+// Split spreads key's writes over ways salted keys, from 2 to 1,024, and widens
+// its reads to match. Whatever was readable stays readable.
+//
+// If key was prepared for as many ways, Split takes those salts. Otherwise it
+// chooses salts that p places on different nodes, as far as there are nodes,
+// and beyond that in proportion to weight. It fails with [ErrCannotSpread] if
+// p keeps them all on one node, and with [ErrReservedKey] if key holds
+// [SaltMarker].
+func (s *Salts) Split(key string, ways int, p Partitioner) (*Salts, error) {
+	old := s.history(key)
+	if ways > 0 && ways == len(old.Prepared) {
+		return s.with(key, old.moveTo(old.Prepared, nil))
+	}
+	salts, err := chooseSalts(key, ways, p, old.readable())
+	if err != nil {
+		return nil, err
+	}
+	return s.with(key, old.moveTo(salts, nil))
+}
+
+// Cool sends key's writes back to key itself and calls off a prepared split.
+// Reads stay wide. It fails with [ErrNotSplit] if key has no salts.
+func (s *Salts) Cool(key string) (*Salts, error) {
+	k := s.keys[key]
+	if k == nil {
+		return nil, fmt.Errorf("%w: %q", ErrNotSplit, key)
+	}
+	return s.with(key, k.moveTo(nil, nil))
+}
+
+// Retire forgets a cooled key's salts, which narrows its reads. Whatever is
+// still stored under them is hidden, so call it only after every writer has
+// seen the key cooled and the data has been folded into key itself.
+func (s *Salts) Retire(key string) (*Salts, error) {
+	switch k := s.keys[key]; {
+	case k == nil:
+		return nil, fmt.Errorf("%w: %q", ErrNotSplit, key)
+	case !k.cooled():
+		return nil, fmt.Errorf("%w: %q", ErrNotCooled, key)
+	}
+	next := s.successor()
+	delete(next.keys, key)
+	return next, nil
+}
+
+func (s *Salts) history(key string) saltHistory {
+	if k := s.keys[key]; k != nil {
+		return k.saltHistory
+	}
+	return saltHistory{}
+}
+
+func (s *Salts) with(key string, h saltHistory) (*Salts, error) {
+	k, err := newSaltedKey(key, h)
+	if err != nil {
+		return nil, err
+	}
+	next := s.successor()
+	next.keys[key] = k
+	return next, nil
+}
+
+func (s *Salts) successor() *Salts {
+	keys := make(map[string]*saltedKey, len(s.keys)+1)
+	maps.Copy(keys, s.keys)
+	return &Salts{version: s.version + 1, keys: keys}
+}

@@ -1,0 +1,109 @@
+package sharding
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/sharding/sharding/internal/document"
+)
+
+const saltsFormat = 1
+
+type saltsDocument struct {
+	Format  int          `json:"format"`
+	Version *uint64      `json:"version"`
+	Keys    []saltsEntry `json:"keys"`
+}
+
+type saltsEntry struct {
+	Key      *document.Key `json:"key"`
+	Write    []uint32      `json:"write,omitempty"`
+	Prepared []uint32      `json:"prepared,omitempty"`
+	Earlier  [][]uint32    `json:"earlier,omitempty"`
+}
+
+// MarshalJSON writes the table for [UnmarshalSalts]. Equal tables give equal bytes.
+func (s *Salts) MarshalJSON() ([]byte, error) {
+	doc := saltsDocument{Format: saltsFormat, Version: &s.version, Keys: []saltsEntry{}}
+	for key := range s.Keys() {
+		k, saved := s.keys[key], document.Key(key)
+		doc.Keys = append(doc.Keys, saltsEntry{&saved, k.Write, k.Prepared, k.Earlier})
+	}
+	return json.Marshal(doc)
+}
+
+// UnmarshalSalts reads what [Salts.MarshalJSON] wrote. Its errors wrap [ErrFormat].
+func UnmarshalSalts(data []byte) (*Salts, error) {
+	s, err := decodeSalts(data)
+	if err != nil {
+		return nil, fmt.Errorf("%w: salts: %w", ErrFormat, err)
+	}
+	return s, nil
+}
+
+// UnmarshalJSON is [UnmarshalSalts] for a table inside a larger document. It
+// overwrites s, which must not be in use yet.
+func (s *Salts) UnmarshalJSON(data []byte) error {
+	loaded, err := UnmarshalSalts(data)
+	if err != nil {
+		return err
+	}
+	*s = *loaded
+	return nil
+}
+
+func decodeSalts(data []byte) (*Salts, error) {
+	if err := document.CheckFormat(data, saltsFormat); err != nil {
+		return nil, err
+	}
+	var doc saltsDocument
+	if err := document.Decode(data, &doc); err != nil {
+		return nil, err
+	}
+	if doc.Version == nil || doc.Keys == nil {
+		return nil, errors.New(`"version" and "keys" are required`)
+	}
+	s := &Salts{version: *doc.Version, keys: make(map[string]*saltedKey, len(doc.Keys))}
+	for i, entry := range doc.Keys {
+		if entry.Key == nil {
+			return nil, fmt.Errorf(`entry %d has no "key"`, i+1)
+		}
+		key := string(*entry.Key)
+		if s.keys[key] != nil {
+			return nil, fmt.Errorf("key %q is listed twice", key)
+		}
+		k, err := loadSaltedKey(key, saltHistory{entry.Write, entry.Prepared, entry.Earlier})
+		if err != nil {
+			return nil, err
+		}
+		s.keys[key] = k
+	}
+	return s, nil
+}
+
+func loadSaltedKey(key string, h saltHistory) (*saltedKey, error) {
+	if err := checkSaltable(key); err != nil {
+		return nil, err
+	}
+	sets := h.sets()
+	if len(sets) == 0 {
+		return nil, fmt.Errorf("key %q has no salts", key)
+	}
+	for _, set := range sets {
+		if len(set) < 2 || len(set) > maxSaltWays {
+			return nil, fmt.Errorf("key %q has a set of %d salts, want 2 to %d", key, len(set), maxSaltWays)
+		}
+		slices.Sort(set)
+		if set[0] == 0 {
+			return nil, fmt.Errorf("key %q has salt 0, but salts start at 1", key)
+		}
+		for i, salt := range set[1:] {
+			if salt == set[i] {
+				return nil, fmt.Errorf("key %q has salt %d twice in one set", key, salt)
+			}
+		}
+	}
+	return newSaltedKey(key, h)
+}
