@@ -11,13 +11,19 @@ import (
 // and stack, and wraps the value if that is an error.
 func Catch(f func() error) (err error) {
 	defer func() {
-		switch value := recover().(type) {
-		case nil:
-		case error:
-			err = fmt.Errorf("panic: %w\n\n%s", value, debug.Stack())
-		default:
-			err = fmt.Errorf("panic: %v\n\n%s", value, debug.Stack())
+		if value := recover(); value != nil {
+			err = Error(value)
 		}
 	}()
 	return f()
+}
+
+// Error is the error that [Catch] makes of a recovered value, for paths too hot
+// for its two extra calls. Call it from the deferred function, while the stack
+// still shows the panic.
+func Error(value any) error {
+	if err, ok := value.(error); ok {
+		return fmt.Errorf("panic: %w\n\n%s", err, debug.Stack())
+	}
+	return fmt.Errorf("panic: %v\n\n%s", value, debug.Stack())
 }
