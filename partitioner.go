@@ -53,7 +53,11 @@ type Rebalancer interface {
 	// release may plan differently.
 	Rebalance(nodes []Node) (*Plan, error)
 
-	sealed()
+	saved() savedLayout
+	// owner returns the index in Nodes of the key's owner.
+	owner(key string) int
+	// keyHasher returns nil if keys are not hashed.
+	keyHasher() *hasher
 }
 
 // A HotKeySplitter spreads the traffic of one key over several stored keys.

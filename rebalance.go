@@ -1,4 +1,114 @@
 package sharding
 
-// A Plan is the difference between two layouts.
-type Plan struct{ From, To Rebalancer }
+import (
+	"fmt"
+	"iter"
+	"math"
+)
+
+// A Plan says what must move to get from one layout to another. Get one from
+// [Diff] or Rebalance. Printed, it is a table of what each node gains and loses.
+type Plan struct {
+	From, To Rebalancer
+	change   change
+}
+
+// A change is what the diff of one strategy works out.
+type change struct {
+	moves  iter.Seq[Move] // lazy: modulo between long lists has a move per pair of nodes
+	ledger ledger
+}
+
+// Diff compares two layouts of the same strategy and hash, with or without
+// pins. Otherwise it fails with [ErrIncompatible], except that [HashMod.ToSlots]
+// and [Slots.Multiply] give plans with no moves. [Compare] takes any two layouts.
+func Diff(from, to Rebalancer) (*Plan, error) { return diff(from, to, nil) }
+
+// diff weighs the partitions of from by sizes, unless that is nil.
+func diff(from, to Rebalancer, sizes []float64) (*Plan, error) {
+	if from == nil || to == nil {
+		return nil, fmt.Errorf("%w: a layout is nil", ErrIncompatible)
+	}
+	c, err := diffUnpinned(unpinned(from), unpinned(to), sizes)
+	if err != nil {
+		return nil, err
+	}
+	c.moves = withPinMoves(c.moves, from, to)
+	return &Plan{From: from, To: to, change: c}, nil
+}
+
+func diffUnpinned(from, to Rebalancer, sizes []float64) (change, error) {
+	if a, b := from.keyHasher(), to.keyHasher(); a != nil && b != nil {
+		if err := a.checkSame(b); err != nil {
+			return change{}, err
+		}
+	}
+	if a, b, ok := both[*Slots](from, to); ok && a.Len() == b.Len() {
+		return diffSlots(a, b, sizes), nil
+	}
+	if a, b, ok := both[*KeyRange](from, to); ok {
+		return diffKeyRanges(a, b, sizes), nil
+	}
+	if a, b, ok := both[*Ring](from, to); ok {
+		return diffRings(a, b), nil
+	}
+	if a, b, ok := both[*Rendezvous](from, to); ok {
+		return diffRendezvous(a, b), nil
+	}
+	if a, b, ok := both[*Jump](from, to); ok {
+		return diffJumps(a, b), nil
+	}
+	if a, b, ok := both[*HashMod](from, to); ok {
+		return diffHashMods(a, b), nil
+	}
+	return diffConversion(from, to)
+}
+
+func both[T Rebalancer](from, to Rebalancer) (a, b T, ok bool) {
+	a, fromOK := from.(T)
+	b, toOK := to.(T)
+	return a, b, fromOK && toOK
+}
+
+// Moves yields the moves, those of pinned keys first. With one copy, each key
+// that changes owner is in exactly one, a transfer. A table with more copies
+// has a move for each copy transferred, added or dropped, and for each
+// promotion. Plans of [Ring] and [Rendezvous] describe owners only.
+func (p *Plan) Moves() iter.Seq[Move] {
+	if p.change.moves == nil {
+		return noMoves
+	}
+	return p.change.moves
+}
+
+func noMoves(func(Move) bool) {}
+
+// Fraction returns the share of To's stored copies that must be transferred.
+// It is computed, taking hashes as uniform and partitions as equal in size
+// (but see [Plan.WithSizes]). Pinned keys count for nothing.
+func (p *Plan) Fraction() float64 { return p.change.ledger.fraction() }
+
+// WithSizes returns the plan with its Fraction and table weighed by the size,
+// in any unit, of each slot or range of From. A range that To cuts in pieces
+// is taken to be cut evenly.
+func (p *Plan) WithSizes(sizes []float64) (*Plan, error) {
+	partitioned, ok := unpinned(p.From).(interface{ Len() int })
+	if !ok {
+		return nil, fmt.Errorf("%w: sizes for a %T, which has no partitions", ErrInvalidLoad, p.From)
+	}
+	if len(sizes) != partitioned.Len() {
+		return nil, fmt.Errorf("%w: %d sizes for %d partitions", ErrInvalidLoad, len(sizes), partitioned.Len())
+	}
+	for i, size := range sizes {
+		if !(size >= 0) || math.IsInf(size, 0) {
+			return nil, fmt.Errorf("%w: partition %d has size %v", ErrInvalidLoad, i, size)
+		}
+	}
+	return diff(p.From, p.To, sizes)
+}
+
+// String returns a table of each node's holding before and after, and what
+// comes in and goes out, followed by the pins.
+func (p *Plan) String() string {
+	return p.change.ledger.String() + describePins(p.From, p.To)
+}

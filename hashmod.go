@@ -1,0 +1,73 @@
+package sharding
+
+import "fmt"
+
+// HashMod places a key on nodes[hash % n]. It is perfectly even, but nearly
+// every key moves when n changes, and the order of the nodes matters.
+type HashMod struct {
+	hasher
+	count modulus
+	members
+}
+
+// NewHashMod accepts [WithHash] and [WithHashTags], and no weights.
+func NewHashMod(nodes []Node, opts ...Option) (*HashMod, error) {
+	s, err := hashingSettings(hashModStrategy, opts)
+	if err != nil {
+		return nil, err
+	}
+	return newHashMod(nodes, s.hasher())
+}
+
+func newHashMod(nodes []Node, h hasher) (*HashMod, error) {
+	m, err := newEqualMembers(nodes, hashModStrategy)
+	if err != nil {
+		return nil, err
+	}
+	if err := h.checkReaches(len(nodes), "nodes"); err != nil {
+		return nil, err
+	}
+	return &HashMod{hasher: h, count: newModulus(len(nodes)), members: m}, nil
+}
+
+// Locate returns the ID of the key's owner.
+func (h *HashMod) Locate(key string) string { return h.ids[h.count.reduce(h.sum(key))] }
+
+func (h *HashMod) owner(key string) int { return h.count.reduce(h.sum(key)) }
+
+// Rebalance plans the change to any new list of nodes.
+func (h *HashMod) Rebalance(nodes []Node) (*Plan, error) {
+	to, err := newHashMod(nodes, h.hasher)
+	if err != nil {
+		return nil, err
+	}
+	return Diff(h, to)
+}
+
+// ToSlots returns a table that places every key as h does, and from then on
+// rebalances cheaply. Its slot count must be a multiple of the number of nodes.
+func (h *HashMod) ToSlots(slotCount int) (*Slots, error) {
+	n := len(h.nodes)
+	if err := checkSlotCount(slotCount, &h.hasher); err != nil {
+		return nil, err
+	}
+	if slotCount%n != 0 {
+		return nil, fmt.Errorf("%w: %d slots are not a multiple of %d nodes", ErrInvalidOption, slotCount, n)
+	}
+	p, err := newPartitions(h.nodes, 1, newSortedMembers)
+	if err != nil {
+		return nil, err
+	}
+	for slot := range slotCount {
+		p.table.Append(uint16(p.indexOf[h.ids[slot%n]]))
+	}
+	return newSlots(h.hasher, p), nil
+}
+
+// MarshalJSON saves the layout for [Unmarshal].
+func (h *HashMod) MarshalJSON() ([]byte, error) { return h.saved().marshal() }
+
+// Fingerprint implements [Rebalancer].
+func (h *HashMod) Fingerprint() string { return h.saved().fingerprint() }
+
+func (h *HashMod) saved() savedLayout { return newSavedLayout(hashModStrategy, &h.members, &h.hasher) }

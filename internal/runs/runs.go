@@ -1,0 +1,56 @@
+// Package runs writes and reads sets of slots as text such as "0-99,105".
+package runs
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+)
+
+// A Run is the slots First to Last, both included.
+type Run struct{ First, Last int }
+
+func (r Run) String() string {
+	if r.First == r.Last {
+		return strconv.Itoa(r.First)
+	}
+	return strconv.Itoa(r.First) + "-" + strconv.Itoa(r.Last)
+}
+
+// A List is runs in the order in which they were added.
+type List []Run
+
+// Add extends the last run if slot follows it, and otherwise starts a new one.
+func (l *List) Add(slot int) {
+	if n := len(*l); n > 0 && (*l)[n-1].Last == slot-1 {
+		(*l)[n-1].Last = slot
+		return
+	}
+	*l = append(*l, Run{slot, slot})
+}
+
+func (l List) String() string {
+	texts := make([]string, len(l))
+	for i, run := range l {
+		texts[i] = run.String()
+	}
+	return strings.Join(texts, ",")
+}
+
+// Parse reads runs of slots below count, separated by commas or spaces.
+func Parse(text string, count int) (List, error) {
+	var list List
+	for field := range strings.FieldsSeq(strings.ReplaceAll(text, ",", " ")) {
+		firstText, lastText, isRange := strings.Cut(field, "-")
+		if !isRange {
+			lastText = firstText
+		}
+		first, firstErr := strconv.Atoi(firstText)
+		last, lastErr := strconv.Atoi(lastText)
+		if firstErr != nil || lastErr != nil || first > last || last >= count {
+			return nil, fmt.Errorf("%q is not a slot or a run of slots within 0-%d", field, count-1)
+		}
+		list = append(list, Run{first, last})
+	}
+	return list, nil
+}

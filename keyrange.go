@@ -1,0 +1,137 @@
+package sharding
+
+import (
+	"fmt"
+	"iter"
+	"slices"
+
+	"github.com/sharding/sharding/internal/boundary"
+	"github.com/sharding/sharding/internal/table"
+)
+
+// KeyRange cuts the keys, in bytewise order, into half-open ranges and keeps a
+// table of each range's owners. Neighbouring keys stay together, so a scan
+// touches few nodes. A changed table must be saved: it differs from a new one
+// of the same nodes.
+type KeyRange struct {
+	search boundary.Index
+	splits []string
+	partitions
+}
+
+// A Range is the keys from Start up to, but not including, End. The first
+// range starts at "", and the last has the End "", which means no bound.
+type Range struct {
+	Index      int
+	Start, End string
+	Owner      string // the leader's ID
+}
+
+// NewKeyRange starts a new range at each of splits, which must ascend and may
+// be none. Range i is led by nodes[i % len(nodes)]. It accepts [WithReplicas],
+// and no weights.
+func NewKeyRange(nodes []Node, splits []string, opts ...Option) (*KeyRange, error) {
+	p, err := newUnassignedRanges(nodes, splits, opts)
+	if err != nil {
+		return nil, err
+	}
+	p.table = *table.RoundRobin(p.tableNodes(), len(splits)+1, p.replicas)
+	return newKeyRange(slices.Clone(splits), p), nil
+}
+
+func newUnassignedRanges(nodes []Node, splits []string, opts []Option) (partitions, error) {
+	s, err := newSettings(keyRangeStrategy, opts, replicasOption)
+	if err != nil {
+		return partitions{}, err
+	}
+	if err := checkCount(len(splits)+1, "ranges", maxPartitions); err != nil {
+		return partitions{}, err
+	}
+	previous := ""
+	for _, split := range splits {
+		if split <= previous {
+			return partitions{}, fmt.Errorf("%w: split %.80q does not come after %.80q", ErrInvalidRange, split, previous)
+		}
+		previous = split
+	}
+	return newPartitions(nodes, s.replicas, newKeyRangeMembers)
+}
+
+func newKeyRangeMembers(nodes []Node) (members, error) {
+	return newEqualMembers(nodes, keyRangeStrategy)
+}
+
+func newKeyRange(splits []string, p partitions) *KeyRange {
+	return &KeyRange{search: boundary.New(splits), splits: splits, partitions: p}
+}
+
+// Index returns the number of the key's range, from 0 to Len()-1.
+func (k *KeyRange) Index(key string) int { return k.search.Rank(key) }
+
+// Locate returns the ID of the leader of the key's range.
+func (k *KeyRange) Locate(key string) string { return k.ids[k.table.Leader(k.search.Rank(key))] }
+
+func (k *KeyRange) owner(key string) int { return int(k.table.Leader(k.search.Rank(key))) }
+
+func (*KeyRange) keyHasher() *hasher { return nil }
+
+// AppendReplicas appends up to n of the stored owners of the key's range.
+func (k *KeyRange) AppendReplicas(dst []string, key string, n int) []string {
+	return k.appendOwners(dst, k.Index(key), n)
+}
+
+// Owners returns the IDs that hold a range, the leader first, or nil if there is no such range.
+func (k *KeyRange) Owners(index int) []string { return k.ownerIDs(index) }
+
+// Len returns the number of ranges.
+func (k *KeyRange) Len() int { return k.table.Len() }
+
+// Replicas returns the number of copies of a range without extra followers.
+func (k *KeyRange) Replicas() int { return k.replicas }
+
+// Scan yields, in order and whole, the ranges that hold a key from start up
+// to, but not including, end. An end of "" means no bound.
+func (k *KeyRange) Scan(start, end string) iter.Seq[Range] {
+	return func(yield func(Range) bool) {
+		if end != "" && start >= end {
+			return
+		}
+		for i := k.Index(start); i < k.Len(); i++ {
+			if r := k.rangeAt(i); end != "" && r.Start >= end || !yield(r) {
+				return
+			}
+		}
+	}
+}
+
+func (k *KeyRange) rangeAt(index int) Range {
+	r := Range{Index: index, Owner: k.ids[k.table.Leader(index)]}
+	if index > 0 {
+		r.Start = k.splits[index-1]
+	}
+	if index < len(k.splits) {
+		r.End = k.splits[index]
+	}
+	return r
+}
+
+// Rebalance keeps the boundaries and evens the number of ranges on each node,
+// with the fewest transfers.
+func (k *KeyRange) Rebalance(nodes []Node) (*Plan, error) { return k.rebalance(nodes, k.replicas) }
+
+// Replicate plans a change in the number of copies, the leader included.
+func (k *KeyRange) Replicate(replicas int) (*Plan, error) { return k.rebalance(k.nodes, replicas) }
+
+func (k *KeyRange) rebalance(nodes []Node, replicas int) (*Plan, error) {
+	p, err := k.rebalanced(nodes, replicas, newKeyRangeMembers)
+	if err != nil {
+		return nil, err
+	}
+	return Diff(k, newKeyRange(k.splits, p))
+}
+
+// MarshalJSON saves the layout for [Unmarshal].
+func (k *KeyRange) MarshalJSON() ([]byte, error) { return k.saved().marshal() }
+
+// Fingerprint implements [Rebalancer].
+func (k *KeyRange) Fingerprint() string { return k.saved().fingerprint() }

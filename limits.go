@@ -1,0 +1,17 @@
+package sharding
+
+// Input beyond these limits is refused with ErrLimit before memory is spent on it.
+const (
+	maxNodes         = 1<<16 - 1 // tables hold node indexes in 16 bits
+	maxPartitions    = 1 << 20
+	maxCopies        = 32 // of one partition
+	maxPointsPerNode = 1 << 20
+	maxPoints        = 1 << 24
+)
+
+// Weights are rounded to billionths, so that placement needs no floating point.
+const (
+	weightScale = 1e9
+	minWeight   = 1 / weightScale
+	maxWeight   = 1e6
+)

@@ -1,0 +1,144 @@
+package sharding
+
+import (
+	"fmt"
+
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/sharding/sharding/internal/hashing"
+	"github.com/sharding/sharding/internal/ring"
+)
+
+// Ring is consistent hashing with virtual nodes: a key belongs to the next
+// point clockwise. A node's points depend on its own ID and weight alone, so
+// nothing moves between nodes that a change leaves as they were. The order of
+// the nodes is ignored.
+type Ring struct {
+	hasher
+	align        uint // shifts the top bit of a hash to bit 63
+	circle       *ring.Ring[uint32]
+	virtualNodes int
+	members
+}
+
+const tokenCount = 1 << 32
+
+// NewRing accepts [WithHash], [WithHashTags] and [WithVirtualNodes].
+func NewRing(nodes []Node, opts ...Option) (*Ring, error) {
+	s, err := hashingSettings(ringStrategy, opts, virtualNodesOption)
+	if err != nil {
+		return nil, err
+	}
+	if err := checkCount(s.virtualNodes, "virtual nodes", maxPointsPerNode); err != nil {
+		return nil, err
+	}
+	return newRing(nodes, s.hasher(), s.virtualNodes)
+}
+
+func newRing(nodes []Node, h hasher, virtualNodes int) (*Ring, error) {
+	m, err := newSortedMembers(nodes)
+	if err != nil {
+		return nil, err
+	}
+	r := &Ring{hasher: h, align: uint(64 - h.hash.bits), virtualNodes: virtualNodes, members: m}
+	var total uint64
+	for i, node := range m.nodes {
+		count := r.pointCount(i)
+		if count > maxPointsPerNode {
+			return nil, fmt.Errorf("%w: weight %v gives node %q %d points, at most %d: lower the weights or the virtual nodes",
+				ErrLimit, node.Weight, node.ID, count, maxPointsPerNode)
+		}
+		total += count
+	}
+	if total > maxPoints {
+		return nil, fmt.Errorf("%w: %d points, at most %d: lower the weights or the virtual nodes", ErrLimit, total, maxPoints)
+	}
+	r.circle = ring.New(int(total), r.eachPoint)
+	return r, nil
+}
+
+// pointCount is weight times virtual nodes, rounded, and at least 1.
+func (r *Ring) pointCount(node int) uint64 {
+	whole, fraction, n := r.weights[node]/weightScale, r.weights[node]%weightScale, uint64(r.virtualNodes)
+	return max(1, whole*n+(fraction*n+weightScale/2)/weightScale)
+}
+
+func (r *Ring) eachPoint(yield func(ring.Point[uint32]) bool) {
+	// Points are as coarse as the tokens of a narrow hash, which keeps Shares exact.
+	reachable := ^uint64(0) << r.align
+	for node, id := range r.ids {
+		state := xxhash.Sum64String(id)
+		for range r.pointCount(node) {
+			state += hashing.Gamma
+			if !yield(ring.Point[uint32]{Token: uint32(hashing.Mix(state) & reachable >> 32), Node: uint32(node)}) {
+				return
+			}
+		}
+	}
+}
+
+// Token returns the key's position on the ring, as [Move.Tokens] counts it.
+func (r *Ring) Token(key string) uint32 { return uint32(r.sum(key) << (r.align & 63) >> 32) }
+
+// Locate returns the ID of the key's owner.
+func (r *Ring) Locate(key string) string { return r.ids[r.circle.Owner(r.Token(key))] }
+
+func (r *Ring) owner(key string) int { return int(r.circle.Owner(r.Token(key))) }
+
+// AppendReplicas appends up to n distinct IDs in clockwise order, except that
+// no zone is used again before every other has had its turn.
+func (r *Ring) AppendReplicas(dst []string, key string, n int) []string {
+	if n < 1 {
+		return dst
+	}
+	var p picker
+	p.start(&r.members, n)
+	points := r.circle.Points()
+	for i := r.circle.Search(r.Token(key)); !p.done(); i++ {
+		if i == len(points) {
+			i = 0
+		}
+		p.offer(int(points[i].Node))
+	}
+	return p.finish(dst)
+}
+
+// Shares returns the exact part of the ring that each node owns, by ID.
+func (r *Ring) Shares() map[string]float64 {
+	shares := make(map[string]float64, len(r.ids))
+	for node, tokens := range r.tokensOwned() {
+		shares[r.ids[node]] = float64(tokens) / tokenCount
+	}
+	return shares
+}
+
+func (r *Ring) tokensOwned() []int64 {
+	owned, points := make([]int64, len(r.ids)), r.circle.Points()
+	previous := int64(points[len(points)-1].Token) - tokenCount
+	for _, p := range points {
+		owned[p.Node] += int64(p.Token) - previous
+		previous = int64(p.Token)
+	}
+	return owned
+}
+
+// Rebalance plans the change to a new membership.
+func (r *Ring) Rebalance(nodes []Node) (*Plan, error) {
+	to, err := newRing(nodes, r.hasher, r.virtualNodes)
+	if err != nil {
+		return nil, err
+	}
+	return Diff(r, to)
+}
+
+// MarshalJSON saves the layout for [Unmarshal].
+func (r *Ring) MarshalJSON() ([]byte, error) { return r.saved().marshal() }
+
+// Fingerprint implements [Rebalancer].
+func (r *Ring) Fingerprint() string { return r.saved().fingerprint() }
+
+func (r *Ring) saved() savedLayout {
+	s := newSavedLayout(ringStrategy, &r.members, &r.hasher)
+	s.VirtualNodes = r.virtualNodes
+	return s
+}

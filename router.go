@@ -1,0 +1,162 @@
+package sharding
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+)
+
+// ErrClosed is returned by an update of a closed [Router].
+var ErrClosed = errors.New("sharding: router is closed")
+
+// A Router takes a key to your own client, pool or connection for its owner,
+// and lets the layout change under running requests. Routing takes no lock.
+type Router[T any] struct {
+	current atomic.Pointer[Routes[T]]
+	open    func(Node) (T, error)
+	discard func(T)
+
+	mu     sync.Mutex // serializes Update and Close
+	closed bool
+}
+
+// Routes is one layout with its clients. It never changes, so a request that
+// makes several lookups can use it to see a single layout throughout.
+type Routes[T any] struct {
+	locator locator
+	clients []T
+	layout  Partitioner
+	members members
+}
+
+type locator interface{ owner(key string) int }
+
+// NewRouter opens a client for each node. discard, which may be nil, closes
+// the clients of a call that fails part-way, and those left at Close.
+func NewRouter[T any](layout Partitioner, open func(Node) (T, error), discard func(T)) (*Router[T], error) {
+	if open == nil {
+		return nil, fmt.Errorf("%w: a router needs an open function", ErrInvalidOption)
+	}
+	if discard == nil {
+		discard = func(T) {}
+	}
+	r := &Router[T]{open: open, discard: discard}
+	r.current.Store(new(Routes[T]))
+	if _, err := r.Update(layout); err != nil {
+		return nil, err
+	}
+	return r, nil
+}
+
+// Route returns the client of the key's owner.
+func (r *Router[T]) Route(key string) T {
+	routes := r.current.Load()
+	return routes.clients[routes.locator.owner(key)]
+}
+
+// Snapshot returns the current layout with its clients.
+func (r *Router[T]) Snapshot() *Routes[T] { return r.current.Load() }
+
+// Update swaps in a layout. It keeps the client of each node whose ID and Addr
+// are unchanged, and opens the others; if one fails to open, nothing changes.
+// Close the retired clients once the requests that may hold them have ended.
+func (r *Router[T]) Update(layout Partitioner) (retired []T, err error) {
+	if layout == nil {
+		return nil, fmt.Errorf("%w: the layout is nil", ErrNoNodes)
+	}
+	m, err := newMembers(layout.Nodes())
+	if err != nil {
+		return nil, err
+	}
+	next := &Routes[T]{layout: layout, members: m, clients: make([]T, len(m.nodes))}
+	next.locator = newLocator(layout, &next.members)
+
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.closed {
+		return nil, ErrClosed
+	}
+	previous := r.current.Load()
+	for i, node := range m.nodes {
+		if client, ok := previous.clientAt(node); ok {
+			next.clients[i] = client
+		} else if next.clients[i], err = r.open(node); err != nil {
+			for _, opened := range next.absentFrom(previous, i) {
+				r.discard(opened)
+			}
+			return nil, fmt.Errorf("sharding: open node %q: %w", node.ID, err)
+		}
+	}
+	r.current.Store(next)
+	return previous.absentFrom(next, len(previous.clients)), nil
+}
+
+// Close discards the current clients. Later calls do nothing.
+func (r *Router[T]) Close() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.closed {
+		return
+	}
+	r.closed = true
+	for _, client := range r.current.Load().clients {
+		r.discard(client)
+	}
+}
+
+// Layout returns the layout that s routes by.
+func (s *Routes[T]) Layout() Partitioner { return s.layout }
+
+// Route returns the client of the key's owner.
+func (s *Routes[T]) Route(key string) T { return s.clients[s.locator.owner(key)] }
+
+// Client returns the client of the node with an ID, if that is a member.
+func (s *Routes[T]) Client(id string) (client T, ok bool) {
+	i, ok := s.members.indexOf[id]
+	if !ok {
+		return client, false
+	}
+	return s.clients[i], true
+}
+
+// clientAt returns the client that reaches node at its present address.
+func (s *Routes[T]) clientAt(node Node) (client T, ok bool) {
+	client, ok = s.Client(node.ID)
+	return client, ok && s.members.nodes[s.members.indexOf[node.ID]].Addr == node.Addr
+}
+
+// absentFrom returns those of the first n clients that other does not share.
+func (s *Routes[T]) absentFrom(other *Routes[T], n int) []T {
+	var absent []T
+	for i, node := range s.members.nodes[:n] {
+		if _, shared := other.clientAt(node); !shared {
+			absent = append(absent, s.clients[i])
+		}
+	}
+	return absent
+}
+
+func newLocator(layout Partitioner, m *members) locator {
+	// Not an assertion to locator: a type that embeds one of these would pass
+	// it, and its own Locate would be bypassed.
+	switch layout.(type) {
+	case *HashMod, *Jump, *Rendezvous, *Ring, *Slots, *KeyRange, *Pinned:
+		return layout.(locator)
+	}
+	return &foreignLocator{layout, m}
+}
+
+type foreignLocator struct {
+	layout  Partitioner
+	members *members
+}
+
+func (f *foreignLocator) owner(key string) int {
+	node, err := f.members.find(f.layout.Locate(key))
+	if err != nil {
+		// Any other node would take the key's writes in silence.
+		panic(fmt.Errorf("%w: %T located a key outside its Nodes", err, f.layout))
+	}
+	return node
+}

@@ -1,0 +1,126 @@
+package sharding
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"fmt"
+
+	"github.com/sharding/sharding/internal/document"
+	"github.com/sharding/sharding/internal/runs"
+)
+
+// layoutFormat versions both the fields below and the placement that they stand for.
+const layoutFormat = 1
+
+// savedLayout is the stored form of every strategy. It is frozen.
+type savedLayout struct {
+	Format       int          `json:"format"`
+	Strategy     strategy     `json:"strategy"`
+	Hash         string       `json:"hash,omitempty"`
+	HashBits     int          `json:"hashBits,omitempty"` // of a custom hash
+	HashTags     bool         `json:"hashTags,omitempty"`
+	VirtualNodes int          `json:"virtualNodes,omitempty"`
+	SlotCount    int          `json:"slotCount,omitempty"`
+	Replicas     int          `json:"replicas,omitempty"`
+	Nodes        []savedNode  `json:"nodes"`
+	Ranges       []savedRange `json:"ranges,omitempty"`
+	Pins         []savedPin   `json:"pins,omitzero"` // present, even if empty, for a Pinned
+	Dedicated    []Node       `json:"dedicated,omitempty"`
+}
+
+// A savedNode lists its own slots, so that a table's size does not grow with
+// the length of the IDs.
+type savedNode struct {
+	Node
+	Leads   string   `json:"leads,omitempty"`
+	Follows []string `json:"follows,omitempty"` // as first follower, as second, and so on
+}
+
+type savedRange struct {
+	Start  document.Key `json:"start"`
+	Owners []string     `json:"owners"`
+}
+
+type savedPin struct {
+	Key  *document.Key `json:"key"` // a pointer, since the empty key can be pinned
+	Node string        `json:"node"`
+}
+
+func newSavedLayout(of strategy, m *members, h *hasher) savedLayout {
+	s := savedLayout{Format: layoutFormat, Strategy: of, Nodes: make([]savedNode, len(m.nodes))}
+	for i, node := range m.nodes {
+		s.Nodes[i].Node = node
+	}
+	if h != nil {
+		s.Hash, s.HashTags = h.hash.name, h.tags
+		if h.hash.custom {
+			s.HashBits = h.hash.bits
+		}
+	}
+	return s
+}
+
+func (s *Slots) saved() savedLayout {
+	held := make([][]runs.List, len(s.ids)) // by node and place among the owners
+	for slot := range s.Len() {
+		for place, node := range s.table.Owners(slot) {
+			for len(held[node]) <= place {
+				held[node] = append(held[node], nil)
+			}
+			held[node][place].Add(slot)
+		}
+	}
+	saved := newSavedLayout(slotsStrategy, &s.members, &s.hasher)
+	saved.SlotCount, saved.Replicas = s.Len(), s.replicas
+	for node, places := range held {
+		for place, slots := range places {
+			if n := &saved.Nodes[node]; place == 0 {
+				n.Leads = slots.String()
+			} else {
+				n.Follows = append(n.Follows, slots.String())
+			}
+		}
+	}
+	return saved
+}
+
+func (k *KeyRange) saved() savedLayout {
+	saved := newSavedLayout(keyRangeStrategy, &k.members, nil)
+	saved.Replicas = k.replicas
+	for r := range k.Scan("", "") {
+		saved.Ranges = append(saved.Ranges, savedRange{Start: document.Key(r.Start), Owners: k.Owners(r.Index)})
+	}
+	return saved
+}
+
+func (p *Pinned) saved() savedLayout {
+	saved := p.base.saved()
+	saved.Dedicated, saved.Pins = p.dedicated(), []savedPin{}
+	for key, id := range p.Pins() {
+		saved.Pins = append(saved.Pins, savedPin{Key: (*document.Key)(&key), Node: id})
+	}
+	return saved
+}
+
+func (s savedLayout) marshal() ([]byte, error) { return json.Marshal(s) }
+
+// fingerprint digests text of its own, not the JSON, whose escaping has changed
+// between versions of Go. Free text is written in hex.
+func (s savedLayout) fingerprint() string {
+	digest := sha256.New()
+	fmt.Fprintf(digest, "%s %x %d %t %d %d %d\n", s.Strategy, s.Hash, s.HashBits, s.HashTags, s.VirtualNodes, s.SlotCount, s.Replicas)
+	for _, n := range s.Nodes {
+		fmt.Fprintf(digest, "node %x %x %d %s %s\n", n.ID, n.Zone, scaledWeight(n.Node), n.Leads, n.Follows)
+	}
+	for _, r := range s.Ranges {
+		fmt.Fprintf(digest, "range %x %x\n", r.Start, r.Owners)
+	}
+	for _, n := range s.Dedicated {
+		fmt.Fprintf(digest, "dedicated %x %x\n", n.ID, n.Zone)
+	}
+	for _, pin := range s.Pins {
+		fmt.Fprintf(digest, "pin %x %x\n", *pin.Key, pin.Node)
+	}
+	return hex.EncodeToString(digest.Sum(nil)[:16])
+}

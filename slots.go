@@ -1,0 +1,139 @@
+package sharding
+
+import (
+	"fmt"
+
+	"github.com/sharding/sharding/internal/table"
+)
+
+// Slots hashes a key to one of a fixed number of slots, and keeps a table of
+// each slot's owners. By default its slots are those of Redis Cluster. Balance
+// is exact and changes move the fewest slots, but a changed table must be
+// saved: it differs from a new one of the same nodes. The order of the nodes
+// is ignored.
+type Slots struct {
+	hasher
+	count modulus
+	partitions
+}
+
+// NewSlots gives each node the floor or ceiling of its weighted share of the
+// slots. It accepts [WithHash], [WithHashTags], [WithSlotCount] and
+// [WithReplicas]. The default hash is [CRC16] with hash tags for 16,384 slots,
+// and otherwise [XXHash].
+func NewSlots(nodes []Node, opts ...Option) (*Slots, error) {
+	s, err := newUnassignedSlots(nodes, opts)
+	if err != nil {
+		return nil, err
+	}
+	s.table = *table.Contiguous(s.tableNodes(), s.Len(), s.replicas)
+	return s, nil
+}
+
+func newUnassignedSlots(nodes []Node, opts []Option) (*Slots, error) {
+	s, err := newSettings(slotsStrategy, opts, hashOption, hashTagsOption, slotCountOption, replicasOption)
+	if err != nil {
+		return nil, err
+	}
+	h := s.hasher()
+	if s.hash == nil && s.slotCount == redisSlotCount {
+		h = newHasher(CRC16, true)
+	}
+	if err := checkSlotCount(s.slotCount, &h); err != nil {
+		return nil, err
+	}
+	p, err := newPartitions(nodes, s.replicas, newSortedMembers)
+	if err != nil {
+		return nil, err
+	}
+	return &Slots{hasher: h, count: newModulus(s.slotCount), partitions: p}, nil
+}
+
+func newSlots(h hasher, p partitions) *Slots {
+	return &Slots{hasher: h, count: newModulus(p.table.Len()), partitions: p}
+}
+
+func checkSlotCount(count int, h *hasher) error {
+	if err := checkCount(count, "slots", maxPartitions); err != nil {
+		return err
+	}
+	if h.hash.name == CRC16.name && count&(count-1) != 0 {
+		return fmt.Errorf("%w: %s would fill %d slots unevenly: it needs a power of two", ErrInvalidOption, CRC16, count)
+	}
+	return h.checkReaches(count, "slots")
+}
+
+// Slot returns the key's slot, from 0 to Len()-1.
+func (s *Slots) Slot(key string) int { return s.count.reduce(s.sum(key)) }
+
+// Locate returns the ID of the leader of the key's slot.
+func (s *Slots) Locate(key string) string {
+	return s.ids[s.table.Leader(s.count.reduce(s.sum(key)))]
+}
+
+func (s *Slots) owner(key string) int { return int(s.table.Leader(s.count.reduce(s.sum(key)))) }
+
+// AppendReplicas appends up to n of the stored owners of the key's slot.
+func (s *Slots) AppendReplicas(dst []string, key string, n int) []string {
+	return s.appendOwners(dst, s.Slot(key), n)
+}
+
+// Owners returns the IDs that hold a slot, the leader first, or nil if there is no such slot.
+func (s *Slots) Owners(slot int) []string { return s.ownerIDs(slot) }
+
+// Len returns the number of slots.
+func (s *Slots) Len() int { return int(s.count.n) }
+
+// Replicas returns the number of copies of a slot without extra followers.
+func (s *Slots) Replicas() int { return s.replicas }
+
+// Scheme names the function from keys to slots, such as "crc16+tags/16384".
+// Tables with the same scheme agree on every key's slot.
+func (s *Slots) Scheme() string { return fmt.Sprintf("%s/%d", s.label(), s.Len()) }
+
+// Rebalance gives every node the floor or ceiling of its weighted quota of
+// copies and of leaderships, with the fewest transfers.
+func (s *Slots) Rebalance(nodes []Node) (*Plan, error) { return s.rebalance(nodes, s.replicas) }
+
+// Replicate plans a change in the number of copies, the leader included.
+func (s *Slots) Replicate(replicas int) (*Plan, error) { return s.rebalance(s.nodes, replicas) }
+
+func (s *Slots) rebalance(nodes []Node, replicas int) (*Plan, error) {
+	p, err := s.rebalanced(nodes, replicas, newSortedMembers)
+	if err != nil {
+		return nil, err
+	}
+	return Diff(s, newSlots(s.hasher, p))
+}
+
+// WithNodes changes the membership and moves nothing: new nodes own no slot,
+// and only a node that owns none may be left out.
+func (s *Slots) WithNodes(nodes []Node) (*Slots, error) {
+	p, err := s.rehomed(nodes, newSortedMembers)
+	if err != nil {
+		return nil, err
+	}
+	return newSlots(s.hasher, p), nil
+}
+
+// Multiply returns a table with factor times the slots, and the same hash, in
+// which no key changes owner.
+func (s *Slots) Multiply(factor int) (*Slots, error) {
+	if err := checkCount(factor, "times the slots", maxPartitions/s.Len()); err != nil {
+		return nil, err
+	}
+	if err := checkSlotCount(factor*s.Len(), &s.hasher); err != nil {
+		return nil, err
+	}
+	p := s.blank()
+	for slot := range factor * s.Len() {
+		p.table.Append(s.table.Owners(slot % s.Len())...)
+	}
+	return newSlots(s.hasher, p), nil
+}
+
+// MarshalJSON saves the layout for [Unmarshal].
+func (s *Slots) MarshalJSON() ([]byte, error) { return s.saved().marshal() }
+
+// Fingerprint implements [Rebalancer].
+func (s *Slots) Fingerprint() string { return s.saved().fingerprint() }

@@ -1,0 +1,153 @@
+package sharding
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/sharding/sharding/internal/document"
+)
+
+// Unmarshal reads a layout that json.Marshal wrote, as the type that was saved.
+// Its only option is [WithHash], which supplies a hash made by [NewHash]. Text
+// that is not a layout fails with [ErrFormat], and a layout that a constructor
+// would refuse fails as it would there.
+func Unmarshal(data []byte, opts ...Option) (Rebalancer, error) {
+	given, err := newSettings("Unmarshal", opts, hashOption)
+	if err != nil {
+		return nil, err
+	}
+	var s savedLayout
+	if err := document.CheckFormat(data, layoutFormat); err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrFormat, err)
+	}
+	if err := document.Decode(data, &s); err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrFormat, err)
+	}
+	s.Strategy = strategy(strings.ToLower(string(s.Strategy)))
+	layout, err := s.restoreBase(given.hash)
+	if err == nil && (s.Pins != nil || s.Dedicated != nil) {
+		layout, err = s.restorePins(layout)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return layout, nil
+}
+
+func (s savedLayout) restoreBase(given *Hash) (Rebalancer, error) {
+	restore, known := map[strategy]func([]Node, ...Option) (Rebalancer, error){
+		hashModStrategy:    asRebalancer(NewHashMod),
+		jumpStrategy:       asRebalancer(NewJump),
+		rendezvousStrategy: asRebalancer(NewRendezvous),
+		ringStrategy:       asRebalancer(NewRing),
+		slotsStrategy:      asRebalancer(s.restoreSlots),
+		keyRangeStrategy:   asRebalancer(s.restoreKeyRange),
+	}[s.Strategy]
+	if !known {
+		return nil, fmt.Errorf("%w: unknown strategy %q", ErrFormat, s.Strategy)
+	}
+	if err := s.checkFields(); err != nil {
+		return nil, err
+	}
+	opts, err := s.options(given)
+	if err != nil {
+		return nil, err
+	}
+	nodes := make([]Node, len(s.Nodes))
+	for i, n := range s.Nodes {
+		nodes[i] = n.Node
+	}
+	return restore(nodes, opts...)
+}
+
+func asRebalancer[T Rebalancer](build func([]Node, ...Option) (T, error)) func([]Node, ...Option) (Rebalancer, error) {
+	return func(nodes []Node, opts ...Option) (Rebalancer, error) { return build(nodes, opts...) }
+}
+
+// checkFields allows no default for a field that decides placement, so that a
+// line lost in editing is noticed.
+func (s savedLayout) checkFields() error {
+	var leads, follows bool
+	for _, n := range s.Nodes {
+		leads, follows = leads || n.Leads != "", follows || n.Follows != nil
+	}
+	hashed, slots, ranges := s.Strategy != keyRangeStrategy, s.Strategy == slotsStrategy, s.Strategy == keyRangeStrategy
+	for _, field := range []struct {
+		name                       string
+		present, applies, optional bool
+	}{
+		{"hash", s.Hash != "", hashed, false},
+		{"hashBits", s.HashBits != 0, hashed, true},
+		{"hashTags", s.HashTags, hashed, true},
+		{"virtualNodes", s.VirtualNodes != 0, s.Strategy == ringStrategy, false},
+		{"slotCount", s.SlotCount != 0, slots, false},
+		{"replicas", s.Replicas != 0, slots || ranges, false},
+		{"leads", leads, slots, false},
+		{"follows", follows, slots, true},
+		{"ranges", len(s.Ranges) > 0, ranges, false},
+	} {
+		if field.present && !field.applies {
+			return fmt.Errorf("%w: field %q does not apply to %s", ErrFormat, field.name, s.Strategy)
+		}
+		if !field.present && field.applies && !field.optional {
+			return fmt.Errorf("%w: field %q is missing or empty, and %s needs it", ErrFormat, field.name, s.Strategy)
+		}
+	}
+	return nil
+}
+
+func (s savedLayout) options(given *Hash) ([]Option, error) {
+	var opts []Option
+	if s.Hash != "" || given != nil {
+		hash, err := s.restoreHash(given)
+		if err != nil {
+			return nil, err
+		}
+		opts = append(opts, WithHash(hash))
+	}
+	if s.HashTags {
+		opts = append(opts, WithHashTags())
+	}
+	if s.VirtualNodes != 0 {
+		opts = append(opts, WithVirtualNodes(s.VirtualNodes))
+	}
+	if s.SlotCount != 0 {
+		opts = append(opts, WithSlotCount(s.SlotCount))
+	}
+	if s.Replicas != 0 {
+		opts = append(opts, WithReplicas(s.Replicas))
+	}
+	return opts, nil
+}
+
+func (s savedLayout) restoreHash(given *Hash) (Hash, error) {
+	hash, known := builtinHash(s.Hash)
+	if given != nil {
+		hash, known = *given, true
+	}
+	switch {
+	case !known:
+		return hash, fmt.Errorf("%w: unknown hash %q: if it is your own, pass it in WithHash", ErrFormat, s.Hash)
+	case !strings.EqualFold(hash.name, s.Hash):
+		return hash, fmt.Errorf("%w: given the hash %q, but the layout's is %q", ErrInvalidOption, hash.name, s.Hash)
+	case s.HashBits != 0 && s.HashBits != hash.bits:
+		return hash, fmt.Errorf("%w: hash %q has %d bits, but the layout's has %d", ErrInvalidOption, s.Hash, hash.bits, s.HashBits)
+	}
+	return hash, nil
+}
+
+func (s savedLayout) restorePins(base Rebalancer) (*Pinned, error) {
+	pinKey := NewPinned(base).pinKey
+	pins := make(map[string]string, len(s.Pins))
+	for _, pin := range s.Pins {
+		if pin.Key == nil {
+			return nil, fmt.Errorf("%w: a pin to %q has no key", ErrFormat, pin.Node)
+		}
+		key := pinKey(string(*pin.Key))
+		if _, repeated := pins[key]; repeated {
+			return nil, fmt.Errorf("%w: %.80q is pinned twice", ErrPinned, key)
+		}
+		pins[key] = pin.Node
+	}
+	return newPinned(base, s.Dedicated, pins)
+}
