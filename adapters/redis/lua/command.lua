@@ -1,0 +1,13 @@
+-- Runs the command in ARGV.
+local reply = redis.pcall(unpack(ARGV))
+
+-- Lua's numbers are doubles, so a large counter is read back as text.
+if type(reply) == 'number' and math.abs(reply) >= 2 ^ 53 then
+  local name = ARGV[1]:lower()
+  if name == 'hincrby' then
+    return redis.call('HGET', ARGV[2], ARGV[3])
+  elseif name:find('^incr') or name:find('^decr') then
+    return redis.call('GET', ARGV[2])
+  end
+end
+return reply
