@@ -1,6 +1,7 @@
 package topology
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -12,7 +13,8 @@ import (
 type Document struct {
 	Version uint64              // 1 for the first document, and one more with each swap
 	Layout  sharding.Rebalancer // required
-	Moves   []Move              // under way; no slot is in two of them
+	Salts   *sharding.Salts     // a store reads nil back as the empty table
+	Moves   []Move              // under way; they need a Slots layout, and no slot may be in two
 }
 
 // A Move is a batch of slots on its way from one node to another.
@@ -35,6 +37,7 @@ const (
 
 // clone returns a copy that shares nothing mutable with d.
 func (d Document) clone() Document {
+	d.Salts = cmp.Or(d.Salts, sharding.NewSalts())
 	d.Moves = append([]Move(nil), d.Moves...)
 	for i := range d.Moves {
 		d.Moves[i].Slots = slices.Clone(d.Moves[i].Slots)
@@ -49,10 +52,43 @@ func (d Document) validate() error {
 	if d.Layout == nil {
 		return fmt.Errorf("%w document: no layout", ErrInvalid)
 	}
+	moving := map[int]bool{}
 	for i, m := range d.Moves {
-		if err := m.validate(d.Version); err != nil {
-			return fmt.Errorf("%w document: move %d: %w", ErrInvalid, i+1, err)
+		if err := cmp.Or(m.validate(d.Version), m.claimSlots(slotCount(d.Layout), moving)); err != nil {
+			return moveError(i, err)
 		}
+	}
+	return nil
+}
+
+func moveError(index int, err error) error {
+	return fmt.Errorf("%w document: move %d: %w", ErrInvalid, index+1, err)
+}
+
+// slotCount is 0 for a layout that has no slots.
+func slotCount(layout sharding.Rebalancer) int {
+	if slots, ok := layout.(*sharding.Slots); ok {
+		return slots.Len()
+	}
+	return 0
+}
+
+func checkSlot(slot, count int) error {
+	if slot < 0 || slot >= count {
+		return fmt.Errorf("slot %d is not in the layout, which has %d slots", slot, count)
+	}
+	return nil
+}
+
+func (m Move) claimSlots(count int, moving map[int]bool) error {
+	for _, slot := range m.Slots {
+		if err := checkSlot(slot, count); err != nil {
+			return err
+		}
+		if moving[slot] {
+			return fmt.Errorf("slot %d is already moving", slot)
+		}
+		moving[slot] = true
 	}
 	return nil
 }

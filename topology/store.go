@@ -12,6 +12,8 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+
+	"github.com/sharding/sharding"
 )
 
 var (
@@ -23,6 +25,9 @@ var (
 	// ErrInvalid means that a document or a configuration was refused. A swap
 	// that fails with it changed nothing.
 	ErrInvalid = errors.New("topology: invalid")
+	// ErrRewound means that the stored document was replaced without raising its
+	// version, by an edit or a restored backup. Those who saw the old one keep it.
+	ErrRewound = errors.New("topology: version did not rise")
 )
 
 // A Store holds one document. Implementations must be safe for concurrent use,
@@ -44,7 +49,7 @@ type Store interface {
 
 // Update loads the document, edits it and swaps the result in as the next
 // version, which it returns. If the store is empty, edit gets the zero
-// Document. The Version that edit returns is ignored.
+// Document, with empty Salts. The Version that edit returns is ignored.
 //
 // When another writer gets in first, Update starts again, so edit may run
 // several times. Any other error, edit's included, ends it.
@@ -52,7 +57,7 @@ func Update(ctx context.Context, store Store, edit func(Document) (Document, err
 	for ctx.Err() == nil {
 		current, err := store.Load(ctx)
 		if errors.Is(err, ErrNotFound) {
-			current = Document{}
+			current = Document{Salts: sharding.NewSalts()}
 		} else if err != nil {
 			return Document{}, err
 		}
@@ -63,7 +68,7 @@ func Update(ctx context.Context, store Store, edit func(Document) (Document, err
 		next.Version = current.Version + 1
 		err = store.CompareAndSwap(ctx, next)
 		if err == nil {
-			return next, nil
+			return next.clone(), nil
 		}
 		if !errors.Is(err, ErrConflict) {
 			return Document{}, err

@@ -1,0 +1,150 @@
+package topology
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/sharding/sharding"
+	"github.com/sharding/sharding/internal/document"
+)
+
+const format = 1
+
+// savedDocument and savedMove are frozen.
+type savedDocument struct {
+	Format  int             `json:"format"`
+	Version uint64          `json:"version"`
+	Moves   []savedMove     `json:"moves,omitempty"`
+	Layout  json.RawMessage `json:"layout"`
+	Salts   json.RawMessage `json:"salts,omitempty"`
+}
+
+type savedMove struct {
+	Epoch uint64 `json:"epoch"`
+	Slots string `json:"slots"` // inclusive runs: "0-99,200"
+	From  string `json:"from"`
+	To    string `json:"to"`
+	Phase Phase  `json:"phase"`
+}
+
+// MarshalJSON writes the document for [Unmarshal], or refuses it with
+// [ErrInvalid].
+func (d Document) MarshalJSON() (data []byte, err error) {
+	if err := d.validate(); err != nil {
+		return nil, err
+	}
+	saved := savedDocument{Format: format, Version: d.Version}
+	if saved.Layout, err = d.Layout.MarshalJSON(); err != nil {
+		return nil, invalidDocument(err)
+	}
+	if d.Salts != nil {
+		if saved.Salts, err = d.Salts.MarshalJSON(); err != nil {
+			return nil, invalidDocument(err)
+		}
+	}
+	for _, m := range d.Moves {
+		saved.Moves = append(saved.Moves, savedMove{m.Epoch, formatRuns(m.Slots), m.From, m.To, m.Phase})
+	}
+	return json.Marshal(saved)
+}
+
+// Unmarshal reads what [Document.MarshalJSON] wrote; a [Store] of your own needs
+// just these two. The options are those of [sharding.Unmarshal], for a layout
+// with a custom hash. Its errors wrap [ErrInvalid].
+func Unmarshal(data []byte, opts ...sharding.Option) (Document, error) {
+	var saved savedDocument
+	err := document.CheckFormat(data, format)
+	if err == nil {
+		err = document.Decode(data, &saved)
+	}
+	if err != nil {
+		return Document{}, invalidDocument(err)
+	}
+	doc := Document{Version: saved.Version, Salts: sharding.NewSalts()}
+	if present(saved.Layout) {
+		if doc.Layout, err = sharding.Unmarshal(onOwnLine(data, saved.Layout), opts...); err != nil {
+			return Document{}, invalidDocument(fmt.Errorf("layout: %w", err))
+		}
+	}
+	if present(saved.Salts) {
+		if doc.Salts, err = sharding.UnmarshalSalts(onOwnLine(data, saved.Salts)); err != nil {
+			return Document{}, invalidDocument(err)
+		}
+	}
+	count := slotCount(doc.Layout)
+	room := count
+	for i, m := range saved.Moves {
+		slots, err := parseRuns(m.Slots, count, room)
+		if err != nil {
+			return Document{}, moveError(i, err)
+		}
+		room -= len(slots)
+		doc.Moves = append(doc.Moves, Move{m.Epoch, slots, m.From, m.To, Phase(strings.ToLower(string(m.Phase)))})
+	}
+	if err := doc.validate(); err != nil {
+		return Document{}, err
+	}
+	return doc, nil
+}
+
+func invalidDocument(err error) error {
+	return fmt.Errorf("%w document: %w", ErrInvalid, err)
+}
+
+func present(field json.RawMessage) bool {
+	return field != nil && string(field) != "null"
+}
+
+// onOwnLine pads a part of whole with the lines before it, so that its errors
+// give line numbers of the whole.
+func onOwnLine(whole, part []byte) []byte {
+	before, _, _ := bytes.Cut(whole, part)
+	return append(bytes.Repeat([]byte("\n"), bytes.Count(before, []byte("\n"))), part...)
+}
+
+func formatRuns(slots []int) string {
+	var runs []string
+	for len(slots) > 0 {
+		n := 1
+		for n < len(slots) && slots[n] == slots[0]+n {
+			n++
+		}
+		run := strconv.Itoa(slots[0])
+		if n > 1 {
+			run += "-" + strconv.Itoa(slots[n-1])
+		}
+		runs, slots = append(runs, run), slots[n:]
+	}
+	return strings.Join(runs, ",")
+}
+
+// parseRuns expands at most room slots, so that a short text cannot ask for
+// more memory than the layout takes.
+func parseRuns(text string, count, room int) ([]int, error) {
+	var slots []int
+	for run := range strings.SplitSeq(text, ",") {
+		from, to, isRun := strings.Cut(run, "-")
+		if !isRun {
+			to = from
+		}
+		first, errFirst := strconv.Atoi(strings.TrimSpace(from))
+		last, errLast := strconv.Atoi(strings.TrimSpace(to))
+		if errFirst != nil || errLast != nil || last < first {
+			return nil, fmt.Errorf(`slots %.40q is neither a number nor a run such as "0-99"`, run)
+		}
+		if err := checkSlot(last, count); err != nil {
+			return nil, err
+		}
+		if last-first >= room-len(slots) {
+			return nil, errors.New("slots overlap: the moves list more than the layout has")
+		}
+		for slot := first; slot <= last; slot++ {
+			slots = append(slots, slot)
+		}
+	}
+	return slots, nil
+}

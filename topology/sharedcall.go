@@ -1,0 +1,36 @@
+package topology
+
+import (
+	"context"
+	"sync/atomic"
+)
+
+// A sharedCall runs one call at a time, and lets callers share the result of one
+// that began after they arrived. singleflight would hand them an earlier one,
+// which may have missed the very swap that they are asking about.
+type sharedCall struct {
+	begun atomic.Uint64
+
+	turn  chan struct{} // a lock of capacity 1 that a context can give up on; covers the rest
+	ended uint64        // the number of the last call with a result to share
+	err   error
+}
+
+func (c *sharedCall) do(ctx context.Context, call func() error) error {
+	arrived := c.begun.Load()
+	select {
+	case c.turn <- struct{}{}:
+		defer func() { <-c.turn }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	if c.ended > arrived {
+		return c.err
+	}
+	number := c.begun.Add(1)
+	err := call()
+	if err == nil || ctx.Err() == nil { // one caller's deadline is not the others' failure
+		c.ended, c.err = number, err
+	}
+	return err
+}
