@@ -1,0 +1,96 @@
+package query
+
+import (
+	"context"
+	"maps"
+	"slices"
+
+	"github.com/sharding/sharding"
+)
+
+// GroupByNode returns the keys that each node owns, by its ID. Keys keep their
+// order, and a repeated key is listed once.
+func GroupByNode(layout sharding.Partitioner, keys []string) map[string][]string {
+	groups := map[string][]string{}
+	for _, key := range distinct(keys) {
+		node := layout.Locate(key)
+		groups[node] = append(groups[node], key)
+	}
+	return groups
+}
+
+// A FetchFunc reads keys from one node. It leaves missing keys out of the map.
+type FetchFunc[V any] func(ctx context.Context, node string, keys []string) (map[string]V, error)
+
+// A Result is a value, a miss or a failure. Check Err first: a key whose node
+// failed may well exist.
+type Result[V any] struct {
+	Value V
+	Found bool
+	Err   error
+}
+
+// MultiGet reads keys with one call to each node that owns any, and returns
+// their results in the same order.
+//
+// Keys fail one by one, so MultiGet is partial whatever cfg.Partial says: a
+// failed node's error is in the results of its keys, and in a [*PartialError].
+func MultiGet[V any](ctx context.Context, cfg Config, layout sharding.Partitioner, keys []string,
+	fetch FetchFunc[V],
+) ([]Result[V], error) {
+	cfg.Partial = true
+	q := newFanOut(cfg)
+	results, err := multiGet(ctx, q, layout, keys, fetch)
+	if err != nil {
+		return nil, err
+	}
+	return results, q.shortfall()
+}
+
+// ReadSalted reads every stored key that may hold a part of key, with one call
+// to each node, and returns the parts that exist.
+func ReadSalted[V any](ctx context.Context, cfg Config, layout sharding.Partitioner,
+	salts sharding.HotKeySplitter, key string, fetch FetchFunc[V],
+) ([]V, error) {
+	keys := distinct(salts.AppendReadKeys(nil, key))
+	q := newFanOut(cfg)
+	results, err := multiGet(ctx, q, layout, keys, fetch)
+	if err != nil {
+		return nil, err
+	}
+	var parts []V
+	for _, result := range results {
+		if result.Found {
+			parts = append(parts, result.Value)
+		}
+	}
+	return parts, q.shortfall()
+}
+
+func multiGet[V any](ctx context.Context, q *fanOut, layout sharding.Partitioner, keys []string,
+	fetch FetchFunc[V],
+) ([]Result[V], error) {
+	groups := GroupByNode(layout, keys)
+	nodes := slices.Sorted(maps.Keys(groups))
+	replies, err := scatter(ctx, q, nodes, func(ctx context.Context, node string) (map[string]V, error) {
+		return fetch(ctx, node, groups[node])
+	})
+	if err != nil {
+		return nil, err
+	}
+	values := make(map[string]map[string]V, len(replies))
+	for _, reply := range replies {
+		values[reply.Node] = reply.Value
+	}
+	results := make([]Result[V], len(keys))
+	for i, key := range keys {
+		// Only the owner's answer counts: another node may hold an old copy.
+		node := layout.Locate(key)
+		if err := q.failed[node]; err != nil {
+			results[i].Err = nodeError(node, err)
+		} else {
+			results[i].Value, results[i].Found = values[node][key]
+		}
+	}
+	return results, nil
+}
