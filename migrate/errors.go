@@ -2,6 +2,7 @@ package migrate
 
 import "errors"
 
+// Errors of a store.
 var (
 	// ErrFenced means that a fence refused an operation and that no part of it
 	// took effect. A store must never return it when something may have.
@@ -10,4 +11,28 @@ var (
 	ErrScheme = errors.New("migrate: store uses another slot scheme")
 	// ErrWrongSlot means that a guarded call touched a key outside its slot.
 	ErrWrongSlot = errors.New("migrate: key is outside the guarded slot")
+)
+
+// Errors of a [Client] or a [Mover].
+var (
+	// ErrUnavailable means that a call's context ended while it waited to try
+	// again after a refusal. Nothing took effect.
+	ErrUnavailable = errors.New("migrate: slot unavailable")
+	// ErrInvalid means that a configuration, a layout or a plan cannot be used.
+	ErrInvalid = errors.New("migrate: invalid")
+	// ErrStalePlan means that the topology has changed in a way that the plan
+	// does not account for. Plan again from the current layout.
+	ErrStalePlan = errors.New("migrate: stale plan")
+	// ErrUnprepared means that a store's fences or rows contradict the topology.
+	ErrUnprepared = errors.New("migrate: store does not match the topology")
+	// ErrAborted means that another mover aborted a move of this one.
+	ErrAborted = errors.New("migrate: aborted by another mover")
+	// ErrMismatch means that a copy differed from its source.
+	ErrMismatch = errors.New("migrate: copy differs from its source")
+	// ErrLagging means that keys changed faster than they could be copied.
+	// Nothing was frozen.
+	ErrLagging = errors.New("migrate: copy cannot catch up")
+	// ErrFreezeTimeout means that a move would have held up requests for longer
+	// than Config.FreezeTimeout, most often because of a long transaction.
+	ErrFreezeTimeout = errors.New("migrate: freeze timed out")
 )

@@ -65,10 +65,12 @@ type Store interface {
 	// [Fence.Before] to. Setting the same fence again changes nothing. The
 	// first call records the scheme.
 	//
-	// It returns only when every guarded call admitted to these slots under an
-	// earlier fence has ended, or fails when ctx ends. It must not delay calls
-	// to other slots. A slot's marks are dropped when it advances to any state
-	// but Frozen.
+	// An advance to Tracking or Frozen returns only when every guarded call
+	// admitted to these slots under an earlier fence has ended, even if it is a
+	// repeat and the fence is already set; it fails when ctx ends. Others should
+	// not wait, so that a long transaction cannot hold up an abort. No advance
+	// may delay calls to other slots. A slot's marks are dropped when it
+	// advances to any state but Frozen.
 	Advance(ctx context.Context, scope Scope, to Fence) error
 
 	// Export yields the rows in scope, whatever the fence, in batches of about
@@ -145,3 +147,6 @@ type Guard[Tx any] interface {
 	// unless Tx does that for it.
 	View(ctx context.Context, scope Scope, fn func(Tx) error) error
 }
+
+// pageSize is the most keys that a Scope holds.
+const pageSize = 1000

@@ -1,0 +1,188 @@
+package migrate
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/sharding/sharding"
+	"github.com/sharding/sharding/topology"
+)
+
+// firstFence is below the fence of any move, so a late Init can undo nothing.
+var firstFence = Fence{Epoch: 1, State: Serving}
+
+// Init prepares a new cluster: it saves layout as the topology's first document
+// and fences each store to serve its slots. Rows already there must be on their
+// owners.
+//
+// It is safe to repeat, after a crash or whenever an instance starts. Once there
+// is a document, its layout counts, and the argument need only have the same
+// slot scheme. Init then only checks: it fails with [ErrUnprepared] if a store
+// has lost its fences, or if the stores have fences and the document is lost.
+func (m *Mover) Init(ctx context.Context, layout *sharding.Slots) error {
+	if _, err := slotsOf(layout); err != nil {
+		return err
+	}
+	if _, err := ownersOf(layout); err != nil {
+		return err
+	}
+	doc, current, err := m.load(ctx)
+	if errors.Is(err, topology.ErrNotFound) {
+		doc, current, err = m.create(ctx, layout)
+	}
+	if err != nil {
+		return err
+	}
+	if current.Scheme() != layout.Scheme() {
+		return fmt.Errorf("%w layout: its slot scheme is %q, and the topology's %q", ErrInvalid, layout.Scheme(), current.Scheme())
+	}
+
+	missing, fenced, err := m.survey(ctx, current)
+	if err != nil {
+		return err
+	}
+	for _, id := range slices.Sorted(maps.Keys(missing)) {
+		if doc.Version > 1 && fenced != "" {
+			return fmt.Errorf("%w: node %q has no fence for its slot %d; has it lost its data?", ErrUnprepared, id, missing[id][0])
+		}
+		if err := m.fence(ctx, current, id, missing[id]); err != nil {
+			return err
+		}
+	}
+	// A second version records that the stores were fenced.
+	_, _, err = m.update(ctx, func(doc *topology.Document, _ *sharding.Slots) error {
+		if doc.Version > 1 {
+			return errUnchanged
+		}
+		return nil
+	})
+	return err
+}
+
+// create saves the first document, unless another instance is quicker. It tries
+// the stores first, so that a mistyped address is not saved.
+func (m *Mover) create(ctx context.Context, layout *sharding.Slots) (topology.Document, *sharding.Slots, error) {
+	_, fenced, err := m.survey(ctx, layout)
+	if err == nil && fenced == "" {
+		err = retry(ctx, func() error {
+			err := m.topology.CompareAndSwap(ctx, topology.Document{Version: 1, Layout: layout})
+			if errors.Is(err, topology.ErrConflict) {
+				return nil
+			}
+			return err
+		})
+	}
+	if err != nil {
+		return topology.Document{}, nil, err
+	}
+	doc, current, err := m.load(ctx)
+	if errors.Is(err, topology.ErrNotFound) {
+		err = fmt.Errorf("%w: node %q has fences, but there is no document; has the topology been lost?", ErrUnprepared, fenced)
+	}
+	return doc, current, err
+}
+
+// survey returns the slots that their owners have no fence for, and a node that
+// has any fence at all.
+func (m *Mover) survey(ctx context.Context, layout *sharding.Slots) (missing map[string][]int, fenced string, err error) {
+	missing = slotsByOwner(layout)
+	for _, node := range layout.Nodes() {
+		fences, err := m.fences(ctx, layout, node.ID)
+		if err != nil {
+			return nil, "", err
+		}
+		if slices.ContainsFunc(fences, func(f Fence) bool { return f.State != Unfenced }) {
+			fenced = node.ID
+		}
+		missing[node.ID] = slices.DeleteFunc(missing[node.ID], func(slot int) bool { return fences[slot].State != Unfenced })
+		if len(missing[node.ID]) == 0 {
+			delete(missing, node.ID)
+		}
+	}
+	return missing, fenced, nil
+}
+
+func (m *Mover) fence(ctx context.Context, layout *sharding.Slots, id string, slots []int) error {
+	store, err := m.store(layout, id)
+	if err != nil {
+		return err
+	}
+	err = retry(ctx, func() error { return store.Advance(ctx, Scope{Keyspace: layout, Slots: slots}, firstFence) })
+	if err != nil && !errors.Is(err, ErrFenced) { // a refusal means that others have finished, and begun moving slots
+		return fmt.Errorf("migrate: fencing node %q: %w", id, err)
+	}
+	return nil
+}
+
+func (m *Mover) fences(ctx context.Context, layout *sharding.Slots, id string) (fences []Fence, err error) {
+	store, err := m.store(layout, id)
+	if err != nil {
+		return nil, err
+	}
+	err = retry(ctx, func() (err error) {
+		fences, err = store.Fences(ctx, layout)
+		return err
+	})
+	if err != nil {
+		return nil, fmt.Errorf("migrate: reading the fences of node %q: %w", id, err)
+	}
+	return fences, nil
+}
+
+// checkStores refuses moves that would destroy data because an address is wrong:
+// an empty source would be copied as if it were the data, and an abort would
+// purge whatever the target held before.
+func (m *Mover) checkStores(ctx context.Context, layout *sharding.Slots, moves []topology.Move) error {
+	leaving, arriving := map[string][]int{}, map[string][]int{}
+	for _, move := range moves {
+		leaving[move.From] = append(leaving[move.From], move.Slots...)
+		arriving[move.To] = append(arriving[move.To], move.Slots...)
+	}
+	for _, id := range slices.Sorted(maps.Keys(leaving)) {
+		if err := m.requireStates(ctx, layout, id, leaving[id], Serving); err != nil {
+			return err
+		}
+	}
+	for _, id := range slices.Sorted(maps.Keys(arriving)) {
+		slices.Sort(arriving[id])
+		if err := m.requireStates(ctx, layout, id, arriving[id], Gone, Unfenced); err != nil {
+			return err
+		}
+		if err := m.requireEmpty(ctx, layout, id, arriving[id]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (m *Mover) requireStates(ctx context.Context, layout *sharding.Slots, id string, slots []int, states ...State) error {
+	fences, err := m.fences(ctx, layout, id)
+	if err != nil {
+		return err
+	}
+	for _, slot := range slots {
+		if !slices.Contains(states, fences[slot].State) {
+			return fmt.Errorf("%w: slot %d is %v on node %q, not %v", ErrUnprepared, slot, fences[slot], id, states[0])
+		}
+	}
+	return nil
+}
+
+func (m *Mover) requireEmpty(ctx context.Context, layout *sharding.Slots, id string, slots []int) error {
+	store, err := m.store(layout, id)
+	if err != nil {
+		return err
+	}
+	for keys, err := range store.Keys(ctx, Scope{Keyspace: layout, Slots: slots}) {
+		if err != nil {
+			return fmt.Errorf("migrate: listing the keys of node %q: %w", id, err)
+		}
+		if len(keys) > 0 {
+			return fmt.Errorf("%w: node %q already holds key %q, of a slot that it is to receive", ErrUnprepared, id, keys[0])
+		}
+	}
+	return nil
+}
