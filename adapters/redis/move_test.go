@@ -1,0 +1,72 @@
+package redis_test
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/sharding/sharding"
+	"github.com/sharding/sharding/adapters/redis"
+	"github.com/sharding/sharding/migrate"
+	"github.com/sharding/sharding/topology"
+)
+
+// drain moves every slot of source to target.
+func drain(t *testing.T, source, target *node, cfg migrate.Config) error {
+	t.Helper()
+	stores := map[string]*redis.Store{"a": source.Store, "b": target.Store}
+	cfg.SlotsPerMove = layout.Len()
+	mover, err := migrate.NewMover(topology.NewMemory(), func(n sharding.Node) (*redis.Store, error) { return stores[n.ID], nil }, cfg)
+	require.NoError(t, err)
+	require.NoError(t, mover.Init(t.Context(), layout))
+	plan, err := layout.Rebalance(sharding.Nodes("b"))
+	require.NoError(t, err)
+	return mover.Run(t.Context(), plan)
+}
+
+func TestMoveWhileKeysExpire(t *testing.T) {
+	for _, compareKeys := range []bool{false, true} {
+		source, target := newNode(t), newNode(t)
+		keys := fill(source)
+		_, want := source.totals()
+		now := time.Now()
+		pipe := source.raw.Pipeline()
+		for i := range 5000 { // one expires every millisecond
+			pipe.Do(t.Context(), "set", fmt.Sprint("session", i), "v", "pxat", now.UnixMilli()+int64(i))
+		}
+		_, err := pipe.Exec(t.Context())
+		require.NoError(t, err)
+
+		require.NoError(t, drain(t, source, target, migrate.Config{CompareKeys: compareKeys}))
+
+		_, got := target.totals(keys...)
+		assert.Equal(t, want, got)
+		assert.Empty(t, source.export())
+	}
+}
+
+func TestMoveToAFullServerAborts(t *testing.T) {
+	source, target := newNode(t), newNode(t, "--maxmemory", "4mb")
+	for i := range 50 {
+		source.must("setrange", fmt.Sprint("k", i), 200_000, "v")
+	}
+
+	assert.ErrorContains(t, drain(t, source, target, migrate.Config{}), "OOM")
+
+	assert.Empty(t, target.export())
+	length, err := source.send("k7", "strlen", "k7")
+	require.NoError(t, err)
+	assert.EqualValues(t, 200_001, length)
+}
+
+func TestTwoNodesAtOneAddressLoseNothing(t *testing.T) {
+	n := newNode(t)
+	n.must("set", "k", "v")
+	require.Error(t, drain(t, n, n, migrate.Config{}))
+	value, err := n.send("k", "get", "k")
+	require.NoError(t, err)
+	assert.Equal(t, "v", value)
+}
