@@ -1,12 +1,15 @@
 package sharding
 
-import "fmt"
+import (
+	"fmt"
+
+	"github.com/cespare/xxhash/v2"
+)
 
 // HashMod places a key on nodes[hash % n]. It is perfectly even, but nearly
 // every key moves when n changes, and the order of the nodes matters.
 type HashMod struct {
 	hasher
-	count modulus
 	members
 }
 
@@ -27,13 +30,18 @@ func newHashMod(nodes []Node, h hasher) (*HashMod, error) {
 	if err := h.checkReaches(len(nodes), "nodes"); err != nil {
 		return nil, err
 	}
-	return &HashMod{hasher: h, count: newModulus(len(nodes)), members: m}, nil
+	return &HashMod{hasher: h, members: m}, nil
 }
 
 // Locate returns the ID of the key's owner.
-func (h *HashMod) Locate(key string) string { return h.ids[h.count.reduce(h.sum(key))] }
+func (h *HashMod) Locate(key string) string {
+	if h.plainXXHash {
+		return h.ids[xxhash.Sum64String(key)%uint64(len(h.ids))]
+	}
+	return h.ids[h.owner(key)]
+}
 
-func (h *HashMod) owner(key string) int { return h.count.reduce(h.sum(key)) }
+func (h *HashMod) owner(key string) int { return int(h.sum(key) % uint64(len(h.ids))) }
 
 // Rebalance plans the change to any new list of nodes.
 func (h *HashMod) Rebalance(nodes []Node) (*Plan, error) {

@@ -1,12 +1,17 @@
 package sharding
 
-import "github.com/sharding/sharding/internal/jump"
+import (
+	"github.com/cespare/xxhash/v2"
 
-// Jump places keys by JumpBackHash, in constant time and with no table. It is
+	"github.com/sharding/sharding/internal/jump"
+)
+
+// Jump places keys by JumpBackHash, in constant time. It is
 // perfectly even, and moves the fewest keys when nodes join or leave at the
 // end of the list. The order of the nodes matters.
 type Jump struct {
 	hasher
+	buckets jump.Buckets
 	members
 }
 
@@ -24,17 +29,22 @@ func newJump(nodes []Node, h hasher) (*Jump, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Jump{hasher: h, members: m}, nil
+	return &Jump{hasher: h, buckets: jump.New(len(nodes)), members: m}, nil
 }
 
 // Locate returns the ID of the key's owner.
 func (j *Jump) Locate(key string) string {
-	return j.ids[jump.Bucket(j.sum(key), uint32(len(j.ids)))]
+	if !j.plainXXHash {
+		return j.ids[j.owner(key)]
+	}
+	hash := xxhash.Sum64String(key)
+	if bucket := j.buckets.Guess(hash); bucket < len(j.ids) {
+		return j.ids[bucket]
+	}
+	return j.ids[j.buckets.Bucket(hash)]
 }
 
-func (j *Jump) owner(key string) int {
-	return int(jump.Bucket(j.sum(key), uint32(len(j.ids))))
-}
+func (j *Jump) owner(key string) int { return j.buckets.Bucket(j.sum(key)) }
 
 // Rebalance plans the change to any new list of nodes.
 func (j *Jump) Rebalance(nodes []Node) (*Plan, error) {

@@ -34,6 +34,8 @@ func newZoning(nodes []Node) zoning {
 	return z
 }
 
+func (z *zoning) single() bool { return z.width[0] == 1 }
+
 // A picker chooses replicas from nodes offered in order of preference. They
 // are dealt in rounds, in each of which a zone supplies its next best node.
 type picker struct {
@@ -120,7 +122,7 @@ func (p *picker) finish(dst []string) []string {
 	}
 	picks = picks[:p.count]
 	// With one round, or one zone, the order of preference is already right.
-	if p.lastRound > 0 && p.members.zones.width[0] > 1 {
+	if p.lastRound > 0 && !p.members.zones.single() {
 		slices.SortStableFunc(picks, func(a, b pick) int { return cmp.Compare(a.round, b.round) })
 	}
 	for _, chosen := range picks {

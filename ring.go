@@ -81,7 +81,12 @@ func (r *Ring) eachPoint(yield func(ring.Point[uint32]) bool) {
 func (r *Ring) Token(key string) uint32 { return uint32(r.sum(key) << (r.align & 63) >> 32) }
 
 // Locate returns the ID of the key's owner.
-func (r *Ring) Locate(key string) string { return r.ids[r.circle.Owner(r.Token(key))] }
+func (r *Ring) Locate(key string) string {
+	if r.plainXXHash {
+		return r.ids[r.circle.Owner(uint32(xxhash.Sum64String(key)>>32))]
+	}
+	return r.ids[r.circle.Owner(r.Token(key))]
+}
 
 func (r *Ring) owner(key string) int { return int(r.circle.Owner(r.Token(key))) }
 
@@ -91,10 +96,15 @@ func (r *Ring) AppendReplicas(dst []string, key string, n int) []string {
 	if n < 1 {
 		return dst
 	}
+	points, i := r.circle.Points(), r.circle.Search(r.Token(key))
+	if n == 3 && r.zones.single() && i+3 <= len(points) {
+		// The usual request is nearly always answered by the next three points.
+		if a, b, c := points[i].Node, points[i+1].Node, points[i+2].Node; a != b && a != c && b != c {
+			return append(dst, r.ids[a], r.ids[b], r.ids[c])
+		}
+	}
 	var p picker
-	p.start(&r.members, n)
-	points := r.circle.Points()
-	for i := r.circle.Search(r.Token(key)); !p.done(); i++ {
+	for p.start(&r.members, n); !p.done(); i++ {
 		if i == len(points) {
 			i = 0
 		}

@@ -13,7 +13,7 @@ import (
 // is ignored.
 type Slots struct {
 	hasher
-	count modulus
+	count uint64
 	partitions
 }
 
@@ -46,11 +46,11 @@ func newUnassignedSlots(nodes []Node, opts []Option) (*Slots, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Slots{hasher: h, count: newModulus(s.slotCount), partitions: p}, nil
+	return &Slots{hasher: h, count: uint64(s.slotCount), partitions: p}, nil
 }
 
 func newSlots(h hasher, p partitions) *Slots {
-	return &Slots{hasher: h, count: newModulus(p.table.Len()), partitions: p}
+	return &Slots{hasher: h, count: uint64(p.table.Len()), partitions: p}
 }
 
 func checkSlotCount(count int, h *hasher) error {
@@ -64,14 +64,21 @@ func checkSlotCount(count int, h *hasher) error {
 }
 
 // Slot returns the key's slot, from 0 to Len()-1.
-func (s *Slots) Slot(key string) int { return s.count.reduce(s.sum(key)) }
+func (s *Slots) Slot(key string) int { return s.reduce(s.sum(key)) }
+
+func (s *Slots) reduce(hash uint64) int {
+	if s.count&(s.count-1) == 0 {
+		return int(hash & (s.count - 1))
+	}
+	return int(hash % s.count)
+}
 
 // Locate returns the ID of the leader of the key's slot.
 func (s *Slots) Locate(key string) string {
-	return s.ids[s.table.Leader(s.count.reduce(s.sum(key)))]
+	return s.ids[s.table.Leader(s.reduce(s.sum(key)))]
 }
 
-func (s *Slots) owner(key string) int { return int(s.table.Leader(s.count.reduce(s.sum(key)))) }
+func (s *Slots) owner(key string) int { return int(s.table.Leader(s.reduce(s.sum(key)))) }
 
 // AppendReplicas appends up to n of the stored owners of the key's slot.
 func (s *Slots) AppendReplicas(dst []string, key string, n int) []string {
@@ -82,7 +89,7 @@ func (s *Slots) AppendReplicas(dst []string, key string, n int) []string {
 func (s *Slots) Owners(slot int) []string { return s.ownerIDs(slot) }
 
 // Len returns the number of slots.
-func (s *Slots) Len() int { return int(s.count.n) }
+func (s *Slots) Len() int { return int(s.count) }
 
 // Replicas returns the number of copies of a slot without extra followers.
 func (s *Slots) Replicas() int { return s.replicas }

@@ -1,11 +1,13 @@
 // Package ring finds the next point clockwise from a token in constant time.
+//
+// The ring is cut into equal cells. Each holds its next few points in brief,
+// so that nearly every lookup reads one cell and takes no hard branch.
 package ring
 
 import (
-	"cmp"
 	"iter"
 	"math/bits"
-	"slices"
+	"sort"
 )
 
 // A Token is a position on the ring.
@@ -14,112 +16,105 @@ type Token interface{ uint32 | uint64 }
 // A Point gives Node the tokens after the previous point, up to and including Token.
 type Point[T Token] struct {
 	Token T
-	Node  uint32
+	Node  uint32 // below 65,536
 }
 
-// window is how many points Search compares without a branch.
-const window = 4
-
-// A Ring is a sorted list of points, indexed by the top bits of their tokens.
+// A Ring is a sorted list of points with an index.
 type Ring[T Token] struct {
-	// points ends with window sentinels, which stop a search and stand for the
-	// wrap to the first point.
+	cells  []cell
 	points []Point[T]
-	starts []uint32 // starts[b] is the first point in bucket b or later
-	shift  uint     // a token's bucket is token >> shift
 }
+
+// A cell describes the first points at or after its start, one in each lane.
+type cell struct {
+	// offsets packs how far into the cell each point lies, at most maxOffset,
+	// under a guard bit that absorbs the borrow of a subtraction.
+	offsets uint64
+	nodes   [lanes]uint16
+	first   uint32 // the index of the point in lane 0
+}
+
+const (
+	lanes     = 6
+	laneBits  = 10
+	guard     = 1 << (laneBits - 1)
+	maxOffset = guard - 1
+	everyLane = (1<<(lanes*laneBits) - 1) / (1<<laneBits - 1)
+)
 
 // New returns a ring of count points, at least one. It walks points twice, to
 // sort them without a second copy. Of equal tokens the lower Node is first.
 func New[T Token](count int, points iter.Seq[Point[T]]) *Ring[T] {
-	bucketBits := bits.Len(uint(count+count/2)) - 1
-	bucketBits = max(bucketBits, 1)
-	r := &Ring[T]{
-		points: make([]Point[T], count+window),
-		starts: make([]uint32, 1<<bucketBits+1),
-		shift:  uint(bits.Len64(uint64(^T(0))) - bucketBits),
-	}
-	for p := range points {
-		r.starts[r.bucket(p.Token)]++
-	}
-	var total, fullest uint32
-	for b, size := range r.starts {
-		total += size
-		fullest = max(fullest, size)
-		r.starts[b] = total
-	}
-	for p := range points {
-		start := &r.starts[r.bucket(p.Token)]
-		*start--
-		r.points[*start] = p
-	}
-	sortWithinBuckets(r.Points(), fullest)
-	for i := range window {
-		r.points[count+i] = Point[T]{Token: ^T(0), Node: r.points[0].Node}
+	// At 3.2 points a cell, 97% of lookups need nothing else.
+	r := &Ring[T]{cells: make([]cell, count*5/16+1), points: sorted(count, points)}
+	first := 0
+	for i := range r.cells {
+		start := uint64(i) << 32
+		for first < count && r.position(r.points[first].Token) < start {
+			first++
+		}
+		c := cell{first: uint32(first), offsets: guard * everyLane}
+		for lane := range lanes {
+			offset, node := uint64(maxOffset), r.points[0].Node
+			if next := first + lane; next < count {
+				p := r.points[next]
+				offset, node = min((r.position(p.Token)-start)>>(33-laneBits), maxOffset), p.Node
+			}
+			c.offsets |= offset << (lane * laneBits)
+			c.nodes[lane] = uint16(node)
+		}
+		r.cells[i] = c
 	}
 	return r
 }
 
-func sortWithinBuckets[T Token](points []Point[T], fullest uint32) {
-	// Insertion is several times faster, but quadratic in a bucket's size.
-	if fullest > 32 {
-		slices.SortFunc(points, func(a, b Point[T]) int {
-			return cmp.Or(cmp.Compare(a.Token, b.Token), cmp.Compare(a.Node, b.Node))
-		})
-		return
-	}
-	for i, p := range points {
-		for ; i > 0 && (p.Token < points[i-1].Token || p.Token == points[i-1].Token && p.Node < points[i-1].Node); i-- {
-			points[i] = points[i-1]
-		}
-		points[i] = p
-	}
+func top32[T Token](token T) uint64 { return uint64(token) >> (bits.Len64(uint64(^T(0))) - 32) }
+
+// position measures a token in cells, with 32 fractional bits.
+func (r *Ring[T]) position(token T) uint64 { return top32(token) * uint64(len(r.cells)) }
+
+// find compares a position with all lanes at once, and returns the first lane
+// beyond it. It is unsure if there is none, or if the offsets are equal.
+func (c *cell) find(position uint64) (lane uint, sure bool) {
+	ahead := c.offsets - uint64(uint32(position)>>(33-laneBits))*everyLane
+	// With no guard left, this settles on the last lane, which is then unsure.
+	shift := uint32(bits.TrailingZeros64(ahead&(guard*everyLane)|1<<(lanes*laneBits-1))) - (laneBits - 1)
+	return uint(shift * (256/laneBits + 1) >> 8), ahead>>(shift&63)&(2*guard-1) > guard
 }
 
-// The mask spares the compiler's check for an oversized shift.
-func (r *Ring[T]) bucket(token T) uint64 { return uint64(token) >> (r.shift & 63) }
-
 // Points returns the points in order. The caller must not change them.
-func (r *Ring[T]) Points() []Point[T] { return r.points[:len(r.points)-window] }
+func (r *Ring[T]) Points() []Point[T] { return r.points }
 
 // Owner returns the node of the first point at or after token, wrapping around.
-func (r *Ring[T]) Owner(token T) uint32 { return r.points[r.successor(token)].Node }
+func (r *Ring[T]) Owner(token T) uint32 {
+	position := r.position(token)
+	c := &r.cells[position>>32]
+	if lane, sure := c.find(position); sure {
+		return uint32(c.nodes[lane])
+	}
+	return r.points[r.searchCell(int(position>>32), token)].Node
+}
 
 // Search returns the index of the first point at or after token, wrapping around.
 func (r *Ring[T]) Search(token T) int {
-	if i := r.successor(token); i < len(r.points)-window {
-		return i
+	position := r.position(token)
+	c := &r.cells[position>>32]
+	if lane, sure := c.find(position); sure && uint(c.first)+lane < uint(len(r.points)) {
+		return int(uint(c.first) + lane)
 	}
-	return 0
+	return r.searchCell(int(position>>32), token)
 }
 
-func (r *Ring[T]) successor(token T) int {
-	start := int(r.starts[r.bucket(token)])
-	near := r.points[start : start+window]
-	if near[window-1].Token < token {
-		return r.searchBucket(token)
+// searchCell is exact, and logarithmic however the tokens crowd together.
+func (r *Ring[T]) searchCell(i int, token T) int {
+	first, end := int(r.cells[i].first), len(r.points)
+	if i+1 < len(r.cells) {
+		end = int(r.cells[i+1].first)
 	}
-	return start + below(near[0].Token, token) + below(near[1].Token, token) + below(near[2].Token, token)
-}
-
-// searchBucket keeps lookups logarithmic when tokens crowd together.
-func (r *Ring[T]) searchBucket(token T) int {
-	b := r.bucket(token)
-	low, high := int(r.starts[b])+window, int(r.starts[b+1])
-	for low < high {
-		if mid := (low + high) / 2; r.points[mid].Token < token {
-			low = mid + 1
-		} else {
-			high = mid
-		}
+	within := r.points[first:end]
+	found := first + sort.Search(len(within), func(j int) bool { return within[j].Token >= token })
+	if found == len(r.points) {
+		return 0
 	}
-	return low
-}
-
-// below compiles to a flag read, so it cannot be mispredicted.
-func below[T Token](a, b T) int {
-	if a < b {
-		return 1
-	}
-	return 0
+	return found
 }

@@ -1,0 +1,75 @@
+package ring
+
+import (
+	"cmp"
+	"iter"
+	"math/bits"
+	"slices"
+)
+
+// sorted deals the points into bins by their top bits, and then sorts each bin
+// while it is in the nearest cache.
+func sorted[T Token](count int, points iter.Seq[Point[T]]) []Point[T] {
+	binBits := max(bits.Len(uint(count))-9, 0) // 256 to 511 points a bin
+	binShift := uint(32 - binBits)
+	next := make([]int, 1<<binBits)
+	for p := range points {
+		next[top32(p.Token)>>(binShift&63)]++
+	}
+	total := 0
+	for bin, size := range next {
+		next[bin], total = total, total+size
+	}
+	result := make([]Point[T], count)
+	for p := range points {
+		slot := &next[top32(p.Token)>>(binShift&63)]
+		result[*slot] = p
+		*slot++
+	}
+	start, scratch := 0, make([]Point[T], min(count, maxEvenBin))
+	for _, end := range next {
+		sortBin(result[start:end], scratch, binShift-placeBits)
+		start = end
+	}
+	return result
+}
+
+const (
+	placeBits  = 11
+	maxEvenBin = 1024 // twice what uniform tokens give
+)
+
+// sortBin orders points by their next bits, and leaves the few that share
+// those to an insertion sort.
+func sortBin[T Token](bin, scratch []Point[T], shift uint) {
+	if len(bin) > len(scratch) {
+		slices.SortFunc(bin, compare)
+		return
+	}
+	scratch = scratch[:copy(scratch, bin)]
+	var next [1 << placeBits]uint16
+	for _, p := range scratch {
+		next[top32(p.Token)>>(shift&63)%(1<<placeBits)]++
+	}
+	var total uint16
+	for place, size := range &next {
+		next[place], total = total, total+size
+	}
+	for _, p := range scratch {
+		slot := &next[top32(p.Token)>>(shift&63)%(1<<placeBits)]
+		bin[*slot] = p
+		*slot++
+	}
+	for i := 1; i < len(bin); i++ {
+		for j := i; j > 0 && bin[j-1].Token >= bin[j].Token && compare(bin[j-1], bin[j]) > 0; j-- {
+			bin[j-1], bin[j] = bin[j], bin[j-1]
+		}
+	}
+}
+
+func compare[T Token](a, b Point[T]) int {
+	if a.Token != b.Token {
+		return cmp.Compare(a.Token, b.Token)
+	}
+	return cmp.Compare(a.Node, b.Node)
+}
