@@ -23,7 +23,7 @@ func Postgres(t testing.TB, settings ...string) *Server {
 
 	s := &Server{
 		t: t, dir: tempDir(t), program: filepath.Join(filepath.Dir(initdb), "postgres"),
-		ready: "ready to accept connections", quit: syscall.SIGINT,
+		ready: "database system is ready to accept", quit: syscall.SIGINT, crash: syscall.SIGQUIT,
 	}
 	s.attr = unprivileged(t, s.dir)
 	output, err := s.command(initdb, "--pgdata=data", "--username=postgres", "--auth=trust",

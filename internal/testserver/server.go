@@ -5,6 +5,7 @@ package testserver
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"net"
 	"os"
@@ -34,6 +35,7 @@ type Server struct {
 	attr    *syscall.SysProcAttr
 	ready   string         // what the program logs once it serves
 	quit    syscall.Signal // ends it without waiting for its clients
+	crash   syscall.Signal // if not SIGKILL, which would leave its children running
 
 	process *os.Process // nil while stopped
 	exited  chan struct{}
@@ -41,6 +43,9 @@ type Server struct {
 
 // Stop ends the server and keeps its data. It does nothing to a stopped one.
 func (s *Server) Stop() { s.end(s.quit) }
+
+// Crash is Stop without the chance to save anything.
+func (s *Server) Crash() { s.end(cmp.Or(s.crash, syscall.SIGKILL)) }
 
 // Restart stops the server if it runs, and starts it on the same ports and data.
 func (s *Server) Restart() {
