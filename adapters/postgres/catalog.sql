@@ -1,0 +1,35 @@
+-- Describes each sharded table as a JSON object: see type table.
+SELECT json_build_object(
+    'Schema', n.nspname,
+    'Name', c.relname,
+    'Key', t.key,
+    'OID', c.oid::bigint,
+    'Partitioned', c.relkind = 'p',
+    'Adopted', EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attname = 'sharding_slot' AND attnotnull),
+    'Unlogged', EXISTS (SELECT FROM pg_class WHERE oid = ANY (parts.oids) AND relpersistence <> 'p'),
+    'Inherited', c.relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid),
+    'Tracked', 2 * cardinality(parts.oids) = (SELECT count(*) FROM pg_trigger
+        WHERE tgrelid = ANY (parts.oids) AND tgfoid = 'sharding.track'::regproc AND tgenabled IN ('O', 'A')),
+    'Reactive', c.relhasrules OR EXISTS (SELECT FROM pg_trigger
+        WHERE tgrelid = ANY (parts.oids) AND NOT tgisinternal AND tgfoid <> 'sharding.track'::regproc AND tgenabled = 'O'),
+    'Columns', ARRAY(SELECT attname FROM pg_attribute
+        WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped AND attgenerated = '' ORDER BY attname),
+    'Serials', ARRAY(SELECT json_build_object('Column', a.attname, 'Sequence', s.name)
+        FROM pg_attribute a, pg_get_serial_sequence(c.oid::regclass::text, a.attname) s (name)
+        WHERE a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped AND a.attname <> t.key
+            AND (a.atthasdef OR a.attidentity <> '') AND s.name IS NOT NULL
+            AND EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisunique AND a.attnum = ANY (indkey))),
+    'Children', ARRAY(SELECT json_build_object(
+            'Name', f.conname,
+            'Table', f.conrelid::regclass::text,
+            'OID', coalesce(pg_partition_root(f.conrelid)::oid, f.conrelid)::bigint,
+            'Pairs', ARRAY(SELECT json_build_object('Child', ca.attname, 'Parent', pa.attname)
+                FROM unnest(f.conkey, f.confkey) pair (child, parent)
+                JOIN pg_attribute ca ON (ca.attrelid, ca.attnum) = (f.conrelid, pair.child)
+                JOIN pg_attribute pa ON (pa.attrelid, pa.attnum) = (f.confrelid, pair.parent)))
+        FROM pg_constraint f WHERE f.contype = 'f' AND f.confrelid = ANY (parts.oids) AND f.conparentid = 0))
+FROM sharding.tables t
+JOIN pg_class c ON c.oid = t.name
+JOIN pg_namespace n ON n.oid = c.relnamespace,
+LATERAL (SELECT ARRAY(SELECT c.oid UNION SELECT relid FROM pg_partition_tree(c.oid))) parts (oids)
+ORDER BY n.nspname, c.relname

@@ -1,0 +1,106 @@
+package postgres_test
+
+import (
+	"context"
+	"fmt"
+	"log"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/sharding/sharding"
+	"github.com/sharding/sharding/adapters/postgres"
+	"github.com/sharding/sharding/migrate"
+	"github.com/sharding/sharding/topology"
+)
+
+// These examples need databases, so they are compiled and not run. For one that
+// runs, see examples/reshard.
+var (
+	ctx    context.Context
+	pool   *pgxpool.Pool
+	topo   topology.Store
+	store  *postgres.Store
+	mover  *migrate.Mover
+	client *migrate.Client[*postgres.Tx]
+)
+
+func ExampleSetup() {
+	err := postgres.Setup(ctx, pool,
+		postgres.Table{Name: "users", Key: "id"},
+		postgres.Table{Name: "orders", Key: "user_id"},
+	)
+	if err != nil {
+		log.Fatal(err)
+	}
+}
+
+func ExampleStore() {
+	open := func(node sharding.Node) (*postgres.Store, error) {
+		pool, err := pgxpool.New(ctx, "postgres://"+node.Addr) // the password comes from PGPASSWORD or .pgpass
+		if err != nil {
+			return nil, err
+		}
+		store, err := postgres.NewStore(ctx, pool, postgres.Config{})
+		if err != nil {
+			pool.Close()
+		}
+		return store, err
+	}
+	follower, err := topology.NewFollower(ctx, topo, topology.FollowerConfig[*postgres.Store]{
+		Open:    open,
+		Discard: (*postgres.Store).Close,
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer follower.Close()
+	client = migrate.NewClient(follower)
+}
+
+func ExampleTx() {
+	err := client.Do(ctx, "42", func(tx *postgres.Tx) error {
+		if _, err := tx.Exec(ctx, `INSERT INTO orders (user_id, total) VALUES ($1, $2)`, 42, 30); err != nil {
+			return err
+		}
+		_, err := tx.ExecCommit(ctx, `UPDATE users SET credit = credit - $2 WHERE id = $1`, 42, 30)
+		return err
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+}
+
+func ExampleTx_CommitBatch() {
+	var credit int
+	err := client.Do(ctx, "42", func(tx *postgres.Tx) error {
+		var batch pgx.Batch
+		batch.Queue(`SELECT credit FROM users WHERE id = $1`, 42).QueryRow(func(row pgx.Row) error {
+			return row.Scan(&credit)
+		})
+		return tx.CommitBatch(ctx, &batch)
+	})
+	fmt.Println(credit, err)
+}
+
+func ExampleStore_View() {
+	counts, err := migrate.Scatter(ctx, client, func(ctx context.Context, tx *postgres.Tx, slots []int) (n int, err error) {
+		err = tx.QueryRow(ctx, `SELECT count(*) FROM orders WHERE sharding_slot = ANY ($1)`, slots).Scan(&n)
+		return n, err
+	})
+	fmt.Println(counts, err)
+}
+
+func ExampleStore_Adopt() {
+	layout, err := sharding.NewSlots([]sharding.Node{{ID: "db1", Addr: "app@db1.internal/shop"}})
+	if err != nil {
+		log.Fatal(err)
+	}
+	if err := mover.Init(ctx, layout); err != nil {
+		log.Fatal(err)
+	}
+	// Once every writer makes guarded calls:
+	if err := store.Adopt(ctx, layout); err != nil {
+		log.Fatal(err)
+	}
+}

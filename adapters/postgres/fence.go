@@ -1,0 +1,183 @@
+package postgres
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/sharding/sharding/migrate"
+)
+
+// lockClass is the first key of the advisory lock that sharding.admit takes: "shrd".
+const lockClass = 0x73687264
+
+// Fences implements [migrate.Store].
+func (s *Store) Fences(ctx context.Context, keyspace migrate.Keyspace) ([]migrate.Fence, error) {
+	fences := make([]migrate.Fence, keyspace.Len())
+	err := s.transact(ctx, reading, func(tx pgx.Tx) error {
+		if _, err := checkScheme(ctx, tx, keyspace); err != nil {
+			return err
+		}
+		rows, _ := tx.Query(ctx, `SELECT slot, epoch, state FROM sharding.fences WHERE slot >= 0 AND slot < $1`, len(fences))
+		return forEachFence(rows, func(slot int, fence migrate.Fence) error {
+			fences[slot] = fence
+			return nil
+		})
+	})
+	if err != nil {
+		return nil, err
+	}
+	return fences, nil
+}
+
+// Advance implements [migrate.Store]. It sets the fence first and then waits
+// for earlier transactions, holding no lock, so that nothing queues behind it.
+// If ctx ends meanwhile the fence stays set.
+func (s *Store) Advance(ctx context.Context, scope migrate.Scope, to migrate.Fence) error {
+	if to.State == migrate.Frozen {
+		// A transaction that is already long should use up ctx while the slots still serve.
+		if err := s.awaitAdmitted(ctx, scope.Slots); err != nil {
+			return err
+		}
+	}
+	err := s.transact(ctx, writing, func(tx pgx.Tx) error {
+		if to.State == migrate.Importing || to.State == migrate.Tracking {
+			if _, err := s.prepareToWrite(ctx, tx); err != nil { // what would stop the purge must stop the move now
+				return err
+			}
+		}
+		if err := recordScheme(ctx, tx, scope.Keyspace); err != nil {
+			return err
+		}
+		return setFences(ctx, tx, scope.Slots, to)
+	})
+	if err != nil || to.State != migrate.Tracking && to.State != migrate.Frozen {
+		return err
+	}
+	return s.awaitAdmitted(ctx, scope.Slots)
+}
+
+func setFences(ctx context.Context, tx pgx.Tx, slots []int, to migrate.Fence) error {
+	var behind []int
+	rows, _ := tx.Query(ctx, `SELECT slot, epoch, state FROM sharding.fences WHERE slot = ANY ($1) ORDER BY slot FOR UPDATE`, slots)
+	err := forEachFence(rows, func(slot int, fence migrate.Fence) error {
+		if fence.Before(to) {
+			behind = append(behind, slot)
+		} else if fence != to {
+			return fmt.Errorf("%w: slot %d is %s and cannot become %s", migrate.ErrFenced, slot, fence, to)
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	if found := int(rows.CommandTag().RowsAffected()); found != len(slots) {
+		return fmt.Errorf("%w: sharding.fences lacks %d of the slots", ErrSchema, len(slots)-found)
+	}
+
+	var batch pgx.Batch
+	batch.Queue(`UPDATE sharding.fences SET epoch = $2, state = $3, batch = 0 WHERE slot = ANY ($1)`, behind, to.Epoch, to.State.String())
+	if to.State != migrate.Frozen {
+		// A paused mover must not delay a thaw, and a mark too many does no harm.
+		batch.Queue(`DELETE FROM sharding.marks WHERE ctid = ANY (ARRAY(
+			SELECT ctid FROM sharding.marks WHERE slot = ANY ($1) FOR UPDATE SKIP LOCKED))`, behind)
+	}
+	return tx.SendBatch(ctx, &batch).Close()
+}
+
+// awaitAdmitted returns when the guarded transactions now open on the slots
+// have ended. One that it does not see will read the fence after this call began.
+func (s *Store) awaitAdmitted(ctx context.Context, slots []int) error {
+	const holders = `SELECT ARRAY(SELECT virtualtransaction FROM pg_locks
+		WHERE locktype = 'advisory' AND classid::bigint = $1 AND objsubid = 2 AND objid::bigint = ANY ($2)
+			AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
+			AND ($3::text[] IS NULL OR virtualtransaction = ANY ($3)))`
+	var open []string
+	for pause := time.Millisecond; ; pause = min(pause*5/4, 50*time.Millisecond) {
+		err := s.pool.QueryRow(ctx, holders, lockClass, slots, open).Scan(&open)
+		if err == nil && len(open) == 0 {
+			return nil
+		}
+		if err == nil {
+			err = sleep(ctx, pause)
+		}
+		if err != nil {
+			return fmt.Errorf("postgres: waiting for open transactions %v: %w", open, err)
+		}
+	}
+}
+
+func sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(d):
+		return nil
+	}
+}
+
+// checkScheme reports whether the database has a scheme, and fails if it is another.
+func checkScheme(ctx context.Context, tx pgx.Tx, keyspace migrate.Keyspace) (bool, error) {
+	var scheme *string
+	if err := tx.QueryRow(ctx, `SELECT scheme FROM sharding.store`).Scan(&scheme); err != nil || scheme == nil {
+		return false, err
+	}
+	if *scheme != keyspace.Scheme() {
+		return true, fmt.Errorf("%w: the database has scheme %s, not %s", migrate.ErrScheme, *scheme, keyspace.Scheme())
+	}
+	return true, nil
+}
+
+// recordScheme also gives every slot a row, so that there is always one to lock.
+func recordScheme(ctx context.Context, tx pgx.Tx, keyspace migrate.Keyspace) error {
+	if recorded, err := checkScheme(ctx, tx, keyspace); recorded || err != nil {
+		return err
+	}
+	_, err := tx.Exec(ctx, `
+		WITH first AS (UPDATE sharding.store SET scheme = $1 WHERE scheme IS NULL RETURNING 1)
+		INSERT INTO sharding.fences (slot) SELECT generate_series(0, $2::integer - 1) FROM first`,
+		keyspace.Scheme(), keyspace.Len())
+	if err != nil {
+		return err
+	}
+	_, err = checkScheme(ctx, tx, keyspace) // a rival may have been first
+	return err
+}
+
+// holdFences fails unless every slot is at want, and keeps them so until tx ends.
+func holdFences(ctx context.Context, tx pgx.Tx, slots []int, want migrate.Fence) error {
+	return countFences(ctx, tx, `ORDER BY slot FOR UPDATE`, slots, want.Epoch, want.State.String())
+}
+
+// checkTracked fails unless every slot is the source of the epoch's move.
+func checkTracked(ctx context.Context, tx pgx.Tx, slots []int, epoch uint64) error {
+	return countFences(ctx, tx, ``, slots, epoch, migrate.Tracking.String(), migrate.Frozen.String())
+}
+
+func countFences(ctx context.Context, tx pgx.Tx, locking string, slots []int, epoch uint64, states ...string) error {
+	var found int
+	err := tx.QueryRow(ctx, `SELECT count(*) FROM (
+		SELECT FROM sharding.fences WHERE slot = ANY ($1) AND epoch = $2 AND state = ANY ($3) `+locking+`) matching`,
+		slots, epoch, states).Scan(&found)
+	if err == nil && found != len(slots) {
+		return fmt.Errorf("%w: %d of %d slots are not %v at epoch %d", migrate.ErrFenced, len(slots)-found, len(slots), states, epoch)
+	}
+	return err
+}
+
+func forEachFence(rows pgx.Rows, fn func(slot int, fence migrate.Fence) error) error {
+	var slot int
+	var epoch uint64
+	var name string
+	_, err := pgx.ForEachRow(rows, []any{&slot, &epoch, &name}, func() error {
+		for state := migrate.Unfenced; state <= migrate.Gone; state++ {
+			if state.String() == name {
+				return fn(slot, migrate.Fence{Epoch: epoch, State: state})
+			}
+		}
+		return fmt.Errorf("%w: slot %d has the unknown state %q", ErrSchema, slot, name)
+	})
+	return err
+}

@@ -1,0 +1,128 @@
+package postgres
+
+import (
+	"bytes"
+	"context"
+	"encoding/gob"
+	"fmt"
+	"slices"
+	"strconv"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/sharding/sharding/migrate"
+)
+
+// Import implements [migrate.Store]. It fails with [ErrSchema] if this database
+// has other columns than the source, or a sequence that would later repeat an
+// imported value.
+func (s *Store) Import(ctx context.Context, scope migrate.Scope, epoch, seq uint64, batch migrate.Batch) error {
+	var sections []section
+	if len(batch.Data) > 0 {
+		if err := gob.NewDecoder(bytes.NewReader(batch.Data)).Decode(&sections); err != nil {
+			return fmt.Errorf("postgres: reading a batch: %w", err)
+		}
+	}
+	return s.transact(ctx, writing, func(tx pgx.Tx) error {
+		if err := holdFences(ctx, tx, scope.Slots, migrate.Fence{Epoch: epoch, State: migrate.Importing}); err != nil {
+			return err
+		}
+		tag, err := tx.Exec(ctx, `UPDATE sharding.fences SET batch = $2 WHERE slot = $1 AND batch < $2`, scope.Slots[0], seq)
+		if err != nil || tag.RowsAffected() == 0 {
+			return err
+		}
+		c, err := s.prepareToWrite(ctx, tx)
+		if err != nil {
+			return err
+		}
+		if scope.Keys = batch.Delete; len(scope.Keys) > 0 {
+			if err := c.deleteKeys(ctx, tx, scope); err != nil {
+				return err
+			}
+		}
+		for _, rows := range sections {
+			if err := c.insert(ctx, tx, rows); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+func (c *catalog) deleteKeys(ctx context.Context, tx pgx.Tx, scope migrate.Scope) error {
+	selected, err := selectScope(scope)
+	if err != nil {
+		return err
+	}
+	for _, t := range slices.Backward(c.tables) {
+		condition, args := selected.where(t, "")
+		if _, err := tx.Exec(ctx, `DELETE FROM `+t.String()+` WHERE `+condition, args...); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *catalog) insert(ctx context.Context, tx pgx.Tx, rows section) error {
+	t := c.find(func(t *table) bool { return t.String() == rows.Table })
+	if t == nil {
+		return fmt.Errorf("%w: table %s is not sharded on the target; call Setup", ErrSchema, rows.Table)
+	}
+	columns := t.columnList()
+	if columns != rows.Columns {
+		return fmt.Errorf("%w: table %s has columns %s on the source but %s on the target", ErrSchema, t, rows.Columns, columns)
+	}
+	for _, s := range t.Serials {
+		if err := s.check(ctx, tx, t, rows.Lines); err != nil {
+			return err
+		}
+	}
+	_, err := tx.Conn().PgConn().CopyFrom(ctx, bytes.NewReader(rows.Lines), `COPY `+t.String()+` (`+columns+`) FROM STDIN`)
+	return err
+}
+
+// A serial is a column, in a unique index, that a sequence fills.
+type serial struct {
+	Column   string
+	Sequence string // quoted by the server
+}
+
+// check refuses a value that the sequence has yet to give out, on which an
+// insert would later fail. Advancing the sequence instead could push it into the
+// range that another database uses.
+func (s serial) check(ctx context.Context, tx pgx.Tx, t *table, lines []byte) error {
+	var seq sequence
+	err := tx.QueryRow(ctx, `SELECT last_value, is_called, seqincrement, seqmin, seqmax FROM `+s.Sequence+`, pg_sequence
+		WHERE seqrelid = $1::text::regclass`, s.Sequence).Scan(&seq.last, &seq.called, &seq.step, &seq.min, &seq.max)
+	if err != nil {
+		return err
+	}
+	column := slices.Index(t.Columns, s.Column)
+	for line := range bytes.Lines(lines) {
+		for range column {
+			_, line, _ = bytes.Cut(line, []byte{'\t'})
+		}
+		value, err := strconv.ParseInt(string(line[:max(0, bytes.IndexAny(line, "\t\n"))]), 10, 64)
+		if err == nil && seq.willGive(value) { // a null collides with nothing
+			return fmt.Errorf("%w: the target's sequence %s would later repeat %d in column %s of %s; give each database a range of its own",
+				ErrSchema, s.Sequence, value, quote(s.Column), t)
+		}
+	}
+	return nil
+}
+
+type sequence struct {
+	last, step, min, max int64
+	called               bool // last has been given out
+}
+
+func (s sequence) willGive(value int64) bool {
+	switch {
+	case value == s.last:
+		return !s.called
+	case s.step > 0:
+		return s.last < value && value <= s.max && uint64(value-s.last)%uint64(s.step) == 0
+	default:
+		return s.min <= value && value < s.last && uint64(s.last-value)%uint64(-s.step) == 0
+	}
+}

@@ -1,0 +1,145 @@
+package postgres
+
+import (
+	"context"
+	_ "embed"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+)
+
+//go:embed schema.sql
+var schemaSQL string
+
+// A Table names one of your tables and the column that it is sharded by. Names
+// are exact, as if in double quotes.
+type Table struct {
+	Schema string // empty means the search path
+	Name   string
+	// Key is a column of a text, integer, numeric or uuid type. A row's key is
+	// that column cast to text: "42", or a UUID in lower case.
+	Key string
+}
+
+// Setup prepares a database: it creates the schema "sharding", and gives each
+// table the column sharding_slot and two triggers. A table that has rows then
+// needs [Store.Adopt]. The database remembers its tables, so Setup may be
+// repeated, or called later with more. It changes all or nothing.
+func Setup(ctx context.Context, pool *pgxpool.Pool, tables ...Table) error {
+	if len(tables) == 0 {
+		return fmt.Errorf("%w: no tables given", ErrSchema)
+	}
+	return alter(ctx, pool, func(tx pgx.Tx) error {
+		if err := install(ctx, tx); err != nil {
+			return err
+		}
+		for _, t := range tables {
+			if err := register(ctx, tx, t); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// alter runs DDL. Every query on a table queues behind a waiting ALTER TABLE,
+// so it waits for locks only briefly, and tries again until ctx ends.
+func alter(ctx context.Context, pool *pgxpool.Pool, fn func(pgx.Tx) error) error {
+	const lockNotAvailable = "55P03"
+	brief := pgx.TxOptions{BeginQuery: writing.BeginQuery + `; SET LOCAL lock_timeout = '50ms'`}
+	for {
+		err := pgx.BeginTxFunc(ctx, pool, brief, fn)
+		if sqlState(err) != lockNotAvailable {
+			return wrap(err)
+		}
+		if ended := sleep(ctx, 250*time.Millisecond); ended != nil {
+			return fmt.Errorf("postgres: %w, after %w", ended, err)
+		}
+	}
+}
+
+func install(ctx context.Context, tx pgx.Tx) error {
+	// Instances that start together take turns. No slot is negative.
+	if _, err := tx.Exec(ctx, `SELECT pg_advisory_xact_lock($1, -1)`, lockClass); err != nil {
+		return err
+	}
+	var installed bool
+	err := tx.QueryRow(ctx, `SELECT EXISTS (SELECT FROM pg_tables WHERE (schemaname, tablename) = ('sharding', 'store'))`).Scan(&installed)
+	if err != nil {
+		return err
+	}
+	if installed {
+		return checkFormat(ctx, tx)
+	}
+	_, err = tx.Exec(ctx, schemaSQL)
+	return err
+}
+
+func register(ctx context.Context, tx pgx.Tx, given Table) error {
+	name := quote(given.Name)
+	if given.Schema != "" {
+		name = quote(given.Schema, given.Name)
+	}
+	// A domain has its base type's output function. These depend on no setting.
+	const describe = `
+		SELECT c.oid, n.nspname, c.relname, c.relkind IN ('r', 'p') AND NOT c.relispartition, t.key, format_type(a.atttypid, NULL),
+			coalesce(y.typoutput::text ~ '\m(text|varchar|bpchar|citext|int2|int4|int8|numeric_|uuid_)out$', false)
+		FROM pg_class c
+		JOIN pg_namespace n ON n.oid = c.relnamespace
+		LEFT JOIN sharding.tables t ON t.name = c.oid
+		LEFT JOIN pg_attribute a ON a.attrelid = c.oid AND a.attname::text = $2 AND a.attnum > 0
+		LEFT JOIN pg_type y ON y.oid = a.atttypid
+		WHERE c.oid = to_regclass($1)`
+	t := &table{Key: given.Key}
+	var whole, stable bool
+	var knownKey, keyType *string
+	err := tx.QueryRow(ctx, describe, name, given.Key).Scan(&t.OID, &t.Schema, &t.Name, &whole, &knownKey, &keyType, &stable)
+	switch {
+	case errors.Is(err, pgx.ErrNoRows):
+		return fmt.Errorf("%w: there is no table %s (names are exact, and the schema goes in Table.Schema)", ErrSchema, name)
+	case err != nil:
+		return err
+	case !whole:
+		return fmt.Errorf("%w: %s is not a table, or is a partition of one", ErrSchema, t)
+	case keyType == nil:
+		return fmt.Errorf("%w: table %s has no column %s", ErrSchema, t, quote(t.Key))
+	case !stable:
+		return fmt.Errorf("%w: key %s of %s has type %s, not a text, integer, numeric or uuid type", ErrSchema, quote(t.Key), t, *keyType)
+	case knownKey == nil:
+		return t.equip(ctx, tx)
+	case *knownKey != t.Key:
+		return fmt.Errorf("%w: table %s is sharded by %s, not %s", ErrSchema, t, quote(*knownKey), quote(t.Key))
+	}
+	return nil
+}
+
+// equip adds the slot column and the triggers, and adopts a table that is empty.
+func (t *table) equip(ctx context.Context, tx pgx.Tx) error {
+	ddl := fmt.Sprintf(`ALTER TABLE %[1]s ADD sharding_slot integer;
+		ALTER TABLE %[1]s ALTER sharding_slot SET DEFAULT nullif(current_setting('sharding.slot', true), '')::integer;`, t)
+	for row, events := range map[string]string{"new": "INSERT OR UPDATE", "old": "UPDATE OR DELETE"} {
+		// Outside a guarded call there is no pass, and the condition is null.
+		ddl += fmt.Sprintf(`CREATE TRIGGER sharding_%[1]s AFTER %[2]s ON %[3]s FOR EACH ROW
+			WHEN (concat(%[1]s.sharding_slot, ' ' || %[4]s) <> nullif(current_setting('sharding.pass', true), ''))
+			EXECUTE FUNCTION sharding.track(%[5]s, '%[1]s');`, row, events, t, t.key(row+"."), quote(t.Key))
+	}
+	if _, err := tx.Exec(ctx, ddl); err != nil {
+		return err
+	}
+
+	var empty bool
+	err := tx.QueryRow(ctx, `INSERT INTO sharding.tables VALUES ($1::oid, $2) RETURNING NOT EXISTS (SELECT FROM `+t.String()+`)`,
+		t.OID, t.Key).Scan(&empty)
+	if err != nil || !empty {
+		return err
+	}
+	_, err = tx.Exec(ctx, `CREATE INDEX `+t.indexDefinition()+`; ALTER TABLE `+t.String()+` ALTER sharding_slot SET NOT NULL`)
+	return err
+}
+
+func (t *table) indexDefinition() string {
+	return fmt.Sprintf(`ON %s (sharding_slot, %s)`, t, t.key(""))
+}

@@ -1,0 +1,200 @@
+package postgres
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/sharding/sharding/migrate"
+)
+
+// A Tx is a guarded transaction. It is valid until the function that was given
+// it returns, commits if that returns nil, and is not safe for concurrent use.
+//
+// The fence check travels with BEGIN, so a Tx takes as many round trips as a
+// pgx.Tx. [Tx.ExecCommit] and [Tx.CommitBatch] do everything in one.
+type Tx struct {
+	conn    *pgx.Conn          // nil once the call is over
+	opening []*pgx.QueuedQuery // BEGIN and the fence check, until they are sent
+	refusal error              // why the opening failed
+}
+
+// Do implements [migrate.Guard]. fn may change the rows of the call's key and,
+// in a layout with hash tags, those of keys with the same tag. The isolation
+// level is the connection's default.
+func (s *Store) Do(ctx context.Context, call migrate.Call, fn func(*Tx) error) error {
+	var opening pgx.Batch
+	opening.Queue(`BEGIN`)
+	opening.Queue(`SELECT sharding.admit($1, $2, $3)`, call.Keyspace.Scheme(), call.Slot, call.Key)
+	return s.guard(ctx, opening.QueuedQueries, fn)
+}
+
+// View implements [migrate.Guard] with a read-only snapshot. fn must keep to
+// the slots, with "sharding_slot = ANY($1)".
+func (s *Store) View(ctx context.Context, scope migrate.Scope, fn func(*Tx) error) error {
+	var opening pgx.Batch
+	opening.Queue(`BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY`)
+	opening.Queue(`SELECT sharding.admit_view($1, $2)`, scope.Keyspace.Scheme(), scope.Slots)
+	return s.guard(ctx, opening.QueuedQueries, fn)
+}
+
+func (s *Store) guard(ctx context.Context, opening []*pgx.QueuedQuery, fn func(*Tx) error) error {
+	conn, err := s.pool.Acquire(ctx)
+	if err != nil {
+		return wrap(err)
+	}
+	tx := &Tx{conn: conn.Conn(), opening: opening}
+	defer func() {
+		if tx.open() {
+			_, _ = conn.Exec(ctx, `ROLLBACK`) // if this fails, Release closes the connection
+		}
+		tx.conn = nil
+		conn.Release()
+	}()
+
+	err = fn(tx)
+	if err == nil && (tx.opening != nil || tx.open()) {
+		err = tx.commit(ctx, nil)
+	}
+	switch {
+	case tx.refusal != nil:
+		return tx.refusal
+	case errors.Is(err, migrate.ErrFenced):
+		// A call nested in fn was refused. This one was not, and must not be run again.
+		return fmt.Errorf("postgres: in a guarded call: %s", err.Error())
+	case sentinels[sqlState(err)] != nil:
+		return wrap(err)
+	}
+	return err
+}
+
+// Exec is pgx.Tx's Exec.
+func (tx *Tx) Exec(ctx context.Context, sql string, args ...any) (pgconn.CommandTag, error) {
+	if err := tx.begin(ctx); err != nil {
+		return pgconn.CommandTag{}, err
+	}
+	return tx.conn.Exec(ctx, sql, args...)
+}
+
+// Query is pgx.Tx's Query.
+func (tx *Tx) Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error) {
+	if err := tx.begin(ctx); err != nil {
+		return failedRows{err: err}, err
+	}
+	return tx.conn.Query(ctx, sql, args...)
+}
+
+// QueryRow is pgx.Tx's QueryRow.
+func (tx *Tx) QueryRow(ctx context.Context, sql string, args ...any) pgx.Row {
+	if err := tx.begin(ctx); err != nil {
+		return failedRows{err: err}
+	}
+	return tx.conn.QueryRow(ctx, sql, args...)
+}
+
+// SendBatch is pgx.Tx's SendBatch.
+func (tx *Tx) SendBatch(ctx context.Context, batch *pgx.Batch) pgx.BatchResults {
+	if err := tx.begin(ctx); err != nil {
+		return failedBatch{err: err}
+	}
+	return tx.conn.SendBatch(ctx, batch)
+}
+
+// CopyFrom is pgx.Tx's CopyFrom.
+func (tx *Tx) CopyFrom(ctx context.Context, table pgx.Identifier, columns []string, rows pgx.CopyFromSource) (int64, error) {
+	if err := tx.begin(ctx); err != nil {
+		return 0, err
+	}
+	return tx.conn.CopyFrom(ctx, table, columns, rows)
+}
+
+// ExecCommit runs a last statement and commits, in one round trip. If it is the
+// only statement, that is the whole call's only round trip.
+func (tx *Tx) ExecCommit(ctx context.Context, sql string, args ...any) (pgconn.CommandTag, error) {
+	var result pgconn.CommandTag
+	statement := &pgx.QueuedQuery{SQL: sql, Arguments: args}
+	statement.Exec(func(tag pgconn.CommandTag) error {
+		result = tag
+		return nil
+	})
+	if err := tx.commit(ctx, []*pgx.QueuedQuery{statement}); err != nil {
+		return pgconn.CommandTag{}, err
+	}
+	return result, nil
+}
+
+// CommitBatch is [Tx.ExecCommit] for any number of statements and queries,
+// whose results go to their callbacks. COMMIT is on its way by then, so an
+// error from a callback does not prevent it.
+func (tx *Tx) CommitBatch(ctx context.Context, batch *pgx.Batch) error {
+	return tx.commit(ctx, batch.QueuedQueries)
+}
+
+func (tx *Tx) begin(ctx context.Context) error { return tx.send(ctx, nil) }
+
+func (tx *Tx) commit(ctx context.Context, last []*pgx.QueuedQuery) error {
+	commit := &pgx.QueuedQuery{SQL: `COMMIT`}
+	commit.Exec(func(tag pgconn.CommandTag) error {
+		if tag.String() == "ROLLBACK" {
+			return pgx.ErrTxCommitRollback
+		}
+		return nil
+	})
+	return tx.send(ctx, append(last[:len(last):len(last)], commit))
+}
+
+// send sends the statements, after the opening if that is still due. When the
+// fence check fails the server skips the rest.
+func (tx *Tx) send(ctx context.Context, statements []*pgx.QueuedQuery) error {
+	switch {
+	case tx.refusal != nil:
+		return tx.refusal
+	case tx.conn == nil, tx.opening == nil && !tx.open():
+		return pgx.ErrTxClosed
+	case tx.opening == nil && statements == nil:
+		return nil
+	}
+
+	opening := tx.opening
+	tx.opening = nil
+	results := tx.conn.SendBatch(ctx, &pgx.Batch{QueuedQueries: append(opening, statements...)})
+	for range opening {
+		if _, err := results.Exec(); err != nil {
+			_ = results.Close() // repeats err
+			tx.refusal = wrap(err)
+			return tx.refusal
+		}
+	}
+	return results.Close()
+}
+
+func (tx *Tx) open() bool {
+	const idle = 'I'
+	return tx.conn.PgConn().TxStatus() != idle
+}
+
+// failedRows and failedBatch report an error where pgx's callers look for it.
+type failedRows struct {
+	pgx.Rows // nil; keeps this compiling when pgx adds a method
+	err      error
+}
+
+func (f failedRows) Err() error                                 { return f.err }
+func (f failedRows) Scan(...any) error                          { return f.err }
+func (f failedRows) Values() ([]any, error)                     { return nil, f.err }
+func (failedRows) Close()                                       {}
+func (failedRows) Next() bool                                   { return false }
+func (failedRows) CommandTag() pgconn.CommandTag                { return pgconn.CommandTag{} }
+func (failedRows) FieldDescriptions() []pgconn.FieldDescription { return nil }
+func (failedRows) RawValues() [][]byte                          { return nil }
+func (failedRows) Conn() *pgx.Conn                              { return nil }
+
+type failedBatch struct{ err error }
+
+func (f failedBatch) Exec() (pgconn.CommandTag, error) { return pgconn.CommandTag{}, f.err }
+func (f failedBatch) Query() (pgx.Rows, error)         { return failedRows{err: f.err}, f.err }
+func (f failedBatch) QueryRow() pgx.Row                { return failedRows{err: f.err} }
+func (f failedBatch) Close() error                     { return f.err }

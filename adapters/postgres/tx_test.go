@@ -1,0 +1,198 @@
+package postgres_test
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net"
+	"sync/atomic"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/sharding/sharding"
+	"github.com/sharding/sharding/adapters/postgres"
+	"github.com/sharding/sharding/migrate"
+)
+
+// ways are all the ways to insert the item "k".
+func ways(ctx context.Context) map[string]func(*postgres.Tx) error {
+	const insert = `INSERT INTO items VALUES ($1, 'v') RETURNING key`
+	batch := func() *pgx.Batch {
+		var batch pgx.Batch
+		batch.Queue(insert, "k")
+		return &batch
+	}
+	return map[string]func(*postgres.Tx) error{
+		"Exec":        func(tx *postgres.Tx) error { return second(tx.Exec(ctx, insert, "k")) },
+		"ExecCommit":  func(tx *postgres.Tx) error { return second(tx.ExecCommit(ctx, insert, "k")) },
+		"QueryRow":    func(tx *postgres.Tx) error { return tx.QueryRow(ctx, insert, "k").Scan(new(string)) },
+		"SendBatch":   func(tx *postgres.Tx) error { return tx.SendBatch(ctx, batch()).Close() },
+		"CommitBatch": func(tx *postgres.Tx) error { return tx.CommitBatch(ctx, batch()) },
+		"Query": func(tx *postgres.Tx) error {
+			rows, _ := tx.Query(ctx, insert, "k")
+			return second(pgx.CollectRows(rows, pgx.RowTo[string]))
+		},
+		"CopyFrom": func(tx *postgres.Tx) error {
+			return second(tx.CopyFrom(ctx, pgx.Identifier{"items"}, []string{"key", "value"}, pgx.CopyFromRows([][]any{{"k", "v"}})))
+		},
+	}
+}
+
+func second[T any](_ T, err error) error { return err }
+
+func (s *Suite) TestEveryWayToWriteIsGuarded() {
+	d := s.serving(itemsDDL, items)
+	epoch := uint64(1)
+	for _, parameters := range []string{
+		"", "default_transaction_isolation=serializable",
+		"default_query_exec_mode=exec", "default_query_exec_mode=simple_protocol",
+	} {
+		d := d.with(parameters)
+		for name, write := range ways(s.T().Context()) {
+			epoch++
+			d.advance(epoch, migrate.Tracking)
+			s.Require().NoError(d.do("k", write), name, parameters)
+			_, keys := d.marks(epoch)
+			s.Equal([]string{"k"}, keys, name, parameters)
+			s.Equal("k", d.text(`DELETE FROM items WHERE sharding_slot = $1 RETURNING key`, s.layout.Slot("k")))
+
+			d.advance(epoch, migrate.Frozen)
+			err := d.do("k", func(tx *postgres.Tx) error {
+				s.ErrorIs(write(tx), migrate.ErrFenced, name, parameters)
+				_ = write(tx)
+				return nil
+			})
+			s.ErrorIs(err, migrate.ErrFenced, "%s ignored the refusal", name)
+			s.Equal("0", d.text(count), name, parameters)
+		}
+	}
+}
+
+// countingConn counts round trips: the reads that follow a write.
+type countingConn struct {
+	net.Conn
+	wrote atomic.Bool
+	trips *atomic.Int64
+}
+
+func (c *countingConn) Write(p []byte) (int, error) {
+	c.wrote.Store(true)
+	return c.Conn.Write(p)
+}
+
+func (c *countingConn) Read(p []byte) (int, error) {
+	n, err := c.Conn.Read(p)
+	if c.wrote.Swap(false) {
+		c.trips.Add(1)
+	}
+	return n, err
+}
+
+func (s *Suite) TestGuardAddsNoRoundTrip() {
+	ctx, d := s.T().Context(), s.serving(itemsDDL, items)
+	var trips atomic.Int64
+	cfg := d.pool.Config()
+	cfg.MaxConns = 1
+	cfg.ShouldPing = func(context.Context, pgxpool.ShouldPingParams) bool { return false }
+	cfg.ConnConfig.AfterNetConnect = func(_ context.Context, _ *pgconn.Config, conn net.Conn) (net.Conn, error) {
+		return &countingConn{Conn: conn, trips: &trips}, nil
+	}
+	var err error
+	d.pool, err = pgxpool.NewWithConfig(ctx, cfg)
+	s.Require().NoError(err)
+	d = d.with("")
+	defer d.store.Close()
+
+	measure := func(call func() error) int64 {
+		s.Require().NoError(call()) // prepares its statements
+		trips.Store(0)
+		s.Require().NoError(call())
+		return trips.Load()
+	}
+	const update = `UPDATE items SET value = value || '.' WHERE key = $1`
+	d.write("k", upsert, "k", "v")
+	for epoch, state := range []migrate.State{migrate.Serving, migrate.Tracking} {
+		d.advance(uint64(epoch+1), state)
+		s.EqualValues(1, measure(func() error { return second(d.pool.Exec(ctx, update, "k")) }))
+		s.EqualValues(1, measure(func() error {
+			return d.do("k", func(tx *postgres.Tx) error { return second(tx.ExecCommit(ctx, update, "k")) })
+		}))
+		s.EqualValues(3, measure(func() error {
+			return pgx.BeginFunc(ctx, d.pool, func(tx pgx.Tx) error { return second(tx.Exec(ctx, update, "k")) })
+		}))
+		s.EqualValues(3, measure(func() error { return d.tryWrite("k", update, "k") }))
+	}
+}
+
+func (s *Suite) TestRowsOfOtherKeysAreRefused() {
+	d := s.serving(itemsDDL, items)
+	d.write("b", upsert, "b", "v")
+	d.write("a", upsert, "a", "v")
+	for _, sql := range []string{
+		`INSERT INTO items VALUES ('c', 'v')`,
+		`INSERT INTO items VALUES ('{}a', 'v')`,
+		`INSERT INTO items VALUES ('{a}1', 'v', 99)`,
+		`UPDATE items SET value = 'w'`,
+		`UPDATE items SET key = 'c' WHERE key = 'a'`,
+		`UPDATE items SET sharding_slot = 99 WHERE key = 'a'`,
+		`DELETE FROM items WHERE key = 'b'`,
+	} {
+		s.ErrorIs(d.tryWrite("a", sql), migrate.ErrWrongSlot, sql)
+	}
+	s.Equal("av bv", d.text(`SELECT string_agg(key || value, ' ' ORDER BY key) FROM items`))
+
+	d.advance(2, migrate.Tracking)
+	d.write("a", `INSERT INTO items VALUES ('{a}1', 'v'), ('x{a}{b}', 'v')`)
+	_, keys := d.marks(2)
+	s.ElementsMatch([]string{"{a}1", "x{a}{b}"}, keys)
+
+	_, err := d.pool.Exec(s.T().Context(), `INSERT INTO items VALUES ('d', 'v')`)
+	s.ErrorContains(err, "sharding_slot", "an unguarded insert has no slot")
+}
+
+func (s *Suite) TestTagsCountOnlyInALayoutThatHasThem() {
+	d := s.database(s.T(), itemsDDL).setup(items)
+	d.layout = must(sharding.NewSlots(sharding.Nodes("a"), sharding.WithSlotCount(16)))
+	d.advance(1, migrate.Serving)
+	d.write("{a}1", upsert, "{a}1", "v")
+	s.ErrorIs(d.tryWrite("{a}1", upsert, "{a}2", "v"), migrate.ErrWrongSlot)
+}
+
+func (s *Suite) TestEndOfATransaction() {
+	ctx := s.T().Context()
+	d := s.serving(itemsDDL+`; ALTER TABLE items ADD UNIQUE (value) DEFERRABLE INITIALLY DEFERRED`, items)
+	failure := errors.New("failure")
+	put := ways(ctx)["Exec"]
+
+	s.Equal(failure, d.do("k", func(tx *postgres.Tx) error { return cmp.Or(put(tx), failure) }))
+	s.Panics(func() { _ = d.do("k", func(tx *postgres.Tx) error { panic(put(tx)) }) })
+	s.ErrorIs(d.do("k", func(tx *postgres.Tx) error {
+		s.NoError(put(tx))
+		s.Error(put(tx))
+		return nil
+	}), pgx.ErrTxCommitRollback)
+	s.ErrorContains(d.do("k", func(tx *postgres.Tx) error {
+		return second(tx.ExecCommit(ctx, `INSERT INTO items VALUES ('{k}1', 'v'), ('{k}2', 'v')`))
+	}), "duplicate key", "raised by COMMIT")
+	s.Equal("0", d.text(count))
+
+	var kept *postgres.Tx
+	err := d.do("k", func(tx *postgres.Tx) error {
+		kept = tx
+		tag, err := tx.ExecCommit(ctx, upsert, "k", "v")
+		s.NoError(err)
+		s.EqualValues(1, tag.RowsAffected())
+		s.ErrorIs(put(tx), pgx.ErrTxClosed)
+		return migrate.ErrFenced
+	})
+	s.Error(err)
+	s.NotErrorIs(err, migrate.ErrFenced, "the client would repeat a committed write")
+	s.ErrorIs(put(kept), pgx.ErrTxClosed)
+	s.Equal("1", d.text(count))
+	s.Zero(d.pool.Stat().AcquiredConns())
+
+	s.ErrorContains(d.store.View(ctx, d.all(), put), "read-only")
+	s.ErrorContains(d.tryWrite("nul\x00", `SELECT`), "0x00")
+}
