@@ -55,7 +55,7 @@ type IndexConfig[V any] struct {
 	// Terms returns what a value is found by, the same each time. To index
 	// several fields, give each a prefix: "color:red", "make:Volvo".
 	Terms func(V) []string
-	// Query applies to Find and FindRange. Writes and Repair are never partial.
+	// Query says how nodes are called. Writes and Repair are never partial.
 	Query Config
 }
 

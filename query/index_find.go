@@ -22,9 +22,10 @@ func (x *Index[V]) Find(ctx context.Context, term string) iter.Seq2[Row[V], erro
 }
 
 // FindRange is like [Index.Find] for each term in [start, end) in turn, and
-// yields a row only for the first that it has. An empty end is unbounded. When
-// the terms' layout is a [sharding.KeyRange], it asks only the nodes that own
-// some of those terms.
+// yields a row only for the first that it has. An empty end is unbounded. It is
+// not a snapshot: it may miss a row that trades one of those terms for another
+// meanwhile. When the terms' layout is a KeyRange, it asks only the nodes that
+// own some of them.
 func (x *Index[V]) FindRange(ctx context.Context, start, end string) iter.Seq2[Row[V], error] {
 	return func(yield func(Row[V], error) bool) {
 		seen := map[string]bool{}

@@ -152,6 +152,32 @@ func TestRepaintFailsAtEachStep(t *testing.T) {
 	})
 }
 
+// An addition and a removal time out, and arrive once the car is yellow again.
+func TestLateRequestsDoNotHideRow(t *testing.T) {
+	eachKind(t, func(t *testing.T, open opener) {
+		ctx, db := t.Context(), newDatabase()
+		var late []func()
+		delaying := func(slow string) *query.Index[string] {
+			return open(db, func(op, node string, apply func()) error {
+				if op != slow {
+					return reliable(op, node, apply)
+				}
+				late = append(late, apply)
+				return errDown
+			}, query.Config{})
+		}
+		index := open(db, reliable, query.Config{})
+		require.ErrorIs(t, delaying("add").Put(ctx, "car", "yellow"), errDown)
+		require.NoError(t, index.Put(ctx, "car", "yellow"))
+		require.ErrorIs(t, delaying("remove").Put(ctx, "car", "red"), query.ErrLeftover)
+		require.NoError(t, index.Put(ctx, "car", "yellow"))
+		for _, apply := range late {
+			apply()
+		}
+		assert.Equal(t, []string{"car"}, keysOf(t, index.Find(ctx, "yellow")))
+	})
+}
+
 var colors = []string{"red", "yellow"}
 
 // checkQueries compares the index's answers with the stored rows.
@@ -177,7 +203,8 @@ func TestManyRowsSpanBatches(t *testing.T) {
 			require.NoError(t, index.Put(t.Context(), fmt.Sprint(abc[i%3], i), "red"))
 		}
 		checkQueries(t, db, index)
-		for row := range index.FindRange(t.Context(), "", "") {
+		for row, err := range index.FindRange(t.Context(), "", "") {
+			require.NoError(t, err)
 			assert.Equal(t, "a0", row.Key)
 			break
 		}

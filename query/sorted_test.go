@@ -189,7 +189,8 @@ func TestMergeEndsWithItsContext(t *testing.T) {
 func TestMergeCatchesOnlyCallbacksPanics(t *testing.T) {
 	sorted := ints(map[string][]int{"a": {1}, "b": {2}})
 	assert.PanicsWithValue(t, "mine", func() {
-		for range sorted.All(t.Context(), query.Config{}, abc) {
+		for _, err := range sorted.All(t.Context(), query.Config{}, abc) {
+			require.NoError(t, err)
 			panic("mine")
 		}
 	})

@@ -14,7 +14,7 @@ import (
 
 func must[T any](value T, err error) T {
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	return value
 }
@@ -29,7 +29,7 @@ func ExampleFollower() {
 	store := topology.NewMemory()
 	nodes := []sharding.Node{{ID: "a", Addr: "cache-a:6379"}}
 	if err := store.CompareAndSwap(ctx, topology.Document{Version: 1, Layout: must(sharding.NewRing(nodes))}); err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 
 	follower, err := topology.NewFollower(ctx, store, topology.FollowerConfig[*client]{
@@ -38,7 +38,7 @@ func ExampleFollower() {
 		OnError: func(err error) { log.Print(err) },
 	})
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	defer follower.Close()
 	fmt.Println(follower.Route("user:42").addr)
@@ -53,12 +53,12 @@ func ExampleFollower() {
 		return doc, nil
 	})
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 
 	// The watch would bring the change in a moment; Refresh waits for it.
 	if err := follower.Refresh(ctx); err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	fmt.Println(follower.Route("user:42").addr)
 	// Output:
@@ -73,12 +73,12 @@ func ExampleFile() {
 
 	store, err := topology.NewFile(filepath.Join(folder, "topology.json"), topology.FileConfig{})
 	if err != nil {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 	// Every instance may try this as it starts: only the first succeeds.
 	err = store.CompareAndSwap(ctx, topology.Document{Version: 1, Layout: layout})
 	if err != nil && !errors.Is(err, topology.ErrConflict) {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 
 	doc := must(store.Load(ctx))

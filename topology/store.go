@@ -39,7 +39,7 @@ type Store interface {
 	// CompareAndSwap stores next if next.Version is the stored version plus
 	// one; version 1 creates the document. Otherwise it returns ErrConflict.
 	// After any error but ErrConflict and ErrInvalid the swap may have
-	// happened, or may yet happen: load the document to find out.
+	// happened, or may yet happen for as long as the stored version is the same.
 	CompareAndSwap(ctx context.Context, next Document) error
 	// Watch yields the current document, as soon as there is one, and then
 	// newer ones until ctx ends. It may skip versions. When the store fails,
