@@ -142,7 +142,7 @@ func TestBadNodesAreRefusedByName(t *testing.T) {
 		message string
 	}{
 		{nil, nil, sharding.ErrNoNodes, "compat: "},
-		{nil, servers(65537), sharding.ErrLimit, "65537"},
+		{nil, servers(65536), sharding.ErrLimit, "65536"},
 		{nil, with(sharding.Node{Addr: "x:1"}), sharding.ErrInvalidNode, "node 2"},
 		{nil, with(sharding.Node{ID: "1", Addr: "x:1"}), sharding.ErrDuplicateNode, `"1"`},
 		{nil, weight(math.NaN()), sharding.ErrInvalidWeight, "NaN"},

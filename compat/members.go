@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	maxNodes  = 1 << 16
+	maxNodes  = 1<<16 - 1
 	maxTokens = 1 << 24
 
 	// unweighted is the maximum weight in a system that has no weights.

@@ -1,0 +1,102 @@
+package compat
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/sharding/sharding"
+)
+
+const (
+	redisSlots = 16384
+
+	maxClusterBytes = 16 << 20
+	maxClusterLine  = 1 << 20 // room for a migration marker on every slot
+	maxClusterNodes = redisSlots
+)
+
+// plainText undoes what editors and terminals add.
+var plainText = strings.NewReplacer("\ufeff", "", "\r\n", "\n", "\r", "\n")
+
+// ParseClusterNodes reads the reply to CLUSTER NODES, or a nodes.conf file, of
+// Redis or Valkey. It returns a single-copy table of the masters, each with its
+// node id as ID and ip:port as Addr, in which Locate agrees with the cluster.
+//
+// A master without slots is a member, so that a rebalance can fill it, unless it
+// is flagged fail or noaddr. A slot that is migrating belongs to its source.
+//
+// A bad line is [sharding.ErrFormat], with its number. Slots that no master
+// serves are [sharding.ErrUnowned]. More than 16,384 nodes, 1 MiB in a line or
+// 16 MiB in all is [sharding.ErrLimit].
+func ParseClusterNodes(r io.Reader) (*sharding.Slots, error) {
+	data, err := io.ReadAll(io.LimitReader(r, maxClusterBytes+1))
+	if err != nil {
+		return nil, fmt.Errorf("compat: reading cluster nodes: %w", err)
+	}
+	if len(data) > maxClusterBytes {
+		return nil, errorf(sharding.ErrLimit, "cluster nodes take more than %d bytes", maxClusterBytes)
+	}
+
+	c := cluster{nodeLines: map[string]int{}, slotLines: make([]int, redisSlots)}
+	number := 0
+	for line := range strings.Lines(plainText.Replace(string(data))) {
+		if number++; len(line) > maxClusterLine {
+			return nil, errorf(sharding.ErrLimit, "line %d is longer than %d bytes", number, maxClusterLine)
+		}
+		if err := c.add(number, strings.Fields(line)); err != nil {
+			return nil, errorf(sharding.ErrFormat, "line %d: %v", number, err)
+		}
+		if len(c.nodeLines) > maxClusterNodes {
+			return nil, errorf(sharding.ErrLimit, "line %d: more than %d nodes", number, maxClusterNodes)
+		}
+	}
+	slots, err := sharding.NewSlotsFrom(c.masters, c.ranges)
+	if err != nil {
+		return nil, fmt.Errorf("compat: masters of the cluster: %w", err)
+	}
+	return slots, nil
+}
+
+// A cluster is what the lines so far have said.
+type cluster struct {
+	masters   []sharding.Node
+	ranges    []sharding.SlotRange
+	nodeLines map[string]int // the line of each node id
+	slotLines []int          // the line that claims each slot, or 0
+}
+
+func (c *cluster) add(line int, fields []string) error {
+	// A nodes.conf ends with a line of vars.
+	if len(fields) == 0 || fields[0] == "vars" || strings.HasPrefix(fields[0], "#") {
+		return nil
+	}
+	node, err := parseClusterNode(fields)
+	if err != nil {
+		return err
+	}
+	if earlier, seen := c.nodeLines[node.ID]; seen {
+		return fmt.Errorf("node %s is also on line %d", node.ID, earlier)
+	}
+	c.nodeLines[node.ID] = line
+
+	if len(node.ranges) > 0 && !node.is("master") {
+		return errors.New("a node that is not a master has slots")
+	}
+	for _, r := range node.ranges {
+		for slot := r.First; slot <= r.Last; slot++ {
+			if earlier := c.slotLines[slot]; earlier != 0 {
+				return fmt.Errorf("slot %d is also claimed on line %d", slot, earlier)
+			}
+			c.slotLines[slot] = line
+		}
+	}
+	c.ranges = append(c.ranges, node.ranges...)
+
+	gone := node.is("fail") || node.is("noaddr")
+	if len(node.ranges) > 0 || node.is("master") && !gone {
+		c.masters = append(c.masters, node.Node)
+	}
+	return nil
+}
