@@ -31,6 +31,7 @@ var (
 type Salts struct {
 	version uint64
 	keys    map[string]*saltedKey
+	filter  saltFilter
 }
 
 var _ HotKeySplitter = (*Salts)(nil)
@@ -44,7 +45,7 @@ func (s *Salts) Version() uint64 { return s.version }
 // WriteKey returns one of key's salted keys at random, or key itself if it is
 // not split.
 func (s *Salts) WriteKey(key string) string {
-	k := s.keys[key]
+	k := s.find(key)
 	if k == nil || len(k.writeKeys) == 0 {
 		return key
 	}
@@ -53,7 +54,7 @@ func (s *Salts) WriteKey(key string) string {
 
 // AppendReadKeys appends key, then every salted key that may hold a part of it.
 func (s *Salts) AppendReadKeys(dst []string, key string) []string {
-	if k := s.keys[key]; k != nil {
+	if k := s.find(key); k != nil {
 		return append(dst, k.readKeys...)
 	}
 	return append(dst, key)
@@ -63,7 +64,7 @@ func (s *Salts) AppendReadKeys(dst []string, key string) []string {
 // one comment, say, of the post called key. Unlike [Salts.WriteKey], it gives
 // the same answer until key is split anew or cooled.
 func (s *Salts) ItemKey(key, item string) string {
-	k := s.keys[key]
+	k := s.find(key)
 	if k == nil || len(k.writeKeys) == 0 {
 		return key
 	}
@@ -73,7 +74,7 @@ func (s *Salts) ItemKey(key, item string) string {
 // AppendItemKeys appends the few stored keys that may hold item: first
 // [Salts.ItemKey], then where other versions of the table put it.
 func (s *Salts) AppendItemKeys(dst []string, key, item string) []string {
-	k := s.keys[key]
+	k := s.find(key)
 	if k == nil {
 		return append(dst, key)
 	}
@@ -104,7 +105,7 @@ func (s *Salts) CopyKey(key string) string { return s.WriteKey(key) }
 // Ways returns the number of salted keys that take key's writes, or 0 if they
 // go to key itself.
 func (s *Salts) Ways(key string) int {
-	if k := s.keys[key]; k != nil {
+	if k := s.find(key); k != nil {
 		return len(k.Write)
 	}
 	return 0
@@ -161,7 +162,7 @@ func (s *Salts) Split(key string, ways int, p Partitioner) (*Salts, error) {
 // Cool sends key's writes back to key itself and calls off a prepared split.
 // Reads stay wide. It fails with [ErrNotSplit] if key has no salts.
 func (s *Salts) Cool(key string) (*Salts, error) {
-	k := s.keys[key]
+	k := s.find(key)
 	if k == nil {
 		return nil, fmt.Errorf("%w: %q", ErrNotSplit, key)
 	}
@@ -172,19 +173,19 @@ func (s *Salts) Cool(key string) (*Salts, error) {
 // still stored under them is hidden, so call it only after every writer has
 // seen the key cooled and the data has been folded into key itself.
 func (s *Salts) Retire(key string) (*Salts, error) {
-	switch k := s.keys[key]; {
+	switch k := s.find(key); {
 	case k == nil:
 		return nil, fmt.Errorf("%w: %q", ErrNotSplit, key)
 	case !k.cooled():
 		return nil, fmt.Errorf("%w: %q", ErrNotCooled, key)
 	}
-	next := s.successor()
-	delete(next.keys, key)
-	return next, nil
+	keys := maps.Clone(s.keys)
+	delete(keys, key)
+	return saltsAt(s.version+1, keys), nil
 }
 
 func (s *Salts) history(key string) saltHistory {
-	if k := s.keys[key]; k != nil {
+	if k := s.find(key); k != nil {
 		return k.saltHistory
 	}
 	return saltHistory{}
@@ -195,13 +196,12 @@ func (s *Salts) with(key string, h saltHistory) (*Salts, error) {
 	if err != nil {
 		return nil, err
 	}
-	next := s.successor()
-	next.keys[key] = k
-	return next, nil
-}
-
-func (s *Salts) successor() *Salts {
 	keys := make(map[string]*saltedKey, len(s.keys)+1)
 	maps.Copy(keys, s.keys)
-	return &Salts{version: s.version + 1, keys: keys}
+	keys[key] = k
+	return saltsAt(s.version+1, keys), nil
+}
+
+func saltsAt(version uint64, keys map[string]*saltedKey) *Salts {
+	return &Salts{version: version, keys: keys, filter: newSaltFilter(keys)}
 }

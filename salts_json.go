@@ -65,22 +65,22 @@ func decodeSalts(data []byte) (*Salts, error) {
 	if doc.Version == nil || doc.Keys == nil {
 		return nil, errors.New(`"version" and "keys" are required`)
 	}
-	s := &Salts{version: *doc.Version, keys: make(map[string]*saltedKey, len(doc.Keys))}
+	keys := make(map[string]*saltedKey, len(doc.Keys))
 	for i, entry := range doc.Keys {
 		if entry.Key == nil {
 			return nil, fmt.Errorf(`entry %d has no "key"`, i+1)
 		}
 		key := string(*entry.Key)
-		if s.keys[key] != nil {
+		if keys[key] != nil {
 			return nil, fmt.Errorf("key %q is listed twice", key)
 		}
 		k, err := loadSaltedKey(key, saltHistory{entry.Write, entry.Prepared, entry.Earlier})
 		if err != nil {
 			return nil, err
 		}
-		s.keys[key] = k
+		keys[key] = k
 	}
-	return s, nil
+	return saltsAt(*doc.Version, keys), nil
 }
 
 func loadSaltedKey(key string, h saltHistory) (*saltedKey, error) {

@@ -1,0 +1,346 @@
+package sharding_test
+
+import (
+	"fmt"
+	"hash/crc32"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"unicode/utf8"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/sharding/sharding"
+	"github.com/sharding/sharding/internal/seeded"
+)
+
+// saltFuncLayout is a Partitioner from outside the package.
+type saltFuncLayout struct {
+	nodes []sharding.Node
+	index func(key string) int
+}
+
+func (l saltFuncLayout) Nodes() []sharding.Node   { return slices.Clone(l.nodes) }
+func (l saltFuncLayout) Locate(key string) string { return l.nodes[l.index(key)].ID }
+
+func saltNodes(n int) []sharding.Node {
+	nodes := make([]sharding.Node, n)
+	for i := range nodes {
+		nodes[i].ID = "n" + strconv.Itoa(i)
+	}
+	return nodes
+}
+
+func saltCRCLayout(n int) saltFuncLayout {
+	return saltFuncLayout{saltNodes(n), func(key string) int { return int(crc32.ChecksumIEEE([]byte(key)) % uint32(n)) }}
+}
+
+func saltMust[T any](v T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return v
+}
+
+// saltWrites returns the distinct keys that writes to key go to, in order.
+func saltWrites(s *sharding.Salts, key string) []string {
+	seen := map[string]bool{}
+	for range 40 * max(1, s.Ways(key)) {
+		seen[s.WriteKey(key)] = true
+	}
+	return slices.Sorted(maps.Keys(seen))
+}
+
+func saltLoads(s *sharding.Salts, key string, p sharding.Partitioner) map[string]int {
+	loads := map[string]int{}
+	for _, stored := range saltWrites(s, key) {
+		loads[p.Locate(stored)]++
+	}
+	return loads
+}
+
+func TestSaltsPassAColdKeyThrough(t *testing.T) {
+	split := saltMust(sharding.NewSalts().Split("hot", 4, saltCRCLayout(4)))
+	for _, s := range []*sharding.Salts{new(sharding.Salts), sharding.NewSalts(), split} {
+		assert.Equal(t, "cold", s.WriteKey("cold"))
+		assert.Equal(t, "cold", s.CopyKey("cold"))
+		assert.Equal(t, "cold", s.ItemKey("cold", "item"))
+		assert.Equal(t, []string{"x", "cold"}, s.AppendReadKeys([]string{"x"}, "cold"))
+		assert.Equal(t, []string{"x", "cold"}, s.AppendItemKeys([]string{"x"}, "cold", "item"))
+		assert.Zero(t, s.Ways("cold"))
+	}
+}
+
+func TestSaltsFindEveryKeyOfALargeTable(t *testing.T) {
+	layout, s := saltCRCLayout(2), sharding.NewSalts()
+	for length := range 100 {
+		s = saltMust(s.Split(strings.Repeat("k", length), 2, layout))
+	}
+	for length := range 100 {
+		assert.Equal(t, 2, s.Ways(strings.Repeat("k", length)))
+		assert.Zero(t, s.Ways(strings.Repeat("k", length)+"!"))
+	}
+}
+
+func TestSaltsChosenOnPaper(t *testing.T) {
+	// Salts 1 and 2 are on n0, 3 and 4 on n1, 5 and 6 on n2, and so on round.
+	layout := saltFuncLayout{saltNodes(3), func(key string) int {
+		return (saltMust(strconv.Atoi(strings.TrimPrefix(key, "k~salt-"))) - 1) / 2 % 3
+	}}
+	three := saltMust(sharding.NewSalts().Split("k", 3, layout))
+	assert.Equal(t, []string{"k", "k~salt-1", "k~salt-3", "k~salt-5"}, three.AppendReadKeys(nil, "k"))
+	four := saltMust(three.Split("k", 4, layout))
+	assert.Equal(t, []string{"k~salt-1", "k~salt-2", "k~salt-3", "k~salt-5"}, saltWrites(four, "k"))
+	assert.Equal(t, 3, three.Ways("k"), "an edit leaves its receiver alone")
+	assert.Equal(t, uint64(2), four.Version())
+}
+
+func TestSaltsSpreadEvenly(t *testing.T) {
+	for _, size := range []struct{ nodes, ways int }{{8, 8}, {8, 3}, {8, 100}, {100, 100}, {2, 1024}, {300, 100}} {
+		nodes := saltNodes(size.nodes)
+		for name, layout := range map[string]sharding.Partitioner{
+			"foreign":     saltCRCLayout(size.nodes),
+			"hashmod":     saltMust(sharding.NewHashMod(nodes)),
+			"jump":        saltMust(sharding.NewJump(nodes)),
+			"rendezvous":  saltMust(sharding.NewRendezvous(nodes)),
+			"ring":        saltMust(sharding.NewRing(nodes)),
+			"tagged ring": saltMust(sharding.NewRing(nodes, sharding.WithHashTags())),
+			"slots":       saltMust(sharding.NewSlots(nodes)),
+		} {
+			t.Run(fmt.Sprintf("%s/%d ways on %d nodes", name, size.ways, size.nodes), func(t *testing.T) {
+				for _, key := range []string{"likes", "{ada}:likes"} {
+					s, err := sharding.NewSalts().Split(key, size.ways, layout)
+					require.NoError(t, err)
+					assert.ElementsMatch(t, append(saltWrites(s, key), key), s.AppendReadKeys(nil, key))
+					loads := slices.Collect(maps.Values(saltLoads(s, key, layout)))
+					assert.Len(t, loads, min(size.nodes, size.ways))
+					assert.LessOrEqual(t, slices.Max(loads)-slices.Min(loads), 1)
+				}
+			})
+		}
+	}
+}
+
+func TestSaltsFollowWeights(t *testing.T) {
+	ring := saltMust(sharding.NewRing([]sharding.Node{{ID: "big", Weight: 3}, {ID: "small"}}))
+	assert.Equal(t, map[string]int{"big": 1, "small": 1}, saltLoads(saltMust(sharding.NewSalts().Split("k", 2, ring)), "k", ring))
+	assert.Equal(t, map[string]int{"big": 9, "small": 3}, saltLoads(saltMust(sharding.NewSalts().Split("k", 12, ring)), "k", ring))
+}
+
+func TestSaltsStayOffADedicatedNode(t *testing.T) {
+	layout := saltMust(sharding.NewPinned(saltMust(sharding.NewSlots(saltNodes(4)))).Dedicate("big", sharding.Node{ID: "own"}))
+	s := saltMust(sharding.NewSalts().Split("k", 8, layout))
+	assert.Equal(t, map[string]int{"n0": 2, "n1": 2, "n2": 2, "n3": 2}, saltLoads(s, "k", layout))
+}
+
+func TestSaltsSplitRefuses(t *testing.T) {
+	layout := saltCRCLayout(4)
+	for name, c := range map[string]struct {
+		key    string
+		ways   int
+		layout sharding.Partitioner
+		want   error
+		names  string
+	}{
+		"one key range": {"likes", 2, saltMust(sharding.NewKeyRange(saltNodes(2), []string{"m"})), sharding.ErrCannotSpread, `"n0"`},
+		"one node":      {"likes", 2, saltCRCLayout(1), sharding.ErrCannotSpread, `"likes"`},
+		"the marker":    {"a~salt-b", 2, layout, sharding.ErrReservedKey, `"a~salt-b"`},
+		"no ways":       {"k", 0, layout, sharding.ErrInvalidOption, "0 ways"},
+		"one way":       {"k", 1, layout, sharding.ErrInvalidOption, "1 ways"},
+		"too many ways": {"k", 1025, layout, sharding.ErrLimit, "1025"},
+		"a long key":    {strings.Repeat("k", 4097), 2, layout, sharding.ErrLimit, "4097"},
+		"no layout":     {"k", 2, nil, sharding.ErrNoNodes, `"k"`},
+	} {
+		t.Run(name, func(t *testing.T) {
+			_, err := sharding.NewSalts().Split(c.key, c.ways, c.layout)
+			require.ErrorIs(t, err, c.want)
+			assert.ErrorContains(t, err, c.names)
+			_, err = sharding.NewSalts().Prepare(c.key, c.ways, c.layout)
+			assert.ErrorIs(t, err, c.want)
+		})
+	}
+}
+
+func TestSaltedKeysAreDistinctAndMapBack(t *testing.T) {
+	rng := seeded.Rand(t)
+	layout := saltMust(sharding.NewSlots(saltNodes(3)))
+	pieces := []string{"{", "}", "~", "~salt", "salt-", "-", "1", "é", "\xff"}
+	origins := map[string]string{}
+	for range 500 {
+		key := ""
+		for range rng.IntN(6) {
+			key += pieces[rng.IntN(len(pieces))]
+		}
+		s, err := sharding.NewSalts().Split(key, 12, layout)
+		if strings.Contains(key, sharding.SaltMarker) {
+			require.ErrorIs(t, err, sharding.ErrReservedKey)
+			continue
+		}
+		require.NoError(t, err)
+		for i, stored := range s.AppendReadKeys(nil, key) {
+			back, salted := sharding.Unsalt(stored)
+			require.Equal(t, key, back)
+			require.Equal(t, i > 0, salted)
+			require.Equal(t, utf8.ValidString(key), utf8.ValidString(stored))
+			if origin, seen := origins[stored]; seen {
+				require.Equal(t, origin, key)
+			}
+			origins[stored] = key
+		}
+	}
+}
+
+func TestUnsaltLeavesLookalikesAlone(t *testing.T) {
+	for _, key := range []string{"", "k~salt-", "k~salt-0", "k~salt-01", "k~salt-1x", "{k}~salt-1", "k~salt-1~salt-2", "k~salt-4294967296", "{~salt-1}"} {
+		back, salted := sharding.Unsalt(key)
+		assert.Equal(t, key, back)
+		assert.False(t, salted, key)
+	}
+}
+
+func TestSaltsLifeCycleKeepsACounterExact(t *testing.T) {
+	store := map[string]int{"likes": 100}
+	read := func(s *sharding.Salts) (total int) {
+		for _, stored := range s.AppendReadKeys(nil, "likes") {
+			total += store[stored]
+		}
+		return total
+	}
+	split := saltMust(sharding.NewSalts().Split("likes", 8, saltCRCLayout(8)))
+	for range 800 {
+		store[split.WriteKey("likes")]++
+	}
+	_, err := split.Retire("likes")
+	require.ErrorIs(t, err, sharding.ErrNotCooled)
+	assert.Empty(t, slices.Collect(split.Cooled()))
+
+	cooled := saltMust(split.Cool("likes"))
+	assert.Equal(t, []string{"likes"}, saltWrites(cooled, "likes"))
+	assert.Equal(t, []string{"likes"}, slices.Collect(cooled.Cooled()))
+	store[split.WriteKey("likes")] += 5
+	assert.Equal(t, 905, read(cooled))
+
+	retired := saltMust(cooled.Retire("likes"))
+	assert.Equal(t, []string{"likes"}, retired.AppendReadKeys(nil, "likes"))
+	assert.Equal(t, uint64(3), retired.Version())
+	_, err = retired.Cool("likes")
+	require.ErrorIs(t, err, sharding.ErrNotSplit)
+	_, err = retired.Retire("likes")
+	require.ErrorIs(t, err, sharding.ErrNotSplit)
+}
+
+func TestSaltsPrepareWidensOnlyReads(t *testing.T) {
+	prepared := saltMust(sharding.NewSalts().Prepare("k", 8, saltCRCLayout(8)))
+	assert.Equal(t, []string{"k"}, saltWrites(prepared, "k"))
+	assert.Len(t, prepared.AppendReadKeys(nil, "k"), 9)
+	_, err := prepared.Retire("k")
+	require.ErrorIs(t, err, sharding.ErrNotCooled)
+
+	split := saltMust(prepared.Split("k", 8, saltCRCLayout(11)))
+	assert.Equal(t, prepared.AppendReadKeys(nil, "k"), split.AppendReadKeys(nil, "k"), "though the layout changed between")
+}
+
+// A reader may be one step behind a writer, or any number ahead.
+func TestSaltsHideNothingFromAnUnevenFleet(t *testing.T) {
+	rng := seeded.Rand(t)
+	tables := []*sharding.Salts{sharding.NewSalts()}
+	for range 12 {
+		ways := 2 + rng.IntN(10)
+		prepared := saltMust(tables[len(tables)-1].Prepare("k", ways, saltCRCLayout(2+rng.IntN(10))))
+		split := saltMust(prepared.Split("k", ways, saltCRCLayout(2+rng.IntN(10))))
+		tables = append(tables, prepared, split)
+		if rng.IntN(2) == 0 {
+			tables = append(tables, saltMust(split.Cool("k")))
+		}
+	}
+	for i, writer := range tables {
+		writes := saltWrites(writer, "k")
+		for _, reader := range tables[max(0, i-1):] {
+			require.Subset(t, reader.AppendReadKeys(nil, "k"), writes)
+			require.Subset(t, reader.AppendCopyKeys(nil, "k"), []string{writer.CopyKey("k")})
+			for item := range strings.SplitSeq("abcdefgh", "") {
+				require.Contains(t, reader.AppendItemKeys(nil, "k", item), writer.ItemKey("k", item))
+			}
+		}
+	}
+}
+
+func TestSaltsFindAnItemWithOneRead(t *testing.T) {
+	split := saltMust(sharding.NewSalts().Split("post", 100, saltCRCLayout(8)))
+	cooled := saltMust(split.Cool("post"))
+	used := map[string]bool{}
+	for i := range 2000 {
+		item := strconv.Itoa(i)
+		stored := split.ItemKey("post", item)
+		used[stored] = true
+		require.Equal(t, []string{"post", stored, "post"}, split.AppendItemKeys([]string{"post"}, "post", item))
+		require.Equal(t, []string{"post", stored}, cooled.AppendItemKeys(nil, "post", item))
+	}
+	assert.Len(t, used, 100)
+}
+
+func TestSaltsSplitAgainAfterARebalance(t *testing.T) {
+	before, after := saltCRCLayout(8), saltMust(sharding.NewJump(saltNodes(8)))
+	s := saltMust(sharding.NewSalts().Split("k", 8, before))
+	reached := len(saltLoads(s, "k", after))
+	require.Less(t, reached, 8)
+
+	again := saltMust(s.Split("k", 8, after))
+	assert.Len(t, saltLoads(again, "k", after), 8)
+	assert.Len(t, again.AppendReadKeys(nil, "k"), 9+8-reached, "only the salts that collide are replaced")
+}
+
+func TestSaltsLimitTheSetsOfOneKey(t *testing.T) {
+	layout, s := saltCRCLayout(4), sharding.NewSalts()
+	for ways := 2; ways < 66; ways++ {
+		s = saltMust(s.Split("k", ways, layout))
+	}
+	_, err := s.Split("k", 66, layout)
+	require.ErrorIs(t, err, sharding.ErrLimit)
+	s = saltMust(saltMust(s.Cool("k")).Retire("k"))
+	assert.Equal(t, 66, saltMust(s.Split("k", 66, layout)).Ways("k"))
+}
+
+func TestSaltsLookupsDoNotAllocate(t *testing.T) {
+	s := saltMust(sharding.NewSalts().Split("hot", 8, saltCRCLayout(8)))
+	buf := make([]string, 0, 16)
+	for _, key := range []string{"hot", "cold"} {
+		assert.Zero(t, testing.AllocsPerRun(100, func() {
+			buf = append(buf[:0], s.WriteKey(key), s.ItemKey(key, "item"))
+			buf = s.AppendItemKeys(s.AppendReadKeys(buf, key), key, "item")
+		}))
+	}
+}
+
+func BenchmarkSalts(b *testing.B) {
+	cold := make([]string, 1024)
+	for i := range cold {
+		cold[i] = fmt.Sprintf("user:%07d:likes", i)
+	}
+	hot := slices.Repeat([]string{"star:0"}, len(cold))
+	layout, s, split := saltCRCLayout(8), sharding.NewSalts(), 0
+	for _, size := range []int{1, 8, 100, 1000} {
+		for ; split < size; split++ {
+			s = saltMust(s.Split("star:"+strconv.Itoa(split), 8, layout))
+		}
+		for _, c := range []struct {
+			name string
+			keys []string
+		}{{"cold", cold}, {"hot", hot}} {
+			b.Run(fmt.Sprintf("WriteKey/%s/split=%d", c.name, size), func(b *testing.B) {
+				for i := 0; b.Loop(); i++ {
+					s.WriteKey(c.keys[i%1024])
+				}
+			})
+			b.Run(fmt.Sprintf("AppendReadKeys/%s/split=%d", c.name, size), func(b *testing.B) {
+				buf := make([]string, 0, 9)
+				for i := 0; b.Loop(); i++ {
+					s.AppendReadKeys(buf, c.keys[i%1024])
+				}
+			})
+		}
+	}
+}
