@@ -1,0 +1,171 @@
+package sharding
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"time"
+)
+
+// SaltControllerConfig configures a [SaltController]. The zero value works.
+type SaltControllerConfig struct {
+	// SplitRate is the requests a second at which a key is split, and the most
+	// that one salted key should carry. The default is 1,000.
+	SplitRate float64
+	// CoolRate is the rate below which a key is quiet: at most SplitRate, and
+	// half of it by default.
+	CoolRate float64
+	// CoolDown is how long a key must stay quiet to be cooled, 5 minutes by default.
+	CoolDown time.Duration
+	// Settle is the wait between widening reads and widening writes, 30 seconds
+	// by default. Every instance must load a saved table within it.
+	Settle time.Duration
+	// MaxWays caps the salted keys written for one key, 64 by default. The
+	// number of nodes caps them too.
+	MaxWays int
+	// Now is the clock, time.Now by default.
+	Now func() time.Time
+}
+
+// A SaltController prepares, splits and cools keys as their traffic changes.
+// It manages every key of the table, and never retires one: only the
+// application can fold the data. It is not safe for concurrent use.
+//
+// It keeps nothing but timers, so a restart only delays its next edit.
+type SaltController struct {
+	cfg    SaltControllerConfig
+	save   func(ctx context.Context, from, to *Salts) error
+	timers map[string]saltTimers
+}
+
+type saltTimers struct {
+	quiet         bool
+	quietSince    time.Time
+	prepared      []uint32
+	preparedSince time.Time
+}
+
+// NewSaltController returns a controller that stores each new table with save.
+// Save must be durable, and must fail unless the stored table is still from.
+func NewSaltController(cfg SaltControllerConfig, save func(ctx context.Context, from, to *Salts) error) (*SaltController, error) {
+	cfg.SplitRate = cmp.Or(cfg.SplitRate, 1000)
+	cfg.CoolRate = cmp.Or(cfg.CoolRate, cfg.SplitRate/2)
+	cfg.CoolDown = cmp.Or(cfg.CoolDown, 5*time.Minute)
+	cfg.Settle = cmp.Or(cfg.Settle, 30*time.Second)
+	cfg.MaxWays = cmp.Or(cfg.MaxWays, 64)
+	if cfg.Now == nil {
+		cfg.Now = time.Now
+	}
+	switch {
+	case save == nil:
+		return nil, fmt.Errorf("%w: save is nil", ErrInvalidOption)
+	case !(cfg.SplitRate > 0) || math.IsInf(cfg.SplitRate, 1):
+		return nil, fmt.Errorf("%w: SplitRate is %v, want a positive number", ErrInvalidOption, cfg.SplitRate)
+	case !(cfg.CoolRate > 0 && cfg.CoolRate <= cfg.SplitRate):
+		return nil, fmt.Errorf("%w: CoolRate is %v, want above 0 and at most SplitRate, %v", ErrInvalidOption, cfg.CoolRate, cfg.SplitRate)
+	case cfg.CoolDown < 0:
+		return nil, fmt.Errorf("%w: CoolDown is %v", ErrInvalidOption, cfg.CoolDown)
+	case cfg.Settle < 0:
+		return nil, fmt.Errorf("%w: Settle is %v", ErrInvalidOption, cfg.Settle)
+	case cfg.MaxWays < 2 || cfg.MaxWays > maxSaltWays:
+		return nil, fmt.Errorf("%w: MaxWays is %d, want 2 to %d", ErrInvalidOption, cfg.MaxWays, maxSaltWays)
+	}
+	return &SaltController{cfg: cfg, save: save}, nil
+}
+
+// Step makes the edits that report calls for, saves the result and only then
+// returns it. Call it at least once in each half of the detector's window, with
+// the stored table.
+//
+// The table returned is always the one to use, even with an error: it is salts
+// if nothing changed or the save failed. A key that cannot be split is named in
+// the error and does not hold up the others.
+func (c *SaltController) Step(ctx context.Context, salts *Salts, layout Partitioner, report HotReport) (*Salts, error) {
+	rates := make(map[string]float64, len(report.Keys))
+	keys := slices.Collect(salts.Keys())
+	for _, hot := range report.Keys {
+		rates[hot.Key] = hot.Rate
+		if hot.Rate >= c.cfg.SplitRate && salts.keys[hot.Key] == nil {
+			keys = append(keys, hot.Key)
+		}
+	}
+	c.updateTimers(salts, rates)
+
+	next := salts
+	var errs []error
+	for _, key := range keys {
+		if edited, err := c.edit(next, key, rates[key], layout); err != nil {
+			errs = append(errs, err)
+		} else {
+			next = edited
+		}
+	}
+	if next != salts {
+		if err := c.save(ctx, salts, next); err != nil {
+			return salts, errors.Join(append(errs, fmt.Errorf("sharding: saving salts version %d: %w", next.version, err))...)
+		}
+		c.updateTimers(next, rates)
+	}
+	return next, errors.Join(errs...)
+}
+
+// updateTimers takes a table that is already saved, so that Settle never starts
+// before the fleet can load it.
+func (c *SaltController) updateTimers(saved *Salts, rates map[string]float64) {
+	now := c.cfg.Now()
+	timers := make(map[string]saltTimers, len(saved.keys))
+	for key, k := range saved.keys {
+		t := c.timers[key]
+		if quiet := rates[key] < c.cfg.CoolRate && !k.cooled(); quiet != t.quiet {
+			t.quiet, t.quietSince = quiet, now
+		}
+		if !slices.Equal(t.prepared, k.Prepared) {
+			t.prepared, t.preparedSince = k.Prepared, now
+		}
+		timers[key] = t
+	}
+	c.timers = timers
+}
+
+// edit returns salts itself if key needs no change.
+func (c *SaltController) edit(salts *Salts, key string, rate float64, layout Partitioner) (*Salts, error) {
+	t, now := c.timers[key], c.cfg.Now()
+	switch {
+	case t.quiet && now.Sub(t.quietSince) >= c.cfg.CoolDown:
+		return salts.Cool(key)
+	case len(t.prepared) > 0 && now.Sub(t.preparedSince) >= c.cfg.Settle:
+		return salts.Split(key, len(t.prepared), layout)
+	case len(t.prepared) > 0 || rate < c.cfg.SplitRate:
+		return salts, nil
+	}
+
+	old := salts.history(key)
+	nodes := len(layout.Nodes())
+	if most := max(2, min(c.cfg.MaxWays, nodes)); len(old.Write) < most && rate >= c.cfg.SplitRate*float64(len(old.Write)) {
+		// Room for the rate to double keeps splits rare.
+		ways := min(math.Ceil(2*rate/c.cfg.SplitRate), float64(most))
+		return salts.Prepare(key, int(ways), layout)
+	}
+
+	// A rebalance may have brought salted keys together on one node.
+	reached := saltedNodes(key, old.Write, layout)
+	if reached >= min(len(old.Write), nodes) {
+		return salts, nil
+	}
+	respread, err := salts.Prepare(key, len(old.Write), layout)
+	if err != nil || saltedNodes(key, respread.keys[key].Prepared, layout) <= reached {
+		return salts, err
+	}
+	return respread, nil
+}
+
+func saltedNodes(key string, salts []uint32, layout Partitioner) int {
+	nodes := make(map[string]bool)
+	for _, salt := range salts {
+		nodes[layout.Locate(saltKey(key, salt))] = true
+	}
+	return len(nodes)
+}

@@ -1,0 +1,190 @@
+package sharding
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+	"unsafe"
+
+	"github.com/sharding/sharding/internal/frequent"
+	"github.com/sharding/sharding/internal/hashing"
+)
+
+const (
+	// A window's first detectorSamples requests are all counted. Later ones are
+	// sampled, one in requests/detectorSamples.
+	detectorSamples     = 1 << 15
+	detectorMaxInterval = 1 << 12
+	detectorStripeBits  = 8
+	// Fewer keys than this are no crowd for a hot key to stand out from.
+	detectorCrowd = 32
+)
+
+// DetectorConfig configures a [Detector]. The zero value works.
+type DetectorConfig struct {
+	// Window is how long a request may be remembered; it is remembered for at
+	// least half as long. The default is 10 seconds, the least a millisecond.
+	Window time.Duration
+	// MaxKeyLength is the length in bytes above which a key is never reported.
+	// The default is 256, the most 4,096. Each byte costs 768 bytes of memory.
+	MaxKeyLength int
+	// Now is the clock, time.Now by default.
+	Now func() time.Time
+}
+
+// A Detector finds the hottest keys of the recent past, in under 256 KB by
+// default. It is safe for concurrent use.
+type Detector struct {
+	stripes [1 << detectorStripeBits]detectorStripe
+	clock   func() time.Duration // since the detector was made
+	period  time.Duration        // half the window
+
+	mu       sync.Mutex
+	counts   *frequent.Table
+	gaps     rand.PCG
+	started  time.Duration // when the current period began
+	previous time.Duration // length of the previous period: 0 or period
+	heaviest [2]uint64     // weight of the heaviest sample in the current and the previous period
+}
+
+// A detectorStripe counts down to the next sample, in a cache line of its own.
+type detectorStripe struct {
+	skip   atomic.Int32
+	weight uint32 // requests that the next sample stands for; guarded by Detector.mu
+	_      [56]byte
+}
+
+// NewDetector returns a detector that has seen nothing.
+func NewDetector(cfg DetectorConfig) (*Detector, error) {
+	window := cmp.Or(cfg.Window, 10*time.Second)
+	switch {
+	case window < time.Millisecond:
+		return nil, fmt.Errorf("%w: Window is %v, want at least 1ms", ErrInvalidOption, window)
+	case cfg.MaxKeyLength < 0:
+		return nil, fmt.Errorf("%w: MaxKeyLength is %d", ErrInvalidOption, cfg.MaxKeyLength)
+	case cfg.MaxKeyLength > maxSaltedKeyBytes:
+		return nil, fmt.Errorf("%w: MaxKeyLength is %d, want at most %d", ErrLimit, cfg.MaxKeyLength, maxSaltedKeyBytes)
+	}
+	return &Detector{
+		clock:  detectorClock(cfg.Now),
+		period: window / 2,
+		counts: frequent.New(cmp.Or(cfg.MaxKeyLength, 256)),
+		gaps:   *rand.NewPCG(rand.Uint64(), rand.Uint64()),
+	}, nil
+}
+
+func detectorClock(now func() time.Time) func() time.Duration {
+	if now == nil {
+		// Since reads one clock, where Now reads two.
+		start := time.Now()
+		return func() time.Duration { return time.Since(start) }
+	}
+	start := now()
+	return func() time.Duration { return now().Sub(start) }
+}
+
+// Observe notes one request for key: the application's key, not a salted one.
+// It neither allocates nor keeps key.
+func (d *Detector) Observe(key string) {
+	// Goroutines' stacks are at least 2 KB apart, so a stack address spreads
+	// them over the stripes, at a fraction of the cost of a random number.
+	var local byte
+	stack := uint64(uintptr(unsafe.Pointer(&local)) >> 11)
+	stripe := &d.stripes[stack*hashing.Gamma>>(64-detectorStripeBits)]
+	if stripe.skip.Add(-1) < 0 {
+		d.sample(stripe, key)
+	}
+}
+
+func (d *Detector) sample(stripe *detectorStripe, key string) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.advance()
+	weight := uint64(1)
+	// If another goroutine has just restarted the countdown, it also accounted
+	// for the requests skipped, and this one stands only for itself.
+	if stripe.skip.Load() < 0 {
+		weight = max(1, uint64(stripe.weight))
+		interval := uint32(min(1+d.counts.Total()/detectorSamples, detectorMaxInterval))
+		stripe.weight = interval
+		// A random gap cannot fall in step with a pattern in the requests.
+		stripe.skip.Store(int32(uint32(d.gaps.Uint64()) % (2*interval - 1)))
+	}
+	d.counts.Add(key, weight)
+	d.heaviest[0] = max(d.heaviest[0], weight)
+}
+
+// advance forgets what has left the window, and returns the time that the
+// counts now cover.
+func (d *Detector) advance() time.Duration {
+	now := d.clock()
+	switch age := now - d.started; {
+	case age < 0: // the clock was set back
+		d.started = now
+	case age >= 2*d.period:
+		d.rotate()
+		d.rotate()
+		d.started, d.previous = now, 0
+	case age >= d.period:
+		d.rotate()
+		d.started, d.previous = d.started+d.period, d.period
+	}
+	return d.previous + now - d.started
+}
+
+func (d *Detector) rotate() {
+	d.counts.Rotate()
+	d.heaviest = [2]uint64{0, d.heaviest[0]}
+	// Countdowns begun in heavy traffic would outlast it.
+	for i := range d.stripes {
+		d.stripes[i].skip.Store(0)
+		d.stripes[i].weight = 1
+	}
+}
+
+// Top returns the first n keys of [Detector.Report].
+func (d *Detector) Top(n int) []HotKey { return d.Report().Top(n) }
+
+// Report returns the keys that stand out from the rest by more than chance
+// explains, so that uniform traffic yields none. While the window holds fewer
+// than 32 keys, it returns them all. Nothing is buffered: a report takes in
+// every sample up to the call.
+func (d *Detector) Report() HotReport {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	// A moment's traffic is not yet a rate.
+	seconds := max(d.advance(), d.period/5).Seconds()
+	total, threshold := float64(d.counts.Total()), d.threshold()
+	report := HotReport{Rate: total / seconds}
+	for key, n := range d.counts.All() {
+		if count := float64(n); count > threshold {
+			report.Keys = append(report.Keys, HotKey{Key: string(key), Share: count / total, Rate: count / seconds})
+		}
+	}
+	slices.SortFunc(report.Keys, hottestFirst)
+	return report
+}
+
+// threshold returns the highest count that an ordinary key may reach by luck.
+func (d *Detector) threshold() float64 {
+	counts := make([]uint64, 0, frequent.Capacity)
+	for _, count := range d.counts.All() {
+		counts = append(counts, count)
+	}
+	weight := float64(max(1, d.heaviest[0], d.heaviest[1]))
+	fewSamples := 4 * (weight - 1)
+	if len(counts) < detectorCrowd {
+		return fewSamples
+	}
+	// The median is the ordinary count if the table holds every key. If it
+	// cannot, the mean is below total/Capacity.
+	slices.Sort(counts)
+	ordinary := float64(max(counts[len(counts)/2], d.counts.Total()/frequent.Capacity))
+	const deviations = 6
+	return fewSamples + ordinary + deviations*math.Sqrt(ordinary*weight)
+}
