@@ -1,0 +1,74 @@
+// Package balance makes the choices that belong to one request: which node of
+// several may serve it, and whether to turn it away.
+//
+// The answers depend on load, health or chance, so nothing here is a
+// [sharding.Partitioner] and none of it may place stored data. Every type is
+// safe for concurrent use.
+package balance
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"sync"
+
+	"github.com/sharding/sharding"
+)
+
+// Errors of this package. Faults in a list of nodes wrap those of package sharding.
+var (
+	ErrInvalidConfig = errors.New("balance: invalid config")
+	ErrUnavailable   = errors.New("balance: unavailable")
+	ErrOverloaded    = errors.New("balance: overloaded")
+)
+
+var errNoLayout = fmt.Errorf("%w: the layout is nil", ErrInvalidConfig)
+
+// weightsOf checks nodes and returns their weights, in order.
+func weightsOf(nodes []sharding.Node) ([]float64, error) {
+	if len(nodes) == 0 {
+		return nil, fmt.Errorf("balance: %w", sharding.ErrNoNodes)
+	}
+	weights := make([]float64, len(nodes))
+	seen := make(map[string]bool, len(nodes))
+	var total float64
+	for i, node := range nodes {
+		weights[i] = cmp.Or(node.Weight, 1)
+		total += weights[i]
+		switch {
+		case node.ID == "":
+			return nil, fmt.Errorf("balance: %w: node %d has no ID", sharding.ErrInvalidNode, i)
+		case seen[node.ID]:
+			return nil, fmt.Errorf("balance: %w: %q", sharding.ErrDuplicateNode, node.ID)
+		case !(weights[i] > 0) || math.IsInf(total, 1):
+			return nil, fmt.Errorf("balance: %w: %v for node %q", sharding.ErrInvalidWeight, node.Weight, node.ID)
+		}
+		seen[node.ID] = true
+	}
+	return weights, nil
+}
+
+// A buffer passed to an interface method escapes, so replica lists are pooled.
+var replicaLists = sync.Pool{New: func() any { return new([]string) }}
+
+// firstReplica returns the first node of key's replica list that accept takes.
+// It asks the layout for little more of the list than it needs.
+func firstReplica(layout sharding.Replicator, key string, accept func(id string) bool) (string, bool) {
+	if owner := layout.Locate(key); accept(owner) {
+		return owner, true
+	}
+	list := replicaLists.Get().(*[]string)
+	defer replicaLists.Put(list)
+	for tried, n := 1, 4; ; tried, n = n, 4*n {
+		*list = layout.AppendReplicas((*list)[:0], key, n)
+		for _, id := range (*list)[tried:] {
+			if accept(id) {
+				return id, true
+			}
+		}
+		if len(*list) < n {
+			return "", false
+		}
+	}
+}
