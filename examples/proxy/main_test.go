@@ -53,6 +53,10 @@ func TestAWriteClearsTheCachedValue(t *testing.T) {
 func TestABadRequestMarksNoNodeDown(t *testing.T) {
 	tour := newTestTour(t)
 	assert.Contains(t, send(http.MethodPut, tour.url, strings.Repeat("v", maxValueBytes+1)).summary, "400")
+	request, response := httptest.NewRequest(http.MethodGet, "/kv/"+tourKey, nil), httptest.NewRecorder()
+	request.Header = http.Header{"Connection": {"Upgrade"}, "Upgrade": {"é"}}
+	tour.proxy.Config.Handler.ServeHTTP(response, request)
+	assert.Equal(t, http.StatusNotFound, response.Code)
 	assert.Contains(t, send(http.MethodPut, tour.url, "v").summary, "200")
 }
 

@@ -98,6 +98,9 @@ func (p *proxy) forward(w http.ResponseWriter, r *http.Request, pick func(key st
 	}
 	defer lease.Release()
 
+	// The backends need no headers, and a bad one must not pass for a node's failure.
+	r = r.Clone(r.Context())
+	r.Header, r.Trailer = http.Header{}, nil
 	target, _ := p.backends.Snapshot().Client(node)
 	reverse := httputil.ReverseProxy{
 		Rewrite:        func(r *httputil.ProxyRequest) { r.SetURL(target) },
