@@ -11,11 +11,7 @@ import (
 // Contiguous returns the first table of a Slots layout: each node leads one run
 // of partitions, in proportion to its weight.
 func Contiguous(nodes []Node, partitions, copies int) *Table {
-	t := new(Table)
-	for _, owners := range firstRows(nodes, runLengths(nodes, partitions), partitions, copies) {
-		t.Append(owners...)
-	}
-	return t
+	return fromRows(firstRows(nodes, runLengths(nodes, partitions), partitions, copies))
 }
 
 // RoundRobin returns the first table of a KeyRange layout: node i % n leads

@@ -33,8 +33,14 @@ func drawFollowers(rows [][]uint16, z zones, leads, held []int, copies int) {
 	}
 	// Interleaving the leaders spreads the forced choices at the end over them all.
 	slices.SortFunc(order, func(a, b uint64) int { return cmp.Compare(a*d.strides[0], b*d.strides[0]) })
+	turns := make([]uint64, len(leads))
+	for node := 1; node < len(leads); node++ {
+		turns[node] = turns[node-1] + uint64(leads[node-1])
+	}
 	for i, row := range order {
-		rows[row] = d.complete(rows[row], row, len(rows)-i)
+		leader := rows[row][0]
+		rows[row] = d.complete(rows[row], turns[leader], len(rows)-i)
+		turns[leader]++
 	}
 }
 
@@ -69,7 +75,7 @@ func newDrawer(z zones, leads, held []int, copies int) *drawer {
 	return d
 }
 
-func (d *drawer) complete(owners []uint16, row uint64, rowsLeft int) []uint16 {
+func (d *drawer) complete(owners []uint16, turn uint64, rowsLeft int) []uint16 {
 	leader := owners[0]
 	d.urn.add(d.seatOf[leader], -d.tickets[leader])
 	take := func(node uint16) {
@@ -84,11 +90,11 @@ func (d *drawer) complete(owners []uint16, row uint64, rowsLeft int) []uint16 {
 	}
 	for _, zone := range d.areas.atLeast(rowsLeft) {
 		for d.zones.count(owners, zone) < d.areas.left[zone]/rowsLeft {
-			take(d.drawInside(zone, row*d.strides[len(owners)]))
+			take(d.drawInside(zone, turn*d.strides[len(owners)]))
 		}
 	}
 	for len(owners) < len(d.strides) {
-		take(d.drawOutside(d.fullZones(owners, rowsLeft), row*d.strides[len(owners)]))
+		take(d.drawOutside(d.fullZones(owners, rowsLeft), turn*d.strides[len(owners)]))
 	}
 	for _, node := range owners {
 		d.urn.add(d.seatOf[node], d.tickets[node])

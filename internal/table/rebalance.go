@@ -19,15 +19,12 @@ type Partition struct {
 func Rebalance(nodes []Node, current []Partition) *Table {
 	c := newChange(nodes, current)
 	rows := c.bestDraft().rows
-	if !slices.EqualFunc(rows, c.homes, slices.Equal) || slices.ContainsFunc(current, func(p Partition) bool { return p.LeaderLeft }) {
+	unchanged := func(owners []uint16, p Partition) bool { return !p.LeaderLeft && slices.Equal(owners, p.Owners) }
+	if !slices.EqualFunc(rows, current, unchanged) {
 		c.joinRuns(rows)
 		c.scatterHeirs(rows)
 	}
-	t := new(Table)
-	for _, owners := range rows {
-		t.Append(owners...)
-	}
-	return t
+	return fromRows(rows)
 }
 
 // A change is one call of Rebalance.
@@ -55,9 +52,7 @@ func newChange(nodes []Node, current []Partition) *change {
 		}
 	}
 	c.quotas = newQuotas(nodes, partitionsWith)
-	for copies := range slices.Max(c.wanted) + 1 {
-		c.spreads = append(c.spreads, c.zones.spread(copies))
-	}
+	c.spreads = c.zones.spreadsUpTo(slices.Max(c.wanted))
 	return c
 }
 
@@ -131,7 +126,7 @@ func (c *change) placeLeaders() [][]uint16 {
 func (c *change) newFlow(rows, homes [][]uint16, bands []band) *flow {
 	held := rowsByNode(rows, len(c.nodes))
 	for _, list := range held {
-		c.rand.Shuffle(len(list), func(i, j int) { list[i], list[j] = list[j], list[i] })
+		shuffle(c.rand, list)
 	}
 	return &flow{zones: c.zones, spreads: c.spreads, bands: bands, rand: c.rand, rows: rows, homes: homes, held: held}
 }
@@ -174,8 +169,8 @@ func (c *change) startRows(wanted []int, pins [][]uint16, bands []band) [][]uint
 	for node, count := range tally(rows, len(c.nodes)) {
 		room.add(uint16(node), bands[node].high-count)
 	}
-	for row, copies := range wanted {
-		for len(rows[row]) < copies {
+	for _, row := range c.shortRows(rows) {
+		for copies := wanted[row]; len(rows[row]) < copies; {
 			node, ok := room.draw(c.rand, func(node uint16) bool { return c.fits(rows[row], copies, node) })
 			if !ok {
 				node = c.anyFit(rows[row], copies)
@@ -184,6 +179,27 @@ func (c *change) startRows(wanted []int, pins [][]uint16, bands []band) [][]uint
 		}
 	}
 	return rows
+}
+
+// shortRows lists the rows with gaps. Those without a leader come first, while
+// the nodes with room are still a fair sample of those that need leaderships.
+func (c *change) shortRows(rows [][]uint16) []int {
+	var leaderless, led []int
+	for row, owners := range rows {
+		switch {
+		case len(owners) == cap(owners):
+		case c.leaders[row] == nil:
+			leaderless = append(leaderless, row)
+		default:
+			led = append(led, row)
+		}
+	}
+	return append(shuffle(c.rand, leaderless), shuffle(c.rand, led)...)
+}
+
+func shuffle[T any](r *rand.Rand, list []T) []T {
+	r.Shuffle(len(list), func(i, j int) { list[i], list[j] = list[j], list[i] })
+	return list
 }
 
 func (c *change) fits(owners []uint16, copies int, node uint16) bool {

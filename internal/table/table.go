@@ -23,6 +23,14 @@ func (t *Table) Append(owners ...uint16) {
 	t.ends = append(t.ends, uint32(len(t.owners)))
 }
 
+func fromRows(rows [][]uint16) *Table {
+	t := &Table{leaders: make([]uint16, 0, len(rows)), ends: make([]uint32, 0, len(rows))}
+	for _, owners := range rows {
+		t.Append(owners...)
+	}
+	return t
+}
+
 // Len returns the number of partitions.
 func (t *Table) Len() int { return len(t.leaders) }
 

@@ -43,6 +43,15 @@ func (z zones) spread(copies int) spread {
 	}
 }
 
+// spreadsUpTo is indexed by the number of copies.
+func (z zones) spreadsUpTo(copies int) []spread {
+	spreads := make([]spread, copies+1)
+	for i := range spreads {
+		spreads[i] = z.spread(i)
+	}
+	return spreads
+}
+
 func (z zones) clip(zone, copies int) int { return min(len(z.members[zone]), copies) }
 
 // count returns how many of the owners are in a zone.
@@ -73,7 +82,7 @@ func (z zones) admits(s spread, owners []uint16, zone int) bool {
 
 // allowsShift reports whether a full list of owners can move a copy between two zones.
 func (z zones) allowsShift(s spread, owners []uint16, from, to int) bool {
-	return from == to || z.count(owners, to) < s.limit && z.count(owners, from) == s.limit
+	return from == to || z.count(owners, to) < s.limit && z.count(owners, from) >= s.limit
 }
 
 // allowsSwap reports whether a full list of owners can replace one of them.
