@@ -7,6 +7,7 @@ package ring
 import (
 	"iter"
 	"math/bits"
+	"slices"
 	"sort"
 )
 
@@ -37,6 +38,7 @@ type cell struct {
 const (
 	lanes     = 6
 	laneBits  = 10
+	lastLane  = (lanes - 1) * laneBits
 	guard     = 1 << (laneBits - 1)
 	maxOffset = guard - 1
 	everyLane = (1<<(lanes*laneBits) - 1) / (1<<laneBits - 1)
@@ -47,25 +49,30 @@ const (
 func New[T Token](count int, points iter.Seq[Point[T]]) *Ring[T] {
 	// At 3.2 points a cell, 97% of lookups need nothing else.
 	r := &Ring[T]{cells: make([]cell, count*5/16+1), points: sorted(count, points)}
-	first := 0
-	for i := range r.cells {
-		start := uint64(i) << 32
-		for first < count && r.position(r.points[first].Token) < start {
-			first++
-		}
-		c := cell{first: uint32(first), offsets: guard * everyLane}
-		for lane := range lanes {
-			offset, node := uint64(maxOffset), r.points[0].Node
-			if next := first + lane; next < count {
-				p := r.points[next]
-				offset, node = min((r.position(p.Token)-start)>>(33-laneBits), maxOffset), p.Node
-			}
-			c.offsets |= offset << (lane * laneBits)
-			c.nodes[lane] = uint16(node)
-		}
-		r.cells[i] = c
+	for i, p := range slices.Backward(r.points) {
+		r.cells[r.position(p.Token)>>32].first = uint32(count - i) // for now, counted from the end
+	}
+	var remaining uint32
+	for i := len(r.cells) - 1; i >= 0; i-- {
+		remaining = max(remaining, r.cells[i].first) // an empty cell starts where the next does
+		r.describe(i, count-int(remaining))
 	}
 	return r
+}
+
+func (r *Ring[T]) describe(i, first int) {
+	c, next := &r.cells[i], r.points[first:min(first+lanes, len(r.points))]
+	cells, start := uint64(len(r.cells)), uint64(i)<<32
+	var offsets uint64
+	for lane, p := range next {
+		offsets = offsets>>laneBits | min((top32(p.Token)*cells-start)>>(33-laneBits), maxOffset)<<lastLane
+		c.nodes[lane] = uint16(p.Node)
+	}
+	for lane := len(next); lane < lanes; lane++ {
+		offsets = offsets>>laneBits | maxOffset<<lastLane
+		c.nodes[lane] = uint16(r.points[0].Node)
+	}
+	c.offsets, c.first = offsets|guard*everyLane, uint32(first)
 }
 
 func top32[T Token](token T) uint64 { return uint64(token) >> (bits.Len64(uint64(^T(0))) - 32) }
@@ -79,6 +86,7 @@ func (c *cell) find(position uint64) (lane uint, sure bool) {
 	ahead := c.offsets - uint64(uint32(position)>>(33-laneBits))*everyLane
 	// With no guard left, this settles on the last lane, which is then unsure.
 	shift := uint32(bits.TrailingZeros64(ahead&(guard*everyLane)|1<<(lanes*laneBits-1))) - (laneBits - 1)
+	// The product is shift/laneBits for these few values, without a division.
 	return uint(shift * (256/laneBits + 1) >> 8), ahead>>(shift&63)&(2*guard-1) > guard
 }
 

@@ -35,7 +35,7 @@ func sorted[T Token](count int, points iter.Seq[Point[T]]) []Point[T] {
 }
 
 const (
-	placeBits  = 11
+	placeBits  = 10
 	maxEvenBin = 1024 // twice what uniform tokens give
 )
 
@@ -47,11 +47,11 @@ func sortBin[T Token](bin, scratch []Point[T], shift uint) {
 		return
 	}
 	scratch = scratch[:copy(scratch, bin)]
-	var next [1 << placeBits]uint16
+	var next [1 << placeBits]uint32
 	for _, p := range scratch {
 		next[top32(p.Token)>>(shift&63)%(1<<placeBits)]++
 	}
-	var total uint16
+	var total uint32
 	for place, size := range &next {
 		next[place], total = total, total+size
 	}
@@ -61,15 +61,14 @@ func sortBin[T Token](bin, scratch []Point[T], shift uint) {
 		*slot++
 	}
 	for i := 1; i < len(bin); i++ {
-		for j := i; j > 0 && bin[j-1].Token >= bin[j].Token && compare(bin[j-1], bin[j]) > 0; j-- {
-			bin[j-1], bin[j] = bin[j], bin[j-1]
+		p, j := bin[i], i
+		for ; j > 0 && (bin[j-1].Token > p.Token || bin[j-1].Token == p.Token && bin[j-1].Node > p.Node); j-- {
+			bin[j] = bin[j-1]
 		}
+		bin[j] = p
 	}
 }
 
 func compare[T Token](a, b Point[T]) int {
-	if a.Token != b.Token {
-		return cmp.Compare(a.Token, b.Token)
-	}
-	return cmp.Compare(a.Node, b.Node)
+	return cmp.Or(cmp.Compare(a.Token, b.Token), cmp.Compare(a.Node, b.Node))
 }
