@@ -210,6 +210,19 @@ func TestDeadTargetDoesNotKeepSlotsFrozen(t *testing.T) {
 	})
 }
 
+func TestRecoverKeepsTheLastCopy(t *testing.T) {
+	for call, nodes := range map[string]struct{ emptied, kept string }{"b serving": {"b", "a"}, "swap committed": {"a", "b"}} {
+		inBubble(t, call, func(t *testing.T) {
+			c := newCluster(t, 10, "a")
+			require.Error(t, c.mover(migrate.Config{}, dieAt(call)).Run(t.Context(), c.plan("b")))
+			delete(c.stores, nodes.emptied)
+			require.ErrorIs(t, c.mover(migrate.Config{}, nil).Recover(t.Context()), migrate.ErrUnprepared)
+			scope := migrate.Scope{Keyspace: c.layout(), Slots: c.document().Moves[0].Slots}
+			require.Len(t, sortedKeys(t.Context(), c.store(nodes.kept), scope), 10)
+		})
+	}
+}
+
 func TestSupervise(t *testing.T) {
 	supervise := func(t *testing.T, c *cluster) {
 		ended := make(chan error)

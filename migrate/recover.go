@@ -86,6 +86,9 @@ func (m *Mover) settle(ctx context.Context, moves []topology.Move) error {
 	for _, move := range moves {
 		o, err := m.decide(ctx, move)
 		if err == nil {
+			err = m.checkOwner(ctx, o)
+		}
+		if err == nil {
 			err = m.release(ctx, o)
 		}
 		if note(move, err); err == nil {
@@ -104,6 +107,23 @@ func (o outcome) sides() (owner, other string) {
 		return o.move.To, o.move.From
 	}
 	return o.move.From, o.move.To
+}
+
+// checkOwner refuses to go on if the owner has been emptied since the move
+// stopped. The other node's copy, which is about to be purged, may be all there is.
+func (m *Mover) checkOwner(ctx context.Context, o outcome) error {
+	owner, _ := o.sides()
+	return m.finishOn(ctx, o, owner, func(store Store, scope Scope) error {
+		fences, err := store.Fences(ctx, scope.Keyspace)
+		if err != nil {
+			return err
+		}
+		slot := scope.Slots[0]
+		if f := fences[slot]; f.State == Unfenced || o.move.Phase == topology.Committed && f.Epoch < o.move.Epoch {
+			return fmt.Errorf("%w: slot %d is %v; has the node lost its data?", ErrUnprepared, slot, f)
+		}
+		return nil
+	})
 }
 
 // release lets the owner serve.

@@ -11,7 +11,7 @@ import (
 
 // verdicts are the errors that another try would not change.
 var verdicts = []error{
-	ErrFenced, ErrScheme, ErrInvalid, ErrStalePlan, ErrAborted,
+	ErrFenced, ErrScheme, ErrInvalid, ErrStalePlan, ErrUnprepared, ErrAborted,
 	topology.ErrNotFound, topology.ErrInvalid,
 }
 
