@@ -171,7 +171,8 @@ func (c *cluster) requireAt(layout sharding.Rebalancer) {
 }
 
 func sortedKeys(ctx context.Context, store migrate.Store, scope migrate.Scope) (keys []string) {
-	for page := range store.Keys(ctx, scope) { // a Memory yields no errors
+	for page, err := range store.Keys(ctx, scope) {
+		must(err)
 		keys = append(keys, page...)
 	}
 	slices.Sort(keys)

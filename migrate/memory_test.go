@@ -13,8 +13,12 @@ import (
 )
 
 func TestMemoryConforms(t *testing.T) {
-	migratetest.Run(t, migratetest.Config[*migrate.Memory, *migrate.MemoryTx]{
-		Open: func(*testing.T) *migrate.Memory { return migrate.NewMemory() },
+	conform(t, migrate.NewMemory)
+}
+
+func conform[S adapter](t *testing.T, open func() S) {
+	migratetest.Run(t, migratetest.Config[S, *migrate.MemoryTx]{
+		Open: func(*testing.T) S { return open() },
 		Put: func(_ context.Context, tx *migrate.MemoryTx, key, value string) error {
 			return tx.Put(key, value)
 		},

@@ -11,6 +11,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -300,4 +301,37 @@ func (s *countingSource) Export(ctx context.Context, scope migrate.Scope) iter.S
 			}
 		}
 	}
+}
+
+// BenchmarkRun moves a million rows between memory stores with the default slot
+// count, so what it measures is the mover itself.
+func BenchmarkRun(b *testing.B) {
+	const rows = 1_000_000
+	c := emptyCluster(b)
+	layout, err := sharding.NewSlots(sharding.Nodes("a"))
+	require.NoError(b, err)
+	var frozenAt time.Time
+	var longest time.Duration
+	m := c.mover(migrate.Config{Concurrency: 1}, func(call string, next func() error) error {
+		if strings.HasSuffix(call, "frozen") {
+			frozenAt = time.Now()
+		}
+		err := next()
+		if strings.HasSuffix(call, "serving") && !frozenAt.IsZero() {
+			longest = max(longest, time.Since(frozenAt))
+		}
+		return err
+	})
+	require.NoError(b, m.Init(b.Context(), layout))
+	c.client = c.connect(c.topo)
+	for i := range rows {
+		c.put(fmt.Sprint("key", i), "value")
+	}
+	c.want = nil
+
+	for here, there := "a", "b"; b.Loop(); here, there = there, here {
+		require.NoError(b, m.Run(b.Context(), c.plan(there)))
+	}
+	b.ReportMetric(rows*float64(b.N)/b.Elapsed().Seconds(), "rows/s")
+	b.ReportMetric(longest.Seconds()*1000, "ms-longest-freeze")
 }

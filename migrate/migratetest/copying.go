@@ -64,7 +64,8 @@ func (s suite[Tx, S]) boundedBatches(t *testing.T) {
 	}
 
 	for _, scope := range []migrate.Scope{from.only(keys...), from.moving} {
-		for range from.store.Export(t.Context(), scope) {
+		for _, err := range from.store.Export(t.Context(), scope) {
+			require.NoError(t, err)
 			break // stopping early must leave the store usable
 		}
 		for _, batch := range from.export(scope) {
