@@ -6,12 +6,12 @@ SELECT json_build_object(
     'OID', c.oid::bigint,
     'Partitioned', c.relkind = 'p',
     'Adopted', EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attname = 'sharding_slot' AND attnotnull),
-    'Unlogged', EXISTS (SELECT FROM pg_class WHERE oid = ANY (parts.oids) AND relpersistence <> 'p'),
+    'Unlogged', EXISTS (SELECT FROM pg_class WHERE oid = ANY (t.parts) AND relpersistence <> 'p'),
     'Inherited', c.relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid),
-    'Tracked', 2 * cardinality(parts.oids) = (SELECT count(*) FROM pg_trigger
-        WHERE tgrelid = ANY (parts.oids) AND tgfoid = 'sharding.track'::regproc AND tgenabled IN ('O', 'A')),
+    'Tracked', 2 * cardinality(t.parts) = (SELECT count(*) FROM pg_trigger
+        WHERE tgrelid = ANY (t.parts) AND tgfoid = 'sharding.track'::regproc AND tgenabled IN ('O', 'A')),
     'Reactive', c.relhasrules OR EXISTS (SELECT FROM pg_trigger
-        WHERE tgrelid = ANY (parts.oids) AND NOT tgisinternal AND tgfoid <> 'sharding.track'::regproc AND tgenabled = 'O'),
+        WHERE tgrelid = ANY (t.parts) AND NOT tgisinternal AND tgfoid <> 'sharding.track'::regproc AND tgenabled = 'O'),
     'Columns', ARRAY(SELECT attname FROM pg_attribute
         WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped AND attgenerated = '' ORDER BY attname),
     'Serials', ARRAY(SELECT json_build_object('Column', a.attname, 'Sequence', s.name)
@@ -27,9 +27,9 @@ SELECT json_build_object(
                 FROM unnest(f.conkey, f.confkey) pair (child, parent)
                 JOIN pg_attribute ca ON (ca.attrelid, ca.attnum) = (f.conrelid, pair.child)
                 JOIN pg_attribute pa ON (pa.attrelid, pa.attnum) = (f.confrelid, pair.parent)))
-        FROM pg_constraint f WHERE f.contype = 'f' AND f.confrelid = ANY (parts.oids) AND f.conparentid = 0))
-FROM sharding.tables t
+        FROM pg_constraint f WHERE f.contype = 'f' AND f.confrelid = ANY (t.parts) AND f.conparentid = 0))
+FROM (SELECT name, key, ARRAY(SELECT name::oid UNION SELECT relid FROM pg_partition_tree(name)) AS parts
+    FROM sharding.tables OFFSET 0) t -- or the planner repeats the array for each use
 JOIN pg_class c ON c.oid = t.name
-JOIN pg_namespace n ON n.oid = c.relnamespace,
-LATERAL (SELECT ARRAY(SELECT c.oid UNION SELECT relid FROM pg_partition_tree(c.oid))) parts (oids)
+JOIN pg_namespace n ON n.oid = c.relnamespace
 ORDER BY n.nspname, c.relname

@@ -7,6 +7,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/sharding/sharding/internal/runs"
 	"github.com/sharding/sharding/migrate"
 )
 
@@ -146,21 +147,24 @@ func recordScheme(ctx context.Context, tx pgx.Tx, keyspace migrate.Keyspace) err
 	return err
 }
 
-// holdFences fails unless every slot is at want, and keeps them so until tx ends.
-func holdFences(ctx context.Context, tx pgx.Tx, slots []int, want migrate.Fence) error {
-	return countFences(ctx, tx, `ORDER BY slot FOR UPDATE`, slots, want.Epoch, want.State.String())
-}
-
-// checkTracked fails unless every slot is the source of the epoch's move.
-func checkTracked(ctx context.Context, tx pgx.Tx, slots []int, epoch uint64) error {
-	return countFences(ctx, tx, ``, slots, epoch, migrate.Tracking.String(), migrate.Frozen.String())
-}
-
-func countFences(ctx context.Context, tx pgx.Tx, locking string, slots []int, epoch uint64, states ...string) error {
+// checkFences fails unless every slot is at the epoch, in one of the states.
+func checkFences(ctx context.Context, tx pgx.Tx, slots []int, epoch uint64, states ...migrate.State) error {
+	var list runs.List // a run costs one descent of the index
+	for _, slot := range slots {
+		list.Add(slot)
+	}
+	firsts, lasts := make([]int, len(list)), make([]int, len(list))
+	for i, run := range list {
+		firsts[i], lasts[i] = run.First, run.Last
+	}
+	names := make([]string, len(states))
+	for i, state := range states {
+		names[i] = state.String()
+	}
 	var found int
-	err := tx.QueryRow(ctx, `SELECT count(*) FROM (
-		SELECT FROM sharding.fences WHERE slot = ANY ($1) AND epoch = $2 AND state = ANY ($3) `+locking+`) matching`,
-		slots, epoch, states).Scan(&found)
+	err := tx.QueryRow(ctx, `SELECT count(*) FROM unnest($1::integer[], $2::integer[]) run (first, last)
+		JOIN sharding.fences ON slot BETWEEN first AND last WHERE epoch = $3 AND state = ANY ($4)`,
+		firsts, lasts, epoch, names).Scan(&found)
 	if err == nil && found != len(slots) {
 		return fmt.Errorf("%w: %d of %d slots are not %v at epoch %d", migrate.ErrFenced, len(slots)-found, len(slots), states, epoch)
 	}

@@ -152,6 +152,9 @@ func (s *Suite) TestUnsafeServerIsRefused() {
 	s.ErrorIs(err, postgres.ErrSettings)
 	s.ErrorContains(err, "[fsync]")
 
+	latin := connect(s.T(), s.server.PostgresURL("postgres")+"&client_encoding=LATIN1")
+	s.ErrorContains(second(postgres.NewStore(s.T().Context(), latin, lax)), "client_encoding is LATIN1")
+
 	err = second(postgres.NewStore(s.T().Context(), s.admin, lax))
 	s.ErrorIs(err, postgres.ErrSchema)
 	s.ErrorContains(err, "call Setup")

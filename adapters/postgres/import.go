@@ -24,11 +24,16 @@ func (s *Store) Import(ctx context.Context, scope migrate.Scope, epoch, seq uint
 		}
 	}
 	return s.transact(ctx, writing, func(tx pgx.Tx) error {
-		if err := holdFences(ctx, tx, scope.Slots, migrate.Fence{Epoch: epoch, State: migrate.Importing}); err != nil {
+		// An epoch's slots leave Importing together, so locking the first holds them all.
+		var last uint64
+		err := tx.QueryRow(ctx, `SELECT coalesce((SELECT batch FROM sharding.fences WHERE slot = $1 FOR UPDATE), 0)`, scope.Slots[0]).Scan(&last)
+		if err != nil {
 			return err
 		}
-		tag, err := tx.Exec(ctx, `UPDATE sharding.fences SET batch = $2 WHERE slot = $1 AND batch < $2`, scope.Slots[0], seq)
-		if err != nil || tag.RowsAffected() == 0 {
+		if err := checkFences(ctx, tx, scope.Slots, epoch, migrate.Importing); err != nil || seq <= last {
+			return err
+		}
+		if _, err := tx.Exec(ctx, `UPDATE sharding.fences SET batch = $2 WHERE slot = $1`, scope.Slots[0], seq); err != nil {
 			return err
 		}
 		c, err := s.prepareToWrite(ctx, tx)

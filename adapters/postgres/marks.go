@@ -33,7 +33,7 @@ func (s *Store) Marks(ctx context.Context, scope migrate.Scope, epoch uint64, li
 		if err != nil {
 			return err
 		}
-		return checkTracked(ctx, tx, scope.Slots, epoch) // last, since an abort drops the marks
+		return checkFences(ctx, tx, scope.Slots, epoch, migrate.Tracking, migrate.Frozen) // last, since an abort drops the marks
 	})
 	return marks, err
 }
@@ -46,11 +46,13 @@ func (s *Store) Unmark(ctx context.Context, scope migrate.Scope, epoch uint64, m
 		slots[i], versions[i] = scope.Keyspace.Slot(mark.Key), mark.Version
 	}
 	return s.transact(ctx, writing, func(tx pgx.Tx) error {
-		if err := checkTracked(ctx, tx, scope.Slots, epoch); err != nil {
+		if err := checkFences(ctx, tx, scope.Slots, epoch, migrate.Tracking, migrate.Frozen); err != nil {
 			return err
 		}
-		_, err := tx.Exec(ctx, `DELETE FROM sharding.marks
+		var batch pgx.Batch
+		batch.Queue(`SET LOCAL synchronous_commit = off`) // a mark that a crash brings back does no harm
+		batch.Queue(`DELETE FROM sharding.marks
 			WHERE (slot, version) IN (SELECT * FROM unnest($1::integer[], $2::bigint[]))`, slots, versions)
-		return err
+		return tx.SendBatch(ctx, &batch).Close()
 	})
 }

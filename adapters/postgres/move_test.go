@@ -36,7 +36,7 @@ func (s *Suite) TestAnyColumnType() {
 
 	// Each side has settings under which the other would misread its values.
 	from := source.with("datestyle=SQL,DMY&intervalstyle=sql_standard&extra_float_digits=-3&timezone=Asia/Kolkata&bytea_output=escape")
-	to := target.with("datestyle=SQL,MDY&xmloption=document&array_nulls=off&client_encoding=LATIN1")
+	to := target.with("datestyle=SQL,MDY&xmloption=document&array_nulls=off")
 	s.Require().NoError(from.moveTo(to, func() {
 		source.write("8", insert, 8, "changed")
 		want = source.text(dump)
@@ -225,6 +225,24 @@ func (s *Suite) TestMoveThatWouldDoHarmAborts() {
 			}
 			owner.write("k", `UPDATE items SET value = 'w' WHERE key = 'k'`)
 			s.Equal("w", owner.text(`SELECT value FROM items`))
+		})
+	}
+}
+
+// These are the modes in which pgx works behind a connection pooler.
+func (s *Suite) TestWithoutPreparedStatements() {
+	for _, mode := range []string{"exec", "simple_protocol"} {
+		s.Run(mode, func() {
+			open := func(ddl string) *database {
+				d := s.database(s.T(), ddl)
+				d.pool = connect(s.T(), d.url+"&default_query_exec_mode="+mode)
+				return d.setup(shop...)
+			}
+			source, target := open(shopDDL+`INSERT INTO users VALUES (1)`), open(shopDDL)
+			source.advance(1, migrate.Serving)
+			s.Require().NoError(source.store.Adopt(s.T().Context(), s.layout))
+			s.Require().NoError(source.moveTo(target, func() { source.addUser(2, 3) }))
+			s.Equal("2 1 3", target.text(shopCounts))
 		})
 	}
 }

@@ -16,14 +16,18 @@ const purgeRows = 10_000
 func (s *Store) Purge(ctx context.Context, scope migrate.Scope, epoch uint64) error {
 	step := func(fn func(pgx.Tx, *catalog) error) error {
 		return s.transact(ctx, writing, func(tx pgx.Tx) error {
-			if err := holdFences(ctx, tx, scope.Slots, migrate.Fence{Epoch: epoch, State: migrate.Gone}); err != nil {
+			if err := checkFences(ctx, tx, scope.Slots, epoch, migrate.Gone); err != nil {
 				return err
 			}
 			c, err := s.prepareToWrite(ctx, tx)
 			if err != nil {
 				return err
 			}
-			return fn(tx, c)
+			if err := fn(tx, c); err != nil {
+				return err
+			}
+			// Fences never go back, so if they still stand, no row that fn saw was a later move's.
+			return checkFences(ctx, tx, scope.Slots, epoch, migrate.Gone)
 		})
 	}
 
@@ -46,11 +50,14 @@ func (s *Store) Purge(ctx context.Context, scope migrate.Scope, epoch uint64) er
 // deleteSome returns the slots that may still have rows. Leaving out the others
 // saves walking their dead index entries again.
 func (t *table) deleteSome(ctx context.Context, tx pgx.Tx, slots []int) ([]int, error) {
-	// Partitions share ctids, so the DELETE repeats the condition.
 	query := fmt.Sprintf(`
-		WITH chosen AS (SELECT ctid, sharding_slot FROM %[1]s WHERE sharding_slot = ANY ($1) ORDER BY sharding_slot LIMIT $2),
-		deleted AS (DELETE FROM %[1]s WHERE ctid = ANY (ARRAY(SELECT ctid FROM chosen)) AND sharding_slot + 0 = ANY ($1) RETURNING 1)
-		SELECT (SELECT count(*) FROM deleted), coalesce(max(sharding_slot), 0) FROM chosen`, t)
+		WITH chosen AS (
+			SELECT tableoid AS part, ctid AS place, sharding_slot FROM %[1]s
+			WHERE sharding_slot = ANY ($1) ORDER BY sharding_slot LIMIT $2
+		), deleted AS (
+			DELETE FROM %[1]s t USING chosen c WHERE t.ctid = c.place AND t.tableoid = c.part RETURNING c.sharding_slot
+		)
+		SELECT count(*), coalesce(max(sharding_slot), 0) FROM deleted`, t)
 	var deleted, last int
 	if err := tx.QueryRow(ctx, query, slots, purgeRows).Scan(&deleted, &last); err != nil || deleted == 0 {
 		return nil, err

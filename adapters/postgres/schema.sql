@@ -20,7 +20,7 @@ CREATE TABLE sharding.fences (
     state text NOT NULL DEFAULT 'unfenced'
         CHECK (state IN ('unfenced', 'importing', 'tracking', 'frozen', 'serving', 'gone')),
     batch bigint NOT NULL DEFAULT 0 -- the last one imported, kept on a move's first slot
-);
+) WITH (fillfactor = 45); -- room to update a run of slots in place
 
 -- Writers only append, so they never wait for each other or for the mover.
 CREATE TABLE sharding.marks (

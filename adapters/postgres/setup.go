@@ -124,7 +124,8 @@ func (t *table) equip(ctx context.Context, tx pgx.Tx) error {
 		// Outside a guarded call there is no pass, and the condition is null.
 		ddl += fmt.Sprintf(`CREATE TRIGGER sharding_%[1]s AFTER %[2]s ON %[3]s FOR EACH ROW
 			WHEN (concat(%[1]s.sharding_slot, ' ' || %[4]s) <> nullif(current_setting('sharding.pass', true), ''))
-			EXECUTE FUNCTION sharding.track(%[5]s, '%[1]s');`, row, events, t, t.key(row+"."), quote(t.Key))
+			EXECUTE FUNCTION sharding.track(%[5]s, '%[1]s');
+			ALTER TABLE %[3]s ENABLE ALWAYS TRIGGER sharding_%[1]s;`, row, events, t, t.key(row+"."), quote(t.Key))
 	}
 	if _, err := tx.Exec(ctx, ddl); err != nil {
 		return err

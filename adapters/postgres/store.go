@@ -53,11 +53,12 @@ var (
 // with [ErrSettings] if the server is a standby or does not make commits durable.
 func NewStore(ctx context.Context, pool *pgxpool.Pool, cfg Config) (*Store, error) {
 	var standby, installed bool
+	var encoding string
 	var disabled []string
 	err := pool.QueryRow(ctx, `
-		SELECT pg_is_in_recovery(), to_regclass('sharding.store') IS NOT NULL,
+		SELECT pg_is_in_recovery(), to_regclass('sharding.store') IS NOT NULL, current_setting('client_encoding'),
 			ARRAY(SELECT name FROM unnest('{fsync,full_page_writes,synchronous_commit}'::text[]) name
-				WHERE current_setting(name) = 'off')`).Scan(&standby, &installed, &disabled)
+				WHERE current_setting(name) = 'off')`).Scan(&standby, &installed, &encoding, &disabled)
 	switch {
 	case err != nil:
 		return nil, wrap(err)
@@ -65,6 +66,8 @@ func NewStore(ctx context.Context, pool *pgxpool.Pool, cfg Config) (*Store, erro
 		return nil, fmt.Errorf("%w: it is a standby, whose fences may be out of date", ErrSettings)
 	case len(disabled) > 0 && !cfg.SkipDurabilityCheck:
 		return nil, fmt.Errorf("%w: turn on %v, or set Config.SkipDurabilityCheck", ErrSettings, disabled)
+	case encoding != "UTF8": // the application and the mover would spell a key differently
+		return nil, fmt.Errorf("%w: client_encoding is %s; connect with client_encoding=UTF8", ErrSettings, encoding)
 	case !installed:
 		return nil, fmt.Errorf("%w: the database has no fence tables; call Setup", ErrSchema)
 	}
@@ -95,7 +98,7 @@ func checkFormat(ctx context.Context, db querier) error {
 // settings make every database print and parse a value alike, and make a row
 // that a policy would hide an error instead of a loss.
 const settings = `;
-	SET LOCAL client_encoding = 'UTF8'; SET LOCAL datestyle = 'ISO, YMD'; SET LOCAL intervalstyle = 'postgres';
+	SET LOCAL datestyle = 'ISO, YMD'; SET LOCAL intervalstyle = 'postgres';
 	SET LOCAL timezone = 'UTC'; SET LOCAL extra_float_digits = 3; SET LOCAL bytea_output = 'hex';
 	SET LOCAL lc_monetary = 'C'; SET LOCAL xmloption = 'content'; SET LOCAL array_nulls = on;
 	SET LOCAL row_security = off; SET LOCAL jit = off; SET LOCAL statement_timeout = 0`
@@ -118,12 +121,14 @@ func (s *Store) transact(ctx context.Context, kind pgx.TxOptions, fn func(pgx.Tx
 	return wrap(pgx.BeginTxFunc(ctx, s.pool, kind, fn))
 }
 
-// sentinels are the errors that schema.sql raises, by SQLSTATE.
-var sentinels = map[string]error{
-	"SH001": migrate.ErrFenced,
-	"SH002": migrate.ErrScheme,
-	"SH003": migrate.ErrWrongSlot,
-}
+// The SQLSTATEs that schema.sql raises.
+const (
+	fenced      = "SH001"
+	wrongScheme = "SH002"
+	wrongSlot   = "SH003"
+)
+
+var sentinels = map[string]error{fenced: migrate.ErrFenced, wrongScheme: migrate.ErrScheme, wrongSlot: migrate.ErrWrongSlot}
 
 // wrap gives an error its sentinel, or else the package's name.
 func wrap(err error) error {

@@ -1,9 +1,11 @@
 package postgres
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
@@ -20,6 +22,7 @@ type Tx struct {
 	conn    *pgx.Conn          // nil once the call is over
 	opening []*pgx.QueuedQuery // BEGIN and the fence check, until they are sent
 	refusal error              // why the opening failed
+	failure error              // why the commit did, in case fn ignores it
 }
 
 // Do implements [migrate.Guard]. fn may change the rows of the call's key and,
@@ -59,13 +62,13 @@ func (s *Store) guard(ctx context.Context, opening []*pgx.QueuedQuery, fn func(*
 	if err == nil && (tx.opening != nil || tx.open()) {
 		err = tx.commit(ctx, nil)
 	}
-	switch {
+	switch err = cmp.Or(err, tx.failure); {
 	case tx.refusal != nil:
 		return tx.refusal
 	case errors.Is(err, migrate.ErrFenced):
 		// A call nested in fn was refused. This one was not, and must not be run again.
 		return fmt.Errorf("postgres: in a guarded call: %s", err.Error())
-	case sentinels[sqlState(err)] != nil:
+	case sqlState(err) == wrongSlot:
 		return wrap(err)
 	}
 	return err
@@ -143,7 +146,11 @@ func (tx *Tx) commit(ctx context.Context, last []*pgx.QueuedQuery) error {
 		}
 		return nil
 	})
-	return tx.send(ctx, append(last[:len(last):len(last)], commit))
+	err := tx.send(ctx, append(slices.Clip(last), commit))
+	if sqlState(err) != "" || tx.conn != nil && tx.conn.IsClosed() { // not an error of a callback
+		tx.failure = cmp.Or(tx.failure, err)
+	}
+	return err
 }
 
 // send sends the statements, after the opening if that is still due. When the

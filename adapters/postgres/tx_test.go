@@ -46,7 +46,7 @@ func (s *Suite) TestEveryWayToWriteIsGuarded() {
 	d := s.serving(itemsDDL, items)
 	epoch := uint64(1)
 	for _, parameters := range []string{
-		"", "default_transaction_isolation=serializable",
+		"", "default_transaction_isolation=serializable", "session_replication_role=replica",
 		"default_query_exec_mode=exec", "default_query_exec_mode=simple_protocol",
 	} {
 		d := d.with(parameters)
@@ -174,7 +174,8 @@ func (s *Suite) TestEndOfATransaction() {
 		return nil
 	}), pgx.ErrTxCommitRollback)
 	s.ErrorContains(d.do("k", func(tx *postgres.Tx) error {
-		return second(tx.ExecCommit(ctx, `INSERT INTO items VALUES ('{k}1', 'v'), ('{k}2', 'v')`))
+		s.Error(second(tx.ExecCommit(ctx, `INSERT INTO items VALUES ('{k}1', 'v'), ('{k}2', 'v')`)))
+		return nil
 	}), "duplicate key", "raised by COMMIT")
 	s.Equal("0", d.text(count))
 

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"iter"
 	"testing"
@@ -19,63 +20,68 @@ import (
 	"github.com/sharding/sharding/migrate"
 )
 
-func TestPostgresReshard(t *testing.T) { postgresKind.testReshard(t) }
+func TestPostgresReshard(t *testing.T) { postgresKind(true).testReshard(t) }
 
-func BenchmarkPostgres(b *testing.B) { postgresKind.benchmark(b) }
+func BenchmarkPostgres(b *testing.B) {
+	b.Run("durable", postgresKind(true).benchmark)
+	b.Run("volatile", postgresKind(false).benchmark)
+}
 
-var postgresKind = kind[*postgres.Tx, *postgres.Store]{
-	start: func(tb testing.TB) string {
-		url := testserver.Postgres(tb, "max_connections=200").PostgresURL("postgres")
-		pool := plainPostgres(tb, url)
-		defer pool.Close()
-		execSQL(tb, pool, `CREATE TABLE items (key text PRIMARY KEY, value text NOT NULL)`)
-		require.NoError(tb, postgres.Setup(tb.Context(), pool, postgres.Table{Name: "items", Key: "key"}))
-		return url
-	},
-	open: func(ctx context.Context, url string) (*postgres.Store, error) {
-		pool, err := pgxpool.New(ctx, url+"&pool_max_conns=8")
-		if err != nil {
-			return nil, err
-		}
-		store, err := postgres.NewStore(ctx, pool, postgres.Config{})
-		if err != nil {
-			pool.Close()
-		}
-		return store, err
-	},
-	close: (*postgres.Store).Close,
-	put: func(ctx context.Context, tx *postgres.Tx, key, value string) error {
-		_, err := tx.ExecCommit(ctx, upsertInto("items"), key, value)
-		return err
-	},
-	get: func(ctx context.Context, tx *postgres.Tx, key string) (value string, ok bool, err error) {
-		err = tx.QueryRow(ctx, `SELECT value FROM items WHERE key = $1`, key).Scan(&value)
-		if errors.Is(err, pgx.ErrNoRows) {
-			return "", false, nil
-		}
-		return value, err == nil, err
-	},
-	// Unlike put, this leaves its transaction open for a round trip.
-	remove: func(ctx context.Context, tx *postgres.Tx, key string) error {
-		_, err := tx.Exec(ctx, `DELETE FROM items WHERE key = $1`, key)
-		return err
-	},
-	list: func(ctx context.Context, tx *postgres.Tx, slots []int) ([]string, error) {
-		rows, _ := tx.Query(ctx, `SELECT key FROM items WHERE sharding_slot = ANY ($1)`, slots)
-		return pgx.CollectRows(rows, pgx.RowTo[string])
-	},
-	load:      loadPostgres,
-	plainCopy: copyPostgres,
-	// The plain table has neither the slot's column and index nor the triggers.
-	plainPut: func(tb testing.TB, url string) func(context.Context, string, string) error {
-		pool := plainPostgres(tb, url)
-		execSQL(tb, pool, `CREATE TABLE plain AS SELECT key, value FROM items`, `ALTER TABLE plain ADD PRIMARY KEY (key)`,
-			`VACUUM ANALYZE plain`, `CHECKPOINT`)
-		return func(ctx context.Context, key, value string) error {
-			_, err := pool.Exec(ctx, upsertInto("plain"), key, value)
+func postgresKind(durable bool) kind[*postgres.Tx, *postgres.Store] {
+	return kind[*postgres.Tx, *postgres.Store]{
+		start: func(tb testing.TB) string {
+			url := testserver.Postgres(tb, "max_connections=200", fmt.Sprint("fsync=", durable)).PostgresURL("postgres")
+			pool := plainPostgres(tb, url)
+			defer pool.Close()
+			execSQL(tb, pool, `CREATE TABLE items (key text PRIMARY KEY, value text NOT NULL)`)
+			require.NoError(tb, postgres.Setup(tb.Context(), pool, postgres.Table{Name: "items", Key: "key"}))
+			return url
+		},
+		open: func(ctx context.Context, url string) (*postgres.Store, error) {
+			pool, err := pgxpool.New(ctx, url+"&pool_max_conns=8")
+			if err != nil {
+				return nil, err
+			}
+			store, err := postgres.NewStore(ctx, pool, postgres.Config{SkipDurabilityCheck: !durable})
+			if err != nil {
+				pool.Close()
+			}
+			return store, err
+		},
+		close: (*postgres.Store).Close,
+		put: func(ctx context.Context, tx *postgres.Tx, key, value string) error {
+			_, err := tx.ExecCommit(ctx, upsertInto("items"), key, value)
 			return err
-		}
-	},
+		},
+		get: func(ctx context.Context, tx *postgres.Tx, key string) (value string, ok bool, err error) {
+			err = tx.QueryRow(ctx, `SELECT value FROM items WHERE key = $1`, key).Scan(&value)
+			if errors.Is(err, pgx.ErrNoRows) {
+				return "", false, nil
+			}
+			return value, err == nil, err
+		},
+		// Unlike put, this leaves its transaction open for a round trip.
+		remove: func(ctx context.Context, tx *postgres.Tx, key string) error {
+			_, err := tx.Exec(ctx, `DELETE FROM items WHERE key = $1`, key)
+			return err
+		},
+		list: func(ctx context.Context, tx *postgres.Tx, slots []int) ([]string, error) {
+			rows, _ := tx.Query(ctx, `SELECT key FROM items WHERE sharding_slot = ANY ($1)`, slots)
+			return pgx.CollectRows(rows, pgx.RowTo[string])
+		},
+		load:      loadPostgres,
+		plainCopy: copyPostgres,
+		// The plain table has neither the slot's column and index nor the triggers.
+		plainPut: func(tb testing.TB, url string) func(context.Context, string, string) error {
+			pool := plainPostgres(tb, url)
+			execSQL(tb, pool, `CREATE TABLE plain AS SELECT key, value FROM items`, `ALTER TABLE plain ADD PRIMARY KEY (key)`,
+				`VACUUM ANALYZE plain`, `CHECKPOINT`)
+			return func(ctx context.Context, key, value string) error {
+				_, err := pool.Exec(ctx, upsertInto("plain"), key, value)
+				return err
+			}
+		},
+	}
 }
 
 func upsertInto(table string) string {

@@ -1,4 +1,4 @@
-
+-- pg_dump of a database in format 1. Later releases must work with it: never regenerate it.
 SET statement_timeout = 0;
 SET lock_timeout = 0;
 SET idle_in_transaction_session_timeout = 0;
@@ -119,7 +119,8 @@ CREATE TABLE sharding.fences (
     state text DEFAULT 'unfenced'::text NOT NULL,
     batch bigint DEFAULT 0 NOT NULL,
     CONSTRAINT fences_state_check CHECK ((state = ANY (ARRAY['unfenced'::text, 'importing'::text, 'tracking'::text, 'frozen'::text, 'serving'::text, 'gone'::text])))
-);
+)
+WITH (fillfactor='45');
 
 CREATE TABLE sharding.marks (
     slot integer NOT NULL,
@@ -196,9 +197,13 @@ ALTER TABLE ONLY sharding.store
 ALTER TABLE ONLY sharding.tables
     ADD CONSTRAINT tables_pkey PRIMARY KEY (name);
 
-CREATE INDEX sharding_slot_16386 ON public.items USING btree (sharding_slot, key COLLATE "C");
+CREATE INDEX items_sharding_slot_key_idx ON public.items USING btree (sharding_slot, key COLLATE "C");
 
 CREATE TRIGGER sharding_new AFTER INSERT OR UPDATE ON public.items FOR EACH ROW WHEN ((concat(new.sharding_slot, (' '::text || (new.key COLLATE "C"))) <> NULLIF(current_setting('sharding.pass'::text, true), ''::text))) EXECUTE FUNCTION sharding.track('key', 'new');
 
+ALTER TABLE public.items ENABLE ALWAYS TRIGGER sharding_new;
+
 CREATE TRIGGER sharding_old AFTER DELETE OR UPDATE ON public.items FOR EACH ROW WHEN ((concat(old.sharding_slot, (' '::text || (old.key COLLATE "C"))) <> NULLIF(current_setting('sharding.pass'::text, true), ''::text))) EXECUTE FUNCTION sharding.track('key', 'old');
+
+ALTER TABLE public.items ENABLE ALWAYS TRIGGER sharding_old;
 
