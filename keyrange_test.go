@@ -1,0 +1,64 @@
+package sharding_test
+
+import (
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/sharding/sharding"
+)
+
+func TestScanYieldsJustTheRangesTouched(t *testing.T) {
+	layout := must(sharding.NewKeyRange(numbered(2), []string{"g", "m"}))
+	all := []sharding.Range{{Index: 0, End: "g", Owner: "n1"}, {Index: 1, Start: "g", End: "m", Owner: "n2"}, {Index: 2, Start: "m", Owner: "n1"}}
+	for bounds, want := range map[[2]string][]sharding.Range{
+		{"", ""}: all, {"a", "g"}: all[:1], {"a", "g\x00"}: all[:2], {"g", "m"}: all[1:2], {"m", ""}: all[2:], {"h", "h"}: nil, {"i", "h"}: nil,
+	} {
+		assert.Equal(t, want, slices.Collect(layout.Scan(bounds[0], bounds[1])), "%q", bounds)
+	}
+}
+
+func TestSplitPointsCoverEverythingEvenly(t *testing.T) {
+	sample := slices.Sorted(slices.Values(testKeys(2048)))
+	for n := 1; n <= 1024; n++ {
+		layout := must(sharding.NewKeyRange(numbered(3), sharding.SplitPoints(sample, n)))
+		require.Equal(t, n, layout.Len())
+		end := ""
+		for r := range layout.Scan("", "") {
+			first, _ := slices.BinarySearch(sample, r.Start)
+			if r.Start != end || layout.Index(r.Start) != r.Index || first != r.Index*2048/n {
+				t.Fatalf("%d ranges: %+v follows the end %q", n, r, end)
+			}
+			end = r.End
+		}
+		require.Empty(t, end)
+	}
+	assert.Equal(t, []string{"b"}, sharding.SplitPoints([]string{"b", "", "", "b", "b"}, 1<<30))
+	assert.Empty(t, sharding.SplitPoints(nil, 4))
+	assert.Empty(t, sharding.SplitPoints(sample, -1))
+}
+
+func TestSplitAssignAndMerge(t *testing.T) {
+	whole := must(sharding.NewKeyRange(numbered(2), nil))
+	split := must(whole.Split("m"))
+	assert.Zero(t, must(sharding.Diff(whole, split)).Fraction())
+
+	moved := must(split.Assign(split.Index("m"), "n2"))
+	assert.Equal(t, []string{"n1", "n1", "n2", "n2"}, ownersOf(moved, []string{"", "l\xff", "m", "z"}))
+	assert.Equal(t, whole.Fingerprint(), must(moved.Merge("m")).Fingerprint())
+	assert.Equal(t, "[transfer keys from \"m\": n1 -> n2]", describeMoves(must(sharding.Diff(whole, moved))))
+
+	requireRefusal(t, errorOf(split.Split("m")), sharding.ErrInvalidRange, `"m"`)
+	requireRefusal(t, errorOf(split.Split("")), sharding.ErrInvalidRange, `""`)
+	requireRefusal(t, errorOf(split.Merge("x")), sharding.ErrInvalidRange, `"x"`)
+	requireRefusal(t, errorOf(split.Assign(2, "n1")), sharding.ErrInvalidRange, "partition 2")
+	requireRefusal(t, errorOf(split.Assign(0, "n9")), sharding.ErrUnknownNode, "n9")
+}
+
+func TestBadSplitsAreRefused(t *testing.T) {
+	for mention, splits := range map[string][]string{`"a" does not`: {"b", "a"}, `"b" does not`: {"b", "b"}, `"" does not`: {""}} {
+		requireRefusal(t, errorOf(sharding.NewKeyRange(numbered(2), splits)), sharding.ErrInvalidRange, mention)
+	}
+}

@@ -1,0 +1,193 @@
+package sharding_test
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/sharding/sharding"
+	"github.com/sharding/sharding/internal/seeded"
+)
+
+func describeMoves(plan *sharding.Plan) string { return fmt.Sprint(slices.Collect(plan.Moves())) }
+
+func movesOf(key string, moves []sharding.Move) []sharding.Move {
+	var covering []sharding.Move
+	for _, m := range moves {
+		if m.Contains(key) {
+			covering = append(covering, m)
+		}
+	}
+	return covering
+}
+
+// requireExactCover checks a plan of one copy.
+func requireExactCover(t *testing.T, plan *sharding.Plan, keys []string) {
+	t.Helper()
+	moves := slices.Collect(plan.Moves())
+	for _, key := range keys {
+		from, to, covering := plan.From.Locate(key), plan.To.Locate(key), movesOf(key, moves)
+		if from == to {
+			require.Empty(t, covering, key)
+			continue
+		}
+		require.Len(t, covering, 1, key)
+		require.Equal(t, []string{from, to, "transfer"}, []string{covering[0].From, covering[0].To, covering[0].Kind.String()})
+	}
+}
+
+func TestMovesCoverExactlyTheKeysThatChangeOwner(t *testing.T) {
+	keys := testKeys(20000)
+	forEach(t, strategies, func(t *testing.T, s strategy) {
+		r := seeded.Rand(t)
+		layout := must(s.build(randomNodes(r, s.weighted)))
+		for trial := range 12 {
+			nodes := randomNodes(r, s.weighted)
+			if trial%3 > 0 {
+				nodes = numbered(1 + r.IntN(12))
+			}
+			plan := must(layout.Rebalance(nodes))
+			require.IsType(t, layout, plan.To)
+			require.ElementsMatch(t, nodes, plan.To.Nodes())
+			requireExactCover(t, plan, keys[:150])
+			require.InDelta(t, sharding.Compare(plan.From, plan.To, slices.Values(keys)).Fraction(), plan.Fraction(), 0.02)
+			layout = plan.To
+		}
+		unchanged := must(layout.Rebalance(layout.Nodes()))
+		assert.Empty(t, slices.Collect(unchanged.Moves()))
+		assert.Zero(t, unchanged.Fraction())
+	})
+}
+
+func TestTheCostOfGrowing(t *testing.T) {
+	fraction := func(layout sharding.Rebalancer, n int) float64 { return must(layout.Rebalance(numbered(n))).Fraction() }
+	assert.Equal(t, 0.75, fraction(must(sharding.NewHashMod(numbered(3))), 4))
+	assert.Equal(t, 0.25, fraction(must(sharding.NewJump(numbered(3))), 4))
+	assert.InDelta(t, 0.25, fraction(must(sharding.NewRendezvous(numbered(3))), 4), 1e-12)
+	assert.InDelta(t, 0.25, fraction(must(sharding.NewRing(numbered(3))), 4), 0.03)
+	assert.Equal(t, 0.25, fraction(must(sharding.NewSlots(numbered(3), sharding.WithSlotCount(1000))), 4))
+	assert.Equal(t, 5460.0/16384, fraction(must(sharding.NewSlots(numbered(4))), 6))
+
+	doubling := must(must(sharding.NewHashMod(numbered(2))).Rebalance(numbered(4)))
+	assert.Equal(t, 0.5, doubling.Fraction())
+	assert.Equal(t, "[transfer keys: n1 -> n3 transfer keys: n2 -> n4]", describeMoves(doubling))
+}
+
+func TestAJoiningNodeTakesFromAllAndOnlyItTakes(t *testing.T) {
+	forEach(t, strategies[1:], func(t *testing.T, s strategy) {
+		givers := map[string]bool{}
+		for m := range must(must(s.build(numbered(7))).Rebalance(numbered(8))).Moves() {
+			require.Equal(t, "n8", m.To)
+			givers[m.From] = true
+		}
+		assert.Len(t, givers, 7)
+	})
+}
+
+func TestMovesSayWhatTheyCover(t *testing.T) {
+	ring := must(must(sharding.NewRing(numbered(3))).Rebalance(numbered(4)))
+	var tokens float64
+	for m := range ring.Moves() {
+		first, last, ok := m.Tokens()
+		require.True(t, ok)
+		tokens += float64(last-first) + 1
+	}
+	assert.Equal(t, ring.To.(*sharding.Ring).Shares()["n4"], tokens/(1<<32))
+
+	from := must(sharding.NewKeyRange(numbered(2), []string{"d", "p"}))
+	to := must(sharding.NewKeyRange(numbered(2), []string{"f", "k"}))
+	plan := must(sharding.Diff(from, to))
+	assert.Equal(t, `[transfer keys ["d", "f"): n2 -> n1 transfer keys ["k", "p"): n2 -> n1]`, describeMoves(plan))
+	start, end, ok := slices.Collect(plan.Moves())[0].Keys()
+	assert.Equal(t, []string{"d", "f", "true"}, []string{start, end, fmt.Sprint(ok)})
+	_, _, ok = slices.Collect(plan.Moves())[0].Slots()
+	assert.False(t, ok)
+}
+
+// applyMoves returns the owners of a key after its moves, the leader first.
+func applyMoves(t *testing.T, owners []string, moves []sharding.Move) []string {
+	leader := owners[0]
+	for _, m := range moves {
+		if m.Kind == sharding.Promote {
+			leader = m.To
+			continue
+		}
+		if m.Kind != sharding.Add {
+			require.Contains(t, owners, m.From)
+			owners = slices.DeleteFunc(owners, func(id string) bool { return id == m.From })
+		}
+		if m.Kind != sharding.Drop {
+			owners = append(owners, m.To)
+		}
+		if m.Kind == sharding.Transfer && m.From == leader {
+			leader = m.To
+		}
+	}
+	return append([]string{leader}, owners...)
+}
+
+func TestMovesOfReplicatedTablesLeadToTheNewOwners(t *testing.T) {
+	r := seeded.Rand(t)
+	for range 30 {
+		from := must(sharding.NewSlots(randomNodes(r, true), sharding.WithSlotCount(50), sharding.WithReplicas(1+r.IntN(3))))
+		to := must(must(from.Rebalance(randomNodes(r, true))).To.(*sharding.Slots).Replicate(1 + r.IntN(3))).To.(*sharding.Slots)
+		plan := must(sharding.Diff(from, to))
+		moves, copied := slices.Collect(plan.Moves()), 0
+		for _, key := range testKeys(100) {
+			got, want := applyMoves(t, from.AppendReplicas(nil, key, 3), movesOf(key, moves)), to.AppendReplicas(nil, key, 3)
+			require.Equal(t, want[0], got[0])
+			require.ElementsMatch(t, want, got[1:])
+		}
+		for _, m := range moves {
+			if first, last, _ := m.Slots(); m.Kind == sharding.Transfer || m.Kind == sharding.Add {
+				copied += last - first + 1
+			}
+		}
+		require.Equal(t, float64(copied)/float64(50*to.Replicas()), plan.Fraction())
+	}
+}
+
+func TestSizesWeighAPlan(t *testing.T) {
+	from := must(sharding.NewKeyRange(numbered(2), []string{"m"}))
+	plan := must(sharding.Diff(from, must(from.Assign(1, "n1"))))
+	assert.Equal(t, 0.5, plan.Fraction())
+	assert.Equal(t, 0.1, must(plan.WithSizes([]float64{90, 10})).Fraction())
+	assert.Zero(t, must(plan.WithSizes([]float64{0, 0})).Fraction())
+
+	requireRefusal(t, errorOf(plan.WithSizes([]float64{1})), sharding.ErrInvalidLoad, "1 sizes for 2")
+	requireRefusal(t, errorOf(plan.WithSizes([]float64{1, math.NaN()})), sharding.ErrInvalidLoad, "NaN")
+	ring := must(sharding.NewRing(numbered(2)))
+	requireRefusal(t, errorOf(must(sharding.Diff(ring, ring)).WithSizes(nil)), sharding.ErrInvalidLoad, "Ring")
+}
+
+func TestDiffRefusesUnrelatedLayouts(t *testing.T) {
+	for _, a := range strategies {
+		for _, b := range strategies {
+			if a.name != b.name {
+				assert.ErrorIs(t, errorOf(sharding.Diff(must(a.build(numbered(3))), must(b.build(numbered(3))))), sharding.ErrIncompatible)
+			}
+		}
+	}
+	forEach(t, hashingStrategies, func(t *testing.T, s strategy) {
+		plain := must(s.build(numbered(3), sharding.WithHash(sharding.Murmur3)))
+		requireRefusal(t, errorOf(sharding.Diff(plain, must(s.build(numbered(3))))), sharding.ErrIncompatible, "murmur3")
+		tagged := must(s.build(numbered(3), sharding.WithHash(sharding.Murmur3), sharding.WithHashTags()))
+		requireRefusal(t, errorOf(sharding.Diff(plain, tagged)), sharding.ErrIncompatible, "murmur3+tags")
+		requireRefusal(t, errorOf(sharding.Diff(plain, nil)), sharding.ErrIncompatible, "nil")
+	})
+}
+
+func TestCompareTakesLayoutsOfAnyKind(t *testing.T) {
+	before := must(sharding.NewKeyRange(sharding.Nodes("a", "b", "idle"), []string{"m"}))
+	after := must(sharding.NewRing([]sharding.Node{{ID: "a", Weight: 2}}))
+	assert.Equal(t, sharding.Comparison{
+		Keys: 4, Moved: 1,
+		Before: sharding.Balance{Keys: map[string]int{"a": 3, "b": 1, "idle": 0}, PeakToMean: 2.25},
+		After:  sharding.Balance{Keys: map[string]int{"a": 4}, PeakToMean: 1},
+	}, sharding.Compare(before, after, slices.Values([]string{"c", "d", "e", "x"})))
+	assert.Zero(t, sharding.Compare(before, after, slices.Values([]string{})).Fraction())
+}
