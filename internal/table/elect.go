@@ -21,8 +21,8 @@ func (c *change) spareLeaders(held [][]int32) {
 }
 
 // elect moves a leader to the front of each row, changing as few as balance
-// allows. It returns by how many leaderships the nodes miss their quotas.
-func (c *change) elect(rows [][]uint16) (misfit int) {
+// allows. It returns the leaders, as rows of one.
+func (c *change) elect(rows [][]uint16) [][]uint16 {
 	elected, cells := make([][]uint16, len(rows)), make([]uint16, len(rows))
 	counts := make([]int, len(c.nodes))
 	seat := func(row int, node uint16) {
@@ -42,11 +42,11 @@ func (c *change) elect(rows [][]uint16) (misfit int) {
 	}
 	f := c.newFlow(elected, c.leaders, c.leads)
 	f.choices = rows
-	misfit = f.solve()
+	f.solve()
 	for row, owners := range rows {
 		lead(owners, elected[row][0])
 	}
-	return misfit
+	return elected
 }
 
 // lead moves one of the owners to the front and keeps the order of the others.

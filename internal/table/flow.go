@@ -37,9 +37,8 @@ type flow struct {
 	pools         map[poolKey]*pool
 }
 
-// solve returns by how many copies the nodes miss their bands, which is 0
-// unless no table meets them.
-func (f *flow) solve() (misfit int) {
+// solve gets as close to the bands as any table can.
+func (f *flow) solve() {
 	f.setTargets()
 	for slices.Max(f.excess) > 0 {
 		if f.survey() {
@@ -53,11 +52,6 @@ func (f *flow) solve() (misfit int) {
 			f.deal()
 		}
 	}
-	for node, b := range f.bands {
-		count := f.target[node] + f.excess[node]
-		misfit += max(count-b.high, b.low-count, 0)
-	}
-	return misfit
 }
 
 func (f *flow) setTargets() {

@@ -1,11 +1,16 @@
 package table
 
+import (
+	"math"
+	"slices"
+)
+
 // A partition's heir is its second owner, who leads it if the leader fails. An
 // heir's crowding is what it inherits from one leader, over its weighted share.
 const (
-	worthTrading  = 1.2 // crowding at which to look for trades that cost nothing
-	worthRotating = 1.4 // crowding at which to spend leader changes
-	leastShare    = 10  // smaller shares count as this, since their ratios mean little
+	uneven     = 1.2 // with two copies this is worth evening, as later changes inherit it
+	crowded    = 1.4 // this is worth leader changes too
+	leastShare = 16  // smaller shares count as this, since their ratios mean little
 )
 
 // An estate is a table whose heirs are being evened.
@@ -14,24 +19,32 @@ type estate struct {
 	rows     [][]uint16
 	led      [][][]uint16 // by node: the rows it leads that have followers
 	eligible []float64    // by node: the weight of those that may follow it
+
+	leastProgress float64 // the part of the excess that a round must remove to earn another
 }
 
 // scatterHeirs evens the heirs without costing a transfer. Reordering followers
 // is usually enough, but with two copies there is no order to choose.
 func (c *change) scatterHeirs(rows [][]uint16) {
-	const rounds = 40
-	e := &estate{change: c, rows: rows, eligible: c.eligibleWeights()}
-	worst := e.orderHeirs()
-	improve := func(above float64, round func(*trader) bool) {
-		for i := 0; i < rounds && worst > above; i++ {
-			improved := round(newTrader(e))
-			if worst = e.orderHeirs(); !improved {
-				return
-			}
-		}
+	e := &estate{change: c, rows: rows, eligible: c.eligibleWeights(), leastProgress: 0.1}
+	tolerated := crowded
+	if slices.Min(c.wanted) == 2 {
+		tolerated, e.leastProgress = uneven, 0.02
 	}
-	improve(worthTrading, (*trader).tradeCopies)
-	improve(worthRotating, (*trader).rotateLeaders)
+	if e.improve(tolerated, (*trader).tradeCopies) {
+		e.improve(crowded, (*trader).rotateLeaders)
+	}
+}
+
+// improve runs rounds while they pay, since zones and weights can force
+// crowding. It reports whether any is left.
+func (e *estate) improve(crowding float64, round func(*trader)) bool {
+	excess := e.orderHeirs(crowding)
+	for before := math.Inf(1); excess > 0 && excess < before*(1-e.leastProgress); {
+		round(newTrader(e))
+		before, excess = excess, e.orderHeirs(crowding)
+	}
+	return excess > 0
 }
 
 func (c *change) eligibleWeights() []float64 {
@@ -50,13 +63,14 @@ func (c *change) eligibleWeights() []float64 {
 	return eligible
 }
 
-func (e *estate) crowding(leader, heir uint16, inherited int) float64 {
+// excess returns how many more partitions an heir inherits than a crowding allows.
+func (e *estate) excess(leader, heir uint16, inherited int, crowding float64) float64 {
 	share := float64(len(e.led[leader])) * float64(e.nodes[heir].Weight) / e.eligible[leader]
-	return float64(inherited) / max(share, leastShare)
+	return max(float64(inherited)-crowding*max(share, leastShare), 0)
 }
 
-// orderHeirs reorders followers while that helps, and returns the worst crowding.
-func (e *estate) orderHeirs() (worst float64) {
+// orderHeirs reorders followers while that helps, and returns the total excess.
+func (e *estate) orderHeirs(crowding float64) (excess float64) {
 	e.led = make([][][]uint16, len(e.nodes))
 	for _, owners := range e.rows {
 		if len(owners) > 1 {
@@ -72,11 +86,11 @@ func (e *estate) orderHeirs() (worst float64) {
 			changed = e.reorder(rows, inherited)
 		}
 		for _, owners := range rows {
-			worst = max(worst, e.crowding(owners[0], owners[1], inherited[owners[1]]))
+			excess += e.excess(owners[0], owners[1], inherited[owners[1]], crowding)
 			inherited[owners[1]] = 0
 		}
 	}
-	return worst
+	return excess
 }
 
 func (c *change) reorder(rows [][]uint16, inherited []int) (changed bool) {

@@ -101,6 +101,22 @@ func TestFollowersMoveWhenBalancedCopiesLeaveNoBalancedLeaders(t *testing.T) {
 	assert.Equal(t, 20, transfers)
 }
 
+func TestAnUnreachableBalanceCausesNoChurn(t *testing.T) {
+	// Equal leaderships and equal copies would need more followers in the
+	// smallest zone than the zone rule allows while other zones lead.
+	nodes := cluster(11, 4)
+	current := without(Contiguous(nodes, 1000, 1))
+	for p := range 50 {
+		current[p].Copies = 4
+	}
+	table := Rebalance(nodes, current)
+	for range 5 {
+		table = Rebalance(nodes, without(table))
+	}
+	requireSpread(t, nodes, table)
+	assert.Equal(t, table, Rebalance(nodes, without(table)))
+}
+
 func TestHeirsStayScattered(t *testing.T) {
 	for _, c := range []struct{ copies, zones int }{{2, 1}, {2, 2}, {2, 4}, {3, 1}, {3, 3}, {3, 4}} {
 		const partitions = 3000

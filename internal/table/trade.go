@@ -31,7 +31,7 @@ type placed struct {
 }
 
 // tradeCopies looks for trades between two rows that cost neither a transfer nor a leader change.
-func (t *trader) tradeCopies() (improved bool) {
+func (t *trader) tradeCopies() {
 	var moved []placed
 	for row, owners := range t.rows {
 		for _, node := range owners {
@@ -41,7 +41,7 @@ func (t *trader) tradeCopies() (improved bool) {
 		}
 	}
 	if len(moved) == 0 {
-		return false
+		return
 	}
 	held := rowsByNode(t.rows, len(t.nodes))
 	for try := range max(len(moved), leastTries) {
@@ -52,14 +52,13 @@ func (t *trader) tradeCopies() (improved bool) {
 				b = placed{held[home][t.rand.IntN(len(held[home]))], home}
 			}
 		}
-		improved = t.trade(a, b) || improved
+		t.trade(a, b)
 	}
-	return improved
 }
 
-func (t *trader) trade(a, b placed) bool {
+func (t *trader) trade(a, b placed) {
 	if !t.propose(0, a, b.node) || !t.propose(1, b, a.node) {
-		return false
+		return
 	}
 	oldA, oldB, newA, newB := t.rows[a.row], t.rows[b.row], t.trial[0], t.trial[1]
 	// The same two nodes must lead, though each may lead the other row.
@@ -68,7 +67,7 @@ func (t *trader) trade(a, b placed) bool {
 		leaderA, leaderB = leaderB, leaderA
 	}
 	if !slices.Contains(newA, leaderA) || !slices.Contains(newB, leaderB) {
-		return false
+		return
 	}
 	lead(newA, leaderA)
 	lead(newB, leaderB)
@@ -77,19 +76,18 @@ func (t *trader) trade(a, b placed) bool {
 		return price(a.row, newA)+price(b.row, newB) > price(a.row, oldA)+price(b.row, oldB)
 	}
 	if dearer(t.homes, len(t.nodes)) || dearer(t.leaders, 1) {
-		return false
+		return
 	}
 	saved := t.withdraw(oldA) + t.withdraw(oldB)
 	if spent := t.enterWithBestHeir(newA) + t.enterWithBestHeir(newB); spent < saved {
 		copy(oldA, newA)
 		copy(oldB, newB)
-		return true
+		return
 	}
 	t.withdraw(newA)
 	t.withdraw(newB)
 	t.enter(oldA)
 	t.enter(oldB)
-	return false
 }
 
 // propose writes into a trial row the result of giving a copy to another node.
@@ -106,12 +104,12 @@ func (t *trader) propose(trial int, from placed, to uint16) bool {
 
 // rotateLeaders lets a crowded heir lead one of its rows, and hand one of its own
 // to its heir, and so on, until the first leader gets a leadership back.
-func (t *trader) rotateLeaders() (improved bool) {
+func (t *trader) rotateLeaders() {
 	const longest = 4
 	chain := make([][]uint16, 0, longest)
 	for range leastTries {
 		owners := t.rows[t.rand.IntN(len(t.rows))]
-		if len(owners) == 1 || t.crowding(owners[0], owners[1], t.inherited[pair(owners[0], owners[1])]) <= worthRotating {
+		if len(owners) == 1 || t.excess(owners[0], owners[1], t.inherited[pair(owners[0], owners[1])], crowded) == 0 {
 			continue
 		}
 		first, gain := owners[0], 0.0
@@ -127,14 +125,12 @@ func (t *trader) rotateLeaders() (improved bool) {
 			}
 		}
 		if chain[len(chain)-1][0] == first && gain > 0 {
-			improved = true
 			continue
 		}
 		for _, owners := range chain {
 			t.flip(owners)
 		}
 	}
-	return improved
 }
 
 // flip swaps a row's leader and heir, and returns how much that lowers the sum.
