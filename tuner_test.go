@@ -54,8 +54,8 @@ func (tn *tuning) apply(usage sharding.Usage, after time.Duration) *sharding.Pla
 	return plan
 }
 
-func (tn *tuning) serve(keys []string, total float64, after time.Duration) *sharding.Plan {
-	return tn.apply(sharding.Usage{Loads: tn.measure(keys, total), Keys: keys}, after)
+func (tn *tuning) serve(keys []string, total float64, after time.Duration) {
+	tn.apply(sharding.Usage{Loads: tn.measure(keys, total), Keys: keys}, after)
 }
 
 func ascendingKeys(n int) []string {

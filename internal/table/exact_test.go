@@ -6,11 +6,13 @@ import (
 	"slices"
 )
 
+// An edge is followed by its reverse.
+type edge struct{ from, to, room, cost int }
+
 // fewestTransfers solves the min-cost flow on an explicit graph, one unit at a
 // time by Bellman-Ford. It balances copies and knows nothing of leaders.
 func fewestTransfers(nodes []Node, current []Partition, quotas []band) int {
 	const must = -1_000_000 // the cost of an edge that a lower bound needs filled
-	type edge struct{ from, to, room, cost int }
 	var edges []edge
 	source, sink, vertices, required := len(nodes), len(nodes)+1, len(nodes)+2, 0
 	link := func(from, to int, b band, cost int) {
@@ -36,6 +38,10 @@ func fewestTransfers(nodes []Node, current []Partition, quotas []band) int {
 			vertices++
 		}
 	}
+	return cheapestFlow(edges, vertices, source, sink) - required*must
+}
+
+func cheapestFlow(edges []edge, vertices, source, sink int) int {
 	for total := 0; ; {
 		distance, via := slices.Repeat([]int{math.MaxInt}, vertices), make([]int, vertices)
 		distance[source] = 0
@@ -48,7 +54,7 @@ func fewestTransfers(nodes []Node, current []Partition, quotas []band) int {
 			}
 		}
 		if distance[sink] == math.MaxInt {
-			return total - required*must
+			return total
 		}
 		total += distance[sink]
 		for v := sink; v != source; v = edges[via[v]].from {
