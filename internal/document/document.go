@@ -13,13 +13,10 @@ import (
 
 // Decode fills v from data. Unknown or repeated fields are errors.
 func Decode(data []byte, v any) error {
-	data = trimBOM(data)
-	if !utf8.Valid(data) {
-		return errors.New("the text is not UTF-8")
-	}
-	// Unmarshal checks the syntax of all the text, and bounds its depth.
-	if err := json.Unmarshal(data, new(json.RawMessage)); err != nil {
-		return explain(data, err)
+	// A first pass checks the syntax of all the text, and bounds its depth.
+	data, err := decodeLoosely(data, new(json.RawMessage))
+	if err != nil {
+		return err
 	}
 	tokens := json.NewDecoder(bytes.NewReader(data))
 	tokens.UseNumber()
@@ -34,13 +31,12 @@ func Decode(data []byte, v any) error {
 // CheckFormat refuses any format version but the known one. Call it before
 // Decode, so that a later format is not reported as an unknown field.
 func CheckFormat(data []byte, known int) error {
-	data = trimBOM(data)
 	var header struct {
 		Format *int `json:"format"`
 	}
-	switch err := json.Unmarshal(data, &header); {
+	switch _, err := decodeLoosely(data, &header); {
 	case err != nil:
-		return explain(data, err)
+		return err
 	case header.Format == nil:
 		return errors.New(`no "format" version`)
 	case *header.Format != known:
@@ -49,8 +45,13 @@ func CheckFormat(data []byte, known int) error {
 	return nil
 }
 
-func trimBOM(data []byte) []byte {
-	return bytes.TrimPrefix(data, []byte("\ufeff"))
+// decodeLoosely ignores unknown fields. It returns data without a byte-order mark.
+func decodeLoosely(data []byte, v any) ([]byte, error) {
+	data = bytes.TrimPrefix(data, []byte("\ufeff"))
+	if !utf8.Valid(data) {
+		return nil, errors.New("the text is not UTF-8")
+	}
+	return data, explain(data, json.Unmarshal(data, v))
 }
 
 // checkRepeats consumes one value. Like encoding/json, it ignores letter case.
@@ -88,7 +89,7 @@ func explain(data []byte, err error) error {
 	case errors.As(err, &syntax) && strings.HasPrefix(syntax.Error(), "unexpected end"):
 		return fmt.Errorf("line %d: the text is truncated: %w", line(data, syntax.Offset), err)
 	case errors.As(err, &syntax):
-		return fmt.Errorf("line %d: not JSON in UTF-8: %w", line(data, syntax.Offset), err)
+		return fmt.Errorf("line %d: not strict JSON: %w", line(data, syntax.Offset), err)
 	case errors.As(err, &mistyped) && mistyped.Field == "":
 		return fmt.Errorf("found a JSON %s in place of an object", mistyped.Value)
 	case errors.As(err, &mistyped):
