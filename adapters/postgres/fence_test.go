@@ -126,10 +126,14 @@ func (s *Suite) TestDurableServer() {
 	d.pool = connect(t, d.url)
 	d.exec(itemsDDL)
 	d = d.setup(items)
-	s.NoError(second(postgres.NewStore(t.Context(), d.pool, postgres.Config{})))
 	err := second(postgres.NewStore(t.Context(), connect(t, d.url+"&synchronous_commit=off"), postgres.Config{}))
 	s.ErrorIs(err, postgres.ErrSettings)
 	s.ErrorContains(err, "[synchronous_commit]")
+
+	d.exec(`ALTER TABLE items SET UNLOGGED`)
+	strict := must(postgres.NewStore(t.Context(), d.pool, postgres.Config{}))
+	s.ErrorContains(strict.Advance(t.Context(), d.all(), migrate.Fence{Epoch: 2, State: migrate.Tracking}), "unlogged")
+	d.exec(`ALTER TABLE items SET LOGGED`)
 
 	d.advance(2, migrate.Tracking)
 	d.write("k", upsert, "k", "v")

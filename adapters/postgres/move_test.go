@@ -52,12 +52,13 @@ func (s *Suite) TestOddNamesAndKeys() {
 		"text":        {"", "NULL", `'); DROP TABLE x; --`, "a,\"b\"\\{", "é\n"},
 		"varchar(9)":  {"a", "A", "a "},
 		"char(9)":     {"a", "b"},
+		"citext":      {"a", "B"},
 		"smallint":    {"-1", "10", "9"},
 		"numeric(20)": {"18446744073709551615", "0"},
 		"uuid":        {"a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11", "00000000-0000-0000-0000-000000000000"},
 	} {
 		s.Run(keyType, func() {
-			ddl := fmt.Sprintf(`CREATE SCHEMA %s; CREATE TABLE %s (%s %s, "from" serial UNIQUE)`, pgx.Identifier{table.Schema}.Sanitize(), name, column, keyType)
+			ddl := fmt.Sprintf(`CREATE EXTENSION citext; CREATE SCHEMA %s; CREATE TABLE %s (%s %s, "from" serial UNIQUE)`, pgx.Identifier{table.Schema}.Sanitize(), name, column, keyType)
 			source, target := s.serving(ddl, table), s.database(s.T(), ddl).setup(table)
 			target.exec(`SELECT setval(pg_get_serial_sequence($1, 'from'), 1000)`, name)
 			insertEach := func() {
