@@ -13,6 +13,7 @@ import (
 )
 
 func TestConformance(t *testing.T) {
+	t.Parallel()
 	migratetest.Run(t, migratetest.Config[*redis.Store, redis.Tx]{
 		Open: func(t *testing.T) *redis.Store { return newNode(t).Store },
 		Put: func(ctx context.Context, tx redis.Tx, key, value string) error {

@@ -11,7 +11,7 @@ import (
 
 // Redis serves nobody else during a script, so each step is kept small.
 const (
-	stepKeys  = 500
+	stepKeys  = 1000
 	stepBytes = 1 << 20
 )
 

@@ -71,6 +71,7 @@ func fill(n *node) []string {
 }
 
 func TestEveryTypeMovesWithItsExpiry(t *testing.T) {
+	t.Parallel()
 	for name, expiry := range map[string]int64{"never": -1, "in an hour": time.Now().Add(time.Hour).UnixMilli()} {
 		t.Run(name, func(t *testing.T) {
 			source := fencedNode(t, migrate.Tracking, "--enable-debug-command", "local")
@@ -101,6 +102,7 @@ func TestEveryTypeMovesWithItsExpiry(t *testing.T) {
 }
 
 func TestSumNoticesEveryChange(t *testing.T) {
+	t.Parallel()
 	n := newNode(t)
 	fill(n)
 	for _, change := range [][]any{
@@ -122,6 +124,7 @@ func TestSumNoticesEveryChange(t *testing.T) {
 }
 
 func TestKeyThatExpiresOnTheWayIsNotRevived(t *testing.T) {
+	t.Parallel()
 	source, target := newNode(t), fencedNode(t, migrate.Importing)
 	keys := []string{"string", "set"}
 	var batches []migrate.Batch
@@ -141,6 +144,7 @@ func TestKeyThatExpiresOnTheWayIsNotRevived(t *testing.T) {
 }
 
 func TestFarthestExpiryDoesNotOverflow(t *testing.T) {
+	t.Parallel()
 	source, target := newNode(t), fencedNode(t, migrate.Importing)
 	source.must("set", "k", "v", "pxat", int64(math.MaxInt64))
 	target.importAll(source.export())
@@ -148,6 +152,7 @@ func TestFarthestExpiryDoesNotOverflow(t *testing.T) {
 }
 
 func TestBatchesStayNearAMegabyte(t *testing.T) {
+	t.Parallel()
 	n := newNode(t)
 	for i := range 40 {
 		n.must("setrange", fmt.Sprint("k", i), 100_000, "v")
@@ -164,6 +169,7 @@ func TestBatchesStayNearAMegabyte(t *testing.T) {
 }
 
 func TestImportOfMoreKeysThanLuaCanUnpack(t *testing.T) {
+	t.Parallel()
 	n := fencedNode(t, migrate.Importing)
 	var batch migrate.Batch
 	pairs := []any{"mset"}
@@ -177,6 +183,7 @@ func TestImportOfMoreKeysThanLuaCanUnpack(t *testing.T) {
 }
 
 func TestDamagedBatchChangesNothing(t *testing.T) {
+	t.Parallel()
 	n := fencedNode(t, migrate.Importing)
 	n.must("set", "k", "v")
 	data := n.export()[0].Data
@@ -188,6 +195,7 @@ func TestDamagedBatchChangesNothing(t *testing.T) {
 }
 
 func TestFullTargetRefusesImportsAndCanBePurged(t *testing.T) {
+	t.Parallel()
 	source, target := newNode(t), fencedNode(t, migrate.Importing)
 	fill(source)
 	batches := source.export()
@@ -198,4 +206,18 @@ func TestFullTargetRefusesImportsAndCanBePurged(t *testing.T) {
 	target.advance(2, migrate.Gone)
 	require.NoError(t, target.Purge(t.Context(), everything(), 2))
 	assert.ElementsMatch(t, []any{"__sharding__:store", "__sharding__:fences:" + layout.Scheme()}, target.must("keys", "*"))
+}
+
+func TestOneSlotWithAnotherFenceRefusesTheStep(t *testing.T) {
+	t.Parallel()
+	for _, slot := range []int{0, 1, 9000, 16383} {
+		n, ctx := fencedNode(t, migrate.Tracking), t.Context()
+		one := migrate.Scope{Keyspace: layout, Slots: []int{slot}}
+		require.NoError(t, n.Advance(ctx, one, migrate.Fence{Epoch: 2, State: migrate.Frozen}))
+		require.NoError(t, n.Unmark(ctx, everything(), 2, nil), "both states allow it")
+
+		require.NoError(t, n.Advance(ctx, one, migrate.Fence{Epoch: 3, State: migrate.Tracking}))
+		assert.ErrorIs(t, n.Unmark(ctx, everything(), 2, nil), migrate.ErrFenced)
+		assert.ErrorIs(t, n.Unmark(ctx, everything(), 3, nil), migrate.ErrFenced)
+	}
 }

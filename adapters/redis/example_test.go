@@ -127,6 +127,7 @@ func read(ctx context.Context, client *migrate.Client[redis.Tx]) (string, error)
 }
 
 func TestExample(t *testing.T) {
+	t.Parallel()
 	nodes := sharding.Nodes("a", "b")
 	for i := range nodes {
 		nodes[i].Addr = testserver.Redis(t, durable...).Addr

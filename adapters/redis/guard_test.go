@@ -19,6 +19,7 @@ import (
 )
 
 func TestGuardedRepliesEqualPlainOnes(t *testing.T) {
+	t.Parallel()
 	guarded, plain, ctx := fencedNode(t, migrate.Tracking), newNode(t), t.Context()
 	type commands = goredis.Cmdable
 	for _, send := range []func(c commands) goredis.Cmder{
@@ -62,6 +63,7 @@ func TestGuardedRepliesEqualPlainOnes(t *testing.T) {
 }
 
 func TestWritesMarkAllTheirKeysAndReadsNone(t *testing.T) {
+	t.Parallel()
 	n := fencedNode(t, migrate.Tracking)
 	for _, test := range []struct {
 		command []any
@@ -91,6 +93,7 @@ func TestWritesMarkAllTheirKeysAndReadsNone(t *testing.T) {
 }
 
 func TestWhatCannotBeGuardedIsRefused(t *testing.T) {
+	t.Parallel()
 	n := fencedNode(t, migrate.Serving)
 	for reason, command := range map[string][]any{
 		"no key":        {"flushall"},
@@ -123,6 +126,7 @@ func TestWhatCannotBeGuardedIsRefused(t *testing.T) {
 }
 
 func TestCallHasOneOperation(t *testing.T) {
+	t.Parallel()
 	n, ctx := fencedNode(t, migrate.Serving), t.Context()
 	var kept redis.Tx
 	err := n.do("k", func(tx redis.Tx) error {
@@ -136,6 +140,7 @@ func TestCallHasOneOperation(t *testing.T) {
 }
 
 func TestDoReportsOnlyItsOwnRefusal(t *testing.T) {
+	t.Parallel()
 	n := fencedNode(t, migrate.Tracking)
 	err := n.do("k", func(tx redis.Tx) error {
 		tx.Incr(t.Context(), "k")
@@ -154,33 +159,35 @@ func TestDoReportsOnlyItsOwnRefusal(t *testing.T) {
 var increment = goredis.NewScript("return redis.call('incrby', KEYS[1], ARGV[1])")
 
 func TestPipelineRunsWholeOrNotAtAll(t *testing.T) {
+	t.Parallel()
 	n, ctx := fencedNode(t, migrate.Tracking), t.Context()
 	var last *goredis.IntCmd
-	queue := func(pipe goredis.Pipeliner) error {
-		pipe.Incr(ctx, "k")
-		increment.Eval(ctx, pipe, []string{"k"}, 10)
-		last = pipe.Incr(ctx, "k")
-		return nil
+	run := func(start func(redis.Tx) goredis.Pipeliner) error {
+		return n.do("k", func(tx redis.Tx) error {
+			pipe := start(tx)
+			pipe.Incr(ctx, "k")
+			increment.Eval(ctx, pipe, []string{"k"}, 10)
+			last = pipe.Incr(ctx, "k")
+			_, err := pipe.Exec(ctx)
+			return err
+		})
 	}
-	for i, run := range []func(redis.Tx) error{
-		func(tx redis.Tx) error { _, err := tx.Pipelined(ctx, queue); return err },
-		func(tx redis.Tx) error { _, err := tx.TxPipelined(ctx, queue); return err },
-	} {
+	for i, start := range []func(redis.Tx) goredis.Pipeliner{redis.Tx.Pipeline, redis.Tx.TxPipeline} {
 		n.must("script", "flush")
 		n.trips.Store(0)
-		require.NoError(t, n.do("k", run))
+		require.NoError(t, run(start))
 		assert.EqualValues(t, 12*(i+1), last.Val())
 		assert.EqualValues(t, 1, n.trips.Load())
 	}
 
 	n.advance(2, migrate.Frozen)
-	err := n.do("k", func(tx redis.Tx) error { _, err := tx.Pipelined(ctx, queue); return err })
-	assert.ErrorIs(t, err, migrate.ErrFenced)
+	assert.ErrorIs(t, run(redis.Tx.Pipeline), migrate.ErrFenced)
 	assert.ErrorIs(t, last.Err(), migrate.ErrFenced)
 	assert.Equal(t, "24", n.must("get", "k"))
 }
 
 func TestOneRoundTripOnceTheScriptIsLoaded(t *testing.T) {
+	t.Parallel()
 	n, ctx := fencedNode(t, migrate.Tracking), t.Context()
 	for _, write := range []func(redis.Tx) error{
 		func(tx redis.Tx) error { return tx.Incr(ctx, "k").Err() },
@@ -199,6 +206,7 @@ func TestOneRoundTripOnceTheScriptIsLoaded(t *testing.T) {
 }
 
 func TestScriptThatFailsHasMarkedItsWrites(t *testing.T) {
+	t.Parallel()
 	n := fencedNode(t, migrate.Tracking)
 	_, err := n.send("k", "eval", "redis.call('set', KEYS[1], 'v')\nerror('oops') -- on line 2", 1, "k")
 	assert.ErrorContains(t, err, "user_script:2: oops")
@@ -206,6 +214,7 @@ func TestScriptThatFailsHasMarkedItsWrites(t *testing.T) {
 }
 
 func TestScriptKeepsToItsDeclaredKeys(t *testing.T) {
+	t.Parallel()
 	n := fencedNode(t, migrate.Serving)
 	for _, call := range []string{"call", "pcall"} {
 		_, err := n.send("k", "eval", "return redis."+call+"('set', KEYS[1] .. ':count', 1)", 1, "{k}")
@@ -233,6 +242,7 @@ func (c lossyConn) Read(p []byte) (int, error) {
 }
 
 func TestWriteWhoseReplyIsLostIsNotRepeated(t *testing.T) {
+	t.Parallel()
 	n, ctx := fencedNode(t, migrate.Serving), t.Context()
 	var lose atomic.Bool
 	store := openStore(t, &goredis.Options{
@@ -251,6 +261,7 @@ func TestWriteWhoseReplyIsLostIsNotRepeated(t *testing.T) {
 }
 
 func TestViewReadsOnlyItsSlots(t *testing.T) {
+	t.Parallel()
 	n, ctx := fencedNode(t, migrate.Serving), t.Context()
 	n.must("mset", "{k}1", "v", "{k}2", "v", "other", "v")
 	scope := migrate.Scope{Keyspace: layout, Slots: []int{layout.Slot("k")}}

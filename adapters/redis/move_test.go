@@ -28,6 +28,7 @@ func drain(t *testing.T, source, target *node, cfg migrate.Config) error {
 }
 
 func TestMoveWhileKeysExpire(t *testing.T) {
+	t.Parallel()
 	for _, compareKeys := range []bool{false, true} {
 		source, target := newNode(t), newNode(t)
 		keys := fill(source)
@@ -49,6 +50,7 @@ func TestMoveWhileKeysExpire(t *testing.T) {
 }
 
 func TestMoveToAFullServerAborts(t *testing.T) {
+	t.Parallel()
 	source, target := newNode(t), newNode(t, "--maxmemory", "4mb")
 	for i := range 50 {
 		source.must("setrange", fmt.Sprint("k", i), 200_000, "v")
@@ -63,6 +65,7 @@ func TestMoveToAFullServerAborts(t *testing.T) {
 }
 
 func TestTwoNodesAtOneAddressLoseNothing(t *testing.T) {
+	t.Parallel()
 	n := newNode(t)
 	n.must("set", "k", "v")
 	require.Error(t, drain(t, n, n, migrate.Config{}))

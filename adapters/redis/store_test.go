@@ -20,6 +20,7 @@ import (
 var durable = []string{"--appendonly", "yes", "--appendfsync", "always"}
 
 func TestUnsafeSettingsAreRefusedByName(t *testing.T) {
+	t.Parallel()
 	host, port, err := net.SplitHostPort(testserver.Redis(t).Addr)
 	require.NoError(t, err)
 	for name, args := range map[string][]string{
@@ -52,12 +53,14 @@ func sparePort(t *testing.T) string {
 }
 
 func TestEmptyAddressIsNotLocalhost(t *testing.T) {
+	t.Parallel()
 	options := &goredis.Options{Dialer: goredis.NewDialer(&goredis.Options{}), Network: "none"}
 	_, err := redis.NewStore(t.Context(), options, redis.Config{})
 	assert.ErrorContains(t, err, "no address")
 }
 
 func TestFencesAndMarksSurviveARestart(t *testing.T) {
+	t.Parallel()
 	n := fencedNode(t, migrate.Tracking, append(durable, "--maxmemory-policy", "volatile-lru")...)
 	_, err := n.send("k", "set", "k", "v")
 	require.NoError(t, err)
@@ -73,6 +76,7 @@ func TestFencesAndMarksSurviveARestart(t *testing.T) {
 }
 
 func TestEmptiedServerRefuses(t *testing.T) {
+	t.Parallel()
 	n := fencedNode(t, migrate.Serving)
 	n.must("flushall")
 	_, err := n.send("k", "get", "k")
@@ -80,6 +84,7 @@ func TestEmptiedServerRefuses(t *testing.T) {
 }
 
 func TestEpochsKeepAll64Bits(t *testing.T) {
+	t.Parallel()
 	n := newNode(t)
 	n.advance(1<<53, migrate.Serving)
 	n.advance(1<<53+1, migrate.Tracking)
@@ -93,6 +98,7 @@ func TestEpochsKeepAll64Bits(t *testing.T) {
 }
 
 func TestSavedFormatOne(t *testing.T) {
+	t.Parallel()
 	n := newNode(t)
 	fixture, err := os.ReadFile("testdata/format1.txt")
 	require.NoError(t, err)
@@ -127,6 +133,7 @@ func TestSavedFormatOne(t *testing.T) {
 }
 
 func TestUnknownFormatIsRefused(t *testing.T) {
+	t.Parallel()
 	n := newNode(t)
 	n.must("hset", "__sharding__:store", "format", "2")
 

@@ -34,7 +34,10 @@ func (k kind[Tx, S]) loaded(b *testing.B, stores int) *cluster[Tx, S] {
 	}
 	c := k.newCluster(b, stores, 1)
 	k.load(b, c.nodes[0].Addr, c.first, func(yield func(key, value string) bool) {
-		for i := 0; i < benchRows && yield(benchKey(i), benchValue(benchKey(i))); i++ {
+		for i := range benchRows {
+			if key := benchKey(i); !yield(key, benchValue(key)) {
+				return
+			}
 		}
 	})
 	b.ReportMetric(0, "ns/op")

@@ -12,8 +12,12 @@ end
 local function check()
   for _, run in ipairs(runs) do
     local text = fences(scheme, run.first, run.last)
-    if text ~= (epoch .. states:sub(1, 1)):rep(run.count)
-        and select(2, text:gsub(epoch .. '[' .. states .. ']', '')) ~= run.count then
+    local whole = #text == run.count * WIDTH
+    -- Text that starts with its own tail is one fence repeated, as it usually is.
+    if text:find(text:sub(WIDTH + 1), 1, true) == 1 then
+      text = text:sub(1, WIDTH)
+    end
+    if not whole or text:gsub(epoch .. '[' .. states .. ']', '') ~= '' then
       return refusal(scheme, run.first .. '-' .. run.last)
     end
   end
