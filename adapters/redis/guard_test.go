@@ -172,18 +172,19 @@ func TestPipelineRunsWholeOrNotAtAll(t *testing.T) {
 			return err
 		})
 	}
+	require.NoError(t, run(redis.Tx.Pipeline)) // a new connection's greeting would count as trips
 	for i, start := range []func(redis.Tx) goredis.Pipeliner{redis.Tx.Pipeline, redis.Tx.TxPipeline} {
 		n.must("script", "flush")
 		n.trips.Store(0)
 		require.NoError(t, run(start))
-		assert.EqualValues(t, 12*(i+1), last.Val())
+		assert.EqualValues(t, 12*(i+2), last.Val())
 		assert.EqualValues(t, 1, n.trips.Load())
 	}
 
 	n.advance(2, migrate.Frozen)
 	assert.ErrorIs(t, run(redis.Tx.Pipeline), migrate.ErrFenced)
 	assert.ErrorIs(t, last.Err(), migrate.ErrFenced)
-	assert.Equal(t, "24", n.must("get", "k"))
+	assert.Equal(t, "36", n.must("get", "k"))
 }
 
 func TestOneRoundTripOnceTheScriptIsLoaded(t *testing.T) {
