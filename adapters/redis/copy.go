@@ -68,13 +68,12 @@ func (s *Store) Export(ctx context.Context, scope migrate.Scope) iter.Seq2[migra
 // export yields the rows of keys, and reports whether to go on.
 func (s *Store) export(ctx context.Context, keys []string, yield func(migrate.Batch, error) bool) bool {
 	for len(keys) > 0 {
-		reply, err := exportScript.Run(ctx, s.client, keys[:min(len(keys), stepKeys)], stepBytes).Slice()
+		batch, read, err := s.readBatch(ctx, keys[:min(len(keys), stepKeys)])
 		if err != nil {
 			yield(migrate.Batch{}, failure(err))
 			return false
 		}
-		read := len(reply) / 2
-		if batch := encodeBatch(keys[:read], reply); batch.Rows > 0 && !yield(batch, nil) {
+		if batch.Rows > 0 && !yield(batch, nil) {
 			return false
 		}
 		keys = keys[read:]

@@ -65,6 +65,7 @@ func fill(n *node) []string {
 		n.must(command...)
 		keys = append(keys, command[1].(string))
 	}
+	n.must("eval", "for i = 2, 2500 do redis.call('xadd', KEYS[1], i .. '-1', 'f', i) end return 0", 1, "stream")
 	n.must("xgroup", "create", "stream", "g", 0)
 	n.must("xreadgroup", "group", "g", "c", "streams", "stream", ">")
 	return keys
@@ -113,7 +114,10 @@ func TestSumNoticesEveryChange(t *testing.T) {
 		{"smove", "sadd2", "integers", "item0"},
 		{"hset", "hset9000", "item0", "item3", "item2", "item1"},
 		{"zincrby", "scores", 1e-12, "d"},
-		{"xadd", "stream", "2-1", "f", "v"},
+		{"lset", "rpush9000", 8999, "last"},
+		{"zincrby", "zadd9000", 1, 8999},
+		{"srem", "sadd9000", "item5000"},
+		{"xdel", "stream", "2500-1"},
 		{"xack", "stream", "g", "1-1"},
 	} {
 		_, before := n.totals()

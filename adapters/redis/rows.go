@@ -1,6 +1,7 @@
 package redis
 
 import (
+	"context"
 	"encoding/binary"
 	"errors"
 	"slices"
@@ -29,11 +30,14 @@ func appendText(data []byte, text string) []byte {
 	return append(binary.AppendUvarint(data, uint64(len(text))), text...)
 }
 
-// encodeBatch turns the reply of lua/export.lua into a batch.
-func encodeBatch(keys []string, reply []any) migrate.Batch {
-	var batch migrate.Batch
-	var scratch []byte
-	for i, key := range keys {
+// readBatch exports the first of keys, and as many more as fit. It returns how many it read.
+func (s *Store) readBatch(ctx context.Context, keys []string) (batch migrate.Batch, read int, err error) {
+	reply, err := exportScript.Run(ctx, s.client, keys, stepBytes).Slice()
+	if err != nil {
+		return batch, 0, err
+	}
+	read = len(reply) / 2
+	for i, key := range keys[:read] {
 		expiry := reply[2*i].(int64)
 		if expiry == missing {
 			continue
@@ -45,44 +49,55 @@ func encodeBatch(keys []string, reply []any) migrate.Batch {
 			data = appendText(appendText(data, kindString), value)
 			batch.Sum += xxhash.Sum64(data[start:])
 		case []any:
-			// Dumps of equal values differ, with the order of a hash table and
-			// with the server's version and settings, so the contents are hashed.
-			kind := value[0].(string)
+			kind, dump := value[0].(string), value[1].(string)
+			contents, err := s.hashContents(ctx, key, kind, value[2].([]any))
+			if err != nil {
+				return batch, 0, err
+			}
 			data = appendText(data, kind)
-			scratch = binary.AppendUvarint(append(scratch[:0], data[start:]...), hashContents(kind, value[2].([]any)))
-			batch.Sum += xxhash.Sum64(scratch)
-			data = appendText(data, value[1].(string))
+			batch.Sum += xxhash.Sum64(binary.AppendUvarint(slices.Clip(data[start:]), contents))
+			data = appendText(data, dump)
 		}
 		batch.Data = data
 		batch.Rows++
 	}
-	return batch
+	return batch, read, nil
 }
 
-// hashContents adds up a hash of each element. That of a list or stream
-// includes its position.
-func hashContents(kind string, items []any) uint64 {
+// hashContents adds up a hash of each element of a collection, given its first
+// page. A hash of the dump would not do: dumps of equal values differ with the
+// order of a hash table, and with the server's version and settings.
+//
+// A key that changes between pages gets a wrong sum, but it is marked too.
+func (s *Store) hashContents(ctx context.Context, key, kind string, page []any) (sum uint64, err error) {
 	width := 1
 	if kind == "hash" || kind == "zset" {
 		width = 2
 	}
-	var sum, position uint64
+	var position uint64
 	var text []byte
-	for element := range slices.Chunk(items, width) {
-		text = appendText(text[:0], element[0].(string))
-		switch kind {
-		case "set":
-		case "hash":
-			text = append(text, element[1].(string)...)
-		case "zset":
-			text = appendScore(text, element[1].(string))
-		default:
-			text = binary.AppendUvarint(text, position)
+	for {
+		for element := range slices.Chunk(page[1].([]any), width) {
+			text = appendText(text[:0], element[0].(string))
+			switch kind {
+			case "hash":
+				text = append(text, element[1].(string)...)
+			case "zset":
+				text = appendScore(text, element[1].(string))
+			case "list", "stream":
+				text = binary.AppendUvarint(text, position)
+			}
+			sum += xxhash.Sum64(text)
+			position++
 		}
-		sum += xxhash.Sum64(text)
-		position++
+		cursor := page[0].(string)
+		if cursor == "0" {
+			return sum, nil
+		}
+		if page, err = pageScript.Run(ctx, s.client, []string{key}, kind, cursor).Slice(); err != nil {
+			return 0, err
+		}
 	}
-	return sum
 }
 
 // appendScore writes equal scores alike. Versions print different numbers of

@@ -29,7 +29,8 @@ var (
 	unmarkScript  = moverScript("unmark", "allow-oom")
 	purgeScript   = moverScript("purge", "allow-oom")
 	importScript  = moverScript("import", "")
-	exportScript  = goredis.NewScript("#!lua flags=no-writes\n" + lua("export"))
+	exportScript  = readerScript("export")
+	pageScript    = readerScript("page")
 )
 
 var (
@@ -48,6 +49,10 @@ func lua(name string) string {
 
 func moverScript(name, flags string) *goredis.Script {
 	return goredis.NewScript("#!lua flags=" + flags + "\n" + lua("keys") + lua("scope") + lua(name))
+}
+
+func readerScript(name string) *goredis.Script {
+	return goredis.NewScript("#!lua flags=no-writes\n" + lua("contents") + lua(name))
 }
 
 // oneLine lets source precede an application's script without changing the
