@@ -68,6 +68,13 @@ func (c *cluster) store(name string) *migrate.Memory {
 	return c.stores[name]
 }
 
+// wipe replaces a node's server with an empty one.
+func (c *cluster) wipe(name string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.stores[name] = migrate.NewMemory()
+}
+
 func (c *cluster) connect(topo topology.Store) *migrate.Client[*migrate.MemoryTx] {
 	follower, err := topology.NewFollower(c.t.Context(), topo, topology.FollowerConfig[*migrate.Memory]{Open: c.open})
 	require.NoError(c.t, err)
@@ -144,6 +151,8 @@ func (c *cluster) requireIntact() {
 	c.t.Helper()
 	require.Empty(c.t, c.document().Moves)
 	layout, got := c.layout(), map[string]string{}
+	c.mu.Lock() // the follower may be opening a store
+	defer c.mu.Unlock()
 	for name, store := range c.stores {
 		fences, err := store.Fences(c.t.Context(), layout)
 		require.NoError(c.t, err)

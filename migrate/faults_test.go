@@ -204,7 +204,7 @@ func TestDeadTargetDoesNotKeepSlotsFrozen(t *testing.T) {
 		require.ErrorContains(t, c.mover(migrate.Config{}, withoutB).Recover(t.Context()), `node "b"`)
 		c.put("key1", "thawed")
 
-		delete(c.stores, "b") // replaced by an empty server
+		c.wipe("b") // replaced by an empty server
 		require.NoError(t, c.mover(migrate.Config{}, nil).Recover(t.Context()))
 		c.requireAt(plan.From)
 	})
@@ -215,7 +215,7 @@ func TestRecoverKeepsTheLastCopy(t *testing.T) {
 		inBubble(t, call, func(t *testing.T) {
 			c := newCluster(t, 10, "a")
 			require.Error(t, c.mover(migrate.Config{}, dieAt(call)).Run(t.Context(), c.plan("b")))
-			delete(c.stores, nodes.emptied)
+			c.wipe(nodes.emptied)
 			require.ErrorIs(t, c.mover(migrate.Config{}, nil).Recover(t.Context()), migrate.ErrUnprepared)
 			scope := migrate.Scope{Keyspace: c.layout(), Slots: c.document().Moves[0].Slots}
 			require.Len(t, sortedKeys(t.Context(), c.store(nodes.kept), scope), 10)

@@ -56,7 +56,7 @@ func TestInitFencesAnExistingDocument(t *testing.T) {
 
 func TestEmptiedStoreIsRefused(t *testing.T) {
 	c := newCluster(t, 100, "a", "b")
-	delete(c.stores, "b")
+	c.wipe("b")
 	m := c.mover(migrate.Config{}, nil)
 	for _, err := range []error{m.Init(t.Context(), c.layout()), m.Run(t.Context(), c.plan("a"))} {
 		require.ErrorIs(t, err, migrate.ErrUnprepared)
