@@ -14,6 +14,12 @@ import (
 // lockClass is the first key of the advisory lock that sharding.admit takes: "shrd".
 const lockClass = 0x73687264
 
+// states are the values that sharding.fences allows.
+var states = map[string]migrate.State{
+	"unfenced": migrate.Unfenced, "importing": migrate.Importing, "tracking": migrate.Tracking,
+	"frozen": migrate.Frozen, "serving": migrate.Serving, "gone": migrate.Gone,
+}
+
 // Fences implements [migrate.Store].
 func (s *Store) Fences(ctx context.Context, keyspace migrate.Keyspace) ([]migrate.Fence, error) {
 	fences := make([]migrate.Fence, keyspace.Len())
@@ -22,10 +28,14 @@ func (s *Store) Fences(ctx context.Context, keyspace migrate.Keyspace) ([]migrat
 			return err
 		}
 		rows, _ := tx.Query(ctx, `SELECT slot, epoch, state FROM sharding.fences WHERE slot >= 0 AND slot < $1`, len(fences))
-		return forEachFence(rows, func(slot int, fence migrate.Fence) error {
-			fences[slot] = fence
+		var slot int
+		var epoch uint64
+		var state string
+		_, err := pgx.ForEachRow(rows, []any{&slot, &epoch, &state}, func() error {
+			fences[slot] = migrate.Fence{Epoch: epoch, State: states[state]}
 			return nil
 		})
+		return err
 	})
 	if err != nil {
 		return nil, err
@@ -61,31 +71,25 @@ func (s *Store) Advance(ctx context.Context, scope migrate.Scope, to migrate.Fen
 }
 
 func setFences(ctx context.Context, tx pgx.Tx, slots []int, to migrate.Fence) error {
-	var behind []int
-	rows, _ := tx.Query(ctx, `SELECT slot, epoch, state FROM sharding.fences WHERE slot = ANY ($1) ORDER BY slot FOR UPDATE`, slots)
-	err := forEachFence(rows, func(slot int, fence migrate.Fence) error {
-		if fence.Before(to) {
-			behind = append(behind, slot)
-		} else if fence != to {
-			return fmt.Errorf("%w: slot %d is %s and cannot become %s", migrate.ErrFenced, slot, fence, to)
+	var earlier []string
+	for name, state := range states {
+		if state.Rank() < to.State.Rank() {
+			earlier = append(earlier, name)
 		}
-		return nil
-	})
+	}
+	// Locked marks are skipped: a paused mover must not delay a thaw, and a mark too many does no harm.
+	_, err := tx.Exec(ctx, `
+		WITH advanced AS (
+			UPDATE sharding.fences SET epoch = $2, state = $3, batch = 0
+			WHERE slot = ANY ($1) AND (epoch < $2 OR epoch = $2 AND state = ANY ($4)) RETURNING slot
+		)
+		DELETE FROM sharding.marks WHERE $3 <> 'frozen' AND ctid = ANY (ARRAY(
+			SELECT ctid FROM sharding.marks WHERE slot = ANY (ARRAY(TABLE advanced)) FOR UPDATE SKIP LOCKED))`,
+		slots, to.Epoch, to.State.String(), earlier)
 	if err != nil {
 		return err
 	}
-	if found := int(rows.CommandTag().RowsAffected()); found != len(slots) {
-		return fmt.Errorf("%w: sharding.fences lacks %d of the slots", ErrSchema, len(slots)-found)
-	}
-
-	var batch pgx.Batch
-	batch.Queue(`UPDATE sharding.fences SET epoch = $2, state = $3, batch = 0 WHERE slot = ANY ($1)`, behind, to.Epoch, to.State.String())
-	if to.State != migrate.Frozen {
-		// A paused mover must not delay a thaw, and a mark too many does no harm.
-		batch.Queue(`DELETE FROM sharding.marks WHERE ctid = ANY (ARRAY(
-			SELECT ctid FROM sharding.marks WHERE slot = ANY ($1) FOR UPDATE SKIP LOCKED))`, behind)
-	}
-	return tx.SendBatch(ctx, &batch).Close()
+	return checkFences(ctx, tx, slots, to.Epoch, to.State)
 }
 
 // awaitAdmitted returns when the guarded transactions now open on the slots
@@ -147,8 +151,8 @@ func recordScheme(ctx context.Context, tx pgx.Tx, keyspace migrate.Keyspace) err
 	return err
 }
 
-// checkFences fails unless every slot is at the epoch, in one of the states.
-func checkFences(ctx context.Context, tx pgx.Tx, slots []int, epoch uint64, states ...migrate.State) error {
+// checkFences fails unless every slot is at the epoch, in one of the wanted states.
+func checkFences(ctx context.Context, tx pgx.Tx, slots []int, epoch uint64, wanted ...migrate.State) error {
 	var list runs.List // a run costs one descent of the index
 	for _, slot := range slots {
 		list.Add(slot)
@@ -157,8 +161,8 @@ func checkFences(ctx context.Context, tx pgx.Tx, slots []int, epoch uint64, stat
 	for i, run := range list {
 		firsts[i], lasts[i] = run.First, run.Last
 	}
-	names := make([]string, len(states))
-	for i, state := range states {
+	names := make([]string, len(wanted))
+	for i, state := range wanted {
 		names[i] = state.String()
 	}
 	var found int
@@ -166,22 +170,7 @@ func checkFences(ctx context.Context, tx pgx.Tx, slots []int, epoch uint64, stat
 		JOIN sharding.fences ON slot BETWEEN first AND last WHERE epoch = $3 AND state = ANY ($4)`,
 		firsts, lasts, epoch, names).Scan(&found)
 	if err == nil && found != len(slots) {
-		return fmt.Errorf("%w: %d of %d slots are not %v at epoch %d", migrate.ErrFenced, len(slots)-found, len(slots), states, epoch)
+		return fmt.Errorf("%w: %d of %d slots are not %v at epoch %d", migrate.ErrFenced, len(slots)-found, len(slots), wanted, epoch)
 	}
-	return err
-}
-
-func forEachFence(rows pgx.Rows, fn func(slot int, fence migrate.Fence) error) error {
-	var slot int
-	var epoch uint64
-	var name string
-	_, err := pgx.ForEachRow(rows, []any{&slot, &epoch, &name}, func() error {
-		for state := migrate.Unfenced; state <= migrate.Gone; state++ {
-			if state.String() == name {
-				return fn(slot, migrate.Fence{Epoch: epoch, State: state})
-			}
-		}
-		return fmt.Errorf("%w: slot %d has the unknown state %q", ErrSchema, slot, name)
-	})
 	return err
 }
