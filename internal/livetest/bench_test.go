@@ -77,17 +77,17 @@ type sample struct {
 	retried    bool
 }
 
-// benchmarkWait moves half of a million rows with the default Config, while
+// benchmarkWait moves half of a million rows with the given Config, while
 // 1,000 writes a second arrive whether or not earlier ones have ended. Few
 // writes to moving slots meet a freeze, so those are also reported apart.
-func (k kind[Tx, S]) benchmarkWait(b *testing.B) {
+func (k kind[Tx, S]) benchmarkWait(b *testing.B, cfg migrate.Config) {
 	c := k.loaded(b, 2)
 	client, plan := c.client(0), c.plan(c.nodes)
 	idle := c.sampleWrites(client, func() { time.Sleep(2 * time.Second) })
 
 	var mu sync.Mutex
 	froze, thawed := map[int]time.Time{}, map[int]time.Time{}
-	mover := c.mover(migrate.Config{}, func(e event) {
+	mover := c.mover(cfg, func(e event) {
 		if times := map[step]map[int]time.Time{freezing: froze, serving: thawed}[e.step]; times != nil {
 			mu.Lock()
 			defer mu.Unlock()
@@ -195,6 +195,7 @@ func (k kind[Tx, S]) benchmarkGuard(b *testing.B) {
 
 func (k kind[Tx, S]) benchmark(b *testing.B) {
 	b.Run("copy", k.benchmarkCopy)
-	b.Run("wait", k.benchmarkWait)
+	b.Run("wait", func(b *testing.B) { k.benchmarkWait(b, migrate.Config{}) })
+	b.Run("gentle", func(b *testing.B) { k.benchmarkWait(b, migrate.Config{Concurrency: 1, SlotsPerMove: 512}) })
 	b.Run("guard", k.benchmarkGuard)
 }
