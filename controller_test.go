@@ -27,28 +27,28 @@ type saltRig struct {
 }
 
 func newSaltRig(t *testing.T, nodes int) *saltRig {
-	r := &saltRig{t: t, layout: saltCRCLayout(nodes), stored: saltMust(json.Marshal(sharding.NewSalts()))}
+	r := &saltRig{t: t, layout: hashModOf(nodes), stored: must(json.Marshal(sharding.NewSalts()))}
 	r.restart()
 	return r
 }
 
 func (r *saltRig) restart() {
-	r.salts = saltMust(sharding.UnmarshalSalts(r.stored))
-	r.controller = saltMust(sharding.NewSaltController(sharding.SaltControllerConfig{Now: r.Now}, r.save))
+	r.salts = must(loadSalts(r.stored))
+	r.controller = must(sharding.NewSaltController(sharding.SaltControllerConfig{Now: r.Now}, r.save))
 }
 
 func (r *saltRig) save(_ context.Context, from, to *sharding.Salts) error {
-	require.Equal(r.t, r.stored, saltMust(json.Marshal(from)))
+	require.Equal(r.t, r.stored, must(json.Marshal(from)))
 	r.elapsed += r.saveTakes
 	if r.saveErr == nil {
-		r.stored = saltMust(json.Marshal(to))
+		r.stored = must(json.Marshal(to))
 	}
 	return r.saveErr
 }
 
 func (r *saltRig) step(keys ...sharding.HotKey) (err error) {
 	r.salts, err = r.controller.Step(r.t.Context(), r.salts, r.layout, sharding.HotReport{Keys: keys})
-	require.Equal(r.t, r.stored, saltMust(json.Marshal(r.salts)), "only a saved table may be used")
+	require.Equal(r.t, r.stored, must(json.Marshal(r.salts)), "only a saved table may be used")
 	r.elapsed += time.Second
 	return err
 }
@@ -109,12 +109,12 @@ func TestSaltControllerGrowsWithTheRateUpToItsCaps(t *testing.T) {
 func TestSaltControllerSpreadsAgainAfterARebalance(t *testing.T) {
 	r := newSaltRig(t, 8)
 	r.run(40, 4000)
-	r.layout = saltMust(sharding.NewJump(saltNodes(8)))
+	r.layout = must(sharding.NewJump(numbered(8)))
 	require.Less(t, len(saltLoads(r.salts, "k", r.layout)), 8)
 	r.run(40, 4000)
 	assert.Len(t, saltLoads(r.salts, "k", r.layout), 8)
 
-	r.layout = saltFuncLayout{saltNodes(8), saltCRCLayout(3).index}
+	r.layout = funcLayout{numbered(8), hashModOf(3).Locate}
 	r.run(80, 4000)
 	version := r.salts.Version()
 	r.run(80, 4000)

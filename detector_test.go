@@ -34,7 +34,7 @@ type hotRig struct {
 
 func newHotRig() *hotRig {
 	r := new(hotRig)
-	r.Detector = saltMust(sharding.NewDetector(sharding.DetectorConfig{Now: r.Now}))
+	r.Detector = must(sharding.NewDetector(sharding.DetectorConfig{Now: r.Now}))
 	return r
 }
 
@@ -156,7 +156,7 @@ func TestDetectorSkipsLongKeysAndKeepsNone(t *testing.T) {
 func TestDetectorMemoryIsFixed(t *testing.T) {
 	var before, after runtime.MemStats
 	runtime.ReadMemStats(&before)
-	d := saltMust(sharding.NewDetector(sharding.DetectorConfig{}))
+	d := must(sharding.NewDetector(sharding.DetectorConfig{}))
 	runtime.ReadMemStats(&after)
 	assert.Less(t, after.TotalAlloc-before.TotalAlloc, uint64(256_000))
 
@@ -211,11 +211,11 @@ func TestMergeHotReportsWeighsInstancesByTraffic(t *testing.T) {
 }
 
 func TestHotReportFromTheFirstRelease(t *testing.T) {
-	saved := saltMust(os.ReadFile("testdata/hot_report_v1.json"))
+	saved := must(os.ReadFile("testdata/hot_report_v1.json"))
 	var report sharding.HotReport
 	require.NoError(t, json.Unmarshal(saved, &report))
 	assert.Equal(t, sharding.HotKey{Key: "\xff\x00", Share: 0.25, Rate: 1000}, report.Keys[1])
-	assert.JSONEq(t, string(saved), string(saltMust(json.Marshal(report))))
+	assert.JSONEq(t, string(saved), string(must(json.Marshal(report))))
 
 	for _, text := range []string{`{"format":2}`, `{"format":1,"hot":[]}`, `{"format":1,"rate":-1}`, `{"format":1,"keys":[{"key":"k","share":2}]}`} {
 		assert.ErrorIs(t, json.Unmarshal([]byte(text), &report), sharding.ErrFormat, text)
@@ -229,7 +229,7 @@ func BenchmarkDetectorObserve(b *testing.B) {
 	for i := range keys {
 		keys[i] = "user:" + strconv.FormatUint(zipf.Uint64(), 10)
 	}
-	d := saltMust(sharding.NewDetector(sharding.DetectorConfig{}))
+	d := must(sharding.NewDetector(sharding.DetectorConfig{}))
 	b.ResetTimer()
 	b.RunParallel(func(pb *testing.PB) {
 		for i := uint16(0); pb.Next(); i++ {

@@ -52,10 +52,7 @@ func ExampleSalts() {
 }
 
 func ExampleSalts_ItemKey() {
-	salts, err := sharding.UnmarshalSalts([]byte(`{"format": 1, "version": 1, "keys": [{"key": "post:7", "write": [1, 2, 3]}]}`))
-	if err != nil {
-		log.Fatal(err)
-	}
+	salts := must(sharding.NewSalts().Split("post:7", 3, must(sharding.NewSlots(sharding.Nodes("a", "b", "c")))))
 	type row struct{ partition, id string }
 	comments := map[row]string{}
 
@@ -71,10 +68,7 @@ func ExampleSalts_ItemKey() {
 }
 
 func ExampleSalts_CopyKey() {
-	salts, err := sharding.UnmarshalSalts([]byte(`{"format": 1, "version": 1, "keys": [{"key": "bio", "write": [1, 2, 3]}]}`))
-	if err != nil {
-		log.Fatal(err)
-	}
+	salts := must(sharding.NewSalts().Split("bio", 3, must(sharding.NewSlots(sharding.Nodes("a", "b", "c")))))
 	cache := map[string]string{}
 
 	for _, stored := range salts.AppendCopyKeys(nil, "bio") {

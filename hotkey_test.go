@@ -2,7 +2,6 @@ package sharding_test
 
 import (
 	"fmt"
-	"hash/crc32"
 	"maps"
 	"slices"
 	"strconv"
@@ -17,33 +16,16 @@ import (
 	"github.com/sharding/sharding/internal/seeded"
 )
 
-// saltFuncLayout is a Partitioner from outside the package.
-type saltFuncLayout struct {
-	nodes []sharding.Node
-	index func(key string) int
+// funcLayout is a Partitioner from outside the package.
+type funcLayout struct {
+	nodes  []sharding.Node
+	locate func(key string) string
 }
 
-func (l saltFuncLayout) Nodes() []sharding.Node   { return slices.Clone(l.nodes) }
-func (l saltFuncLayout) Locate(key string) string { return l.nodes[l.index(key)].ID }
+func (l funcLayout) Nodes() []sharding.Node   { return slices.Clone(l.nodes) }
+func (l funcLayout) Locate(key string) string { return l.locate(key) }
 
-func saltNodes(n int) []sharding.Node {
-	nodes := make([]sharding.Node, n)
-	for i := range nodes {
-		nodes[i].ID = "n" + strconv.Itoa(i)
-	}
-	return nodes
-}
-
-func saltCRCLayout(n int) saltFuncLayout {
-	return saltFuncLayout{saltNodes(n), func(key string) int { return int(crc32.ChecksumIEEE([]byte(key)) % uint32(n)) }}
-}
-
-func saltMust[T any](v T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return v
-}
+func hashModOf(nodes int) *sharding.HashMod { return must(sharding.NewHashMod(numbered(nodes))) }
 
 // saltWrites returns the distinct keys that writes to key go to, in order.
 func saltWrites(s *sharding.Salts, key string) []string {
@@ -63,7 +45,7 @@ func saltLoads(s *sharding.Salts, key string, p sharding.Partitioner) map[string
 }
 
 func TestSaltsPassAColdKeyThrough(t *testing.T) {
-	split := saltMust(sharding.NewSalts().Split("hot", 4, saltCRCLayout(4)))
+	split := must(sharding.NewSalts().Split("hot", 4, hashModOf(4)))
 	for _, s := range []*sharding.Salts{new(sharding.Salts), sharding.NewSalts(), split} {
 		assert.Equal(t, "cold", s.WriteKey("cold"))
 		assert.Equal(t, "cold", s.CopyKey("cold"))
@@ -75,9 +57,9 @@ func TestSaltsPassAColdKeyThrough(t *testing.T) {
 }
 
 func TestSaltsFindEveryKeyOfALargeTable(t *testing.T) {
-	layout, s := saltCRCLayout(2), sharding.NewSalts()
+	layout, s := hashModOf(2), sharding.NewSalts()
 	for length := range 100 {
-		s = saltMust(s.Split(strings.Repeat("k", length), 2, layout))
+		s = must(s.Split(strings.Repeat("k", length), 2, layout))
 	}
 	for length := range 100 {
 		assert.Equal(t, 2, s.Ways(strings.Repeat("k", length)))
@@ -86,13 +68,14 @@ func TestSaltsFindEveryKeyOfALargeTable(t *testing.T) {
 }
 
 func TestSaltsChosenOnPaper(t *testing.T) {
-	// Salts 1 and 2 are on n0, 3 and 4 on n1, 5 and 6 on n2, and so on round.
-	layout := saltFuncLayout{saltNodes(3), func(key string) int {
-		return (saltMust(strconv.Atoi(strings.TrimPrefix(key, "k~salt-"))) - 1) / 2 % 3
+	// Salts 1 and 2 are on n1, 3 and 4 on n2, 5 and 6 on n3, and so on round.
+	layout := funcLayout{numbered(3), func(key string) string {
+		salt := must(strconv.Atoi(strings.TrimPrefix(key, "k~salt-")))
+		return fmt.Sprint("n", 1+(salt-1)/2%3)
 	}}
-	three := saltMust(sharding.NewSalts().Split("k", 3, layout))
+	three := must(sharding.NewSalts().Split("k", 3, layout))
 	assert.Equal(t, []string{"k", "k~salt-1", "k~salt-3", "k~salt-5"}, three.AppendReadKeys(nil, "k"))
-	four := saltMust(three.Split("k", 4, layout))
+	four := must(three.Split("k", 4, layout))
 	assert.Equal(t, []string{"k~salt-1", "k~salt-2", "k~salt-3", "k~salt-5"}, saltWrites(four, "k"))
 	assert.Equal(t, 3, three.Ways("k"), "an edit leaves its receiver alone")
 	assert.Equal(t, uint64(2), four.Version())
@@ -100,15 +83,14 @@ func TestSaltsChosenOnPaper(t *testing.T) {
 
 func TestSaltsSpreadEvenly(t *testing.T) {
 	for _, size := range []struct{ nodes, ways int }{{8, 8}, {8, 3}, {8, 100}, {100, 100}, {2, 1024}, {300, 100}} {
-		nodes := saltNodes(size.nodes)
+		nodes := numbered(size.nodes)
 		for name, layout := range map[string]sharding.Partitioner{
-			"foreign":     saltCRCLayout(size.nodes),
-			"hashmod":     saltMust(sharding.NewHashMod(nodes)),
-			"jump":        saltMust(sharding.NewJump(nodes)),
-			"rendezvous":  saltMust(sharding.NewRendezvous(nodes)),
-			"ring":        saltMust(sharding.NewRing(nodes)),
-			"tagged ring": saltMust(sharding.NewRing(nodes, sharding.WithHashTags())),
-			"slots":       saltMust(sharding.NewSlots(nodes)),
+			"hashmod":     must(sharding.NewHashMod(nodes)),
+			"jump":        must(sharding.NewJump(nodes)),
+			"rendezvous":  must(sharding.NewRendezvous(nodes)),
+			"ring":        must(sharding.NewRing(nodes)),
+			"tagged ring": must(sharding.NewRing(nodes, sharding.WithHashTags())),
+			"slots":       must(sharding.NewSlots(nodes)),
 		} {
 			t.Run(fmt.Sprintf("%s/%d ways on %d nodes", name, size.ways, size.nodes), func(t *testing.T) {
 				for _, key := range []string{"likes", "{ada}:likes"} {
@@ -125,19 +107,19 @@ func TestSaltsSpreadEvenly(t *testing.T) {
 }
 
 func TestSaltsFollowWeights(t *testing.T) {
-	ring := saltMust(sharding.NewRing([]sharding.Node{{ID: "big", Weight: 3}, {ID: "small"}}))
-	assert.Equal(t, map[string]int{"big": 1, "small": 1}, saltLoads(saltMust(sharding.NewSalts().Split("k", 2, ring)), "k", ring))
-	assert.Equal(t, map[string]int{"big": 9, "small": 3}, saltLoads(saltMust(sharding.NewSalts().Split("k", 12, ring)), "k", ring))
+	ring := must(sharding.NewRing([]sharding.Node{{ID: "big", Weight: 3}, {ID: "small"}}))
+	assert.Equal(t, map[string]int{"big": 1, "small": 1}, saltLoads(must(sharding.NewSalts().Split("k", 2, ring)), "k", ring))
+	assert.Equal(t, map[string]int{"big": 9, "small": 3}, saltLoads(must(sharding.NewSalts().Split("k", 12, ring)), "k", ring))
 }
 
 func TestSaltsStayOffADedicatedNode(t *testing.T) {
-	layout := saltMust(sharding.NewPinned(saltMust(sharding.NewSlots(saltNodes(4)))).Dedicate("big", sharding.Node{ID: "own"}))
-	s := saltMust(sharding.NewSalts().Split("k", 8, layout))
-	assert.Equal(t, map[string]int{"n0": 2, "n1": 2, "n2": 2, "n3": 2}, saltLoads(s, "k", layout))
+	layout := must(sharding.NewPinned(must(sharding.NewSlots(numbered(4)))).Dedicate("big", sharding.Node{ID: "own"}))
+	s := must(sharding.NewSalts().Split("k", 8, layout))
+	assert.Equal(t, map[string]int{"n1": 2, "n2": 2, "n3": 2, "n4": 2}, saltLoads(s, "k", layout))
 }
 
 func TestSaltsSplitRefuses(t *testing.T) {
-	layout := saltCRCLayout(4)
+	layout := hashModOf(4)
 	for name, c := range map[string]struct {
 		key    string
 		ways   int
@@ -145,8 +127,8 @@ func TestSaltsSplitRefuses(t *testing.T) {
 		want   error
 		names  string
 	}{
-		"one key range": {"likes", 2, saltMust(sharding.NewKeyRange(saltNodes(2), []string{"m"})), sharding.ErrCannotSpread, `"n0"`},
-		"one node":      {"likes", 2, saltCRCLayout(1), sharding.ErrCannotSpread, `"likes"`},
+		"one key range": {"likes", 2, must(sharding.NewKeyRange(numbered(2), []string{"m"})), sharding.ErrCannotSpread, `"n1"`},
+		"one node":      {"likes", 2, hashModOf(1), sharding.ErrCannotSpread, `"likes"`},
 		"the marker":    {"a~salt-b", 2, layout, sharding.ErrReservedKey, `"a~salt-b"`},
 		"no ways":       {"k", 0, layout, sharding.ErrInvalidOption, "0 ways"},
 		"one way":       {"k", 1, layout, sharding.ErrInvalidOption, "1 ways"},
@@ -166,7 +148,7 @@ func TestSaltsSplitRefuses(t *testing.T) {
 
 func TestSaltedKeysAreDistinctAndMapBack(t *testing.T) {
 	rng := seeded.Rand(t)
-	layout := saltMust(sharding.NewSlots(saltNodes(3)))
+	layout := must(sharding.NewSlots(numbered(3)))
 	pieces := []string{"{", "}", "~", "~salt", "salt-", "-", "1", "é", "\xff"}
 	origins := map[string]string{}
 	for range 500 {
@@ -209,7 +191,7 @@ func TestSaltsLifeCycleKeepsACounterExact(t *testing.T) {
 		}
 		return total
 	}
-	split := saltMust(sharding.NewSalts().Split("likes", 8, saltCRCLayout(8)))
+	split := must(sharding.NewSalts().Split("likes", 8, hashModOf(8)))
 	for range 800 {
 		store[split.WriteKey("likes")]++
 	}
@@ -217,13 +199,13 @@ func TestSaltsLifeCycleKeepsACounterExact(t *testing.T) {
 	require.ErrorIs(t, err, sharding.ErrNotCooled)
 	assert.Empty(t, slices.Collect(split.Cooled()))
 
-	cooled := saltMust(split.Cool("likes"))
+	cooled := must(split.Cool("likes"))
 	assert.Equal(t, []string{"likes"}, saltWrites(cooled, "likes"))
 	assert.Equal(t, []string{"likes"}, slices.Collect(cooled.Cooled()))
 	store[split.WriteKey("likes")] += 5
 	assert.Equal(t, 905, read(cooled))
 
-	retired := saltMust(cooled.Retire("likes"))
+	retired := must(cooled.Retire("likes"))
 	assert.Equal(t, []string{"likes"}, retired.AppendReadKeys(nil, "likes"))
 	assert.Equal(t, uint64(3), retired.Version())
 	_, err = retired.Cool("likes")
@@ -233,13 +215,13 @@ func TestSaltsLifeCycleKeepsACounterExact(t *testing.T) {
 }
 
 func TestSaltsPrepareWidensOnlyReads(t *testing.T) {
-	prepared := saltMust(sharding.NewSalts().Prepare("k", 8, saltCRCLayout(8)))
+	prepared := must(sharding.NewSalts().Prepare("k", 8, hashModOf(8)))
 	assert.Equal(t, []string{"k"}, saltWrites(prepared, "k"))
 	assert.Len(t, prepared.AppendReadKeys(nil, "k"), 9)
 	_, err := prepared.Retire("k")
 	require.ErrorIs(t, err, sharding.ErrNotCooled)
 
-	split := saltMust(prepared.Split("k", 8, saltCRCLayout(11)))
+	split := must(prepared.Split("k", 8, hashModOf(11)))
 	assert.Equal(t, prepared.AppendReadKeys(nil, "k"), split.AppendReadKeys(nil, "k"), "though the layout changed between")
 }
 
@@ -249,11 +231,11 @@ func TestSaltsHideNothingFromAnUnevenFleet(t *testing.T) {
 	tables := []*sharding.Salts{sharding.NewSalts()}
 	for range 12 {
 		ways := 2 + rng.IntN(10)
-		prepared := saltMust(tables[len(tables)-1].Prepare("k", ways, saltCRCLayout(2+rng.IntN(10))))
-		split := saltMust(prepared.Split("k", ways, saltCRCLayout(2+rng.IntN(10))))
+		prepared := must(tables[len(tables)-1].Prepare("k", ways, hashModOf(2+rng.IntN(10))))
+		split := must(prepared.Split("k", ways, hashModOf(2+rng.IntN(10))))
 		tables = append(tables, prepared, split)
 		if rng.IntN(2) == 0 {
-			tables = append(tables, saltMust(split.Cool("k")))
+			tables = append(tables, must(split.Cool("k")))
 		}
 	}
 	for i, writer := range tables {
@@ -269,8 +251,8 @@ func TestSaltsHideNothingFromAnUnevenFleet(t *testing.T) {
 }
 
 func TestSaltsFindAnItemWithOneRead(t *testing.T) {
-	split := saltMust(sharding.NewSalts().Split("post", 100, saltCRCLayout(8)))
-	cooled := saltMust(split.Cool("post"))
+	split := must(sharding.NewSalts().Split("post", 100, hashModOf(8)))
+	cooled := must(split.Cool("post"))
 	used := map[string]bool{}
 	for i := range 2000 {
 		item := strconv.Itoa(i)
@@ -283,29 +265,29 @@ func TestSaltsFindAnItemWithOneRead(t *testing.T) {
 }
 
 func TestSaltsSplitAgainAfterARebalance(t *testing.T) {
-	before, after := saltCRCLayout(8), saltMust(sharding.NewJump(saltNodes(8)))
-	s := saltMust(sharding.NewSalts().Split("k", 8, before))
+	before, after := hashModOf(8), must(sharding.NewJump(numbered(8)))
+	s := must(sharding.NewSalts().Split("k", 8, before))
 	reached := len(saltLoads(s, "k", after))
 	require.Less(t, reached, 8)
 
-	again := saltMust(s.Split("k", 8, after))
+	again := must(s.Split("k", 8, after))
 	assert.Len(t, saltLoads(again, "k", after), 8)
 	assert.Len(t, again.AppendReadKeys(nil, "k"), 9+8-reached, "only the salts that collide are replaced")
 }
 
 func TestSaltsLimitTheSetsOfOneKey(t *testing.T) {
-	layout, s := saltCRCLayout(4), sharding.NewSalts()
+	layout, s := hashModOf(4), sharding.NewSalts()
 	for ways := 2; ways < 66; ways++ {
-		s = saltMust(s.Split("k", ways, layout))
+		s = must(s.Split("k", ways, layout))
 	}
 	_, err := s.Split("k", 66, layout)
 	require.ErrorIs(t, err, sharding.ErrLimit)
-	s = saltMust(saltMust(s.Cool("k")).Retire("k"))
-	assert.Equal(t, 66, saltMust(s.Split("k", 66, layout)).Ways("k"))
+	s = must(must(s.Cool("k")).Retire("k"))
+	assert.Equal(t, 66, must(s.Split("k", 66, layout)).Ways("k"))
 }
 
 func TestSaltsLookupsDoNotAllocate(t *testing.T) {
-	s := saltMust(sharding.NewSalts().Split("hot", 8, saltCRCLayout(8)))
+	s := must(sharding.NewSalts().Split("hot", 8, hashModOf(8)))
 	buf := make([]string, 0, 16)
 	for _, key := range []string{"hot", "cold"} {
 		assert.Zero(t, testing.AllocsPerRun(100, func() {
@@ -321,10 +303,10 @@ func BenchmarkSalts(b *testing.B) {
 		cold[i] = fmt.Sprintf("user:%07d:likes", i)
 	}
 	hot := slices.Repeat([]string{"star:0"}, len(cold))
-	layout, s, split := saltCRCLayout(8), sharding.NewSalts(), 0
+	layout, s, split := hashModOf(8), sharding.NewSalts(), 0
 	for _, size := range []int{1, 8, 100, 1000} {
 		for ; split < size; split++ {
-			s = saltMust(s.Split("star:"+strconv.Itoa(split), 8, layout))
+			s = must(s.Split("star:"+strconv.Itoa(split), 8, layout))
 		}
 		for _, c := range []struct {
 			name string

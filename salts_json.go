@@ -24,8 +24,9 @@ type saltsEntry struct {
 	Earlier  [][]uint32    `json:"earlier,omitempty"`
 }
 
-// MarshalJSON writes the table for [UnmarshalSalts]. Equal tables give equal bytes.
-func (s *Salts) MarshalJSON() ([]byte, error) {
+// MarshalJSON writes the table. Equal tables give equal bytes. The receiver is a
+// value, since encoding/json would otherwise save a Salts passed by value as {}.
+func (s Salts) MarshalJSON() ([]byte, error) {
 	doc := saltsDocument{Format: saltsFormat, Version: &s.version, Keys: []saltsEntry{}}
 	for key := range s.Keys() {
 		k, saved := s.keys[key], document.Key(key)
@@ -34,21 +35,12 @@ func (s *Salts) MarshalJSON() ([]byte, error) {
 	return json.Marshal(doc)
 }
 
-// UnmarshalSalts reads what [Salts.MarshalJSON] wrote. Its errors wrap [ErrFormat].
-func UnmarshalSalts(data []byte) (*Salts, error) {
-	s, err := decodeSalts(data)
-	if err != nil {
-		return nil, fmt.Errorf("%w: salts: %w", ErrFormat, err)
-	}
-	return s, nil
-}
-
-// UnmarshalJSON is [UnmarshalSalts] for a table inside a larger document. It
-// overwrites s, which must not be in use yet.
+// UnmarshalJSON reads what [Salts.MarshalJSON] wrote. It overwrites s, which must
+// not be in use yet. Its errors wrap [ErrFormat].
 func (s *Salts) UnmarshalJSON(data []byte) error {
-	loaded, err := UnmarshalSalts(data)
+	loaded, err := decodeSalts(data)
 	if err != nil {
-		return err
+		return fmt.Errorf("%w: salts: %w", ErrFormat, err)
 	}
 	*s = *loaded
 	return nil

@@ -16,19 +16,20 @@ import (
 	"github.com/sharding/sharding"
 )
 
-// Errors of this package. Faults in a list of nodes wrap those of package sharding.
+// Errors of this package. A fault in a list of nodes wraps ErrInvalid and the
+// error that package sharding has for it.
 var (
-	ErrInvalidConfig = errors.New("balance: invalid config")
-	ErrUnavailable   = errors.New("balance: unavailable")
-	ErrOverloaded    = errors.New("balance: overloaded")
+	ErrInvalid     = errors.New("balance: invalid argument")
+	ErrUnavailable = errors.New("balance: unavailable")
+	ErrOverloaded  = errors.New("balance: overloaded")
 )
 
-var errNoLayout = fmt.Errorf("%w: the layout is nil", ErrInvalidConfig)
+var errNoLayout = fmt.Errorf("%w: the layout is nil", ErrInvalid)
 
 // weightsOf checks nodes and returns their weights, in order.
 func weightsOf(nodes []sharding.Node) ([]float64, error) {
 	if len(nodes) == 0 {
-		return nil, fmt.Errorf("balance: %w", sharding.ErrNoNodes)
+		return nil, fmt.Errorf("%w: %w", ErrInvalid, sharding.ErrNoNodes)
 	}
 	weights := make([]float64, len(nodes))
 	seen := make(map[string]bool, len(nodes))
@@ -38,11 +39,11 @@ func weightsOf(nodes []sharding.Node) ([]float64, error) {
 		total += weights[i]
 		switch {
 		case node.ID == "":
-			return nil, fmt.Errorf("balance: %w: node %d has no ID", sharding.ErrInvalidNode, i)
+			return nil, fmt.Errorf("%w: %w: node %d has no ID", ErrInvalid, sharding.ErrInvalidNode, i)
 		case seen[node.ID]:
-			return nil, fmt.Errorf("balance: %w: %q", sharding.ErrDuplicateNode, node.ID)
+			return nil, fmt.Errorf("%w: %w: %q", ErrInvalid, sharding.ErrDuplicateNode, node.ID)
 		case !(weights[i] > 0) || math.IsInf(total, 1):
-			return nil, fmt.Errorf("balance: %w: %v for node %q", sharding.ErrInvalidWeight, node.Weight, node.ID)
+			return nil, fmt.Errorf("%w: %w: %v for node %q", ErrInvalid, sharding.ErrInvalidWeight, node.Weight, node.ID)
 		}
 		seen[node.ID] = true
 	}

@@ -114,6 +114,7 @@ func TestBadNodesAreRefused(t *testing.T) {
 	} {
 		_, err := balance.NewRoundRobin(c.nodes)
 		assert.ErrorIs(t, err, c.want)
+		assert.ErrorIs(t, err, balance.ErrInvalid)
 		_, err = balance.NewRandom(c.nodes)
 		assert.ErrorIs(t, err, c.want)
 		_, err = balance.NewBounded(fixed(c.nodes), balance.BoundedConfig{})
@@ -128,11 +129,11 @@ func TestBadConfigsAreRefused(t *testing.T) {
 		"Factor is 0.9":     failure(balance.NewBounded(layout, balance.BoundedConfig{Factor: 0.9})),
 		"Factor is NaN":     failure(balance.NewBounded(layout, balance.BoundedConfig{Factor: math.NaN()})),
 		"is nil":            failure(balance.NewBounded(nil, balance.BoundedConfig{})),
-		"layout is nil":     failure(balance.NewReplicas(nil, balance.ReplicasConfig{})),
-		"Copies is -1":      failure(balance.NewReplicas(layout, balance.ReplicasConfig{Copies: -1})),
+		"layout is nil":     failure(balance.NewReadWriteSplit(nil, balance.ReadWriteSplitConfig{})),
+		"Replicas is -1":    failure(balance.NewReadWriteSplit(layout, balance.ReadWriteSplitConfig{Replicas: -1})),
 		"MaxInFlight is -1": failure(balance.NewLimiter(balance.LimiterConfig{MaxInFlight: -1})),
 	} {
-		require.ErrorIs(t, err, balance.ErrInvalidConfig)
+		require.ErrorIs(t, err, balance.ErrInvalid)
 		assert.ErrorContains(t, err, want)
 	}
 }
@@ -146,7 +147,7 @@ func BenchmarkChoices(b *testing.B) {
 	health.MarkDown(ring.Locate("k"))
 	bounded := must(balance.NewBounded(ring, balance.BoundedConfig{}))
 	limiter := must(balance.NewLimiter(balance.LimiterConfig{}))
-	replicas := must(balance.NewReplicas(must(sharding.NewSlots(nodes, sharding.WithReplicas(3))), balance.ReplicasConfig{}))
+	split := must(balance.NewReadWriteSplit(must(sharding.NewSlots(nodes, sharding.WithReplicas(3))), balance.ReadWriteSplitConfig{}))
 	for _, c := range []struct {
 		name string
 		pick func() string
@@ -155,7 +156,7 @@ func BenchmarkChoices(b *testing.B) {
 		{"RoundRobin/weighted", must(balance.NewRoundRobin(weighted)).Next},
 		{"Random", must(balance.NewRandom(weighted)).Next},
 		{"Failover", func() string { id, _, _ := health.Failover(ring, "k"); return id }},
-		{"Reader", func() string { return must(replicas.Reader("k")) }},
+		{"Reader", func() string { return must(split.Reader("k")) }},
 		{"Bounded", func() string { l := must(bounded.Acquire("k")); l.Release(); return l.Node() }},
 		{"Limiter", func() string { l := must(limiter.Acquire("n0")); l.Release(); return l.Node() }},
 	} {

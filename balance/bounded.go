@@ -48,7 +48,7 @@ type member struct {
 func NewBounded(layout sharding.Replicator, cfg BoundedConfig) (*Bounded, error) {
 	b := &Bounded{factor: cmp.Or(cfg.Factor, 1.25), health: cfg.Health}
 	if !(b.factor >= 1) || math.IsInf(b.factor, 1) {
-		return nil, fmt.Errorf("%w: Factor is %v, want a number from 1 up", ErrInvalidConfig, cfg.Factor)
+		return nil, fmt.Errorf("%w: Factor is %v, want a number from 1 up", ErrInvalid, cfg.Factor)
 	}
 	if err := b.Update(layout); err != nil {
 		return nil, err

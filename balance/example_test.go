@@ -77,7 +77,7 @@ func ExampleHealth_Failover() {
 	// k@2 on a
 }
 
-func ExampleReplicas() {
+func ExampleReadWriteSplit() {
 	nodes := []sharding.Node{{ID: "a", Zone: "east"}, {ID: "b", Zone: "north"}, {ID: "c", Zone: "west"}}
 	layout, err := sharding.NewSlots(nodes, sharding.WithReplicas(2))
 	if err != nil {
@@ -89,12 +89,12 @@ func ExampleReplicas() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	replicas, err := balance.NewReplicas(layout, balance.ReplicasConfig{Zone: "west"})
+	split, err := balance.NewReadWriteSplit(layout, balance.ReadWriteSplitConfig{Zone: "west"})
 	if err != nil {
 		log.Fatal(err)
 	}
-	fmt.Println(replicas.Leader("ada"))
-	fmt.Println(replicas.Reader("ada"))
+	fmt.Println(split.Leader("ada"))
+	fmt.Println(split.Reader("ada"))
 	// Output:
 	// a <nil>
 	// c <nil>

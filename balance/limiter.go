@@ -40,7 +40,7 @@ func (e *OverloadError) Unwrap() error { return ErrOverloaded }
 // it keeps one counter for each ID that it is given.
 func NewLimiter(cfg LimiterConfig) (*Limiter, error) {
 	if cfg.MaxInFlight < 0 {
-		return nil, fmt.Errorf("%w: MaxInFlight is %d", ErrInvalidConfig, cfg.MaxInFlight)
+		return nil, fmt.Errorf("%w: MaxInFlight is %d", ErrInvalid, cfg.MaxInFlight)
 	}
 	return &Limiter{limit: cmp.Or(cfg.MaxInFlight, 256)}, nil
 }

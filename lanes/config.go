@@ -63,7 +63,7 @@ func (c Config) withDefaults() (Config, error) {
 
 func refuseNegative[N int | time.Duration](field string, value N) error {
 	if value < 0 {
-		return fmt.Errorf("%w: %s is %v, below zero", ErrInvalidConfig, field, value)
+		return fmt.Errorf("%w: %s is %v, below zero", ErrInvalid, field, value)
 	}
 	return nil
 }

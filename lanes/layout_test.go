@@ -79,7 +79,7 @@ func TestBadLayoutIsAnError(t *testing.T) {
 		"limit of 32768": {Layout: brokenLayout(sharding.Nodes("a", "b")), Lanes: 40_000},
 	} {
 		_, err := lanes.New(t.Context(), cfg, keyOf, discard)
-		assert.ErrorIs(t, err, lanes.ErrInvalidConfig)
+		assert.ErrorIs(t, err, lanes.ErrInvalid)
 		assert.ErrorContains(t, err, want)
 	}
 

@@ -27,15 +27,15 @@ func newPlacement(perNode int, layout sharding.Partitioner) (placement, error) {
 	nodes := make([]sharding.Node, 1)
 	if layout != nil {
 		if err := panics.Catch(func() error { nodes = layout.Nodes(); return nil }); err != nil {
-			return placement{}, fmt.Errorf("%w: Layout: %w", ErrInvalidConfig, err)
+			return placement{}, fmt.Errorf("%w: Layout: %w", ErrInvalid, err)
 		}
 	}
 	if len(nodes) == 0 {
-		return placement{}, fmt.Errorf("%w: Layout has no nodes", ErrInvalidConfig)
+		return placement{}, fmt.Errorf("%w: Layout has no nodes", ErrInvalid)
 	}
 	if most := maxLanes / len(nodes); perNode > most {
 		return placement{}, fmt.Errorf("%w: Lanes is %d, above the limit of %d (%d for all nodes together)",
-			ErrInvalidConfig, perNode, most, maxLanes)
+			ErrInvalid, perNode, most, maxLanes)
 	}
 	firstLane := make(map[string]int, len(nodes))
 	for i, node := range nodes {

@@ -17,8 +17,8 @@ import (
 )
 
 var (
-	// ErrInvalidConfig is wrapped by every error of [New] and [NewMerging].
-	ErrInvalidConfig = errors.New("lanes: invalid config")
+	// ErrInvalid is wrapped by every error of [New] and [NewMerging].
+	ErrInvalid = errors.New("lanes: invalid argument")
 	// ErrClosed is the error of [Pool.Submit] after [Pool.Close].
 	ErrClosed = errors.New("lanes: pool is closed")
 )
@@ -58,10 +58,10 @@ func New[T any](ctx context.Context, cfg Config, key func(T) string,
 func NewMerging[T any](ctx context.Context, cfg Config, key func(T) string, merge func(earlier, later T) T,
 	handle func(ctx context.Context, batch []T) error) (*Pool[T], error) {
 	if key == nil {
-		return nil, fmt.Errorf("%w: key is nil", ErrInvalidConfig)
+		return nil, fmt.Errorf("%w: key is nil", ErrInvalid)
 	}
 	if handle == nil {
-		return nil, fmt.Errorf("%w: handle is nil", ErrInvalidConfig)
+		return nil, fmt.Errorf("%w: handle is nil", ErrInvalid)
 	}
 	cfg, err := cfg.withDefaults()
 	if err != nil {

@@ -213,7 +213,7 @@ func TestBadConfigIsRefused(t *testing.T) {
 		"Backoff is -1ns": {Backoff: -1},
 	} {
 		_, err := lanes.New(t.Context(), cfg, keyOf, discard)
-		assert.ErrorIs(t, err, lanes.ErrInvalidConfig)
+		assert.ErrorIs(t, err, lanes.ErrInvalid)
 		assert.ErrorContains(t, err, want)
 	}
 	_, err := lanes.New(t.Context(), lanes.Config{}, nil, discard)

@@ -35,12 +35,12 @@ func NewExperiment(name string, arms ...Arm) (*Experiment, error) {
 	for i, arm := range arms {
 		switch {
 		case arm.Name == "":
-			return nil, fmt.Errorf("%w: the one at index %d has no name", ErrInvalidArm, i)
+			return nil, fmt.Errorf("%w: the arm at index %d has no name", ErrInvalid, i)
 		case seen[arm.Name]:
-			return nil, fmt.Errorf("%w: %q is listed twice", ErrInvalidArm, arm.Name)
+			return nil, fmt.Errorf("%w: arm %q is listed twice", ErrInvalid, arm.Name)
 		case arm.Weight < 0 || arm.Weight > math.MaxInt32:
-			return nil, fmt.Errorf("%w: %q has weight %d, which is not between 0 and %d",
-				ErrInvalidArm, arm.Name, arm.Weight, math.MaxInt32)
+			return nil, fmt.Errorf("%w: arm %q has weight %d, which is not between 0 and %d",
+				ErrInvalid, arm.Name, arm.Weight, math.MaxInt32)
 		}
 		seen[arm.Name] = true
 		if arm.Weight > 0 {
@@ -49,7 +49,7 @@ func NewExperiment(name string, arms ...Arm) (*Experiment, error) {
 		}
 	}
 	if total == 0 {
-		return nil, fmt.Errorf("%w: experiment %q has none with a weight above zero", ErrInvalidArm, name)
+		return nil, fmt.Errorf("%w: experiment %q has no arm with a weight above zero", ErrInvalid, name)
 	}
 	return e, nil
 }

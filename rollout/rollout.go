@@ -17,12 +17,8 @@ import (
 	"github.com/sharding/sharding/internal/hashing"
 )
 
-// Every error of this package wraps one of these.
-var (
-	ErrInvalidName    = errors.New("rollout: invalid name")
-	ErrInvalidPercent = errors.New("rollout: invalid percentage")
-	ErrInvalidArm     = errors.New("rollout: invalid arm")
-)
+// ErrInvalid is wrapped by every error of this package.
+var ErrInvalid = errors.New("rollout: invalid argument")
 
 const (
 	stepsPerPercent = 100
@@ -47,10 +43,10 @@ func New(name string, percent float64) (*Rollout, error) {
 	}
 	steps := math.Round(percent * stepsPerPercent)
 	if math.IsNaN(steps) || steps < 0 || steps > allSteps {
-		return nil, fmt.Errorf("%w: %v is not between 0 and 100", ErrInvalidPercent, percent)
+		return nil, fmt.Errorf("%w: percentage %v is not between 0 and 100", ErrInvalid, percent)
 	}
 	if math.Abs(percent*stepsPerPercent-steps) > stepTolerance {
-		return nil, fmt.Errorf("%w: %v is not a multiple of 0.01", ErrInvalidPercent, percent)
+		return nil, fmt.Errorf("%w: percentage %v is not a multiple of 0.01", ErrInvalid, percent)
 	}
 	return &Rollout{seed: seed, steps: uint64(steps)}, nil
 }
@@ -66,7 +62,7 @@ type seed uint64
 
 func newSeed(kind, name string) (seed, error) {
 	if name == "" {
-		return 0, fmt.Errorf("%w: the %s's name is empty", ErrInvalidName, kind)
+		return 0, fmt.Errorf("%w: the %s's name is empty", ErrInvalid, kind)
 	}
 	return seed(xxhash.Sum64String(kind + ":" + name)), nil
 }

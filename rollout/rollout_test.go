@@ -131,7 +131,7 @@ func TestRaisingAnArmTakesNobodyOutOfIt(t *testing.T) {
 func TestBadInputIsRefused(t *testing.T) {
 	for _, percent := range []float64{-0.01, 100.01, 0.001, 12.345, math.NaN(), math.Inf(1)} {
 		_, err := rollout.New("f", percent)
-		assert.ErrorIs(t, err, rollout.ErrInvalidPercent)
+		assert.ErrorIs(t, err, rollout.ErrInvalid)
 		assert.ErrorContains(t, err, fmt.Sprint(percent))
 	}
 	for want, arms := range map[string][]rollout.Arm{
@@ -139,16 +139,16 @@ func TestBadInputIsRefused(t *testing.T) {
 		`"a" is listed twice`:  {{"a", 0}, {"a", 1}},
 		`"b" has weight -1`:    {{"a", 2}, {"b", -1}},
 		"a weight above zero":  {{"a", 0}},
-		`"exp" has none with `: nil,
+		`"exp" has no arm with `: nil,
 	} {
 		_, err := rollout.NewExperiment("exp", arms...)
-		assert.ErrorIs(t, err, rollout.ErrInvalidArm)
+		assert.ErrorIs(t, err, rollout.ErrInvalid)
 		assert.ErrorContains(t, err, want)
 	}
 	_, err := rollout.New("", 1)
-	assert.ErrorIs(t, err, rollout.ErrInvalidName)
+	assert.ErrorIs(t, err, rollout.ErrInvalid)
 	_, err = rollout.NewExperiment("", rollout.Arm{Name: "a", Weight: 1})
-	assert.ErrorIs(t, err, rollout.ErrInvalidName)
+	assert.ErrorIs(t, err, rollout.ErrInvalid)
 }
 
 func TestLookupsDoNotAllocate(t *testing.T) {

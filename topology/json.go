@@ -71,7 +71,7 @@ func Unmarshal(data []byte, opts ...sharding.Option) (Document, error) {
 		}
 	}
 	if present(saved.Salts) {
-		if doc.Salts, err = sharding.UnmarshalSalts(onOwnLine(data, saved.Salts)); err != nil {
+		if err := doc.Salts.UnmarshalJSON(onOwnLine(data, saved.Salts)); err != nil {
 			return Document{}, invalidDocument(err)
 		}
 	}

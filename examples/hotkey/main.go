@@ -7,6 +7,7 @@ package main
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"io"
 	"log"
@@ -148,8 +149,8 @@ func (s *site) retireCooled(ctx context.Context) error {
 // report reads the celebrity's counter as a process just started would: with
 // the saved table.
 func (s *site) report(out io.Writer, stage string) error {
-	salts, err := sharding.UnmarshalSalts(s.store.salts)
-	if err != nil {
+	var salts sharding.Salts
+	if err := json.Unmarshal(s.store.salts, &salts); err != nil {
 		return err
 	}
 	total, keys := 0, salts.AppendReadKeys(nil, celebrity)

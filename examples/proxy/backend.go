@@ -34,7 +34,7 @@ type backend struct {
 	values map[string][]byte
 }
 
-func startCluster(nodes []sharding.Node, copies int) (c *cluster, err error) {
+func startCluster(nodes []sharding.Node, replicas int) (c *cluster, err error) {
 	c = &cluster{backends: map[string]*backend{}}
 	for i, node := range nodes {
 		b := &backend{id: node.ID, cluster: c, values: map[string][]byte{}}
@@ -45,7 +45,7 @@ func startCluster(nodes []sharding.Node, copies int) (c *cluster, err error) {
 		nodes[i].Addr = "http://" + b.server.Listener.Addr().String()
 		c.backends[b.id] = b
 	}
-	if c.layout, err = sharding.NewSlots(nodes, sharding.WithReplicas(copies)); err != nil {
+	if c.layout, err = sharding.NewSlots(nodes, sharding.WithReplicas(replicas)); err != nil {
 		c.close()
 		return nil, err
 	}

@@ -20,7 +20,7 @@ const maxInFlight = 4
 type proxy struct {
 	backends *sharding.Router[*url.URL]
 	health   *balance.Health
-	replicas *balance.Replicas
+	split    *balance.ReadWriteSplit
 	limiter  *balance.Limiter
 	cache    *hotCache
 }
@@ -30,7 +30,7 @@ func newProxy(layout *sharding.Slots, zone string, now func() time.Time) (p *pro
 	if p.backends, err = sharding.NewRouter(layout, parseAddr, nil); err != nil {
 		return nil, err
 	}
-	if p.replicas, err = balance.NewReplicas(layout, balance.ReplicasConfig{Zone: zone, Health: p.health}); err != nil {
+	if p.split, err = balance.NewReadWriteSplit(layout, balance.ReadWriteSplitConfig{Zone: zone, Health: p.health}); err != nil {
 		return nil, err
 	}
 	if p.limiter, err = balance.NewLimiter(balance.LimiterConfig{MaxInFlight: maxInFlight}); err != nil {
@@ -59,7 +59,7 @@ func (p *proxy) write(w http.ResponseWriter, r *http.Request) {
 	}
 	r.Body = io.NopCloser(bytes.NewReader(value))
 	defer p.cache.forget(key)
-	if err := p.forward(w, r, p.replicas.Leader, nil); err != nil {
+	if err := p.forward(w, r, p.split.Leader, nil); err != nil {
 		refuse(w, err)
 	}
 }
@@ -67,9 +67,9 @@ func (p *proxy) write(w http.ResponseWriter, r *http.Request) {
 func (p *proxy) read(w http.ResponseWriter, r *http.Request) {
 	key := r.PathValue("key")
 	r.Body, r.ContentLength = http.NoBody, 0 // a body could not be sent twice
-	pick := p.replicas.Reader
+	pick := p.split.Reader
 	if r.URL.Query().Has("leader") {
-		pick = p.replicas.Leader
+		pick = p.split.Leader
 	} else if p.cache.serve(w, key) {
 		return
 	}

@@ -8,40 +8,40 @@ import (
 	"github.com/sharding/sharding"
 )
 
-// ReplicasConfig configures [Replicas]. The zero value works.
-type ReplicasConfig struct {
+// ReadWriteSplitConfig configures a [ReadWriteSplit]. The zero value works.
+type ReadWriteSplitConfig struct {
 	// Zone is the caller's zone. If it is empty, no zone is preferred.
 	Zone string
-	// Copies is how many nodes at the head of a replica list hold the data, the
+	// Replicas is how many nodes at the head of a replica list hold the data, the
 	// leader included. Leave it zero for Slots and KeyRange, pinned or not: they
 	// list the owners of each partition, and a hot one may have more. Other
 	// layouts cannot know, so there zero means the leader alone.
-	Copies int
+	Replicas int
 	// Health, if set, keeps requests away from nodes that are down.
 	Health *Health
 }
 
-// Replicas splits reads from writes. It is immutable: make a new one for a new
-// layout.
-type Replicas struct {
-	layout sharding.Replicator
-	copies int
-	health *Health
-	near   map[string]bool // nodes in the caller's zone
+// A ReadWriteSplit sends writes to a key's leader and reads to its followers. It
+// is immutable: make a new one for a new layout.
+type ReadWriteSplit struct {
+	layout   sharding.Replicator
+	replicas int
+	health   *Health
+	near     map[string]bool // nodes in the caller's zone
 }
 
-// NewReplicas returns a Replicas over layout.
-func NewReplicas(layout sharding.Replicator, cfg ReplicasConfig) (*Replicas, error) {
+// NewReadWriteSplit returns a ReadWriteSplit over layout.
+func NewReadWriteSplit(layout sharding.Replicator, cfg ReadWriteSplitConfig) (*ReadWriteSplit, error) {
 	if layout == nil {
 		return nil, errNoLayout
 	}
-	if cfg.Copies < 0 {
-		return nil, fmt.Errorf("%w: Copies is %d", ErrInvalidConfig, cfg.Copies)
+	if cfg.Replicas < 0 {
+		return nil, fmt.Errorf("%w: Replicas is %d", ErrInvalid, cfg.Replicas)
 	}
 	nodes := layout.Nodes()
-	r := &Replicas{layout: layout, copies: cmp.Or(cfg.Copies, 1), health: cfg.Health, near: map[string]bool{}}
-	if cfg.Copies == 0 && listsOwners(layout) {
-		r.copies = len(nodes)
+	r := &ReadWriteSplit{layout: layout, replicas: cmp.Or(cfg.Replicas, 1), health: cfg.Health, near: map[string]bool{}}
+	if cfg.Replicas == 0 && listsOwners(layout) {
+		r.replicas = len(nodes)
 	}
 	for _, node := range nodes {
 		if cfg.Zone != "" && node.Zone == cfg.Zone {
@@ -64,17 +64,17 @@ func listsOwners(layout sharding.Partitioner) bool {
 // Leader returns the node for a write, or for a read that must see the last
 // write. It fails with [ErrUnavailable] if that node is down: only a promotion
 // in the layout lets a follower take writes.
-func (r *Replicas) Leader(key string) (string, error) {
+func (r *ReadWriteSplit) Leader(key string) (string, error) {
 	return r.health.Owner(r.layout, key)
 }
 
 // Reader returns the node for a read that may lag: at random, a follower in the
 // caller's zone, else any follower, else the leader. It fails with
 // [ErrUnavailable] if all are down.
-func (r *Replicas) Reader(key string) (string, error) {
+func (r *ReadWriteSplit) Reader(key string) (string, error) {
 	list := replicaLists.Get().(*[]string)
 	defer replicaLists.Put(list)
-	*list = r.layout.AppendReplicas((*list)[:0], key, r.copies)
+	*list = r.layout.AppendReplicas((*list)[:0], key, r.replicas)
 	leader, followers := (*list)[0], (*list)[1:]
 
 	// Gather the best followers at the front of the list.

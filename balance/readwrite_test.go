@@ -12,17 +12,17 @@ import (
 	"github.com/sharding/sharding/balance"
 )
 
-func readers(r *balance.Replicas, key string) []string {
+func readers(r *balance.ReadWriteSplit, key string) []string {
 	return slices.Sorted(maps.Keys(tally(500, func() string { return must(r.Reader(key)) })))
 }
 
 func TestReadsPreferNearFollowersThenFarOnesThenTheLeader(t *testing.T) {
 	layout := fixed{{ID: "leader", Zone: "here"}, {ID: "far1"}, {ID: "near1", Zone: "here"}, {ID: "far2"}, {ID: "near2", Zone: "here"}, {ID: "no copy", Zone: "here"}}
 	health := new(balance.Health)
-	anywhere := must(balance.NewReplicas(layout, balance.ReplicasConfig{Copies: 5}))
+	anywhere := must(balance.NewReadWriteSplit(layout, balance.ReadWriteSplitConfig{Replicas: 5}))
 	assert.Equal(t, []string{"far1", "far2", "near1", "near2"}, readers(anywhere, "k"))
 
-	r := must(balance.NewReplicas(layout, balance.ReplicasConfig{Zone: "here", Copies: 5, Health: health}))
+	r := must(balance.NewReadWriteSplit(layout, balance.ReadWriteSplitConfig{Zone: "here", Replicas: 5, Health: health}))
 	for _, want := range [][]string{{"near1", "near2"}, {"near2"}, {"far1", "far2"}, {"far2"}, {"leader"}} {
 		assert.Equal(t, want, readers(r, "k"))
 		assert.Equal(t, "leader", must(r.Leader("k")))
@@ -40,7 +40,7 @@ func TestReadsPreferNearFollowersThenFarOnesThenTheLeader(t *testing.T) {
 func TestReadsAssumeNoCopiesOnARing(t *testing.T) {
 	ring := must(sharding.NewRing(numbered(5)))
 	for _, layout := range []sharding.Replicator{ring, sharding.NewPinned(ring)} {
-		assert.Equal(t, []string{ring.Locate("k")}, readers(must(balance.NewReplicas(layout, balance.ReplicasConfig{})), "k"))
+		assert.Equal(t, []string{ring.Locate("k")}, readers(must(balance.NewReadWriteSplit(layout, balance.ReadWriteSplitConfig{})), "k"))
 	}
 }
 
@@ -52,7 +52,7 @@ func TestAHotPartitionsExtraFollowersServeReads(t *testing.T) {
 	ranges = must(ranges.Assign(ranges.Index("hot"), owners...))
 
 	for _, layout := range []sharding.Replicator{slots, ranges, sharding.NewPinned(slots)} {
-		r := must(balance.NewReplicas(layout, balance.ReplicasConfig{}))
+		r := must(balance.NewReadWriteSplit(layout, balance.ReadWriteSplitConfig{}))
 		assert.Equal(t, owners[1:], readers(r, "hot"))
 		assert.Equal(t, layout.AppendReplicas(nil, "cold", 2)[1:], readers(r, "cold"))
 	}
