@@ -41,7 +41,7 @@ func NewCassandra(nodes []sharding.Node, tokens map[string][]int64) (*Cassandra,
 	points := tokenRing.Points()
 	for i, point := range points[1:] {
 		if previous := points[i]; previous.Token == point.Token {
-			return nil, errorf(sharding.ErrInvalidNode, "token %d is given to %q and again to %q",
+			return nil, invalid(sharding.ErrInvalidNode, "token %d is given to %q and again to %q",
 				int64(point.Token^signBit), members[previous.Node].ID, members[point.Node].ID)
 		}
 	}
@@ -80,15 +80,15 @@ func countTokens(nodes members, tokens map[string][]int64) (total int, err error
 	strangers := maps.Clone(tokens)
 	for _, node := range nodes {
 		if len(tokens[node.ID]) == 0 {
-			return 0, errorf(sharding.ErrInvalidNode, "node %q has no tokens", node.ID)
+			return 0, invalid(sharding.ErrInvalidNode, "node %q has no tokens", node.ID)
 		}
 		if total += len(tokens[node.ID]); total > maxTokens {
-			return 0, errorf(sharding.ErrLimit, "more than %d tokens", maxTokens)
+			return 0, invalid(sharding.ErrLimit, "more than %d tokens", maxTokens)
 		}
 		delete(strangers, node.ID)
 	}
 	if len(strangers) > 0 {
-		return 0, errorf(sharding.ErrUnknownNode, "%q has tokens", slices.Min(slices.Collect(maps.Keys(strangers))))
+		return 0, invalid(sharding.ErrUnknownNode, "%q has tokens", slices.Min(slices.Collect(maps.Keys(strangers))))
 	}
 	return total, nil
 }

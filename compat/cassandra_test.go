@@ -51,7 +51,7 @@ func TestCassandraKeyRefusesWhatItCannotFrame(t *testing.T) {
 	assert.Equal(t, "x", string(key))
 
 	_, err = compat.AppendCassandraKey(nil)
-	assert.ErrorIs(t, err, sharding.ErrInvalidOption)
+	assert.ErrorIs(t, err, compat.ErrInvalid)
 }
 
 func TestCassandraReplicaVectors(t *testing.T) {
@@ -121,6 +121,7 @@ func TestCassandraRefusesBadTokens(t *testing.T) {
 		{map[string][]int64{"a": {1}, "b": make([]int64, 1<<24)}, sharding.ErrLimit, "16777216"},
 	} {
 		_, err := compat.NewCassandra(sharding.Nodes("a", "b"), c.tokens)
+		require.ErrorIs(t, err, compat.ErrInvalid)
 		require.ErrorIs(t, err, c.want)
 		assert.ErrorContains(t, err, c.message)
 	}

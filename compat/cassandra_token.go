@@ -2,6 +2,7 @@ package compat
 
 import (
 	"encoding/binary"
+	"fmt"
 	"math"
 	"math/bits"
 
@@ -29,11 +30,11 @@ func CassandraToken(key string) int64 {
 // error, if there is no column or one is longer than 65,535 bytes.
 func AppendCassandraKey(dst []byte, columns ...[]byte) ([]byte, error) {
 	if len(columns) == 0 {
-		return dst, errorf(sharding.ErrInvalidOption, "a partition key needs a column")
+		return dst, fmt.Errorf("%w: a partition key needs a column", ErrInvalid)
 	}
 	for i, column := range columns {
 		if len(column) > math.MaxUint16 {
-			return dst, errorf(sharding.ErrLimit, "column %d has %d bytes, at most %d", i, len(column), math.MaxUint16)
+			return dst, invalid(sharding.ErrLimit, "column %d has %d bytes, at most %d", i, len(column), math.MaxUint16)
 		}
 	}
 	if len(columns) == 1 {

@@ -10,14 +10,22 @@
 //
 // Elasticsearch, Akka and Scala hash Java strings. Their functions read the key
 // as UTF-8, and each invalid byte as U+FFFD.
-//
-// Errors wrap the sentinels of package sharding.
 package compat
 
 import (
+	"errors"
 	"fmt"
 	"math"
 )
+
+// ErrInvalid is wrapped by the error for any bad argument. Where package
+// sharding has a sentinel for the fault, such as ErrDuplicateNode,
+// the error wraps that too.
+var ErrInvalid = errors.New("compat: invalid argument")
+
+func invalid(fault error, format string, args ...any) error {
+	return fmt.Errorf("%w: %w: %s", ErrInvalid, fault, fmt.Sprintf(format, args...))
+}
 
 // count converts n to the width in which the other systems compute.
 func count(n int) uint32 {

@@ -1,6 +1,7 @@
 package compat
 
 import (
+	"fmt"
 	"slices"
 
 	"github.com/sharding/sharding"
@@ -20,7 +21,7 @@ type Func struct {
 // must not keep key.
 func NewFunc(nodes []sharding.Node, index func(key string, n int) int) (*Func, error) {
 	if index == nil {
-		return nil, errorf(sharding.ErrInvalidOption, "the index function is nil")
+		return nil, fmt.Errorf("%w: the index function is nil", ErrInvalid)
 	}
 	members, err := newMembers(nodes, unweighted)
 	if err != nil {

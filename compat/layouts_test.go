@@ -99,7 +99,7 @@ func TestFuncTakesTheFloorModulusOfAnyIndex(t *testing.T) {
 	assert.Equal(t, "352", build(t, "Func", servers(1000)).Locate("polygenelubricants"), "Akka's shard -648")
 
 	_, err := compat.NewFunc(servers(1), nil)
-	assert.ErrorIs(t, err, sharding.ErrInvalidOption)
+	assert.ErrorIs(t, err, compat.ErrInvalid)
 }
 
 func TestLayoutsTakeAnyKeyWithoutAllocating(t *testing.T) {
@@ -165,6 +165,7 @@ func TestBadNodesAreRefusedByName(t *testing.T) {
 		for name, construct := range constructors {
 			if c.only == nil || slices.Contains(c.only, name) {
 				_, err := construct(c.nodes)
+				require.ErrorIs(t, err, compat.ErrInvalid)
 				require.ErrorIs(t, err, c.want, "%s: %s", name, c.message)
 				assert.ErrorContains(t, err, c.message, name)
 			}

@@ -26,22 +26,22 @@ type members []sharding.Node
 // system that has weights could be configured with any other.
 func newMembers(nodes []sharding.Node, maxWeight uint32) (members, error) {
 	if len(nodes) == 0 {
-		return nil, fmt.Errorf("compat: %w", sharding.ErrNoNodes)
+		return nil, fmt.Errorf("%w: %w", ErrInvalid, sharding.ErrNoNodes)
 	}
 	if len(nodes) > maxNodes {
-		return nil, errorf(sharding.ErrLimit, "%d nodes, at most %d", len(nodes), maxNodes)
+		return nil, invalid(sharding.ErrLimit, "%d nodes, at most %d", len(nodes), maxNodes)
 	}
 	seen := make(map[string]bool, len(nodes))
 	for i, node := range nodes {
 		switch w := node.Weight; {
 		case node.ID == "":
-			return nil, errorf(sharding.ErrInvalidNode, "node %d has an empty ID", i)
+			return nil, invalid(sharding.ErrInvalidNode, "node %d has an empty ID", i)
 		case seen[node.ID]:
-			return nil, errorf(sharding.ErrDuplicateNode, "ID %q", node.ID)
+			return nil, invalid(sharding.ErrDuplicateNode, "ID %q", node.ID)
 		case maxWeight == unweighted && w != 0 && w != 1:
-			return nil, errorf(sharding.ErrInvalidWeight, "node %q has weight %v, but this layout has no weights", node.ID, w)
+			return nil, invalid(sharding.ErrInvalidWeight, "node %q has weight %v, but this layout has no weights", node.ID, w)
 		case w < 0 || w > float64(maxWeight) || w != math.Trunc(w):
-			return nil, errorf(sharding.ErrInvalidWeight, "node %q has weight %v, not a whole number from 1 to %d", node.ID, w, maxWeight)
+			return nil, invalid(sharding.ErrInvalidWeight, "node %q has weight %v, not a whole number from 1 to %d", node.ID, w, maxWeight)
 		}
 		seen[node.ID] = true
 	}
@@ -65,16 +65,12 @@ func (m members) labels(label func(addr string) (string, error)) ([]string, erro
 	for i, node := range m {
 		text, err := label(node.Addr)
 		if err != nil {
-			return nil, errorf(sharding.ErrInvalidNode, "node %q has Addr %q: %v", node.ID, node.Addr, err)
+			return nil, invalid(sharding.ErrInvalidNode, "node %q has Addr %q: %v", node.ID, node.Addr, err)
 		}
 		if holder, taken := holders[text]; taken {
-			return nil, errorf(sharding.ErrDuplicateNode, "nodes %q and %q both have Addr %q", holder, node.ID, node.Addr)
+			return nil, invalid(sharding.ErrDuplicateNode, "nodes %q and %q both have Addr %q", holder, node.ID, node.Addr)
 		}
 		labels[i], holders[text] = text, node.ID
 	}
 	return labels, nil
-}
-
-func errorf(sentinel error, format string, args ...any) error {
-	return fmt.Errorf("compat: %w: %s", sentinel, fmt.Sprintf(format, args...))
 }

@@ -35,7 +35,7 @@ func NewNginx(nodes []sharding.Node) (*Nginx, error) {
 	}
 	total := members.totalWeight()
 	if total > nginxMaxTotalWeight {
-		return nil, errorf(sharding.ErrLimit, "weights add up to %d, at most %d", total, nginxMaxTotalWeight)
+		return nil, invalid(sharding.ErrLimit, "weights add up to %d, at most %d", total, nginxMaxTotalWeight)
 	}
 	labels, err := members.labels(nginxLabel)
 	if err != nil {

@@ -36,20 +36,20 @@ func ParseClusterNodes(r io.Reader) (*sharding.Slots, error) {
 		return nil, fmt.Errorf("compat: reading cluster nodes: %w", err)
 	}
 	if len(data) > maxClusterBytes {
-		return nil, errorf(sharding.ErrLimit, "cluster nodes take more than %d bytes", maxClusterBytes)
+		return nil, badText(sharding.ErrLimit, "cluster nodes take more than %d bytes", maxClusterBytes)
 	}
 
 	c := cluster{nodeLines: map[string]int{}, slotLines: make([]int, redisSlots)}
 	number := 0
 	for line := range strings.Lines(plainText.Replace(string(data))) {
 		if number++; len(line) > maxClusterLine {
-			return nil, errorf(sharding.ErrLimit, "line %d is longer than %d bytes", number, maxClusterLine)
+			return nil, badText(sharding.ErrLimit, "line %d is longer than %d bytes", number, maxClusterLine)
 		}
 		if err := c.add(number, strings.Fields(line)); err != nil {
-			return nil, errorf(sharding.ErrFormat, "line %d: %v", number, err)
+			return nil, badText(sharding.ErrFormat, "line %d: %v", number, err)
 		}
 		if len(c.nodeLines) > maxClusterNodes {
-			return nil, errorf(sharding.ErrLimit, "line %d: more than %d nodes", number, maxClusterNodes)
+			return nil, badText(sharding.ErrLimit, "line %d: more than %d nodes", number, maxClusterNodes)
 		}
 	}
 	slots, err := sharding.NewSlotsFrom(c.masters, c.ranges)
@@ -99,4 +99,8 @@ func (c *cluster) add(line int, fields []string) error {
 		c.masters = append(c.masters, node.Node)
 	}
 	return nil
+}
+
+func badText(sentinel error, format string, args ...any) error {
+	return fmt.Errorf("compat: %w: %s", sentinel, fmt.Sprintf(format, args...))
 }

@@ -25,7 +25,7 @@ type Buckets struct{ count int }
 // NewBuckets returns count buckets, from 1 to 65,536.
 func NewBuckets(count int) (*Buckets, error) {
 	if count < 1 || count > maxBuckets {
-		return nil, fmt.Errorf("%w: %d is not from 1 to %d", ErrInvalidCount, count, maxBuckets)
+		return nil, fmt.Errorf("%w: bucket count %d is not from 1 to %d", ErrInvalid, count, maxBuckets)
 	}
 	return &Buckets{count: count}, nil
 }

@@ -94,7 +94,7 @@ func TestRangesStopsEarlyAndIsEmptyForAnEmptyPeriod(t *testing.T) {
 func TestBucketsRefuseBadCountsAndForeignKeys(t *testing.T) {
 	for _, count := range []int{-1, 0, 65537} {
 		_, err := keys.NewBuckets(count)
-		require.ErrorIs(t, err, keys.ErrInvalidCount)
+		require.ErrorIs(t, err, keys.ErrInvalid)
 		assert.ErrorContains(t, err, strconv.Itoa(count))
 	}
 	_, _, err := newBuckets(t, 16).Decode(newBuckets(t, 65536).Key(time.Unix(0, 0), "a"))

@@ -22,8 +22,8 @@ import (
 
 // Every error of this package wraps one of these.
 var (
-	ErrMalformed    = errors.New("keys: malformed key")
-	ErrInvalidCount = errors.New("keys: invalid bucket count")
+	ErrInvalid   = errors.New("keys: invalid argument")
+	ErrMalformed = errors.New("keys: malformed key")
 )
 
 const (
