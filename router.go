@@ -27,7 +27,8 @@ type Routes[T any] struct {
 	locator locator
 	clients []T
 	layout  Partitioner
-	members members
+	nodes   []Node
+	indexOf map[string]int
 }
 
 type locator interface{ owner(key string) int }
@@ -62,15 +63,10 @@ func (r *Router[T]) Snapshot() *Routes[T] { return r.current.Load() }
 // are unchanged, and opens the others; if one fails to open, nothing changes.
 // Close the retired clients once the requests that may hold them have ended.
 func (r *Router[T]) Update(layout Partitioner) (retired []T, err error) {
-	if layout == nil {
-		return nil, fmt.Errorf("%w: the layout is nil", ErrNoNodes)
-	}
-	m, err := newMembers(layout.Nodes())
+	next, err := newRoutes[T](layout)
 	if err != nil {
 		return nil, err
 	}
-	next := &Routes[T]{layout: layout, members: m, clients: make([]T, len(m.nodes))}
-	next.locator = newLocator(layout, &next.members)
 
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -78,7 +74,7 @@ func (r *Router[T]) Update(layout Partitioner) (retired []T, err error) {
 		return nil, ErrClosed
 	}
 	previous := r.current.Load()
-	for i, node := range m.nodes {
+	for i, node := range next.nodes {
 		if client, ok := previous.clientAt(node); ok {
 			next.clients[i] = client
 		} else if next.clients[i], err = r.open(node); err != nil {
@@ -92,7 +88,8 @@ func (r *Router[T]) Update(layout Partitioner) (retired []T, err error) {
 	return previous.absentFrom(next, len(previous.clients)), nil
 }
 
-// Close discards the current clients. Later calls do nothing.
+// Close discards the current clients, which Route goes on returning. Later
+// calls do nothing.
 func (r *Router[T]) Close() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -105,6 +102,26 @@ func (r *Router[T]) Close() {
 	}
 }
 
+// newRoutes leaves the clients for the caller to fill. It checks only that IDs
+// are distinct: another package's layout has its own rules for weights.
+func newRoutes[T any](layout Partitioner) (*Routes[T], error) {
+	if layout == nil {
+		return nil, fmt.Errorf("%w: the layout is nil", ErrNoNodes)
+	}
+	nodes := layout.Nodes()
+	if len(nodes) == 0 {
+		return nil, fmt.Errorf("%w in the %T", ErrNoNodes, layout)
+	}
+	indexOf := make(map[string]int, len(nodes))
+	for i, node := range nodes {
+		if _, repeated := indexOf[node.ID]; repeated {
+			return nil, fmt.Errorf("%w: %q", ErrDuplicateNode, node.ID)
+		}
+		indexOf[node.ID] = i
+	}
+	return &Routes[T]{locator: newLocator(layout, indexOf), clients: make([]T, len(nodes)), layout: layout, nodes: nodes, indexOf: indexOf}, nil
+}
+
 // Layout returns the layout that s routes by.
 func (s *Routes[T]) Layout() Partitioner { return s.layout }
 
@@ -113,7 +130,7 @@ func (s *Routes[T]) Route(key string) T { return s.clients[s.locator.owner(key)]
 
 // Client returns the client of the node with an ID, if that is a member.
 func (s *Routes[T]) Client(id string) (client T, ok bool) {
-	i, ok := s.members.indexOf[id]
+	i, ok := s.indexOf[id]
 	if !ok {
 		return client, false
 	}
@@ -123,13 +140,13 @@ func (s *Routes[T]) Client(id string) (client T, ok bool) {
 // clientAt returns the client that reaches node at its present address.
 func (s *Routes[T]) clientAt(node Node) (client T, ok bool) {
 	client, ok = s.Client(node.ID)
-	return client, ok && s.members.nodes[s.members.indexOf[node.ID]].Addr == node.Addr
+	return client, ok && s.nodes[s.indexOf[node.ID]].Addr == node.Addr
 }
 
 // absentFrom returns those of the first n clients that other does not share.
 func (s *Routes[T]) absentFrom(other *Routes[T], n int) []T {
 	var absent []T
-	for i, node := range s.members.nodes[:n] {
+	for i, node := range s.nodes[:n] {
 		if _, shared := other.clientAt(node); !shared {
 			absent = append(absent, s.clients[i])
 		}
@@ -137,26 +154,27 @@ func (s *Routes[T]) absentFrom(other *Routes[T], n int) []T {
 	return absent
 }
 
-func newLocator(layout Partitioner, m *members) locator {
+func newLocator(layout Partitioner, indexOf map[string]int) locator {
 	// Not an assertion to locator: a type that embeds one of these would pass
 	// it, and its own Locate would be bypassed.
 	switch layout.(type) {
 	case *HashMod, *Jump, *Rendezvous, *Ring, *Slots, *KeyRange, *Pinned:
 		return layout.(locator)
 	}
-	return &foreignLocator{layout, m}
+	return &foreignLocator{layout, indexOf}
 }
 
 type foreignLocator struct {
 	layout  Partitioner
-	members *members
+	indexOf map[string]int
 }
 
 func (f *foreignLocator) owner(key string) int {
-	node, err := f.members.find(f.layout.Locate(key))
-	if err != nil {
+	id := f.layout.Locate(key)
+	node, ok := f.indexOf[id]
+	if !ok {
 		// Any other node would take the key's writes in silence.
-		panic(fmt.Errorf("%w: %T located a key outside its Nodes", err, f.layout))
+		panic(fmt.Errorf("%w: %T located a key on %q, outside its Nodes", ErrUnknownNode, f.layout, id))
 	}
 	return node
 }

@@ -110,3 +110,21 @@ func TestRoutingDuringUpdatesSeesWholeLayouts(t *testing.T) {
 	}
 	readers.Wait()
 }
+
+// A roster is a user's own layout, which puts every key on "n1".
+type roster []sharding.Node
+
+func (roster) Locate(string) string     { return "n1" }
+func (r roster) Nodes() []sharding.Node { return r }
+
+// Ketama, for one, takes weights that no layout of this package would.
+func TestARouterAsksOnlyForDistinctIDs(t *testing.T) {
+	router := must(new(fakeDialer).router(roster{{ID: "n1", Weight: 2e9}}))
+	assert.Equal(t, "n1", router.Route("key").ID)
+	requireRefusal(t, errorOf(router.Update(roster{})), sharding.ErrNoNodes, "roster")
+	requireRefusal(t, errorOf(router.Update(roster{{ID: "n1"}, {ID: "n1"}})), sharding.ErrDuplicateNode, "n1")
+
+	must(router.Update(roster{{ID: "n2"}}))
+	assert.PanicsWithError(t, `sharding: unknown node: sharding_test.roster located a key on "n1", outside its Nodes`,
+		func() { router.Route("key") })
+}
