@@ -133,21 +133,37 @@ func (p *Pinned) Pins() iter.Seq2[string, string] {
 }
 
 // Pin sends key to a member, in place of any earlier pin. No other key moves.
-func (p *Pinned) Pin(key, id string) (*Pinned, error) {
-	node, err := p.find(id)
-	if err != nil {
-		return nil, err
+// Each call copies the pins, so give many at once to [Pinned.PinAll].
+func (p *Pinned) Pin(key, id string) (*Pinned, error) { return p.PinAll(map[string]string{key: id}) }
+
+// PinAll is [Pinned.Pin] for each key and member's ID in pins. Keys that share
+// a hash tag must agree on the node.
+func (p *Pinned) PinAll(pins map[string]string) (*Pinned, error) {
+	added := make(map[string]int, len(pins))
+	for _, key := range slices.Sorted(maps.Keys(pins)) {
+		node, err := p.find(pins[key])
+		if err != nil {
+			return nil, fmt.Errorf("%w (the pin of %.80q)", err, key)
+		}
+		tag := p.pinKey(key)
+		if other, repeated := added[tag]; repeated && other != node {
+			return nil, fmt.Errorf("%w: the tag %.80q is pinned to both %q and %q", ErrPinned, tag, p.ids[other], p.ids[node])
+		}
+		added[tag] = node
 	}
 	next := *p
 	next.pins = maps.Clone(p.pins)
-	next.pins[p.pinKey(key)] = node
+	maps.Copy(next.pins, added)
 	return &next, nil
 }
 
 // Dedicate pins key to a node that takes only the keys pinned to it. A new
 // node joins without moving any other key; a node of the base is rebalanced
-// out of it.
+// out of it. A member that is given by its ID alone keeps its other fields.
 func (p *Pinned) Dedicate(key string, node Node) (*Pinned, error) {
+	if member, ok := p.indexOf[node.ID]; ok && node == (Node{ID: node.ID}) {
+		node = p.nodes[member]
+	}
 	isNode := func(other Node) bool { return other.ID == node.ID }
 	pins := maps.Collect(p.Pins())
 	pins[p.pinKey(key)] = node.ID

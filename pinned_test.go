@@ -81,3 +81,26 @@ func TestBadPinsAreRefused(t *testing.T) {
 	requireRefusal(t, errorOf(pinned.WithBase(must(sharding.NewSlots(numbered(1))))), sharding.ErrIncompatible, "hash tags")
 	assert.Equal(t, "n1", must(pinned.WithBase(must(sharding.NewJump(numbered(9))))).Locate("k"))
 }
+
+func TestManyKeysArePinnedAtOnce(t *testing.T) {
+	first := must(sharding.NewPinned(must(sharding.NewSlots(numbered(3)))).PinAll(map[string]string{"kept": "n1", "moved": "n1"}))
+	want := map[string]string{"moved": "n3"}
+	for _, key := range testKeys(20000) {
+		want[key] = "n2"
+	}
+	all := must(first.PinAll(want))
+	want["kept"] = "n1"
+	assert.True(t, maps.Equal(want, maps.Collect(all.Pins())))
+	assert.Equal(t, "n1", first.Locate("moved"), "the original is unchanged")
+
+	assert.Equal(t, "n2", must(first.PinAll(map[string]string{"{t}a": "n2", "{t}b": "n2"})).Locate("t"))
+	requireRefusal(t, errorOf(first.PinAll(map[string]string{"{t}a": "n1", "{t}b": "n2"})), sharding.ErrPinned, `"t" is pinned to both`)
+	requireRefusal(t, errorOf(first.PinAll(map[string]string{"a": "n1", "b": "n9"})), sharding.ErrUnknownNode, `"n9" (the pin of "b")`)
+}
+
+func TestDedicatingAMemberByIDKeepsItsAddress(t *testing.T) {
+	member, moved := sharding.Node{ID: "b", Addr: "db2:5432", Zone: "west"}, sharding.Node{ID: "b", Addr: "db3:5432"}
+	pinned := must(sharding.NewPinned(must(sharding.NewRing([]sharding.Node{{ID: "a"}, member}))).Dedicate("big", sharding.Node{ID: "b"}))
+	assert.Contains(t, pinned.Nodes(), member)
+	assert.Contains(t, must(pinned.Dedicate("big", moved)).Nodes(), moved)
+}
