@@ -1,8 +1,9 @@
 package sharding
 
 import (
+	"cmp"
 	"iter"
-	"math/big"
+	"math/bits"
 	"slices"
 )
 
@@ -95,10 +96,9 @@ type growth struct{ before, after uint64 }
 
 // compare orders growths by the ratio of after to before.
 func (g growth) compare(other growth) int {
-	product := func(a, b uint64) *big.Int {
-		return new(big.Int).Mul(new(big.Int).SetUint64(a), new(big.Int).SetUint64(b))
-	}
-	return product(g.after, other.before).Cmp(product(other.after, g.before))
+	high, low := bits.Mul64(g.after, other.before)
+	otherHigh, otherLow := bits.Mul64(other.after, g.before)
+	return cmp.Or(cmp.Compare(high, otherHigh), cmp.Compare(low, otherLow))
 }
 
 // A key can only go to a node whose weight grew by a larger factor than its owner's.

@@ -3,11 +3,12 @@ package sharding
 import (
 	"fmt"
 	"iter"
-	"math"
 )
 
 // A Plan says what must move to get from one layout to another. Get one from
 // [Diff] or Rebalance. Printed, it is a table of what each node gains and loses.
+//
+// A Plan written as a literal calls Diff on each use, and panics if that fails.
 type Plan struct {
 	From, To Rebalancer
 	change   change
@@ -74,35 +75,40 @@ func both[T Rebalancer](from, to Rebalancer) (a, b T, ok bool) {
 // that changes owner is in exactly one, a transfer. A table with more copies
 // has a move for each copy transferred, added or dropped, and for each
 // promotion. Plans of [Ring] and [Rendezvous] describe owners only.
-func (p *Plan) Moves() iter.Seq[Move] {
-	if p.change.moves == nil {
-		return noMoves
-	}
-	return p.change.moves
-}
+func (p *Plan) Moves() iter.Seq[Move] { return p.workedOut().moves }
 
-func noMoves(func(Move) bool) {}
+// workedOut keeps a Plan that was written as a literal from saying that nothing moves.
+func (p *Plan) workedOut() change {
+	if p.change.moves != nil {
+		return p.change
+	}
+	if p.From == nil && p.To == nil {
+		return change{moves: func(func(Move) bool) {}}
+	}
+	plan, err := Diff(p.From, p.To)
+	if err != nil {
+		panic(err)
+	}
+	return plan.change
+}
 
 // Fraction returns the share of To's stored copies that must be transferred.
 // It is computed, taking hashes as uniform and partitions as equal in size
 // (but see [Plan.WithSizes]). Pinned keys count for nothing.
-func (p *Plan) Fraction() float64 { return p.change.ledger.fraction() }
+func (p *Plan) Fraction() float64 { return p.workedOut().ledger.fraction() }
 
 // WithSizes returns the plan with its Fraction and table weighed by the size,
 // in any unit, of each slot or range of From. A range that To cuts in pieces
-// is taken to be cut evenly.
+// is taken to be cut evenly. Nil sizes make all equal.
 func (p *Plan) WithSizes(sizes []float64) (*Plan, error) {
-	partitioned, ok := unpinned(p.From).(interface{ Len() int })
+	partitioned, ok := unpinned(p.From).(interface {
+		checkAmounts(name string, amounts []float64) error
+	})
 	if !ok {
 		return nil, fmt.Errorf("%w: sizes for a %T, which has no partitions", ErrInvalidLoad, p.From)
 	}
-	if len(sizes) != partitioned.Len() {
-		return nil, fmt.Errorf("%w: %d sizes for %d partitions", ErrInvalidLoad, len(sizes), partitioned.Len())
-	}
-	for i, size := range sizes {
-		if !(size >= 0) || math.IsInf(size, 0) {
-			return nil, fmt.Errorf("%w: partition %d has size %v", ErrInvalidLoad, i, size)
-		}
+	if err := partitioned.checkAmounts("size", sizes); err != nil {
+		return nil, err
 	}
 	return diff(p.From, p.To, sizes)
 }
@@ -110,5 +116,5 @@ func (p *Plan) WithSizes(sizes []float64) (*Plan, error) {
 // String returns a table of each node's holding before and after, and what
 // comes in and goes out, followed by the pins.
 func (p *Plan) String() string {
-	return p.change.ledger.String() + describePins(p.From, p.To)
+	return p.workedOut().ledger.String() + describePins(p.From, p.To)
 }

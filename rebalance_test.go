@@ -160,8 +160,22 @@ func TestSizesWeighAPlan(t *testing.T) {
 
 	requireRefusal(t, errorOf(plan.WithSizes([]float64{1})), sharding.ErrInvalidLoad, "1 sizes for 2")
 	requireRefusal(t, errorOf(plan.WithSizes([]float64{1, math.NaN()})), sharding.ErrInvalidLoad, "NaN")
+	requireRefusal(t, errorOf(plan.WithSizes([]float64{1e308, 1e308})), sharding.ErrInvalidLoad, "1e+308")
+	assert.Equal(t, 0.5, must(must(plan.WithSizes([]float64{90, 10})).WithSizes(nil)).Fraction())
 	ring := must(sharding.NewRing(numbered(2)))
 	requireRefusal(t, errorOf(must(sharding.Diff(ring, ring)).WithSizes(nil)), sharding.ErrInvalidLoad, "Ring")
+}
+
+func TestAPlanWrittenAsALiteralHidesNoMoves(t *testing.T) {
+	want := must(must(sharding.NewSlots(numbered(3))).Rebalance(numbered(4)))
+	literal := &sharding.Plan{From: want.From, To: want.To}
+	assert.Equal(t, describeMoves(want), describeMoves(literal))
+	assert.Equal(t, 0.25, literal.Fraction())
+	assert.Equal(t, want.String(), literal.String())
+
+	assert.Empty(t, slices.Collect(new(sharding.Plan).Moves()))
+	literal.To = must(sharding.NewRing(numbered(4)))
+	assert.Panics(t, func() { literal.Fraction() })
 }
 
 func TestDiffRefusesUnrelatedLayouts(t *testing.T) {
