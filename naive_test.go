@@ -137,6 +137,21 @@ func TestRingAndRendezvousMatchTheirNaiveTwins(t *testing.T) {
 	}
 }
 
+func TestLongRendezvousListsMatchTheirNaiveTwin(t *testing.T) {
+	r := seeded.Rand(t)
+	nodes := zoned(50, 20, 1)
+	for i := range nodes {
+		nodes[i].Weight = float64(r.IntN(4))
+	}
+	layout := must(sharding.NewRendezvous(nodes))
+	for _, key := range testKeys(20) {
+		want := naiveReplicas(naiveRendezvousOrder(nodes, key))
+		for n := 1; n <= len(nodes); n++ {
+			require.Equal(t, want[:n], layout.AppendReplicas(nil, key, n))
+		}
+	}
+}
+
 func TestKeyRangeMatchesItsNaiveTwin(t *testing.T) {
 	r := seeded.Rand(t)
 	for range 300 {

@@ -99,19 +99,19 @@ func TestAnyKeyIsPlacedAmongTenThousandNodes(t *testing.T) {
 
 func TestLookupsDoNotAllocate(t *testing.T) {
 	check := func(t *testing.T, layout sharding.Partitioner) {
-		key, buffer := []byte("{user:1}:a key of more than thirty-two bytes"), make([]string, 0, 20)
+		key, buffer := []byte("{user:1}:a key of more than thirty-two bytes"), make([]string, 0, 40)
 		text := string(key)
 		assert.Zero(t, testing.AllocsPerRun(100, func() {
 			layout.Locate(text)
 			sharding.LocateBytes(layout, key)
 			if r, ok := layout.(sharding.Replicator); ok {
 				r.AppendReplicas(buffer, text, 3)
-				r.AppendReplicas(buffer, text, 20)
+				r.AppendReplicas(buffer, text, 40)
 			}
 		}))
 	}
 	forEach(t, strategies, func(t *testing.T, s strategy) {
-		layout := must(s.build(zoned(10, 10, 5)))
+		layout := must(s.build(zoned(20, 20, 5)))
 		check(t, layout)
 		check(t, must(sharding.NewPinned(layout).Pin("{user:1}", "n1")))
 	})

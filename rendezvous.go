@@ -17,6 +17,10 @@ type Rendezvous struct {
 	members
 }
 
+// longReplicaList is about where one sort of the nodes gets cheaper than a
+// pass over them for each replica.
+const longReplicaList = 32
+
 // NewRendezvous accepts [WithHash] and [WithHashTags].
 func NewRendezvous(nodes []Node, opts ...Option) (*Rendezvous, error) {
 	s, err := hashingSettings(rendezvousStrategy, opts)
@@ -52,6 +56,12 @@ func (r *Rendezvous) AppendReplicas(dst []string, key string, n int) []string {
 	hash := r.sum(key)
 	var p picker
 	p.start(&r.members, n)
+	if p.wanted > longReplicaList {
+		for node := range r.field.Ranking(hash) {
+			p.offer(node)
+		}
+		return p.finish(dst)
+	}
 	p.offer(r.field.Winner(hash))
 	for !p.done() {
 		p.offer(r.field.WinnerAmong(hash, p.wants))

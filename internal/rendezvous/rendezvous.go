@@ -1,6 +1,12 @@
 package rendezvous
 
-import "github.com/sharding/sharding/internal/hashing"
+import (
+	"iter"
+	"slices"
+	"sync"
+
+	"github.com/sharding/sharding/internal/hashing"
+)
 
 // lanes is the number of nodes that the vector kernel scores at once.
 const lanes = 8
@@ -84,6 +90,41 @@ func (f *Field) WinnerAmong(hash uint64, eligible func(node int) bool) int {
 		}
 	}
 	return best.node
+}
+
+var bidLists = sync.Pool{New: func() any { return new([]bid) }}
+
+// Ranking yields every node, from the one that owns hash to the last in line.
+func (f *Field) Ranking(hash uint64) iter.Seq[int] {
+	return func(yield func(node int) bool) {
+		bids := bidLists.Get().(*[]bid)
+		*bids = f.sortedBids(hashing.Mix(hash), (*bids)[:0])
+		for _, b := range *bids {
+			if !yield(b.node) {
+				break
+			}
+		}
+		bidLists.Put(bids)
+	}
+}
+
+func (f *Field) sortedBids(key uint64, bids []bid) []bid {
+	for i := range f.classes {
+		c := &f.classes[i]
+		for member := range c.nodes {
+			bids = append(bids, c.bid(member, c.score(key, member)))
+		}
+	}
+	slices.SortFunc(bids, func(a, b bid) int {
+		switch {
+		case a.beats(b):
+			return -1
+		case b.beats(a):
+			return 1
+		}
+		return 0
+	})
+	return bids
 }
 
 func (c *class) score(key uint64, member int) uint32 {
