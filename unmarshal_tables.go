@@ -36,7 +36,7 @@ func (s savedLayout) restoreSlots(nodes []Node, opts ...Option) (*Slots, error) 
 		}
 	}
 	if len(unowned) > 0 {
-		return nil, fmt.Errorf("%w: gap: %s lack some of their %d owners", ErrUnowned, unowned, slots.replicas)
+		return nil, fmt.Errorf("%w: gap: %s lack a leader or a follower, with replicas %d", ErrUnowned, unowned, slots.replicas)
 	}
 	return slots, nil
 }

@@ -18,14 +18,18 @@ func Decode(data []byte, v any) error {
 	if err != nil {
 		return err
 	}
-	tokens := json.NewDecoder(bytes.NewReader(data))
-	tokens.UseNumber()
-	if err := checkRepeats(tokens); err != nil {
-		return fmt.Errorf("line %d: %w", line(data, tokens.InputOffset()), err)
+	fields := fieldScan{tokens: json.NewDecoder(bytes.NewReader(data)), offsets: map[string]int64{}}
+	fields.tokens.UseNumber()
+	if err := fields.checkRepeats(); err != nil {
+		return fmt.Errorf("line %d: %w", line(data, fields.tokens.InputOffset()), err)
 	}
 	decoder := json.NewDecoder(bytes.NewReader(data))
 	decoder.DisallowUnknownFields()
-	return explain(data, decoder.Decode(v))
+	err = decoder.Decode(v)
+	if offset, ok := fields.findUnknown(err); ok {
+		return fmt.Errorf("line %d: %w", line(data, offset), err)
+	}
+	return explain(data, err)
 }
 
 // CheckFormat refuses any format version but the known one. Call it before
@@ -54,31 +58,64 @@ func decodeLoosely(data []byte, v any) ([]byte, error) {
 	return data, explain(data, json.Unmarshal(data, v))
 }
 
+// A fieldScan walks over the names of the fields in a text.
+type fieldScan struct {
+	tokens  *json.Decoder
+	offsets map[string]int64 // where each name stands, or ambiguous
+}
+
+// ambiguous marks a name that several objects use, perhaps some of them rightly.
+const ambiguous = -1
+
 // checkRepeats consumes one value. Like encoding/json, it ignores letter case.
-func checkRepeats(tokens *json.Decoder) error {
-	token, err := tokens.Token()
+func (s *fieldScan) checkRepeats() error {
+	token, err := s.tokens.Token()
 	if _, nests := token.(json.Delim); err != nil || !nests {
 		return err
 	}
 	seen := map[string]bool{}
-	for tokens.More() {
+	for s.tokens.More() {
 		if token == json.Delim('{') {
-			name, err := tokens.Token()
+			name, err := s.readName()
 			if err != nil {
 				return err
 			}
-			folded := strings.ToUpper(fmt.Sprint(name))
+			folded := strings.ToUpper(name)
 			if seen[folded] {
 				return fmt.Errorf("field %q is repeated", name)
 			}
 			seen[folded] = true
 		}
-		if err := checkRepeats(tokens); err != nil {
+		if err := s.checkRepeats(); err != nil {
 			return err
 		}
 	}
-	_, err = tokens.Token()
+	_, err = s.tokens.Token()
 	return err
+}
+
+func (s *fieldScan) readName() (string, error) {
+	token, err := s.tokens.Token()
+	name, _ := token.(string)
+	if _, seen := s.offsets[name]; seen {
+		s.offsets[name] = ambiguous
+	} else {
+		s.offsets[name] = s.tokens.InputOffset()
+	}
+	return name, err
+}
+
+// findUnknown locates the field that err calls unknown, which encoding/json only names.
+func (s *fieldScan) findUnknown(err error) (offset int64, ok bool) {
+	if err == nil {
+		return 0, false
+	}
+	var name string
+	if _, err := fmt.Sscanf(err.Error(), "json: unknown field %q", &name); err != nil {
+		return 0, false
+	}
+	offset, ok = s.offsets[name]
+	return offset, ok && offset != ambiguous
 }
 
 // explain restates an error of encoding/json in terms of the text.
@@ -93,7 +130,9 @@ func explain(data []byte, err error) error {
 	case errors.As(err, &mistyped) && mistyped.Field == "":
 		return fmt.Errorf("found a JSON %s in place of an object", mistyped.Value)
 	case errors.As(err, &mistyped):
-		return fmt.Errorf("line %d: field %q cannot hold a JSON %s", line(data, mistyped.Offset), mistyped.Field, mistyped.Value)
+		// The rest of the path can name embedded Go types, which are not in the text.
+		field := mistyped.Field[strings.LastIndexByte(mistyped.Field, '.')+1:]
+		return fmt.Errorf("line %d: field %q cannot hold a JSON %s", line(data, mistyped.Offset), field, mistyped.Value)
 	}
 	return err
 }

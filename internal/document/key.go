@@ -1,6 +1,7 @@
 package document
 
 import (
+	"bytes"
 	"encoding/hex"
 	"encoding/json"
 	"fmt"
@@ -32,8 +33,11 @@ func (k *Key) UnmarshalJSON(data []byte) error {
 	if data[0] == '"' {
 		return json.Unmarshal(data, (*string)(k))
 	}
+	// Not Decode, whose three passes would be repeated for every key.
 	var binary hexKey
-	if Decode(data, &binary) != nil || binary.Hex == nil {
+	decoder := json.NewDecoder(bytes.NewReader(data))
+	decoder.DisallowUnknownFields()
+	if decoder.Decode(&binary) != nil || binary.Hex == nil {
 		return fmt.Errorf(`key %.80s is neither a string nor {"hex": "..."}`, data)
 	}
 	raw, err := hex.DecodeString(*binary.Hex)

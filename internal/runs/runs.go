@@ -45,12 +45,12 @@ func Parse(text string, count int) (List, error) {
 		if !isRange {
 			lastText = firstText
 		}
-		first, firstErr := strconv.Atoi(firstText)
-		last, lastErr := strconv.Atoi(lastText)
-		if firstErr != nil || lastErr != nil || first > last || last >= count {
-			return nil, fmt.Errorf("%q is not a slot or a run of slots within 0-%d", field, count-1)
+		first, firstErr := strconv.ParseUint(firstText, 10, 31)
+		last, lastErr := strconv.ParseUint(lastText, 10, 31)
+		if firstErr != nil || lastErr != nil || first > last || int(last) >= count {
+			return nil, fmt.Errorf("%.80q is not a slot or a run of slots within 0-%d", field, count-1)
 		}
-		list = append(list, Run{first, last})
+		list = append(list, Run{int(first), int(last)})
 	}
 	return list, nil
 }
