@@ -77,8 +77,8 @@ func (k *KeyRange) replaced(start, end int, with ...[]uint16) partitions {
 }
 
 // SplitPoints returns splits for [NewKeyRange] that cut a sample of keys into
-// equal parts. It returns fewer than ranges-1 if the sample has too few
-// distinct keys.
+// equal parts. It returns fewer than ranges-1 if the sample is too small, or
+// if one key is repeated enough to fill a part.
 func SplitPoints(sample []string, ranges int) []string {
 	sorted := slices.Sorted(slices.Values(sample))
 	ranges = min(ranges, len(sorted))
