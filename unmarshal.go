@@ -44,7 +44,7 @@ func (s savedLayout) restoreBase(given *Hash) (Rebalancer, error) {
 		keyRangeStrategy:   asRebalancer(s.restoreKeyRange),
 	}[s.Strategy]
 	if !known {
-		return nil, fmt.Errorf("%w: unknown strategy %q", ErrFormat, s.Strategy)
+		return nil, fmt.Errorf("%w: unknown strategy %q: want hashmod, jump, rendezvous, ring, slots or keyrange", ErrFormat, s.Strategy)
 	}
 	if err := s.checkFields(); err != nil {
 		return nil, err
