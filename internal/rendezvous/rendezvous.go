@@ -23,11 +23,14 @@ type class struct {
 }
 
 // A Field is a set of competing nodes, known by index.
-type Field struct{ classes []class }
+type Field struct {
+	classes []class
+	size    int
+}
 
 // New returns the field of the nodes with these seeds and positive weights.
 func New(seeds, weights []uint64) *Field {
-	f := new(Field)
+	f := &Field{size: len(seeds)}
 	byWeight := map[uint64]int{}
 	for node, weight := range weights {
 		if _, ok := byWeight[weight]; !ok {
@@ -98,8 +101,10 @@ var bidLists = sync.Pool{New: func() any { return new([]bid) }}
 func (f *Field) Ranking(hash uint64) iter.Seq[int] {
 	return func(yield func(node int) bool) {
 		bids := bidLists.Get().(*[]bid)
-		*bids = f.sortedBids(hashing.Mix(hash), (*bids)[:0])
-		for _, b := range *bids {
+		if cap(*bids) < f.size {
+			*bids = make([]bid, 0, f.size)
+		}
+		for _, b := range f.sortedBids(hashing.Mix(hash), *bids) {
 			if !yield(b.node) {
 				break
 			}
