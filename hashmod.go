@@ -69,7 +69,7 @@ func (h *HashMod) ToSlots(slotCount int) (*Slots, error) {
 	for slot := range slotCount {
 		p.table.Append(uint16(p.indexOf[h.ids[slot%n]]))
 	}
-	return newSlots(h.hasher, p), nil
+	return newSlots(h.hasher, slotCount, p), nil
 }
 
 // MarshalJSON saves the layout for [Unmarshal].

@@ -80,7 +80,8 @@ func TestOptionsAreHonouredOrRefused(t *testing.T) {
 func TestLimitsAreRefusedBeforeAllocating(t *testing.T) {
 	requireRefusal(t, errorOf(sharding.NewRing(numbered(1), sharding.WithVirtualNodes(math.MaxInt))), sharding.ErrLimit, "virtual nodes")
 	requireRefusal(t, errorOf(sharding.NewRing([]sharding.Node{{ID: "a", Weight: 1e6}})), sharding.ErrLimit, "512000000 points")
-	requireRefusal(t, errorOf(sharding.NewRing(numbered(17), sharding.WithVirtualNodes(1<<20))), sharding.ErrLimit, "17825792 points")
+	requireRefusal(t, errorOf(sharding.NewRing(numbered(5), sharding.WithVirtualNodes(1<<20))), sharding.ErrLimit, "at most 4194304")
+	requireRefusal(t, errorOf(sharding.NewRing(numbered(40000))), sharding.ErrLimit, "at most 16777216")
 	requireRefusal(t, errorOf(sharding.NewSlots(numbered(1), sharding.WithSlotCount(math.MaxInt))), sharding.ErrLimit, "slots")
 	requireRefusal(t, errorOf(sharding.NewSlots(numbered(40), sharding.WithReplicas(33))), sharding.ErrLimit, "33 replicas")
 	requireRefusal(t, errorOf(sharding.NewKeyRange(numbered(1), make([]string, 1<<20))), sharding.ErrLimit, "1048577 ranges")

@@ -2,6 +2,7 @@ package sharding
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/cespare/xxhash/v2"
 
@@ -29,7 +30,7 @@ func NewRing(nodes []Node, opts ...Option) (*Ring, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := checkCount(s.virtualNodes, "virtual nodes", maxPointsPerNode); err != nil {
+	if err := checkCount(s.virtualNodes, "virtual nodes", pointsForAnyRing); err != nil {
 		return nil, err
 	}
 	return newRing(nodes, s.hasher(), s.virtualNodes)
@@ -42,18 +43,14 @@ func newRing(nodes []Node, h hasher, virtualNodes int) (*Ring, error) {
 	}
 	r := &Ring{hasher: h, align: uint(64 - h.hash.bits), virtualNodes: virtualNodes, members: m}
 	var total uint64
-	for i, node := range m.nodes {
-		count := r.pointCount(i)
-		if count > maxPointsPerNode {
-			return nil, fmt.Errorf("%w: weight %v gives node %q %d points, at most %d: lower the weights or the virtual nodes",
-				ErrLimit, node.Weight, node.ID, count, maxPointsPerNode)
-		}
-		total += count
+	for node := range m.nodes {
+		total += r.pointCount(node)
 	}
-	if total > maxPoints {
-		return nil, fmt.Errorf("%w: %d points, at most %d: lower the weights or the virtual nodes", ErrLimit, total, maxPoints)
+	if limit := min(max(pointsForAnyRing, pointsPerNode*uint64(len(nodes))), maxPoints); total > limit {
+		return nil, fmt.Errorf("%w: %d points, at most %d for %d nodes: lower the weights or the %d virtual nodes",
+			ErrLimit, total, limit, len(nodes), virtualNodes)
 	}
-	r.circle = ring.New(int(total), r.eachPoint)
+	r.circle = ring.New(int(total), r.tokensByNode)
 	return r, nil
 }
 
@@ -63,16 +60,19 @@ func (r *Ring) pointCount(node int) uint64 {
 	return max(1, whole*n+(fraction*n+weightScale/2)/weightScale)
 }
 
-func (r *Ring) eachPoint(yield func(ring.Point[uint32]) bool) {
+func (r *Ring) tokensByNode(yield func(int, []uint32) bool) {
 	// Points are as coarse as the tokens of a narrow hash, which keeps Shares exact.
 	reachable := ^uint64(0) << r.align
+	var tokens []uint32
 	for node, id := range r.ids {
-		state := xxhash.Sum64String(id)
-		for range r.pointCount(node) {
+		count, state := int(r.pointCount(node)), xxhash.Sum64String(id)
+		tokens = slices.Grow(tokens[:0], count)[:count]
+		for i := range tokens {
 			state += hashing.Gamma
-			if !yield(ring.Point[uint32]{Token: uint32(hashing.Mix(state) & reachable >> 32), Node: uint32(node)}) {
-				return
-			}
+			tokens[i] = uint32(hashing.Mix(state) & reachable >> 32)
+		}
+		if !yield(node, tokens) {
+			return
 		}
 	}
 }

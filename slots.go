@@ -13,7 +13,8 @@ import (
 // is ignored.
 type Slots struct {
 	hasher
-	count uint64
+	count  uint64
+	scheme string // kept, as guarded calls send it with each request
 	partitions
 }
 
@@ -46,11 +47,11 @@ func newUnassignedSlots(nodes []Node, opts []Option) (*Slots, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Slots{hasher: h, count: uint64(s.slotCount), partitions: p}, nil
+	return newSlots(h, s.slotCount, p), nil
 }
 
-func newSlots(h hasher, p partitions) *Slots {
-	return &Slots{hasher: h, count: uint64(p.table.Len()), partitions: p}
+func newSlots(h hasher, count int, p partitions) *Slots {
+	return &Slots{hasher: h, count: uint64(count), scheme: fmt.Sprintf("%s/%d", h.label(), count), partitions: p}
 }
 
 func checkSlotCount(count int, h *hasher) error {
@@ -96,7 +97,7 @@ func (s *Slots) Replicas() int { return s.replicas }
 
 // Scheme names the function from keys to slots, such as "crc16+tags/16384".
 // Tables with the same scheme agree on every key's slot.
-func (s *Slots) Scheme() string { return fmt.Sprintf("%s/%d", s.label(), s.Len()) }
+func (s *Slots) Scheme() string { return s.scheme }
 
 // Rebalance gives every node the floor or ceiling of its weighted quota of
 // copies and of leaderships, with the fewest transfers.
@@ -110,7 +111,7 @@ func (s *Slots) rebalance(nodes []Node, replicas int) (*Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	return Diff(s, newSlots(s.hasher, p))
+	return Diff(s, newSlots(s.hasher, p.table.Len(), p))
 }
 
 // WithNodes changes the membership and moves nothing: new nodes own no slot,
@@ -120,7 +121,7 @@ func (s *Slots) WithNodes(nodes []Node) (*Slots, error) {
 	if err != nil {
 		return nil, err
 	}
-	return newSlots(s.hasher, p), nil
+	return newSlots(s.hasher, p.table.Len(), p), nil
 }
 
 // Multiply returns a table with factor times the slots, and the same hash, in
@@ -136,7 +137,7 @@ func (s *Slots) Multiply(factor int) (*Slots, error) {
 	for slot := range factor * s.Len() {
 		p.table.Append(s.table.Owners(slot % s.Len())...)
 	}
-	return newSlots(s.hasher, p), nil
+	return newSlots(s.hasher, p.table.Len(), p), nil
 }
 
 // MarshalJSON saves the layout for [Unmarshal].

@@ -29,15 +29,13 @@ func NewCassandra(nodes []sharding.Node, tokens map[string][]int64) (*Cassandra,
 	if err != nil {
 		return nil, err
 	}
-	tokenRing := ring.New(total, func(yield func(ring.Point[uint64]) bool) {
-		for i, node := range members {
-			for _, token := range tokens[node.ID] {
-				if !yield(ring.Point[uint64]{Token: position(token), Node: uint32(i)}) {
-					return
-				}
-			}
+	positions := make([][]uint64, len(members))
+	for i, node := range members {
+		for _, token := range tokens[node.ID] {
+			positions[i] = append(positions[i], position(token))
 		}
-	})
+	}
+	tokenRing := ring.New(total, slices.All(positions))
 	points := tokenRing.Points()
 	for i, point := range points[1:] {
 		if previous := points[i]; previous.Token == point.Token {

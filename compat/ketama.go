@@ -40,19 +40,19 @@ func NewKetama(nodes []sharding.Node) (*Ketama, error) {
 	if err != nil {
 		return nil, err
 	}
-	// Collected once, because the ring walks its points twice and MD5 is slow.
-	points := make([]ring.Point[uint32], 0, ketamaPointsPerServer*len(members))
+	tokens, count := make([][]uint32, len(members)), 0
 	total := members.totalWeight()
 	for node, label := range labels {
 		prefix := []byte(label + "-")
 		for i := range ketamaDigests(members.weight(node), total, len(members)) {
 			digest := md5.Sum(strconv.AppendInt(prefix, i, 10))
 			for word := range slices.Chunk(digest[:], 4) {
-				points = append(points, ring.Point[uint32]{Token: binary.LittleEndian.Uint32(word), Node: uint32(node)})
+				tokens[node] = append(tokens[node], binary.LittleEndian.Uint32(word))
+				count++
 			}
 		}
 	}
-	return &Ketama{nodes: members, ring: ring.New(len(points), slices.Values(points))}, nil
+	return &Ketama{nodes: members, ring: ring.New(count, slices.All(tokens))}, nil
 }
 
 // Locate returns the ID of the key's owner.

@@ -41,20 +41,17 @@ func NewNginx(nodes []sharding.Node) (*Nginx, error) {
 	if err != nil {
 		return nil, err
 	}
-	points := func(yield func(ring.Point[uint32]) bool) {
-		var previous [4]byte
-		for node, label := range labels {
-			base, token := crc32.ChecksumIEEE(hashing.Bytes(label)), uint32(0)
-			for range nginxPointsPerWeight * members.weight(node) {
-				binary.LittleEndian.PutUint32(previous[:], token)
-				token = crc32.Update(base, crc32.IEEETable, previous[:])
-				if !yield(ring.Point[uint32]{Token: token, Node: uint32(node)}) {
-					return
-				}
-			}
+	tokens := make([][]uint32, len(labels))
+	var previous [4]byte
+	for node, label := range labels {
+		base, token := crc32.ChecksumIEEE(hashing.Bytes(label)), uint32(0)
+		for range nginxPointsPerWeight * members.weight(node) {
+			binary.LittleEndian.PutUint32(previous[:], token)
+			token = crc32.Update(base, crc32.IEEETable, previous[:])
+			tokens[node] = append(tokens[node], token)
 		}
 	}
-	return &Nginx{nodes: members, ring: ring.New(nginxPointsPerWeight*int(total), points)}, nil
+	return &Nginx{nodes: members, ring: ring.New(nginxPointsPerWeight*int(total), slices.All(tokens))}, nil
 }
 
 // Locate returns the ID of the key's owner. The empty key has one here, though

@@ -44,11 +44,12 @@ const (
 	everyLane = (1<<(lanes*laneBits) - 1) / (1<<laneBits - 1)
 )
 
-// New returns a ring of count points, at least one. It walks points twice, to
-// sort them without a second copy. Of equal tokens the lower Node is first.
-func New[T Token](count int, points iter.Seq[Point[T]]) *Ring[T] {
+// New returns a ring of count points, at least one. tokens yields each node's
+// tokens, and may reuse its slice. It is walked twice, to sort them without a
+// second copy. Of equal tokens the lower Node is first.
+func New[T Token](count int, tokens iter.Seq2[int, []T]) *Ring[T] {
 	// At 3.2 points a cell, 97% of lookups need nothing else.
-	r := &Ring[T]{cells: make([]cell, count*5/16+1), points: sorted(count, points)}
+	r := &Ring[T]{cells: make([]cell, count*5/16+1), points: sorted(count, tokens)}
 	for i, p := range slices.Backward(r.points) {
 		r.cells[r.position(p.Token)>>32].first = uint32(count - i) // for now, counted from the end
 	}

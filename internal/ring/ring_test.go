@@ -1,6 +1,7 @@
 package ring
 
 import (
+	"maps"
 	"math/rand/v2"
 	"slices"
 	"sort"
@@ -13,8 +14,7 @@ import (
 )
 
 func TestOwnerIsTheNextPointClockwise(t *testing.T) {
-	points := []Point[uint32]{{30, 3}, {20, 7}, {10, 1}, {20, 2}}
-	r := New(len(points), slices.Values(points))
+	r := New(4, maps.All(map[int][]uint32{1: {10}, 2: {20}, 3: {30}, 7: {20}}))
 	for token, node := range map[uint32]uint32{0: 1, 10: 1, 11: 2, 20: 2, 21: 3, 30: 3, 31: 1, 1<<32 - 1: 1} {
 		assert.Equal(t, node, r.Owner(token), "token %d", token)
 	}
@@ -35,11 +35,12 @@ func testSearch[T Token](t *testing.T) {
 	}
 	for name, token := range shapes {
 		for _, count := range []int{1, 2, 5, 6, 7, 100, 511, 512, 1500, 20000} {
-			points := make([]Point[T], count)
+			points, tokens := make([]Point[T], count), map[int][]T{}
 			for i := range points {
 				points[i] = Point[T]{token(random), random.Uint32N(1 << 16)}
+				tokens[int(points[i].Node)] = append(tokens[int(points[i].Node)], points[i].Token)
 			}
-			r := New(count, slices.Values(points))
+			r := New(count, maps.All(tokens))
 			slices.SortFunc(points, compare)
 			require.True(t, slices.Equal(points, r.Points()), "%s, %d points", name, count)
 

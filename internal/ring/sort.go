@@ -9,22 +9,26 @@ import (
 
 // sorted deals the points into bins by their top bits, and then sorts each bin
 // while it is in the nearest cache.
-func sorted[T Token](count int, points iter.Seq[Point[T]]) []Point[T] {
+func sorted[T Token](count int, tokens iter.Seq2[int, []T]) []Point[T] {
 	binBits := max(bits.Len(uint(count))-9, 0) // 256 to 511 points a bin
 	binShift := uint(32 - binBits)
 	next := make([]int, 1<<binBits)
-	for p := range points {
-		next[top32(p.Token)>>(binShift&63)]++
+	for _, owned := range tokens {
+		for _, token := range owned {
+			next[top32(token)>>(binShift&63)]++
+		}
 	}
 	total := 0
 	for bin, size := range next {
 		next[bin], total = total, total+size
 	}
 	result := make([]Point[T], count)
-	for p := range points {
-		slot := &next[top32(p.Token)>>(binShift&63)]
-		result[*slot] = p
-		*slot++
+	for node, owned := range tokens {
+		for _, token := range owned {
+			slot := &next[top32(token)>>(binShift&63)]
+			result[*slot] = Point[T]{Token: token, Node: uint32(node)}
+			*slot++
+		}
 	}
 	start, scratch := 0, make([]Point[T], min(count, maxEvenBin))
 	for _, end := range next {
