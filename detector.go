@@ -16,8 +16,8 @@ import (
 )
 
 const (
-	// A window's first detectorSamples requests are all counted. Later ones are
-	// sampled, one in requests/detectorSamples.
+	// One request is sampled in every 1 + requests/detectorSamples, so that
+	// precision stays level however heavy the traffic.
 	detectorSamples     = 1 << 15
 	detectorMaxInterval = 1 << 12
 	detectorStripeBits  = 8
@@ -104,19 +104,32 @@ func (d *Detector) Observe(key string) {
 func (d *Detector) sample(stripe *detectorStripe, key string) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.advance()
+	covered := d.advance()
 	weight := uint64(1)
 	// If another goroutine has just restarted the countdown, it also accounted
 	// for the requests skipped, and this one stands only for itself.
 	if stripe.skip.Load() < 0 {
 		weight = max(1, uint64(stripe.weight))
-		interval := uint32(min(1+d.counts.Total()/detectorSamples, detectorMaxInterval))
+		interval := d.sampleInterval(covered)
 		stripe.weight = interval
 		// A random gap cannot fall in step with a pattern in the requests.
 		stripe.skip.Store(int32(uint32(d.gaps.Uint64()) % (2*interval - 1)))
 	}
 	d.counts.Add(key, weight)
 	d.heaviest[0] = max(d.heaviest[0], weight)
+}
+
+// sampleInterval returns how many requests share a sample, given the requests
+// counted and the time that they cover.
+func (d *Detector) sampleInterval(covered time.Duration) uint32 {
+	requests := float64(d.counts.Total())
+	if covered < d.period {
+		// The window is filling, and fine samples now would be drowned by coarse
+		// ones later. Look ahead, but only so far that an early report stays useful.
+		ahead := requests * float64(d.period) / float64(covered+1)
+		requests = max(requests, min(ahead, 1024*math.Sqrt(requests)-detectorSamples))
+	}
+	return uint32(min(1+requests/detectorSamples, detectorMaxInterval))
 }
 
 // advance forgets what has left the window, and returns the time that the
@@ -151,9 +164,9 @@ func (d *Detector) rotate() {
 func (d *Detector) Top(n int) []HotKey { return d.Report().Top(n) }
 
 // Report returns the keys that stand out from the rest by more than chance
-// explains, so that uniform traffic yields none. While the window holds fewer
-// than 32 keys, it returns them all. Nothing is buffered: a report takes in
-// every sample up to the call.
+// explains, so that uniform traffic yields none. Fewer than 32 keys are no
+// crowd to stand out from, so of those it returns all that it can measure.
+// Nothing is buffered: a report takes in every sample up to the call.
 func (d *Detector) Report() HotReport {
 	d.mu.Lock()
 	defer d.mu.Unlock()

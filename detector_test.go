@@ -114,6 +114,14 @@ func TestDetectorMeasuresRates(t *testing.T) {
 	}
 }
 
+func TestDetectorFindsASmallShareAtAnyTraffic(t *testing.T) {
+	for _, requests := range []int{3000, 30_000, 300_000} {
+		r := newHotRig()
+		r.feed(requests, time.Second, hotAmongUnique("hot", 80))
+		assert.Equal(t, []string{"hot"}, hotNames(r.Top(10)), "among %d requests", requests)
+	}
+}
+
 func TestDetectorForgetsAKeyThatCools(t *testing.T) {
 	r := newHotRig()
 	r.feed(3000, 10*time.Second, hotAmongUnique("old", 2))
