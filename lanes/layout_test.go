@@ -86,4 +86,5 @@ func TestBadLayoutIsAnError(t *testing.T) {
 	pool := start(t, lanes.Config{Layout: brokenLayout(sharding.Nodes("a"))}, discard)
 	assert.ErrorContains(t, pool.Submit(t.Context(), item{}), `"ghost"`)
 	assert.ErrorIs(t, pool.Close(), sharding.ErrUnknownNode)
+	assert.ErrorIs(t, pool.Close(), lanes.ErrInvalid)
 }

@@ -55,7 +55,7 @@ func (p *placement) firstOfOwner(key string) (int, error) {
 	owner := p.layout.Locate(key)
 	first, ok := p.firstLane[owner]
 	if !ok {
-		return 0, fmt.Errorf("%w: %q, which Layout gives as the owner of %q", sharding.ErrUnknownNode, owner, key)
+		return 0, fmt.Errorf("%w: %w: %q, which Layout gives as the owner of %q", ErrInvalid, sharding.ErrUnknownNode, owner, key)
 	}
 	return first, nil
 }

@@ -17,7 +17,7 @@ import (
 )
 
 var (
-	// ErrInvalid is wrapped by every error of [New] and [NewMerging].
+	// ErrInvalid means that an argument or a configuration was refused.
 	ErrInvalid = errors.New("lanes: invalid argument")
 	// ErrClosed is the error of [Pool.Submit] after [Pool.Close].
 	ErrClosed = errors.New("lanes: pool is closed")

@@ -2,7 +2,6 @@ package lanes
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"math/rand/v2"
 	"time"
@@ -11,8 +10,6 @@ import (
 )
 
 const maxDoublings = 6
-
-var errGoexit = errors.New("a callback ended its goroutine")
 
 // work runs the batches of one lane until it is drained or the pool stops.
 func (p *Pool[T]) work(l *lane[T]) {
@@ -29,7 +26,7 @@ func (p *Pool[T]) work(l *lane[T]) {
 
 // run handles one batch, and stops the pool if that fails.
 func (p *Pool[T]) run(b batch[T], positions map[string]int) (err error) {
-	err = errGoexit // stands if Catch never returns, as after t.FailNow
+	err = panics.ErrGoexit
 	defer func() {
 		if err != nil {
 			p.stop(fmt.Errorf("lanes: batch that begins with item %d: %w", b.first, err))

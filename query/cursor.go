@@ -3,7 +3,6 @@ package query
 import (
 	"encoding/base64"
 	"encoding/json"
-	"errors"
 	"fmt"
 
 	"github.com/sharding/sharding/internal/document"
@@ -11,8 +10,8 @@ import (
 )
 
 // ErrCursor means that a cursor did not come from [Sorted.Page] with this type
-// of sort key.
-var ErrCursor = errors.New("query: invalid cursor")
+// of sort key. It wraps [ErrInvalid], and tells a client's fault from the caller's.
+var ErrCursor = fmt.Errorf("%w: cursor", ErrInvalid)
 
 const (
 	cursorFormat   = 1

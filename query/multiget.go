@@ -2,6 +2,7 @@ package query
 
 import (
 	"context"
+	"fmt"
 	"maps"
 	"slices"
 
@@ -52,6 +53,9 @@ func MultiGet[V any](ctx context.Context, cfg Config, layout sharding.Partitione
 func ReadSalted[V any](ctx context.Context, cfg Config, layout sharding.Partitioner,
 	salts sharding.HotKeySplitter, key string, fetch FetchFunc[V],
 ) ([]V, error) {
+	if salts == nil {
+		return nil, fmt.Errorf("%w: the salts are nil", ErrInvalid)
+	}
 	keys := distinct(salts.AppendReadKeys(nil, key))
 	q := newFanOut(cfg)
 	results, err := multiGet(ctx, q, layout, keys, fetch)
@@ -70,6 +74,9 @@ func ReadSalted[V any](ctx context.Context, cfg Config, layout sharding.Partitio
 func multiGet[V any](ctx context.Context, q *fanOut, layout sharding.Partitioner, keys []string,
 	fetch FetchFunc[V],
 ) ([]Result[V], error) {
+	if layout == nil {
+		return nil, fmt.Errorf("%w: the layout is nil", ErrInvalid)
+	}
 	groups := GroupByNode(layout, keys)
 	nodes := slices.Sorted(maps.Keys(groups))
 	replies, err := scatter(ctx, q, nodes, func(ctx context.Context, node string) (map[string]V, error) {

@@ -3,7 +3,8 @@
 //
 // It does no I/O of its own, but calls functions that take a node's ID. They
 // may run concurrently and must return once their context ends, because nothing
-// here returns while one is running. A panic in one becomes an error.
+// here returns while one is running. A result must outlive that context, which
+// ends with the query. A panic in a call becomes an error.
 package query
 
 import (
@@ -14,8 +15,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
-
-	"golang.org/x/sync/errgroup"
+	"sync"
 
 	"github.com/sharding/sharding"
 	"github.com/sharding/sharding/internal/panics"
@@ -161,25 +161,39 @@ func (q *fanOut) run(ctx context.Context, nodes []string, call func(ctx context.
 	if err := q.cfg.validate(); err != nil {
 		return err
 	}
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(cmp.Or(q.cfg.Concurrency, defaultConcurrency))
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	var first sync.Once
+	var fatal error
 	errs := make([]error, len(nodes))
-	attempt := func(i int) error {
+	attempt := func(i int) {
+		defer func() {
+			if errs[i] != nil && !q.cfg.Partial {
+				first.Do(func() { fatal = nodeError(nodes[i], errs[i]) })
+				cancel(fatal)
+			}
+		}()
 		if errs[i] = ctx.Err(); errs[i] == nil {
+			errs[i] = panics.ErrGoexit
 			errs[i] = panics.Catch(func() error { return call(ctx, i) })
 		}
-		if errs[i] == nil || q.cfg.Partial {
-			return nil
-		}
-		return nodeError(nodes[i], errs[i])
 	}
+	var running sync.WaitGroup
+	turns := make(chan struct{}, cmp.Or(q.cfg.Concurrency, defaultConcurrency))
 	for i, node := range nodes {
-		if q.failed[node] == nil {
-			group.Go(func() error { return attempt(i) })
+		if q.failed[node] != nil {
+			continue
 		}
+		turns <- struct{}{}
+		running.Add(1)
+		go func() {
+			defer func() { <-turns; running.Done() }()
+			attempt(i)
+		}()
 	}
-	if err := group.Wait(); err != nil {
-		return err
+	running.Wait()
+	if fatal != nil {
+		return fatal
 	}
 	for i, err := range errs {
 		if err != nil {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -197,4 +198,32 @@ func TestReadSaltedFindsEveryPart(t *testing.T) {
 	parts, err = query.ReadSalted(t.Context(), partial, layout, cooled, "likes", fetch)
 	assert.NotEmpty(t, parts)
 	assert.Equal(t, []string{"b"}, failedNodes(t, err))
+}
+
+// As after t.FailNow. It must not pass for an answer, which would be a miss.
+func TestACallThatEndsItsGoroutineHasFailed(t *testing.T) {
+	fetch := func(ctx context.Context, node string, _ []string) (map[string]int, error) {
+		if node == "b" {
+			runtime.Goexit()
+		}
+		<-ctx.Done()
+		return nil, ctx.Err()
+	}
+	results, err := query.MultiGet(t.Context(), query.Config{}, byInitial(), []string{"bob"}, fetch)
+	require.Equal(t, []string{"b"}, failedNodes(t, err))
+	assert.ErrorContains(t, results[0].Err, "ended its goroutine")
+
+	_, err = query.Scatter(t.Context(), query.Config{}, abc, func(ctx context.Context, node string) (map[string]int, error) {
+		return fetch(ctx, node, nil)
+	})
+	assert.EqualError(t, err, `query: node "b": a callback ended its goroutine`)
+}
+
+func TestMissingLayoutOrSaltsAreRefused(t *testing.T) {
+	_, err := query.MultiGet[int](t.Context(), query.Config{}, nil, abc, nil)
+	assert.ErrorIs(t, err, query.ErrInvalid)
+	_, err = query.ReadSalted[int](t.Context(), query.Config{}, nil, sharding.NewSalts(), "k", nil)
+	assert.ErrorIs(t, err, query.ErrInvalid)
+	_, err = query.ReadSalted[int](t.Context(), query.Config{}, byInitial(), nil, "k", nil)
+	assert.ErrorIs(t, err, query.ErrInvalid)
 }

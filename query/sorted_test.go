@@ -231,6 +231,7 @@ func TestBadArgumentsAreRefused(t *testing.T) {
 	} {
 		_, _, err := sorted.Page(t.Context(), query.Config{}, abc, cursor, 1)
 		require.ErrorIs(t, err, query.ErrCursor)
+		require.ErrorIs(t, err, query.ErrInvalid)
 		assert.Less(t, len(err.Error()), 200)
 	}
 	_, _, err := sorted.Page(t.Context(), query.Config{}, abc, "", 0)

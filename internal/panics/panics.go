@@ -3,9 +3,14 @@
 package panics
 
 import (
+	"errors"
 	"fmt"
 	"runtime/debug"
 )
+
+// ErrGoexit is the error to assume until [Catch] returns, which it never does if
+// f calls runtime.Goexit, as t.FailNow does.
+var ErrGoexit = errors.New("a callback ended its goroutine")
 
 // Catch returns the result of f. If f panics, the error has the panic's value
 // and stack, and wraps the value if that is an error.
