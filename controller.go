@@ -84,6 +84,12 @@ func NewSaltController(cfg SaltControllerConfig, save func(ctx context.Context, 
 // if nothing changed or the save failed. A key that cannot be split is named in
 // the error and does not hold up the others.
 func (c *SaltController) Step(ctx context.Context, salts *Salts, layout Partitioner, report HotReport) (*Salts, error) {
+	switch {
+	case salts == nil:
+		return nil, fmt.Errorf("%w: salts is nil; start from NewSalts", ErrInvalidOption)
+	case layout == nil:
+		return salts, fmt.Errorf("%w: the layout is nil", ErrNoNodes)
+	}
 	rates := make(map[string]float64, len(report.Keys))
 	keys := slices.Collect(salts.Keys())
 	for _, hot := range report.Keys {

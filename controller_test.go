@@ -168,3 +168,11 @@ func TestNewSaltControllerRefuses(t *testing.T) {
 	_, err := sharding.NewSaltController(sharding.SaltControllerConfig{}, nil)
 	assert.ErrorContains(t, err, "save is nil")
 }
+
+func TestSaltControllerRefusesAStepWithoutATableOrALayout(t *testing.T) {
+	r := newSaltRig(t, 8)
+	_, err := r.controller.Step(t.Context(), nil, r.layout, sharding.HotReport{})
+	requireRefusal(t, err, sharding.ErrInvalidOption, "salts")
+	r.layout = nil
+	requireRefusal(t, r.step(sharding.HotKey{Key: "k", Rate: 2000}), sharding.ErrNoNodes, "layout")
+}

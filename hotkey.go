@@ -170,8 +170,8 @@ func (s *Salts) Cool(key string) (*Salts, error) {
 }
 
 // Retire forgets a cooled key's salts, which narrows its reads. Whatever is
-// still stored under them is hidden, so call it only after every writer has
-// seen the key cooled and the data has been folded into key itself.
+// still stored under them is hidden, so call it only after every write made
+// with an earlier table has finished and the data has been folded into key itself.
 func (s *Salts) Retire(key string) (*Salts, error) {
 	switch k := s.find(key); {
 	case k == nil:

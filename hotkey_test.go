@@ -214,6 +214,15 @@ func TestSaltsLifeCycleKeepsACounterExact(t *testing.T) {
 	require.ErrorIs(t, err, sharding.ErrNotSplit)
 }
 
+// This is why copies are deleted after Retire, and not before.
+func TestSaltsWriteCopiesUntilRetired(t *testing.T) {
+	split := must(sharding.NewSalts().Split("bio", 3, hashModOf(3)))
+	cooled := must(split.Cool("bio"))
+	assert.Equal(t, "bio", cooled.CopyKey("bio"))
+	assert.Equal(t, split.AppendCopyKeys(nil, "bio"), cooled.AppendCopyKeys(nil, "bio"))
+	assert.Equal(t, []string{"bio"}, must(cooled.Retire("bio")).AppendCopyKeys(nil, "bio"))
+}
+
 func TestSaltsPrepareWidensOnlyReads(t *testing.T) {
 	prepared := must(sharding.NewSalts().Prepare("k", 8, hashModOf(8)))
 	assert.Equal(t, []string{"k"}, saltWrites(prepared, "k"))
