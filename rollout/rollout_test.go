@@ -135,10 +135,10 @@ func TestBadInputIsRefused(t *testing.T) {
 		assert.ErrorContains(t, err, fmt.Sprint(percent))
 	}
 	for want, arms := range map[string][]rollout.Arm{
-		"index 1 has no name":  {{"a", 1}, {"", 1}},
-		`"a" is listed twice`:  {{"a", 0}, {"a", 1}},
-		`"b" has weight -1`:    {{"a", 2}, {"b", -1}},
-		"a weight above zero":  {{"a", 0}},
+		"index 1 has no name":    {{"a", 1}, {"", 1}},
+		`"a" is listed twice`:    {{"a", 0}, {"a", 1}},
+		`"b" has weight -1`:      {{"a", 2}, {"b", -1}},
+		"a weight above zero":    {{"a", 0}},
 		`"exp" has no arm with `: nil,
 	} {
 		_, err := rollout.NewExperiment("exp", arms...)
