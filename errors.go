@@ -2,7 +2,7 @@ package sharding
 
 import "errors"
 
-// Every error of this package wraps one of these, for [errors.Is], and names
+// Errors of layouts and plans. Each is returned wrapped, for [errors.Is], with
 // the value at fault.
 var (
 	ErrNoNodes       = errors.New("sharding: no nodes")

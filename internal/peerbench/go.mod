@@ -2,23 +2,25 @@ module github.com/sharding/sharding/internal/peerbench
 
 go 1.26.0
 
-require github.com/sharding/sharding v0.0.0
+require (
+	github.com/authzed/consistent v0.4.0
+	github.com/buraksezer/consistent v1.1.0
+	github.com/cespare/xxhash/v2 v2.3.0
+	github.com/dgryski/go-jump v0.0.0-20211018200510-ba001c3ffce0
+	github.com/dgryski/go-rendezvous v0.0.0-20200823014737-9f7001d12a5f
+	github.com/go-kratos/aegis v0.2.0
+	github.com/golang/groupcache v0.0.0-20241129210726-2c02b8208cf8
+	github.com/redis/go-redis/v9 v9.24.1
+	github.com/redis/rueidis v1.0.80
+	github.com/sharding/sharding v0.0.0
+	github.com/stretchr/testify v1.12.1
+	github.com/twmb/franz-go v1.22.4
+)
 
 require (
-	github.com/authzed/consistent v0.4.0 // indirect
-	github.com/buraksezer/consistent v1.1.0 // indirect
-	github.com/cespare/xxhash/v2 v2.3.0 // indirect
-	github.com/dgryski/go-jump v0.0.0-20211018200510-ba001c3ffce0 // indirect
-	github.com/dgryski/go-rendezvous v0.0.0-20200823014737-9f7001d12a5f // indirect
-	github.com/go-kratos/aegis v0.2.0 // indirect
-	github.com/golang/groupcache v0.0.0-20241129210726-2c02b8208cf8 // indirect
 	github.com/klauspost/compress v1.20.5 // indirect
 	github.com/pierrec/lz4/v4 v4.1.34 // indirect
-	github.com/redis/go-redis/v9 v9.24.1 // indirect
-	github.com/redis/rueidis v1.0.80 // indirect
 	github.com/spaolacci/murmur3 v1.1.0 // indirect
-	github.com/stretchr/testify v1.12.1 // indirect
-	github.com/twmb/franz-go v1.22.4 // indirect
 	github.com/twmb/franz-go/pkg/kmsg v1.15.2 // indirect
 	github.com/twmb/murmur3 v1.1.6 // indirect
 	go.uber.org/atomic v1.12.0 // indirect
