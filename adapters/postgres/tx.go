@@ -184,9 +184,10 @@ func (tx *Tx) open() bool {
 }
 
 // failedRows and failedBatch report an error where pgx's callers look for it.
+// The nil interfaces keep them compiling when a minor release of pgx adds a method.
 type failedRows struct {
-	pgx.Rows // nil; keeps this compiling when pgx adds a method
-	err      error
+	pgx.Rows
+	err error
 }
 
 func (f failedRows) Err() error                                 { return f.err }
@@ -199,7 +200,10 @@ func (failedRows) FieldDescriptions() []pgconn.FieldDescription { return nil }
 func (failedRows) RawValues() [][]byte                          { return nil }
 func (failedRows) Conn() *pgx.Conn                              { return nil }
 
-type failedBatch struct{ err error }
+type failedBatch struct {
+	pgx.BatchResults
+	err error
+}
 
 func (f failedBatch) Exec() (pgconn.CommandTag, error) { return pgconn.CommandTag{}, f.err }
 func (f failedBatch) Query() (pgx.Rows, error)         { return failedRows{err: f.err}, f.err }
