@@ -73,9 +73,9 @@ func newRoute(plan *sharding.Plan) (r route, err error) {
 	return r, err
 }
 
-// remaining returns the moves that take current to the plan's end. Each pair of
-// nodes gets a turn before any gets another, to spread the load.
-func (r route) remaining(current *sharding.Slots, slotsPerMove int) ([]topology.Move, error) {
+// remaining returns what takes current to the plan's end: one move for each
+// pair of nodes.
+func (r route) remaining(current *sharding.Slots) ([]topology.Move, error) {
 	if current.Scheme() != r.to.Scheme() {
 		return nil, fmt.Errorf("%w plan: its slot scheme is %q, and the topology's %q", ErrInvalid, r.to.Scheme(), current.Scheme())
 	}
@@ -83,8 +83,8 @@ func (r route) remaining(current *sharding.Slots, slotsPerMove int) ([]topology.
 	if err != nil {
 		return nil, err
 	}
-	var turns [][]topology.Move
-	seen := map[[2]string]struct{ slots, index int }{} // index is that of the pair's latest move in its turn
+	var moves []topology.Move
+	index := map[[2]string]int{}
 	for slot, owner := range owners {
 		if owner == r.newOwner[slot] {
 			continue
@@ -93,21 +93,14 @@ func (r route) remaining(current *sharding.Slots, slotsPerMove int) ([]topology.
 			return nil, fmt.Errorf("%w: slot %d is on %q, not %q", ErrStalePlan, slot, owner, r.oldOwner[slot])
 		}
 		pair := [2]string{owner, r.newOwner[slot]}
-		at := seen[pair]
-		turn := at.slots / slotsPerMove
-		if turn == len(turns) {
-			turns = append(turns, nil)
+		i, ok := index[pair]
+		if !ok {
+			i, index[pair] = len(moves), len(moves)
+			moves = append(moves, topology.Move{From: pair[0], To: pair[1], Phase: topology.Copying})
 		}
-		if at.slots%slotsPerMove == 0 {
-			at.index = len(turns[turn])
-			turns[turn] = append(turns[turn], topology.Move{From: pair[0], To: pair[1], Phase: topology.Copying})
-		}
-		move := &turns[turn][at.index]
-		move.Slots = append(move.Slots, slot)
-		at.slots++
-		seen[pair] = at
+		moves[i].Slots = append(moves[i].Slots, slot)
 	}
-	return slices.Concat(turns...), nil
+	return moves, nil
 }
 
 func nodesByID(layout *sharding.Slots) map[string]sharding.Node {

@@ -21,7 +21,7 @@ type Config struct {
 	// uses one connection to each of its two stores.
 	Concurrency int
 	// SlotsPerMove is the most slots that are copied, frozen and committed
-	// together; 1,024 by default.
+	// together. The default is what the source's [Store] asks for, or 1,024.
 	SlotsPerMove int
 	// RowsPerSecond and BytesPerSecond limit the copying of all moves together;
 	// zero means no limit. Catching up with changed keys is never limited.
@@ -85,7 +85,6 @@ func NewMover[S Store](topo topology.Store, open func(sharding.Node) (S, error),
 		return nil, err
 	}
 	cfg.Concurrency = cmp.Or(cfg.Concurrency, 2)
-	cfg.SlotsPerMove = cmp.Or(cfg.SlotsPerMove, 1024)
 	cfg.MaxLag = cmp.Or(cfg.MaxLag, 256)
 	cfg.FreezeTimeout = cmp.Or(cfg.FreezeTimeout, 2*time.Second)
 	return &Mover{
@@ -153,11 +152,11 @@ func (m *Mover) Run(ctx context.Context, plan *sharding.Plan) error {
 // prepare checks the plan against the topology and the stores, adds its new
 // nodes to the layout, and returns the moves that are left to make.
 func (m *Mover) prepare(ctx context.Context, route route) ([]topology.Move, error) {
-	_, current, err := m.load(ctx)
+	doc, current, err := m.load(ctx)
 	if err != nil {
 		return nil, err
 	}
-	moves, err := route.remaining(current, m.cfg.SlotsPerMove)
+	moves, err := route.remaining(current)
 	if err != nil {
 		return nil, err
 	}
@@ -165,12 +164,39 @@ func (m *Mover) prepare(ctx context.Context, route route) ([]topology.Move, erro
 	if err != nil {
 		return nil, err
 	}
-	if err := m.checkStores(ctx, joined, moves); err != nil {
+	if err := m.checkStores(ctx, doc.Version, current, joined, moves); err != nil {
+		return nil, err
+	}
+	if moves, err = m.divide(joined, moves); err != nil {
 		return nil, err
 	}
 	return moves, m.editNodes(ctx, func(layout *sharding.Slots, _ []topology.Move) (*sharding.Slots, error) {
 		return route.joined(layout)
 	})
+}
+
+// divide cuts each pair of nodes' move to size. Each pair gets a turn before any
+// gets another, to spread the load.
+func (m *Mover) divide(layout *sharding.Slots, pairs []topology.Move) ([]topology.Move, error) {
+	var turns [][]topology.Move
+	for _, move := range pairs {
+		source, err := m.store(layout, move.From)
+		if err != nil {
+			return nil, err
+		}
+		size := m.cfg.SlotsPerMove
+		if sized, ok := source.(interface{ SlotsPerMove() int }); ok && size == 0 {
+			size = max(sized.SlotsPerMove(), 0)
+		}
+		for turn, slots := range slices.Collect(slices.Chunk(move.Slots, cmp.Or(size, 1024))) {
+			if turn == len(turns) {
+				turns = append(turns, nil)
+			}
+			move.Slots = slots
+			turns[turn] = append(turns[turn], move)
+		}
+	}
+	return slices.Concat(turns...), nil
 }
 
 // editNodes saves a change of membership, if edit makes one.

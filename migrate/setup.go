@@ -132,41 +132,53 @@ func (m *Mover) fences(ctx context.Context, layout *sharding.Slots, id string) (
 	return fences, nil
 }
 
-// checkStores refuses moves that would destroy data because an address is wrong:
-// an empty source would be copied as if it were the data, and an abort would
-// purge whatever the target held before.
-func (m *Mover) checkStores(ctx context.Context, layout *sharding.Slots, moves []topology.Move) error {
-	leaving, arriving := map[string][]int{}, map[string][]int{}
+// checkStores refuses a plan that would harm data because an address is wrong:
+// an empty source would be copied as if it were the data, a target's old and new
+// slots would end up on two servers, and an abort would purge whatever the
+// target held before. next is current with the plan's new and edited nodes.
+func (m *Mover) checkStores(ctx context.Context, version uint64, current, next *sharding.Slots, moves []topology.Move) error {
+	affected, arriving := map[string]bool{}, map[string][]int{}
 	for _, move := range moves {
-		leaving[move.From] = append(leaving[move.From], move.Slots...)
+		affected[move.From], affected[move.To] = true, true
 		arriving[move.To] = append(arriving[move.To], move.Slots...)
 	}
-	for _, id := range slices.Sorted(maps.Keys(leaving)) {
-		if err := m.requireStates(ctx, layout, id, leaving[id], Serving); err != nil {
+	before, owned := nodesByID(current), slotsByOwner(current)
+	for _, node := range next.Nodes() {
+		if old, existed := before[node.ID]; existed && old.Addr == node.Addr && !affected[node.ID] {
+			continue
+		}
+		fences, err := m.fences(ctx, next, node.ID)
+		if err != nil {
 			return err
 		}
-	}
-	for _, id := range slices.Sorted(maps.Keys(arriving)) {
-		slices.Sort(arriving[id])
-		if err := m.requireStates(ctx, layout, id, arriving[id], Gone, Unfenced); err != nil {
-			return err
+		slots := slices.Sorted(slices.Values(arriving[node.ID]))
+		if err := checkFences(fences, version, owned[node.ID], slots); err != nil {
+			return fmt.Errorf("%w: node %q: %w", ErrUnprepared, node.ID, err)
 		}
-		if err := m.requireEmpty(ctx, layout, id, arriving[id]); err != nil {
-			return err
+		if len(slots) > 0 {
+			if err := m.requireEmpty(ctx, next, node.ID, slots); err != nil {
+				return err
+			}
 		}
 	}
 	return nil
 }
 
-func (m *Mover) requireStates(ctx context.Context, layout *sharding.Slots, id string, slots []int, states ...State) error {
-	fences, err := m.fences(ctx, layout, id)
-	if err != nil {
-		return err
-	}
-	for _, slot := range slots {
-		if !slices.Contains(states, fences[slot].State) {
-			return fmt.Errorf("%w: slot %d is %v on node %q, not %v", ErrUnprepared, slot, fences[slot], id, states[0])
+// checkFences requires a node to serve the slots it owns and none that it is to
+// receive, with no fence from beyond the document's version.
+func checkFences(fences []Fence, version uint64, owned, arriving []int) error {
+	for _, slot := range owned {
+		if fences[slot].State != Serving {
+			return fmt.Errorf("its slot %d is %v, not serving", slot, fences[slot])
 		}
+	}
+	for _, slot := range arriving {
+		if state := fences[slot].State; state != Gone && state != Unfenced {
+			return fmt.Errorf("slot %d, which it is to receive, is already %v", slot, fences[slot])
+		}
+	}
+	if slot := slices.IndexFunc(fences, func(f Fence) bool { return f.Epoch > version }); slot >= 0 {
+		return fmt.Errorf("slot %d is %v, but the topology is at version %d; is the store from another cluster?", slot, fences[slot], version)
 	}
 	return nil
 }

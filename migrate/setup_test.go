@@ -82,6 +82,35 @@ func TestTargetWithTheSourcesAddressIsRefused(t *testing.T) {
 	c.requireIntact()
 }
 
+// Slots sent to the wrong server would leave the node's data in two places.
+func TestMistypedAddressOfAnOwnerIsRefused(t *testing.T) {
+	for name, nodes := range map[string][]sharding.Node{
+		"that gains slots":   {{ID: "a"}, {ID: "b", Addr: "typo"}},
+		"that keeps its own": {{ID: "a"}, {ID: "b", Addr: "typo"}, {ID: "c"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			c := newCluster(t, 100, "a", "b", "c")
+			plan, err := c.layout().Rebalance(nodes)
+			require.NoError(t, err)
+			err = c.mover(migrate.Config{}, nil).Run(t.Context(), plan)
+			require.ErrorIs(t, err, migrate.ErrUnprepared)
+			require.ErrorContains(t, err, `node "b"`)
+			c.requireAt(plan.From)
+		})
+	}
+}
+
+// Its fences would refuse both the move and the abort, for good.
+func TestTargetFromAnotherClusterIsRefused(t *testing.T) {
+	c := newCluster(t, 100, "a")
+	scope := migrate.Scope{Keyspace: c.layout(), Slots: []int{7}}
+	require.NoError(t, c.store("b").Advance(t.Context(), scope, migrate.Fence{Epoch: 900, State: migrate.Gone}))
+	err := c.mover(migrate.Config{}, nil).Run(t.Context(), c.plan("b"))
+	c.requireIntact()
+	require.ErrorIs(t, err, migrate.ErrUnprepared)
+	require.ErrorContains(t, err, "gone@900")
+}
+
 func TestTargetsOwnRowsAreNotPurged(t *testing.T) {
 	c := newCluster(t, 0, "a")
 	c.bypass("b", func(tx *migrate.MemoryTx) error { return tx.Put("key1", "precious") })

@@ -56,6 +56,10 @@ type Mark struct {
 //
 // While slots are Frozen the mover calls only Marks, Unmark, Import, Advance
 // and Export with Keys. The time these take must not depend on the store's size.
+//
+// A store may also have a method SlotsPerMove() int, which replaces the default
+// of Config.SlotsPerMove for moves out of it. One that has no index by slot asks
+// for many, so that it is scanned fewer times.
 type Store interface {
 	// Fences returns the fence of every slot, indexed by slot.
 	Fences(ctx context.Context, keyspace Keyspace) ([]Fence, error)

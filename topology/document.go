@@ -73,17 +73,10 @@ func slotCount(layout sharding.Rebalancer) int {
 	return 0
 }
 
-func checkSlot(slot, count int) error {
-	if slot < 0 || slot >= count {
-		return fmt.Errorf("slot %d is not in the layout, which has %d slots", slot, count)
-	}
-	return nil
-}
-
 func (m Move) claimSlots(count int, moving map[int]bool) error {
 	for _, slot := range m.Slots {
-		if err := checkSlot(slot, count); err != nil {
-			return err
+		if slot < 0 || slot >= count {
+			return fmt.Errorf("slot %d is not in the layout, which has %d slots", slot, count)
 		}
 		if moving[slot] {
 			return fmt.Errorf("slot %d is already moving", slot)

@@ -5,11 +5,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"strconv"
 	"strings"
 
 	"github.com/sharding/sharding"
 	"github.com/sharding/sharding/internal/document"
+	"github.com/sharding/sharding/internal/runs"
 )
 
 const format = 1
@@ -107,42 +107,29 @@ func onOwnLine(whole, part []byte) []byte {
 }
 
 func formatRuns(slots []int) string {
-	var runs []string
-	for len(slots) > 0 {
-		n := 1
-		for n < len(slots) && slots[n] == slots[0]+n {
-			n++
-		}
-		run := strconv.Itoa(slots[0])
-		if n > 1 {
-			run += "-" + strconv.Itoa(slots[n-1])
-		}
-		runs, slots = append(runs, run), slots[n:]
+	var list runs.List
+	for _, slot := range slots {
+		list.Add(slot)
 	}
-	return strings.Join(runs, ",")
+	return list.String()
 }
 
 // parseRuns expands at most room slots, so that a short text cannot ask for
 // more memory than the layout takes.
 func parseRuns(text string, count, room int) ([]int, error) {
+	if count == 0 {
+		return nil, errors.New("the layout has no slots")
+	}
+	list, err := runs.Parse(strings.ReplaceAll(text, " - ", "-"), count)
+	if err != nil {
+		return nil, err
+	}
 	var slots []int
-	for run := range strings.SplitSeq(text, ",") {
-		from, to, isRun := strings.Cut(run, "-")
-		if !isRun {
-			to = from
-		}
-		first, errFirst := strconv.Atoi(strings.TrimSpace(from))
-		last, errLast := strconv.Atoi(strings.TrimSpace(to))
-		if errFirst != nil || errLast != nil || last < first {
-			return nil, fmt.Errorf(`slots %.40q is neither a number nor a run such as "0-99"`, run)
-		}
-		if err := checkSlot(last, count); err != nil {
-			return nil, err
-		}
-		if last-first >= room-len(slots) {
+	for _, run := range list {
+		if run.Last-run.First >= room-len(slots) {
 			return nil, errors.New("slots overlap: the moves list more than the layout has")
 		}
-		for slot := first; slot <= last; slot++ {
+		for slot := run.First; slot <= run.Last; slot++ {
 			slots = append(slots, slot)
 		}
 	}

@@ -26,6 +26,13 @@ func (s *Store) readOnly(name string) bool {
 	return info != nil && info.ReadOnly
 }
 
+// worksWhenFull reports whether a command is a write that the server accepts
+// when it is out of memory.
+func (s *Store) worksWhenFull(name string) bool {
+	flags := s.commands[name].Flags
+	return slices.Contains(flags, "write") && !slices.Contains(flags, "denyoom")
+}
+
 // checkedKeys returns the keys of a command that can be guarded and keeps to scope.
 func (s *Store) checkedKeys(ctx context.Context, cmd goredis.Cmder, scope migrate.Scope) ([]string, error) {
 	if reason := s.unguardable(cmd); reason != "" {

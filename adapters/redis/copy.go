@@ -3,6 +3,7 @@ package redis
 import (
 	"context"
 	"iter"
+	"math"
 	"slices"
 	"strings"
 
@@ -20,6 +21,10 @@ func covers(scope migrate.Scope, key string) bool {
 	_, found := slices.BinarySearch(scope.Slots, scope.Keyspace.Slot(key))
 	return found && !strings.HasPrefix(key, ownPrefix)
 }
+
+// SlotsPerMove tells the mover to take all the slots that go to one server
+// together, because every move scans both its servers whole.
+func (*Store) SlotsPerMove() int { return math.MaxInt }
 
 // Keys implements [migrate.Store]. Redis has no index by slot, so it scans the
 // whole database, as do Purge and an Export that is not given keys.

@@ -33,7 +33,7 @@ func growAndRead(ctx context.Context, topo topology.Store, nodes []sharding.Node
 	open := func(node sharding.Node) (*redis.Store, error) {
 		return redis.NewStore(ctx, &goredis.Options{Addr: node.Addr}, redis.Config{})
 	}
-	mover, err := migrate.NewMover(topo, open, migrate.Config{SlotsPerMove: 16384})
+	mover, err := migrate.NewMover(topo, open, migrate.Config{})
 	if err != nil {
 		return "", err
 	}

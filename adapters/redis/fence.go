@@ -9,6 +9,7 @@ import (
 
 	goredis "github.com/redis/go-redis/v9"
 
+	"github.com/sharding/sharding/internal/runs"
 	"github.com/sharding/sharding/migrate"
 )
 
@@ -36,21 +37,12 @@ func (s *Store) run(ctx context.Context, script *goredis.Script, st step, keys [
 	for i, state := range st.states {
 		letters[i] = stateLetters[state]
 	}
-	header := []any{st.scope.Keyspace.Scheme(), formatRuns(st.scope.Slots), fmt.Sprintf("%0*x", epochWidth, st.epoch), letters}
-	return script.Run(ctx, s.client, keys, append(header, args...)...)
-}
-
-// formatRuns writes ascending slots as in "0-99,200-200,".
-func formatRuns(slots []int) []byte {
-	var text []byte
-	first := 0
-	for i, slot := range slots {
-		if i+1 == len(slots) || slots[i+1] != slot+1 {
-			text = fmt.Appendf(text, "%d-%d,", slots[first], slot)
-			first = i + 1
-		}
+	var slots runs.List
+	for _, slot := range st.scope.Slots {
+		slots.Add(slot)
 	}
-	return text
+	header := []any{st.scope.Keyspace.Scheme(), slots.String(), fmt.Sprintf("%0*x", epochWidth, st.epoch), letters}
+	return script.Run(ctx, s.client, keys, append(header, args...)...)
 }
 
 // Fences implements [migrate.Store].

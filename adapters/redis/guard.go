@@ -19,12 +19,16 @@ const maxArgs = 7900
 // script or a pipeline, whose keys are all in the call's slot. It runs
 // atomically with the fence's check, in the same round trip. A second operation
 // could not be atomic with the first, and fails with [ErrUnsupported].
+//
+// An operation that cannot be guarded fails the call even if fn ignores its error.
 func (s *Store) Do(_ context.Context, call migrate.Call, fn func(Tx) error) error {
 	g := &guard{store: s, scope: migrate.Scope{Keyspace: call.Keyspace, Slots: []int{call.Slot}}}
 	err := s.withTx(g.send, fn)
 	switch {
 	case g.refused != nil:
 		return g.refused
+	case err == nil:
+		return g.rejected
 	case g.sent && errors.Is(err, migrate.ErrFenced):
 		// Some other call was refused. This one may have written, and must not run again.
 		return errors.New("redis: after its operation was sent, the call failed: " + err.Error())
@@ -34,22 +38,28 @@ func (s *Store) Do(_ context.Context, call migrate.Call, fn func(Tx) error) erro
 
 // A guard is the state of one call to Do.
 type guard struct {
-	store   *Store
-	scope   migrate.Scope
-	sent    bool
-	refused error
+	store    *Store
+	scope    migrate.Scope
+	sent     bool
+	refused  error // by the server's fence
+	rejected error // why an operation was not sent
 }
 
 func (g *guard) send(ctx context.Context, cmds []goredis.Cmder) error {
-	if g.sent {
-		return failAll(cmds, fmt.Errorf("%w: %q is the call's second operation; use a script or a pipeline",
-			ErrUnsupported, cmds[0].Name()))
+	if g.sent && g.rejected == nil {
+		g.rejected = fmt.Errorf("%w: %q is the call's second operation; use a script or a pipeline", ErrUnsupported, cmds[0].Name())
+	}
+	if g.rejected != nil {
+		return failAll(cmds, g.rejected)
 	}
 	wrapped := make([]goredis.Cmder, len(cmds))
 	var loaded []*guardedScript
 	for i, cmd := range cmds {
 		w, err := g.wrap(ctx, cmd)
 		if err != nil {
+			if !errors.Is(err, noScript{}) { // the caller may yet send the source
+				g.rejected = err
+			}
 			return failAll(cmds, err)
 		}
 		// A transaction carries its scripts, or some might run and others be missing.
@@ -106,6 +116,8 @@ func (g *guard) wrap(ctx context.Context, cmd goredis.Cmder) (*guardedCmd, error
 		payload = payload[3+len(keys):]
 	case len(payload) > maxArgs:
 		return nil, fmt.Errorf("%w: %q has %d arguments, over the limit of %d", ErrUnsupported, name, len(payload), maxArgs)
+	case g.store.worksWhenFull(name):
+		script = freeingScript
 	}
 
 	args := append(make([]any, 0, 6+len(keys)+len(payload)), verb, script.sha, len(keys))

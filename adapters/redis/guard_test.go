@@ -228,6 +228,64 @@ func TestScriptKeepsToItsDeclaredKeys(t *testing.T) {
 	assert.Equal(t, "FINE", reply)
 }
 
+func TestScriptCannotGoRoundItsKeys(t *testing.T) {
+	t.Parallel()
+	n := fencedNode(t, migrate.Serving)
+	n.must("rpush", "k", 1)
+	for _, command := range []string{
+		"'SELECT', 1", "'flushdb'", "'flushall'", "'swapdb', 0, 1", "'keys', '*'", "'scan', 0", "'randomkey'",
+		"'move', KEYS[1], 1", "'copy', KEYS[1], KEYS[1], 'DB', 1",
+		"'sort', KEYS[1], 'BY', 'weight:*'", "'sort_ro', KEYS[1], 'get', 'name:*'",
+	} {
+		_, err := n.send("k", "eval", "redis.call("+command+") return 1", 1, "k")
+		assert.ErrorContains(t, err, "beyond KEYS", command)
+	}
+	sorted, err := n.send("k", "eval", "return redis.call('sort', KEYS[1], 'by', 'nosort', 'get', '#')", 1, "k")
+	require.NoError(t, err)
+	assert.Equal(t, []any{"1"}, sorted)
+}
+
+func TestScriptFailsIfItsKeysCannotBeChecked(t *testing.T) {
+	t.Parallel()
+	n := fencedNode(t, migrate.Serving)
+	n.must("acl", "setuser", "default", "-command|getkeys")
+	_, err := n.send("k", "eval", "return redis.call('set', 'undeclared', 1)", 1, "k")
+	require.Error(t, err)
+	assert.EqualValues(t, 0, n.must("exists", "undeclared"))
+}
+
+func TestCommandThatWasNotSentFailsTheCall(t *testing.T) {
+	t.Parallel()
+	n, ctx := fencedNode(t, migrate.Serving), t.Context()
+	assert.ErrorIs(t, n.do("k", func(tx redis.Tx) error {
+		tx.Incr(ctx, "k")
+		tx.Incr(ctx, "k")
+		return nil
+	}), redis.ErrUnsupported)
+	assert.ErrorIs(t, n.do("k", func(tx redis.Tx) error {
+		tx.Incr(ctx, "other")
+		return tx.Incr(ctx, "k").Err()
+	}), migrate.ErrWrongSlot)
+	assert.Equal(t, "1", n.must("get", "k"), "nothing is sent after a command that was not")
+}
+
+// Running out of memory is a common reason to move, and marks take memory.
+func TestFullSourceCanStillBeEmptied(t *testing.T) {
+	t.Parallel()
+	n := fencedNode(t, migrate.Tracking)
+	n.must("rpush", "{k}queue", "job")
+	n.must("set", "{k}old", "v")
+	n.must("config", "set", "maxmemory", 1)
+
+	for _, command := range [][]any{{"lpop", "{k}queue"}, {"del", "{k}old"}} {
+		_, err := n.send("k", command...)
+		require.NoError(t, err)
+	}
+	_, err := n.send("k", "set", "{k}new", "v")
+	assert.ErrorContains(t, err, "OOM")
+	assert.ElementsMatch(t, []string{"{k}queue", "{k}old"}, n.marked())
+}
+
 // A lossyConn drops the next reply when told to.
 type lossyConn struct {
 	net.Conn

@@ -18,7 +18,6 @@ import (
 func drain(t *testing.T, source, target *node, cfg migrate.Config) error {
 	t.Helper()
 	stores := map[string]*redis.Store{"a": source.Store, "b": target.Store}
-	cfg.SlotsPerMove = layout.Len()
 	mover, err := migrate.NewMover(topology.NewMemory(), func(n sharding.Node) (*redis.Store, error) { return stores[n.ID], nil }, cfg)
 	require.NoError(t, err)
 	require.NoError(t, mover.Init(t.Context(), layout))
@@ -46,6 +45,15 @@ func TestMoveWhileKeysExpire(t *testing.T) {
 		_, got := target.totals(keys...)
 		assert.Equal(t, want, got)
 		assert.Empty(t, source.export())
+	}
+}
+
+func TestOneMoveServesAPairOfServers(t *testing.T) {
+	t.Parallel()
+	for slotsPerMove, scans := range map[int]string{0: "calls=2,", 4096: "calls=8,"} { // to copy and to purge
+		source, target := newNode(t), newNode(t)
+		require.NoError(t, drain(t, source, target, migrate.Config{SlotsPerMove: slotsPerMove}))
+		assert.Contains(t, source.raw.InfoMap(t.Context(), "commandstats").Item("Commandstats", "cmdstat_scan"), scans)
 	}
 }
 

@@ -37,6 +37,8 @@ var (
 	guardPrefix   = oneLine("do " + lua("keys") + lua("guard") + " end ")
 	scriptPrefix  = guardPrefix + oneLine(lua("declared")) + ";"
 	commandScript = newGuardedScript(guardPrefix+lua("command"), false)
+	// A full server still takes DEL, LPOP and the like, so it must take their marks.
+	freeingScript = newGuardedScript("#!lua flags=allow-oom\n"+commandScript.source, false)
 )
 
 func lua(name string) string {

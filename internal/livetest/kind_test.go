@@ -141,6 +141,13 @@ type watched struct {
 	watch func(event)
 }
 
+func (w watched) SlotsPerMove() int {
+	if sized, ok := w.Store.(interface{ SlotsPerMove() int }); ok {
+		return sized.SlotsPerMove()
+	}
+	return 0
+}
+
 func (w watched) Advance(ctx context.Context, scope migrate.Scope, to migrate.Fence) error {
 	if step, ok := map[migrate.State]step{migrate.Frozen: freezing, migrate.Serving: committed}[to.State]; ok {
 		w.watch(event{step, scope.Slots})

@@ -1,10 +1,11 @@
--- Shared by the mover's scripts. ARGV starts with the scheme, the slots (as in "0-99,200-200"),
+-- Shared by the mover's scripts. ARGV starts with the scheme, the slots (as in "0-99,200"),
 -- an epoch as fences hold it, and the letters of one or more states. The script's own arguments follow.
 local scheme, slots, epoch, states = unpack(ARGV, 1, 4)
 local OWN = 5
 
 local runs = {}
-for first, last in slots:gmatch('(%d+)-(%d+)') do
+for first, last in slots:gmatch('(%d+)%-?(%d*)') do
+  last = tonumber(last) or first
   runs[#runs + 1] = {first = tonumber(first), last = tonumber(last), count = last - first + 1}
 end
 
