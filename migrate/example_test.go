@@ -19,6 +19,8 @@ func must(err error) {
 
 func Example() {
 	ctx := context.Background()
+
+	// Stand-ins for three databases, and for a topology that all instances share.
 	stores := map[string]*migrate.Memory{"a": migrate.NewMemory(), "b": migrate.NewMemory(), "c": migrate.NewMemory()}
 	open := func(node sharding.Node) (*migrate.Memory, error) { return stores[node.ID], nil }
 	topo := topology.NewMemory()
