@@ -134,6 +134,29 @@ func ExampleMover() {
 	// Output: 5461 of 5461 slots
 }
 
+// A node's data is lost for good, so its slots start again empty.
+func ExampleStore() {
+	ctx := context.Background()
+	topo, _, follower := exampleCluster(ctx)
+	defer follower.Close()
+	store := migrate.NewMemory() // what is now at a's address
+
+	doc, err := topo.Load(ctx)
+	must(err)
+	layout := doc.Layout.(*sharding.Slots)
+	scope := migrate.Scope{Keyspace: layout}
+	for slot := range layout.Len() {
+		if layout.Owners(slot)[0] == "a" {
+			scope.Slots = append(scope.Slots, slot)
+		}
+	}
+	must(store.Advance(ctx, scope, migrate.Fence{Epoch: doc.Version, State: migrate.Serving}))
+
+	call := migrate.Call{Keyspace: layout, Slot: scope.Slots[0]}
+	fmt.Println(store.Do(ctx, call, func(*migrate.MemoryTx) error { return nil }))
+	// Output: <nil>
+}
+
 func ExampleMover_Supervise() {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()

@@ -64,6 +64,27 @@ func TestEmptiedStoreIsRefused(t *testing.T) {
 	}
 }
 
+// The abort must neither let the empty source serve nor purge the only copy.
+func TestSourceEmptiedDuringAMoveIsNotServed(t *testing.T) {
+	c := newCluster(t, 100, "a")
+	scope := migrate.Scope{Keyspace: c.layout(), Slots: []int{c.layout().Slot("key1")}}
+	restart := once("a frozen", func(func() error) error {
+		for slot := range testSlots {
+			c.store("a").ForceFence(scope.Keyspace, slot, migrate.Fence{})
+		}
+		return migrate.ErrFenced
+	})
+	require.ErrorIs(t, c.mover(migrate.Config{}, restart).Run(t.Context(), c.plan("b")), migrate.ErrUnprepared)
+	require.Contains(t, sortedKeys(t.Context(), c.store("b"), scope), "key1")
+
+	// The runbook's way to write the data off.
+	move := c.document().Moves[0]
+	scope.Slots = move.Slots
+	require.NoError(t, c.store("a").Advance(t.Context(), scope, migrate.Fence{Epoch: move.Epoch, State: migrate.Serving}))
+	require.NoError(t, c.mover(migrate.Config{}, nil).Recover(t.Context()))
+	c.requireIntact()
+}
+
 func TestLostTopologyIsRefused(t *testing.T) {
 	c := newCluster(t, 100, "a", "b")
 	plan := c.plan("a")

@@ -41,6 +41,9 @@ func (m *Mover) move(ctx context.Context, move topology.Move, meter *meter) erro
 		} else if err == nil && !o.aborted {
 			failure = ErrAborted
 		}
+		if err == nil {
+			err = m.checkOwner(lasting, o)
+		}
 	}
 	if err == nil {
 		err = m.release(lasting, o)

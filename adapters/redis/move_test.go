@@ -72,6 +72,39 @@ func TestMoveToAFullServerAborts(t *testing.T) {
 	assert.EqualValues(t, 200_001, length)
 }
 
+func TestMoveOutlivesARestartOfBothServers(t *testing.T) {
+	t.Parallel()
+	source, target := newNode(t, durable...), newNode(t, durable...)
+	source.must("mset", "kept", "v", "k", "old")
+	restarted := false
+	require.NoError(t, drain(t, source, target, migrate.Config{Progress: func(p migrate.Progress) {
+		if p.Rows > 0 && !restarted {
+			restarted = true
+			_, err := source.send("k", "set", "k", "new")
+			assert.NoError(t, err)
+			source.server.Restart()
+			target.server.Restart()
+		}
+	}}))
+	assert.Equal(t, []any{"v", "new"}, target.must("mget", "kept", "k"))
+}
+
+// Such a server would otherwise be fenced again, and serve as if it had the data.
+func TestSourceThatRestartsEmptyKeepsRefusing(t *testing.T) {
+	t.Parallel()
+	source, target := newNode(t), newNode(t)
+	source.must("set", "k", "v")
+	err := drain(t, source, target, migrate.Config{Progress: func(p migrate.Progress) {
+		if p.Rows > 0 {
+			source.server.Restart()
+		}
+	}})
+	assert.ErrorIs(t, err, migrate.ErrUnprepared)
+	_, err = source.send("k", "get", "k")
+	assert.ErrorIs(t, err, migrate.ErrFenced)
+	assert.Equal(t, "v", target.must("get", "k"))
+}
+
 func TestTwoNodesAtOneAddressLoseNothing(t *testing.T) {
 	t.Parallel()
 	n := newNode(t)
