@@ -102,7 +102,7 @@ func (a adoption) fill(ctx context.Context) error {
 // fillPage returns the keys of the rows it filled, in order.
 func (a adoption) fillPage(ctx context.Context, tx pgx.Tx, from string) ([]string, error) {
 	t := a.table
-	if t.Reactive {
+	if t.reactsTo(onUpdate) {
 		if err := silenceTriggers(ctx, tx); err != nil {
 			return nil, err
 		}

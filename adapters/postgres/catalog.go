@@ -21,17 +21,31 @@ var catalogSQL string
 type table struct {
 	Schema, Name string
 	Key          string
+	Keyed        bool // the key column still exists
+	ExactKey     bool // equal keys are spelled alike, unlike 1 and 1.0
 	OID          uint32
 	Partitioned  bool
 	Adopted      bool // every row has a slot
 	Unlogged     bool
 	Inherited    bool
-	Tracked      bool     // our triggers are enabled
-	Reactive     bool     // it has triggers or rules of the user's
+	Tracked      bool // our triggers are enabled
+	Ruled        bool
+	Triggers     events   // those that fire a trigger of the user's
 	Columns      []string // those that are not generated, by name
 	Serials      []serial
 	Children     []reference
 }
+
+// events are bits of pg_trigger.tgtype.
+type events uint16
+
+const (
+	onInsert events = 1 << (iota + 2)
+	onDelete
+	onUpdate
+)
+
+func (t *table) reactsTo(e events) bool { return t.Ruled || t.Triggers&e != 0 }
 
 // A reference is a foreign key to a sharded table.
 type reference struct {
@@ -126,6 +140,16 @@ func (t *table) refersTo(parent *table) bool {
 	return slices.ContainsFunc(parent.Children, func(r reference) bool { return r.OID == t.OID })
 }
 
+// describe lists the tables and their keys, alike for databases that shard the same.
+func (c *catalog) describe() string {
+	names := make([]string, len(c.tables))
+	for i, t := range c.tables {
+		names[i] = t.String() + " by " + quote(t.Key)
+	}
+	slices.Sort(names)
+	return strings.Join(names, ", ")
+}
+
 func (c *catalog) find(match func(*table) bool) *table {
 	if i := slices.IndexFunc(c.tables, match); i >= 0 {
 		return c.tables[i]
@@ -146,6 +170,8 @@ func (s *Store) prepareToRead(ctx context.Context, tx pgx.Tx) (*catalog, error) 
 	for _, t := range c.tables {
 		var problem string
 		switch {
+		case !t.Keyed:
+			problem = "no longer has its key column " + quote(t.Key)
 		case !t.Adopted:
 			problem = "may have rows without a slot; call Store.Adopt"
 		case !t.Tracked:
@@ -173,7 +199,7 @@ func (s *Store) prepareToWrite(ctx context.Context, tx pgx.Tx) (*catalog, error)
 	if err != nil {
 		return nil, err
 	}
-	if c.cyclic || c.find(func(t *table) bool { return t.Reactive }) != nil {
+	if c.cyclic || c.find(func(t *table) bool { return t.reactsTo(onInsert | onDelete) }) != nil {
 		if err := silenceTriggers(ctx, tx); err != nil {
 			return nil, err
 		}
@@ -208,7 +234,7 @@ func (c *catalog) checkReferences(ctx context.Context, tx pgx.Tx, rows selection
 }
 
 func (r reference) check(ctx context.Context, tx pgx.Tx, child, parent *table, rows selection) error {
-	if slices.Contains(r.Pairs, columnPair{child.Key, parent.Key}) {
+	if child.ExactKey && parent.ExactKey && slices.Contains(r.Pairs, columnPair{child.Key, parent.Key}) {
 		return nil
 	}
 	join := fmt.Sprintf(`SELECT %[1]s, %[2]s FROM %[3]s c JOIN %[4]s p ON %[1]s <> %[2]s`, child.key("c."), parent.key("p."), child, parent)

@@ -3,6 +3,10 @@ SELECT json_build_object(
     'Schema', n.nspname,
     'Name', c.relname,
     'Key', t.key,
+    'Keyed', k.attname IS NOT NULL,
+    'ExactKey', EXISTS (SELECT FROM pg_type WHERE oid = k.atttypid
+        AND typoutput = ANY ('{textout,varcharout,int2out,int4out,int8out,uuid_out}'::regproc[])
+        AND NOT EXISTS (SELECT FROM pg_collation WHERE oid = k.attcollation AND NOT collisdeterministic)),
     'OID', c.oid::bigint,
     'Partitioned', c.relkind = 'p',
     'Adopted', EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attname = 'sharding_slot' AND attnotnull),
@@ -10,7 +14,8 @@ SELECT json_build_object(
     'Inherited', c.relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid),
     'Tracked', 2 * cardinality(t.parts) = (SELECT count(*) FROM pg_trigger
         WHERE tgrelid = ANY (t.parts) AND tgfoid = 'sharding.track'::regproc AND tgenabled IN ('O', 'A')),
-    'Reactive', c.relhasrules OR EXISTS (SELECT FROM pg_trigger
+    'Ruled', c.relhasrules,
+    'Triggers', (SELECT bit_or(tgtype) FROM pg_trigger
         WHERE tgrelid = ANY (t.parts) AND NOT tgisinternal AND tgfoid <> 'sharding.track'::regproc AND tgenabled = 'O'),
     'Columns', ARRAY(SELECT attname FROM pg_attribute
         WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped AND attgenerated = '' ORDER BY attname),
@@ -32,4 +37,5 @@ FROM (SELECT name, key, ARRAY(SELECT name::oid UNION SELECT relid FROM pg_partit
     FROM sharding.tables OFFSET 0) t -- or the planner repeats the array for each use
 JOIN pg_class c ON c.oid = t.name
 JOIN pg_namespace n ON n.oid = c.relnamespace
+LEFT JOIN pg_attribute k ON (k.attrelid, k.attname) = (c.oid, t.key)
 ORDER BY n.nspname, c.relname

@@ -21,6 +21,12 @@ const (
 	pageKeys   = 1000
 )
 
+// A payload is the data of a batch.
+type payload struct {
+	Catalog  string // as the source describes it
+	Sections []section
+}
+
 // A section is the rows of one table in a batch. They are in COPY's text
 // format, because the binary one holds type OIDs that differ between databases.
 type section struct {
@@ -55,6 +61,7 @@ func (s *Store) export(ctx context.Context, tx pgx.Tx, scope migrate.Scope, out 
 	if err != nil {
 		return err
 	}
+	out.catalog = c.describe()
 	if len(scope.Keys) > 0 {
 		if _, err := tx.Exec(ctx, byIndex); err != nil {
 			return err
@@ -115,6 +122,7 @@ func appendLine(dst []byte, values [][]byte) []byte {
 // A batcher gathers lines into batches.
 type batcher struct {
 	yield    func(migrate.Batch, error) bool
+	catalog  string
 	sections []section
 	size     int
 	batch    migrate.Batch
@@ -142,12 +150,12 @@ func (b *batcher) flush() error {
 		return nil
 	}
 	var data bytes.Buffer
-	if err := gob.NewEncoder(&data).Encode(b.sections); err != nil {
+	if err := gob.NewEncoder(&data).Encode(payload{b.catalog, b.sections}); err != nil {
 		return err
 	}
 	batch := b.batch
 	batch.Data = data.Bytes()
-	*b = batcher{yield: b.yield}
+	*b = batcher{yield: b.yield, catalog: b.catalog}
 	if !b.yield(batch, nil) {
 		return errStopped
 	}

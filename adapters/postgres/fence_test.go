@@ -45,9 +45,7 @@ func (s *Suite) TestGuardDoesNotTrustAnOldSnapshot() {
 		s.Require().NoError(pgx.BeginFunc(ctx, d.pool, func(tx pgx.Tx) error {
 			must(tx.Exec(ctx, `SELECT pg_advisory_xact_lock(1936224868, $1)`, s.layout.Slot("k")))
 			go func() { result <- writer.tryWrite("k", upsert, "k", "v") }()
-			for d.text(`SELECT count(*)::text FROM pg_locks WHERE NOT granted`) == "0" {
-				s.Require().Empty(result, "the guard took no lock")
-			}
+			d.awaitBlocked(result)
 			return second(tx.Exec(ctx, `UPDATE sharding.fences SET state = 'frozen'`))
 		}))
 		s.ErrorIs(<-result, migrate.ErrFenced, isolation)
@@ -162,4 +160,25 @@ func (s *Suite) TestUnsafeServerIsRefused() {
 	err = second(postgres.NewStore(s.T().Context(), s.admin, lax))
 	s.ErrorIs(err, postgres.ErrSchema)
 	s.ErrorContains(err, "call Setup")
+}
+
+func (s *Suite) TestAdvanceWaitsForAPreparedTransaction() {
+	d := s.serving(itemsDDL, items)
+	d.advance(2, migrate.Tracking)
+	d.write("k", `INSERT INTO items VALUES ('k', 'v'); PREPARE TRANSACTION 'p'`)
+	s.ErrorIs(d.advanceBriefly(2, migrate.Frozen), context.DeadlineExceeded)
+	d.exec(`COMMIT PREPARED 'p'`)
+	d.advance(2, migrate.Frozen)
+	_, keys := d.marks(2)
+	s.Equal([]string{"k"}, keys)
+}
+
+func (s *Suite) TestRollbackToASavepointKeepsTheGuard() {
+	ctx, d := s.T().Context(), s.serving(itemsDDL, items)
+	s.NoError(d.do("k", func(tx *postgres.Tx) error {
+		s.Error(second(tx.Exec(ctx, `SAVEPOINT first; SELECT 1 / 0`)))
+		s.NoError(second(tx.Exec(ctx, `ROLLBACK TO first`)))
+		s.ErrorIs(d.advanceBriefly(2, migrate.Tracking), context.DeadlineExceeded)
+		return second(tx.Exec(ctx, upsert, "k", "v"))
+	}))
 }

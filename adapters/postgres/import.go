@@ -14,12 +14,12 @@ import (
 )
 
 // Import implements [migrate.Store]. It fails with [ErrSchema] if this database
-// has other columns than the source, or a sequence that would later repeat an
-// imported value.
+// has other sharded tables or columns than the source, or a sequence that would
+// later repeat an imported value.
 func (s *Store) Import(ctx context.Context, scope migrate.Scope, epoch, seq uint64, batch migrate.Batch) error {
-	var sections []section
+	var data payload
 	if len(batch.Data) > 0 {
-		if err := gob.NewDecoder(bytes.NewReader(batch.Data)).Decode(&sections); err != nil {
+		if err := gob.NewDecoder(bytes.NewReader(batch.Data)).Decode(&data); err != nil {
 			return fmt.Errorf("postgres: reading a batch: %w", err)
 		}
 	}
@@ -40,12 +40,16 @@ func (s *Store) Import(ctx context.Context, scope migrate.Scope, epoch, seq uint
 		if err != nil {
 			return err
 		}
+		if here := c.describe(); len(data.Sections) > 0 && data.Catalog != here {
+			return fmt.Errorf("%w: the source shards %s but the target %s; give Setup the same tables in every database",
+				ErrSchema, data.Catalog, here)
+		}
 		if scope.Keys = batch.Delete; len(scope.Keys) > 0 {
 			if err := c.deleteKeys(ctx, tx, scope); err != nil {
 				return err
 			}
 		}
-		for _, rows := range sections {
+		for _, rows := range data.Sections {
 			if err := c.insert(ctx, tx, rows); err != nil {
 				return err
 			}
@@ -70,9 +74,6 @@ func (c *catalog) deleteKeys(ctx context.Context, tx pgx.Tx, scope migrate.Scope
 
 func (c *catalog) insert(ctx context.Context, tx pgx.Tx, rows section) error {
 	t := c.find(func(t *table) bool { return t.String() == rows.Table })
-	if t == nil {
-		return fmt.Errorf("%w: table %s is not sharded on the target; call Setup", ErrSchema, rows.Table)
-	}
 	columns := t.columnList()
 	if columns != rows.Columns {
 		return fmt.Errorf("%w: table %s has columns %s on the source but %s on the target", ErrSchema, t, rows.Columns, columns)
@@ -109,7 +110,8 @@ func (s serial) check(ctx context.Context, tx pgx.Tx, t *table, lines []byte) er
 		}
 		value, err := strconv.ParseInt(string(line[:max(0, bytes.IndexAny(line, "\t\n"))]), 10, 64)
 		if err == nil && seq.willGive(value) { // a null collides with nothing
-			return fmt.Errorf("%w: the target's sequence %s would later repeat %d in column %s of %s; give each database a range of its own",
+			return fmt.Errorf("%w: the target's sequence %s would later repeat %d in column %s of %s; "+
+				"give each database values of its own, by INCREMENT and RESTART or by MINVALUE and MAXVALUE",
 				ErrSchema, s.Sequence, value, quote(s.Column), t)
 		}
 	}

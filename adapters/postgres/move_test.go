@@ -156,6 +156,7 @@ func (s *Suite) TestPrivileges() {
 	target.exec(grants)
 	app, from, to := source.with("user=app"), source.with("user=mover"), target.with("user=mover")
 	app.write("k", upsert, "k", "v")
+	source.with("user=app&default_transaction_isolation=serializable").write("k", upsert, "k", "v")
 
 	err := to.store.Advance(s.T().Context(), to.all(), migrate.Fence{Epoch: 2, State: migrate.Importing})
 	s.ErrorIs(err, postgres.ErrSchema)
@@ -206,7 +207,7 @@ func (s *Suite) TestMoveThatWouldDoHarmAborts() {
 		"unique value taken":   {target: apart + `INSERT INTO items (key, value, id, sharding_slot) VALUES ('x', 'v', 1, 99)`, want: "items_id_key"},
 		"missing column":       {source: `ALTER TABLE items ADD extra int`, target: apart, want: `has columns "extra", "id"`},
 		"narrower column":      {target: apart + `ALTER TABLE items ALTER price TYPE numeric(5, 1)`, want: `key "k"`},
-		"missing table":        {target: `ALTER TABLE items RENAME TO others`, want: "is not sharded on the target"},
+		"missing table":        {target: `ALTER TABLE items RENAME TO others`, want: `but the target "public"."others" by "key"`},
 		"unsharded child":      {source: `CREATE TABLE child (key text REFERENCES items ON DELETE CASCADE)`, want: "referred to by child"},
 		"disabled trigger":     {source: `ALTER TABLE items DISABLE TRIGGER sharding_old`, want: "needs its triggers"},
 		"inheritance":          {source: `CREATE TABLE child () INHERITS (items)`, want: "inherit"},
@@ -257,4 +258,59 @@ func (s *Suite) TestExportCanBeAbandoned() {
 		break
 	}
 	s.Equal("1 1 30000", d.text(shopCounts))
+}
+
+// A foreign key between key columns may join keys that are spelled differently.
+func (s *Suite) TestEqualKeysOfDifferentSpellingStopAMove() {
+	for keyType, keys := range map[string][2]string{"citext": {"ada", "Ada"}, "numeric": {"1", "1.0"}} {
+		s.Run(keyType, func() {
+			ddl := fmt.Sprintf(`CREATE EXTENSION citext; CREATE TABLE users (key %[1]s PRIMARY KEY);
+				CREATE TABLE items (key %[1]s REFERENCES users ON DELETE CASCADE)`, keyType)
+			d := s.serving(ddl, postgres.Table{Name: "users", Key: "key"}, items)
+			d.write(keys[0], `INSERT INTO users VALUES ($1::text::`+keyType+`)`, keys[0])
+			d.write(keys[1], `INSERT INTO items VALUES ($1::text::`+keyType+`)`, keys[1])
+			parent := migrate.Scope{Keyspace: s.layout, Slots: []int{s.layout.Slot(keys[0])}}
+			s.Require().NotEqual(parent.Slots[0], s.layout.Slot(keys[1]))
+
+			for _, err := range d.store.Export(s.T().Context(), parent) {
+				s.ErrorIs(err, postgres.ErrSchema)
+			}
+			s.Require().NoError(d.store.Advance(s.T().Context(), parent, migrate.Fence{Epoch: 2, State: migrate.Gone}))
+			s.ErrorIs(d.store.Purge(s.T().Context(), parent, 2), postgres.ErrSchema)
+			s.Equal("1", d.text(count), "the purge cascaded to another slot")
+		})
+	}
+}
+
+func (s *Suite) TestTableShardedOnOneSideStopsAMove() {
+	const ddl = itemsDDL + `; CREATE TABLE notes (key text)`
+	source, target := s.serving(ddl, items), s.database(s.T(), ddl).setup(items, postgres.Table{Name: "notes", Key: "key"})
+	source.write("k", `INSERT INTO items VALUES ('k', 'v'); INSERT INTO notes VALUES ('k')`)
+	err := source.moveTo(target, nil)
+	s.ErrorIs(err, postgres.ErrSchema, "the note would be left behind")
+	s.ErrorContains(err, `"notes"`)
+}
+
+func (s *Suite) TestUpdateTriggerLeavesForeignKeysChecked() {
+	const ddl = `CREATE TABLE kinds (name text PRIMARY KEY); CREATE TABLE items (key text, value text REFERENCES kinds);
+		CREATE TRIGGER touch BEFORE UPDATE ON items FOR EACH ROW EXECUTE FUNCTION suppress_redundant_updates_trigger()`
+	source, target := s.serving(ddl, items), s.database(s.T(), ddl).setup(items)
+	source.write("k", `INSERT INTO kinds VALUES ('v'); INSERT INTO items VALUES ('k', 'v')`)
+	s.ErrorContains(source.moveTo(target, nil), "items_value_fkey")
+}
+
+func (s *Suite) TestPurgeOutlastsARival() {
+	ctx, d := s.T().Context(), s.serving(shopDDL, shop...)
+	d.addUser(1, 10_001)
+	d.exec(`ALTER TABLE lines DROP CONSTRAINT lines_order_id_fkey`) // no cascade comes to its aid
+	d.advance(2, migrate.Gone)
+	done := make(chan error, 1)
+	s.Require().NoError(pgx.BeginFunc(ctx, d.pool, func(rival pgx.Tx) error {
+		must(rival.Exec(ctx, `DELETE FROM lines WHERE ctid <> (SELECT max(ctid) FROM lines)`))
+		go func() { done <- d.store.Purge(ctx, d.all(), 2) }()
+		d.awaitBlocked(done)
+		return nil
+	}))
+	s.NoError(<-done)
+	s.Equal("0 0 0", d.text(shopCounts))
 }

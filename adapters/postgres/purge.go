@@ -50,17 +50,20 @@ func (s *Store) Purge(ctx context.Context, scope migrate.Scope, epoch uint64) er
 // deleteSome returns the slots that may still have rows. Leaving out the others
 // saves walking their dead index entries again.
 func (t *table) deleteSome(ctx context.Context, tx pgx.Tx, slots []int) ([]int, error) {
-	query := fmt.Sprintf(`
+	const query = `
 		WITH chosen AS (
 			SELECT tableoid AS part, ctid AS place, sharding_slot FROM %[1]s
-			WHERE sharding_slot = ANY ($1) ORDER BY sharding_slot LIMIT $2
+			WHERE sharding_slot = ANY ($1) ORDER BY sharding_slot LIMIT $2 %[2]s
 		), deleted AS (
 			DELETE FROM %[1]s t USING chosen c WHERE t.ctid = c.place AND t.tableoid = c.part RETURNING c.sharding_slot
 		)
-		SELECT count(*), coalesce(max(sharding_slot), 0) FROM deleted`, t)
-	var deleted, last int
-	if err := tx.QueryRow(ctx, query, slots, purgeRows).Scan(&deleted, &last); err != nil || deleted == 0 {
-		return nil, err
+		SELECT count(*), coalesce(max(sharding_slot), 0) FROM deleted`
+	// A rival purge may take every chosen row. Locking passes over those, but is slower.
+	for _, lock := range []string{"", "FOR UPDATE"} {
+		var deleted, last int
+		if err := tx.QueryRow(ctx, fmt.Sprintf(query, t, lock), slots, purgeRows).Scan(&deleted, &last); err != nil || deleted > 0 {
+			return slotsFrom(slots, last), err
+		}
 	}
-	return slotsFrom(slots, last), nil
+	return nil, nil
 }

@@ -30,6 +30,19 @@ CREATE TABLE sharding.marks (
     PRIMARY KEY (slot, version)
 );
 
+-- Proves that the snapshot's fence is current by locking its row, and undoes that
+-- at once so that the mover does not starve. The lock takes the right to update.
+CREATE FUNCTION sharding.confirm(call_slot integer) RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM FROM sharding.fences WHERE slot = call_slot FOR SHARE;
+    RAISE SQLSTATE 'SH000';
+EXCEPTION
+    WHEN SQLSTATE 'SH000' THEN NULL;
+    WHEN serialization_failure THEN
+        RAISE 'the fence of slot % has changed', call_slot USING ERRCODE = 'SH001';
+END $$;
+
 -- Admits the current transaction to one key.
 CREATE FUNCTION sharding.admit(call_scheme text, call_slot integer, call_key text) RETURNS void
 LANGUAGE plpgsql VOLATILE AS $$
@@ -51,16 +64,7 @@ BEGIN
     END IF;
 
     IF current_setting('transaction_isolation') IN ('repeatable read', 'serializable') THEN
-        -- Here the snapshot is older than the lock. Locking the row proves that
-        -- it is current; undoing that at once keeps the mover from starving.
-        BEGIN
-            PERFORM FROM sharding.fences WHERE slot = call_slot FOR SHARE;
-            RAISE SQLSTATE 'SH000';
-        EXCEPTION
-            WHEN SQLSTATE 'SH000' THEN NULL;
-            WHEN serialization_failure THEN
-                RAISE 'the fence of slot % has changed', call_slot USING ERRCODE = 'SH001';
-        END;
+        unused := sharding.confirm(call_slot); -- here the snapshot is older than the lock
     END IF;
 
     -- The triggers let a row by, without a call, if its slot and key equal the pass.

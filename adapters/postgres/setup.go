@@ -25,8 +25,8 @@ type Table struct {
 }
 
 // Setup prepares a database: it creates the schema "sharding", and gives each
-// table the column sharding_slot and two triggers. A table that has rows then
-// needs [Store.Adopt]. The database remembers its tables, so Setup may be
+// table the column sharding_slot and two triggers. If any of them has rows, the
+// database then needs [Store.Adopt]. It remembers its tables, so Setup may be
 // repeated, or called later with more. It changes all or nothing.
 func Setup(ctx context.Context, pool *pgxpool.Pool, tables ...Table) error {
 	if len(tables) == 0 {
@@ -41,7 +41,7 @@ func Setup(ctx context.Context, pool *pgxpool.Pool, tables ...Table) error {
 				return err
 			}
 		}
-		return nil
+		return adoptEmpty(ctx, tx)
 	})
 }
 
@@ -116,7 +116,7 @@ func register(ctx context.Context, tx pgx.Tx, given Table) error {
 	return nil
 }
 
-// equip adds the slot column and the triggers, and adopts a table that is empty.
+// equip adds the slot column and the triggers.
 func (t *table) equip(ctx context.Context, tx pgx.Tx) error {
 	ddl := fmt.Sprintf(`ALTER TABLE %[1]s ADD sharding_slot integer;
 		ALTER TABLE %[1]s ALTER sharding_slot SET DEFAULT nullif(current_setting('sharding.slot', true), '')::integer;`, t)
@@ -130,14 +130,29 @@ func (t *table) equip(ctx context.Context, tx pgx.Tx) error {
 	if _, err := tx.Exec(ctx, ddl); err != nil {
 		return err
 	}
+	_, err := tx.Exec(ctx, `INSERT INTO sharding.tables VALUES ($1::oid, $2)`, t.OID, t.Key)
+	return err
+}
 
-	var empty bool
-	err := tx.QueryRow(ctx, `INSERT INTO sharding.tables VALUES ($1::oid, $2) RETURNING NOT EXISTS (SELECT FROM `+t.String()+`)`,
-		t.OID, t.Key).Scan(&empty)
-	if err != nil || !empty {
+// adoptEmpty adopts the tables that await it if they are all empty. Otherwise
+// unguarded writers are still at work, and must be able to insert into any.
+func adoptEmpty(ctx context.Context, tx pgx.Tx) error {
+	c, err := readCatalog(ctx, tx)
+	if err != nil {
 		return err
 	}
-	_, err = tx.Exec(ctx, `CREATE INDEX `+t.indexDefinition()+`; ALTER TABLE `+t.String()+` ALTER sharding_slot SET NOT NULL`)
+	var ddl string
+	for _, t := range c.tables {
+		if t.Adopted {
+			continue
+		}
+		var filled bool
+		if err := tx.QueryRow(ctx, `SELECT EXISTS (SELECT FROM `+t.String()+`)`).Scan(&filled); err != nil || filled {
+			return err
+		}
+		ddl += `CREATE INDEX ` + t.indexDefinition() + `; ALTER TABLE ` + t.String() + ` ALTER sharding_slot SET NOT NULL;`
+	}
+	_, err = tx.Exec(ctx, ddl)
 	return err
 }
 

@@ -48,9 +48,7 @@ func (s *Suite) TestSetupDoesNotStallQueries() {
 	s.Require().NoError(pgx.BeginFunc(ctx, d.pool, func(long pgx.Tx) error {
 		must(long.Exec(ctx, count))
 		go func() { done <- postgres.Setup(ctx, d.pool, items) }()
-		for d.text(`SELECT count(*)::text FROM pg_locks WHERE NOT granted`) == "0" {
-			s.Require().Empty(done)
-		}
+		d.awaitBlocked(done)
 		limited, cancel := context.WithTimeout(ctx, 10*time.Second)
 		defer cancel()
 		return second(d.pool.Exec(limited, count))
@@ -108,4 +106,21 @@ func (s *Suite) TestAdoptResumes() {
 	s.Require().NoError(d.store.Adopt(ctx, s.layout))
 	s.Equal("{t}", d.text(`SELECT array_agg(indisvalid)::text FROM pg_index WHERE indrelid = 'items'::regclass`))
 	s.Equal("0", d.text(`SELECT count(*)::text FROM pg_constraint WHERE conname = 'sharding_adopted'`))
+}
+
+func (s *Suite) TestSetupLeavesAnEmptyTableOfAnOldDatabaseWritable() {
+	d := s.serving(shopDDL+`INSERT INTO users VALUES (1)`, shop...)
+	d.exec(`INSERT INTO orders VALUES (1, 1)`)
+	s.Require().NoError(d.store.Adopt(s.T().Context(), s.layout))
+	s.Equal(fmt.Sprint(s.layout.Slot("1")), d.text(`SELECT sharding_slot::text FROM orders`))
+
+	d.exec(itemsDDL)
+	s.NoError(d.setup(items).moveTo(s.database(s.T(), shopDDL+itemsDDL).setup(append(shop, items)...), nil), "a later table needs no Adopt")
+}
+
+func (s *Suite) TestRenamedKeyStopsAMoveBeforeItHurts() {
+	d := s.serving(itemsDDL, items)
+	d.exec(`ALTER TABLE items RENAME key TO name`)
+	s.ErrorContains(d.store.Advance(s.T().Context(), d.all(), migrate.Fence{Epoch: 2, State: migrate.Tracking}), `no longer has its key column "key"`)
+	d.write("k", `INSERT INTO items VALUES ('k', 'v')`)
 }

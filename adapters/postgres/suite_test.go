@@ -31,7 +31,7 @@ type Suite struct {
 func TestPostgres(t *testing.T) { suite.Run(t, new(Suite)) }
 
 func (s *Suite) SetupSuite() {
-	s.server = testserver.Postgres(s.T(), "fsync=off")
+	s.server = testserver.Postgres(s.T(), "fsync=off", "max_prepared_transactions=1")
 	s.admin = connect(s.T(), s.server.PostgresURL("postgres"))
 	var err error
 	s.layout, err = sharding.NewSlots(sharding.Nodes("a"), sharding.WithSlotCount(16), sharding.WithHashTags())
@@ -193,6 +193,14 @@ func (d *database) hold(key, value string) (commit func()) {
 	return func() {
 		release()
 		require.NoError(d.t, <-ended)
+	}
+}
+
+// awaitBlocked returns once a call waits for a lock, and fails if it ends instead.
+func (d *database) awaitBlocked(ended chan error) {
+	d.t.Helper()
+	for d.text(`SELECT count(*)::text FROM pg_locks WHERE NOT granted`) == "0" {
+		require.Empty(d.t, ended, "it waited for no lock")
 	}
 }
 

@@ -15,6 +15,7 @@ import (
 
 // A Tx is a guarded transaction. It is valid until the function that was given
 // it returns, commits if that returns nil, and is not safe for concurrent use.
+// Savepoints work. Do not send COMMIT or ROLLBACK as SQL: the guard ends with them.
 //
 // The fence check travels with BEGIN, so a Tx takes as many round trips as a
 // pgx.Tx. [Tx.ExecCommit] and [Tx.CommitBatch] do everything in one.
@@ -59,10 +60,10 @@ func (s *Store) guard(ctx context.Context, opening []*pgx.QueuedQuery, fn func(*
 	}()
 
 	err = fn(tx)
-	if err == nil && (tx.opening != nil || tx.open()) {
+	if err = cmp.Or(err, tx.failure); err == nil && (tx.opening != nil || tx.open()) {
 		err = tx.commit(ctx, nil)
 	}
-	switch err = cmp.Or(err, tx.failure); {
+	switch {
 	case tx.refusal != nil:
 		return tx.refusal
 	case errors.Is(err, migrate.ErrFenced):
@@ -130,8 +131,9 @@ func (tx *Tx) ExecCommit(ctx context.Context, sql string, args ...any) (pgconn.C
 }
 
 // CommitBatch is [Tx.ExecCommit] for any number of statements and queries,
-// whose results go to their callbacks. COMMIT is on its way by then, so an
-// error from a callback does not prevent it.
+// whose results go to their callbacks. COMMIT is on its way by then: an error
+// from a callback does not prevent it but hides its result, so the call fails
+// with that error even if fn ignores it. Handle pgx.ErrNoRows in the callback.
 func (tx *Tx) CommitBatch(ctx context.Context, batch *pgx.Batch) error {
 	return tx.commit(ctx, batch.QueuedQueries)
 }
@@ -147,9 +149,7 @@ func (tx *Tx) commit(ctx context.Context, last []*pgx.QueuedQuery) error {
 		return nil
 	})
 	err := tx.send(ctx, append(slices.Clip(last), commit))
-	if sqlState(err) != "" || tx.conn != nil && tx.conn.IsClosed() { // not an error of a callback
-		tx.failure = cmp.Or(tx.failure, err)
-	}
+	tx.failure = cmp.Or(tx.failure, err)
 	return err
 }
 

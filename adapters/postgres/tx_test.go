@@ -197,3 +197,31 @@ func (s *Suite) TestEndOfATransaction() {
 	s.ErrorContains(d.store.View(ctx, d.all(), put), "read-only")
 	s.ErrorContains(d.tryWrite("nul\x00", `SELECT`), "0x00")
 }
+
+// pgx stops reading a batch at a callback's error, and so never sees COMMIT's.
+func (s *Suite) TestCallbackErrorDoesNotHideAFailedCommit() {
+	d := s.serving(itemsDDL+`; ALTER TABLE items ADD UNIQUE (value) DEFERRABLE INITIALLY DEFERRED`, items)
+	d.write("first", upsert, "first", "v")
+	err := d.do("k", func(tx *postgres.Tx) error {
+		var batch pgx.Batch
+		batch.Queue(`SELECT WHERE false`).QueryRow(func(row pgx.Row) error { return row.Scan() })
+		batch.Queue(upsert, "k", "v")
+		s.ErrorIs(tx.CommitBatch(s.T().Context(), &batch), pgx.ErrNoRows)
+		return nil
+	})
+	s.Error(err, "a write that was rolled back is acknowledged")
+	s.Equal("1", d.text(count))
+}
+
+func (s *Suite) TestCancelledCallIsNotAcknowledged() {
+	d := s.serving(itemsDDL, items)
+	ctx, cancel := context.WithCancel(s.T().Context())
+	defer cancel()
+	err := d.store.Do(ctx, migrate.Call{Keyspace: s.layout, Slot: s.layout.Slot("k"), Key: "k"}, func(tx *postgres.Tx) error {
+		defer cancel()
+		return second(tx.Exec(ctx, upsert, "k", "v"))
+	})
+	s.ErrorIs(err, context.Canceled)
+	d.advance(2, migrate.Frozen) // its lock is gone
+	s.Equal("0", d.text(count))
+}

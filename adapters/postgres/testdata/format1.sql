@@ -33,16 +33,7 @@ BEGIN
     END IF;
 
     IF current_setting('transaction_isolation') IN ('repeatable read', 'serializable') THEN
-        -- Here the snapshot is older than the lock. Locking the row proves that
-        -- it is current; undoing that at once keeps the mover from starving.
-        BEGIN
-            PERFORM FROM sharding.fences WHERE slot = call_slot FOR SHARE;
-            RAISE SQLSTATE 'SH000';
-        EXCEPTION
-            WHEN SQLSTATE 'SH000' THEN NULL;
-            WHEN serialization_failure THEN
-                RAISE 'the fence of slot % has changed', call_slot USING ERRCODE = 'SH001';
-        END;
+        unused := sharding.confirm(call_slot); -- here the snapshot is older than the lock
     END IF;
 
     -- The triggers let a row by, without a call, if its slot and key equal the pass.
@@ -64,6 +55,19 @@ BEGIN
            WHERE slot = ANY (call_slots) AND state IN ('serving', 'tracking')) < cardinality(call_slots) THEN
         RAISE 'not every slot is served here' USING ERRCODE = 'SH001';
     END IF;
+END $$;
+
+CREATE FUNCTION sharding.confirm(call_slot integer) RETURNS void
+    LANGUAGE plpgsql SECURITY DEFINER
+    SET search_path TO 'pg_catalog', 'pg_temp'
+    AS $$
+BEGIN
+    PERFORM FROM sharding.fences WHERE slot = call_slot FOR SHARE;
+    RAISE SQLSTATE 'SH000';
+EXCEPTION
+    WHEN SQLSTATE 'SH000' THEN NULL;
+    WHEN serialization_failure THEN
+        RAISE 'the fence of slot % has changed', call_slot USING ERRCODE = 'SH001';
 END $$;
 
 CREATE FUNCTION sharding.hashed(key text) RETURNS text
