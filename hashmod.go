@@ -73,7 +73,10 @@ func (h *HashMod) ToSlots(slotCount int) (*Slots, error) {
 }
 
 // MarshalJSON saves the layout for [Unmarshal].
-func (h *HashMod) MarshalJSON() ([]byte, error) { return h.saved().marshal() }
+func (h HashMod) MarshalJSON() ([]byte, error) { return h.saved().marshal() }
+
+// UnmarshalJSON is [Unmarshal] into h, which must not be in use yet.
+func (h *HashMod) UnmarshalJSON(data []byte) error { return unmarshalInto(h, data) }
 
 // Fingerprint implements [Rebalancer].
 func (h *HashMod) Fingerprint() string { return h.saved().fingerprint() }

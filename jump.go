@@ -56,7 +56,10 @@ func (j *Jump) Rebalance(nodes []Node) (*Plan, error) {
 }
 
 // MarshalJSON saves the layout for [Unmarshal].
-func (j *Jump) MarshalJSON() ([]byte, error) { return j.saved().marshal() }
+func (j Jump) MarshalJSON() ([]byte, error) { return j.saved().marshal() }
+
+// UnmarshalJSON is [Unmarshal] into j, which must not be in use yet.
+func (j *Jump) UnmarshalJSON(data []byte) error { return unmarshalInto(j, data) }
 
 // Fingerprint implements [Rebalancer].
 func (j *Jump) Fingerprint() string { return j.saved().fingerprint() }

@@ -131,7 +131,10 @@ func (k *KeyRange) rebalance(nodes []Node, replicas int) (*Plan, error) {
 }
 
 // MarshalJSON saves the layout for [Unmarshal].
-func (k *KeyRange) MarshalJSON() ([]byte, error) { return k.saved().marshal() }
+func (k KeyRange) MarshalJSON() ([]byte, error) { return k.saved().marshal() }
+
+// UnmarshalJSON is [Unmarshal] into k, which must not be in use yet.
+func (k *KeyRange) UnmarshalJSON(data []byte) error { return unmarshalInto(k, data) }
 
 // Fingerprint implements [Rebalancer].
 func (k *KeyRange) Fingerprint() string { return k.saved().fingerprint() }

@@ -218,7 +218,10 @@ func (p *Pinned) Rebalance(nodes []Node) (*Plan, error) {
 }
 
 // MarshalJSON saves the layout, pins included, for [Unmarshal].
-func (p *Pinned) MarshalJSON() ([]byte, error) { return p.saved().marshal() }
+func (p Pinned) MarshalJSON() ([]byte, error) { return p.saved().marshal() }
+
+// UnmarshalJSON is [Unmarshal] into p, which must not be in use yet.
+func (p *Pinned) UnmarshalJSON(data []byte) error { return unmarshalInto(p, data) }
 
 // Fingerprint implements [Rebalancer].
 func (p *Pinned) Fingerprint() string { return p.saved().fingerprint() }

@@ -96,7 +96,10 @@ func (r *Rendezvous) Rebalance(nodes []Node) (*Plan, error) {
 }
 
 // MarshalJSON saves the layout for [Unmarshal].
-func (r *Rendezvous) MarshalJSON() ([]byte, error) { return r.saved().marshal() }
+func (r Rendezvous) MarshalJSON() ([]byte, error) { return r.saved().marshal() }
+
+// UnmarshalJSON is [Unmarshal] into r, which must not be in use yet.
+func (r *Rendezvous) UnmarshalJSON(data []byte) error { return unmarshalInto(r, data) }
 
 // Fingerprint implements [Rebalancer].
 func (r *Rendezvous) Fingerprint() string { return r.saved().fingerprint() }

@@ -142,7 +142,10 @@ func (r *Ring) Rebalance(nodes []Node) (*Plan, error) {
 }
 
 // MarshalJSON saves the layout for [Unmarshal].
-func (r *Ring) MarshalJSON() ([]byte, error) { return r.saved().marshal() }
+func (r Ring) MarshalJSON() ([]byte, error) { return r.saved().marshal() }
+
+// UnmarshalJSON is [Unmarshal] into r, which must not be in use yet.
+func (r *Ring) UnmarshalJSON(data []byte) error { return unmarshalInto(r, data) }
 
 // Fingerprint implements [Rebalancer].
 func (r *Ring) Fingerprint() string { return r.saved().fingerprint() }

@@ -28,6 +28,45 @@ func placement(layout sharding.Partitioner, key string) string {
 	return layout.Locate(key)
 }
 
+func TestEncodingJSONSavesAndLoadsEveryLayout(t *testing.T) {
+	nodes := numbered(3)
+	slots := must(sharding.NewSlots(nodes))
+	requireJSONRoundTrip(t, slots)
+	requireJSONRoundTrip(t, must(sharding.NewHashMod(nodes)))
+	requireJSONRoundTrip(t, must(sharding.NewJump(nodes)))
+	requireJSONRoundTrip(t, must(sharding.NewRendezvous(nodes)))
+	requireJSONRoundTrip(t, must(sharding.NewRing(nodes)))
+	requireJSONRoundTrip(t, must(sharding.NewKeyRange(nodes, []string{"h", "p"})))
+	requireJSONRoundTrip(t, must(sharding.NewPinned(slots).Dedicate("megacorp", sharding.Node{ID: "solo"})))
+}
+
+func requireJSONRoundTrip[T any, P interface {
+	*T
+	sharding.Rebalancer
+}](t *testing.T, layout P,
+) {
+	t.Helper()
+	type config struct {
+		Pointer P
+		Value   T
+	}
+	var loaded config
+	require.NoError(t, json.Unmarshal(must(json.Marshal(config{layout, *layout})), &loaded))
+	for _, got := range []P{loaded.Pointer, &loaded.Value} {
+		require.Equal(t, layout.Fingerprint(), got.Fingerprint())
+		requireSameOwners(t, layout, got, testKeys(100))
+	}
+}
+
+func TestEncodingJSONRefusesWhatItCannotLoad(t *testing.T) {
+	slots := must(sharding.NewSlots(numbered(3)))
+	pinned := must(json.Marshal(must(sharding.NewPinned(slots).Dedicate("megacorp", sharding.Node{ID: "solo"}))))
+	before := slots.Fingerprint()
+	requireRefusal(t, json.Unmarshal(pinned, slots), sharding.ErrIncompatible, "a *sharding.Pinned, not a *sharding.Slots")
+	requireRefusal(t, json.Unmarshal([]byte("{}"), slots), sharding.ErrFormat, "format")
+	assert.Equal(t, before, slots.Fingerprint())
+}
+
 // The files under testdata/layouts are from the first release. Never change them.
 func TestLayoutsOfTheFirstRelease(t *testing.T) {
 	rows := readVectors("testdata/layouts/owners.tsv")

@@ -141,7 +141,10 @@ func (s *Slots) Multiply(factor int) (*Slots, error) {
 }
 
 // MarshalJSON saves the layout for [Unmarshal].
-func (s *Slots) MarshalJSON() ([]byte, error) { return s.saved().marshal() }
+func (s Slots) MarshalJSON() ([]byte, error) { return s.saved().marshal() }
+
+// UnmarshalJSON is [Unmarshal] into s, which must not be in use yet.
+func (s *Slots) UnmarshalJSON(data []byte) error { return unmarshalInto(s, data) }
 
 // Fingerprint implements [Rebalancer].
 func (s *Slots) Fingerprint() string { return s.saved().fingerprint() }

@@ -11,6 +11,9 @@ import (
 // Its only option is [WithHash], which supplies a hash made by [NewHash]. Text
 // that is not a layout fails with [ErrFormat], and a layout that a constructor
 // would refuse fails as it would there.
+//
+// If the type is known and the hash is built in, json.Unmarshal reads a layout
+// too, alone or as a field. It fails with [ErrIncompatible] on another type.
 func Unmarshal(data []byte, opts ...Option) (Rebalancer, error) {
 	given, err := newSettings("Unmarshal", opts, hashOption)
 	if err != nil {
@@ -32,6 +35,23 @@ func Unmarshal(data []byte, opts ...Option) (Rebalancer, error) {
 		return nil, err
 	}
 	return layout, nil
+}
+
+// unmarshalInto backs each layout's UnmarshalJSON. A layout has no exported
+// field, so without that method encoding/json would load nothing and report no
+// error. Likewise it would save a layout passed by value as {}, were MarshalJSON's
+// receiver a pointer.
+func unmarshalInto[T any](dst *T, data []byte) error {
+	layout, err := Unmarshal(data)
+	if err != nil {
+		return err
+	}
+	loaded, ok := any(layout).(*T)
+	if !ok {
+		return fmt.Errorf("%w: the document holds a %T, not a %T; sharding.Unmarshal reads any type", ErrIncompatible, layout, dst)
+	}
+	*dst = *loaded
+	return nil
 }
 
 func (s savedLayout) restoreBase(given *Hash) (Rebalancer, error) {
