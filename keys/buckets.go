@@ -51,7 +51,7 @@ func (b *Buckets) AppendKey(dst []byte, t time.Time, id string) []byte {
 // bucket, which is the sign of a writer with another count.
 func (b *Buckets) Decode(key string) (t time.Time, id string, err error) {
 	var prefix [bucketSize]byte
-	d := Decode(key)
+	d := NewDecoder(key)
 	d.read(prefix[:], "bucket")
 	t, id = d.Time(), d.Rest()
 	if err := d.Finish(); err != nil {

@@ -22,7 +22,7 @@ func (c Compound) AppendKey(dst []byte) []byte {
 
 // DecodeCompound is the inverse of [Compound.Key].
 func DecodeCompound(key string) (Compound, error) {
-	d := Decode(key)
+	d := NewDecoder(key)
 	c := Compound{Partition: d.Text(), Sort: d.Rest()}
 	return c, d.Finish()
 }

@@ -17,8 +17,8 @@ type Decoder struct {
 	err    error
 }
 
-// Decode returns a decoder at the first field of key.
-func Decode(key string) *Decoder { return &Decoder{key: key} }
+// NewDecoder returns a decoder at the first field of key.
+func NewDecoder(key string) *Decoder { return &Decoder{key: key} }
 
 // Uint reads a field written by [Uint].
 func (d *Decoder) Uint() uint64 {

@@ -13,7 +13,7 @@ import (
 
 // recode reads one field for each letter of shape and encodes them all again.
 func recode(shape, key string) (string, error) {
-	d := keys.Decode(key)
+	d := keys.NewDecoder(key)
 	var again string
 	for _, kind := range shape {
 		switch kind {
@@ -62,7 +62,7 @@ func TestDecoderNamesWhatIsMalformed(t *testing.T) {
 }
 
 func TestDecoderKeepsItsFirstErrorAndReturnsZeros(t *testing.T) {
-	d := keys.Decode(strings.Repeat("x", 1<<20))
+	d := keys.NewDecoder(strings.Repeat("x", 1<<20))
 	for _, field := range []any{d.Text(), d.Uint(), d.Int(), d.Float(), d.Time(), d.UUID(), d.Text(), d.Rest()} {
 		assert.Zero(t, field)
 	}

@@ -42,7 +42,7 @@ func ExampleTime() {
 func ExampleDecoder() {
 	key := keys.Text("Oslo") + keys.Float(-3.5)
 
-	d := keys.Decode(key)
+	d := keys.NewDecoder(key)
 	city, degrees := d.Text(), d.Float()
 	if err := d.Finish(); err != nil {
 		log.Fatal(err)

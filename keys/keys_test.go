@@ -66,7 +66,7 @@ func (c codec[T]) check(t *testing.T, random func() T, values ...T) {
 	for _, a := range values {
 		key := c.encode(a)
 		require.Equal(t, "x"+key, string(c.append([]byte("x"), a)))
-		d := keys.Decode(key + key)
+		d := keys.NewDecoder(key + key)
 		require.Zero(t, c.compare(a, c.decode(d)), "round trip of %v", a)
 		require.Equal(t, key, d.Rest())
 		require.NoError(t, d.Finish())
@@ -142,7 +142,7 @@ func TestAppendingAndDecodingDoNotAllocate(t *testing.T) {
 		buf = keys.AppendText(keys.AppendUUID(keys.AppendFloat(buf[:0], 1), [16]byte{}), "a\x00")
 		buf = buckets.AppendKey(keys.Compound{Partition: "a", Sort: "b"}.AppendKey(buf), now, "id")
 
-		d := keys.Decode(key)
+		d := keys.NewDecoder(key)
 		_, _, _, _, err = d.Text(), d.Int(), d.Float(), d.Time(), d.Finish()
 	}))
 	assert.NoError(t, err)
