@@ -34,6 +34,9 @@ type SaltControllerConfig struct {
 // It manages every key of the table, and never retires one: only the
 // application can fold the data. It is not safe for concurrent use.
 //
+// It splits any key that is reported hot, so let its [Detector] observe only
+// keys that can be salted and whose readers all use the table.
+//
 // It keeps nothing but timers, so a restart only delays its next edit.
 type SaltController struct {
 	cfg    SaltControllerConfig

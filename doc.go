@@ -12,5 +12,10 @@
 // a new one of the same nodes, so after a change the saved layout is the only
 // truth: write it with encoding/json and read it with [Unmarshal].
 //
+// A [Plan] says what must move between two layouts. [Pinned] sends chosen keys
+// to chosen nodes. A [Detector] finds hot keys, [Salts] spreads them, and a
+// [SaltController] joins the two. Failover and other choices that depend on
+// health or load are in [github.com/sharding/sharding/balance].
+//
 // The package does no I/O and starts no goroutine.
 package sharding

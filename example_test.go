@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/sharding/sharding"
 )
@@ -114,6 +115,30 @@ func ExamplePinned() {
 	}
 	// Output:
 	// transfer pin "megacorp": a -> solo
+}
+
+// Rows whose keys begin with their tenant's ID are placed, and moved, by that ID.
+func ExamplePinned_tenants() {
+	tenantOf := func(key string) string {
+		tenant, _, _ := strings.Cut(key, ":")
+		return tenant
+	}
+	base := must(sharding.NewSlots(sharding.Nodes("a", "b", "c")))
+	layout := must(sharding.NewPinned(base).Dedicate("megacorp", sharding.Node{ID: "solo"}))
+	fmt.Println(layout.Locate(tenantOf("megacorp:order:7")))
+
+	plan := must(layout.Rebalance(append(layout.Nodes(), sharding.Node{ID: "d"})))
+	for move := range plan.Moves() {
+		for _, key := range []string{"megacorp:order:7", "acme:order:1", "globex:order:2", "initech:order:3", "hooli:order:4"} {
+			if move.Contains(tenantOf(key)) {
+				fmt.Println(key, "moves from", move.From, "to", move.To)
+			}
+		}
+	}
+	// Output:
+	// solo
+	// hooli:order:4 moves from a to d
+	// initech:order:3 moves from c to d
 }
 
 func ExampleUnmarshal() {

@@ -43,7 +43,7 @@ func (h *HashMod) Locate(key string) string {
 
 func (h *HashMod) owner(key string) int { return int(h.sum(key) % uint64(len(h.ids))) }
 
-// Rebalance plans the change to any new list of nodes.
+// Rebalance plans the change to nodes, the whole new membership in its order.
 func (h *HashMod) Rebalance(nodes []Node) (*Plan, error) {
 	to, err := newHashMod(nodes, h.hasher)
 	if err != nil {

@@ -43,7 +43,7 @@ func NewSalts() *Salts { return &Salts{} }
 func (s *Salts) Version() uint64 { return s.version }
 
 // WriteKey returns one of key's salted keys at random, or key itself if it is
-// not split.
+// not split. Locate the key returned, and call WriteKey once for each write.
 func (s *Salts) WriteKey(key string) string {
 	k := s.find(key)
 	if k == nil || len(k.writeKeys) == 0 {
@@ -172,6 +172,9 @@ func (s *Salts) Cool(key string) (*Salts, error) {
 // Retire forgets a cooled key's salts, which narrows its reads. Whatever is
 // still stored under them is hidden, so call it only after every write made
 // with an earlier table has finished and the data has been folded into key itself.
+//
+// The keys to fold are those of [Salts.AppendReadKeys] after the first, which
+// is key. docs/hot-keys.md has a fold that survives a crash.
 func (s *Salts) Retire(key string) (*Salts, error) {
 	switch k := s.find(key); {
 	case k == nil:

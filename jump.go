@@ -46,7 +46,7 @@ func (j *Jump) Locate(key string) string {
 
 func (j *Jump) owner(key string) int { return j.buckets.Bucket(j.sum(key)) }
 
-// Rebalance plans the change to any new list of nodes.
+// Rebalance plans the change to nodes, the whole new membership in its order.
 func (j *Jump) Rebalance(nodes []Node) (*Plan, error) {
 	to, err := newJump(nodes, j.hasher)
 	if err != nil {

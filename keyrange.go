@@ -115,8 +115,8 @@ func (k *KeyRange) rangeAt(index int) Range {
 	return r
 }
 
-// Rebalance keeps the boundaries and evens the number of ranges on each node,
-// with the fewest transfers.
+// Rebalance plans the change to nodes, the whole new membership. It keeps the
+// boundaries and evens the number of ranges on each node, with the fewest transfers.
 func (k *KeyRange) Rebalance(nodes []Node) (*Plan, error) { return k.rebalance(nodes, k.replicas) }
 
 // Replicate plans a change in the number of copies, the leader included.

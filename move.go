@@ -41,7 +41,8 @@ type cover interface {
 	contains(key string) bool
 }
 
-// Contains reports whether the move covers key.
+// Contains reports whether the move covers key. Give it what you give Locate:
+// for a row that is placed by its tenant's ID, that ID.
 func (m Move) Contains(key string) bool {
 	return m.cover != nil && m.cover.contains(key) && (m.except == nil || !m.except.concerns(key))
 }

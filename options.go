@@ -30,6 +30,7 @@ func WithHash(h Hash) Option {
 
 // WithHashTags hashes only what lies between a key's first '{' and the next
 // '}', if anything does, so that "{ann}:cart" and "{ann}:orders" stay together.
+// Without it only [Slots] of the default count and hash uses tags.
 func WithHashTags() Option {
 	return Option{hashTagsOption, func(s *settings) { s.hashTags = true }}
 }
@@ -39,7 +40,9 @@ func WithVirtualNodes(n int) Option {
 	return Option{virtualNodesOption, func(s *settings) { s.virtualNodes = n }}
 }
 
-// WithSlotCount sets the size of a [Slots] table, 16,384 by default.
+// WithSlotCount sets the size of a [Slots] table, 16,384 by default. Any
+// other count also changes the default hash to [XXHash] and turns hash tags
+// off, unless [WithHashTags] is given too.
 func WithSlotCount(n int) Option {
 	return Option{slotCountOption, func(s *settings) { s.slotCount = n }}
 }

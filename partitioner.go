@@ -49,6 +49,9 @@ type Rebalancer interface {
 	// out addresses, so instances may reach the same nodes by different routes.
 	Fingerprint() string
 	// Rebalance plans the change to nodes, which is the whole new membership.
+	// A node that stays takes the Addr, Zone and Weight given here, empty or
+	// not, so start from the layout's Nodes.
+	//
 	// The plan's To has the receiver's type. Save it and share it: another
 	// release may plan differently.
 	Rebalance(nodes []Node) (*Plan, error)

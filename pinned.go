@@ -10,7 +10,11 @@ import (
 )
 
 // Pinned sends chosen keys to chosen nodes, and all others where its base
-// layout does. If the base uses hash tags, a pin holds every key with its tag.
+// layout does.
+//
+// A pin is not a prefix: "megacorp" does not hold "megacorp:order:7". Either
+// locate each row by its tenant's ID, or give the base [WithHashTags] and write
+// keys as "{megacorp}:order:7", for then a pin holds every key with its tag.
 type Pinned struct {
 	base Rebalancer
 	pins map[string]int // key to node
@@ -160,6 +164,7 @@ func (p *Pinned) PinAll(pins map[string]string) (*Pinned, error) {
 // Dedicate pins key to a node that takes only the keys pinned to it. A new
 // node joins without moving any other key; a node of the base is rebalanced
 // out of it. A member that is given by its ID alone keeps its other fields.
+// [Diff] of the layouts before and after says what to move.
 func (p *Pinned) Dedicate(key string, node Node) (*Pinned, error) {
 	if member, ok := p.indexOf[node.ID]; ok && node == (Node{ID: node.ID}) {
 		node = p.nodes[member]
@@ -192,7 +197,8 @@ func (p *Pinned) Unpin(key string) (*Pinned, error) {
 }
 
 // Rebalance keeps the pins, and rebalances the base over the nodes that are
-// not dedicated. Leaving out a node with a pin fails with [ErrPinned].
+// not dedicated. The nodes are the whole new membership, dedicated ones
+// included: leaving out one with a pin fails with [ErrPinned].
 func (p *Pinned) Rebalance(nodes []Node) (*Plan, error) {
 	reserved := map[string]bool{}
 	for _, node := range p.pins {

@@ -7,6 +7,7 @@ import (
 
 // A Plan says what must move to get from one layout to another. Get one from
 // [Diff] or Rebalance. Printed, it is a table of what each node gains and loses.
+// Neither it nor a [Move] can be saved: save From and To, and Diff them again.
 //
 // A Plan written as a literal calls Diff on each use, and panics if that fails.
 type Plan struct {

@@ -86,7 +86,7 @@ func (r *Rendezvous) Subset(tenant string, size int) (*Rendezvous, error) {
 	return newRendezvous(nodes, r.hasher)
 }
 
-// Rebalance plans the change to a new membership.
+// Rebalance plans the change to nodes, the whole new membership.
 func (r *Rendezvous) Rebalance(nodes []Node) (*Plan, error) {
 	to, err := newRendezvous(nodes, r.hasher)
 	if err != nil {

@@ -132,7 +132,7 @@ func (r *Ring) tokensOwned() []int64 {
 	return owned
 }
 
-// Rebalance plans the change to a new membership.
+// Rebalance plans the change to nodes, the whole new membership.
 func (r *Ring) Rebalance(nodes []Node) (*Plan, error) {
 	to, err := newRing(nodes, r.hasher, r.virtualNodes)
 	if err != nil {

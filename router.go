@@ -12,6 +12,9 @@ var ErrClosed = errors.New("sharding: router is closed")
 
 // A Router takes a key to your own client, pool or connection for its owner,
 // and lets the layout change under running requests. Routing takes no lock.
+//
+// It knows nothing of health. To go round a node that is down, choose an ID
+// with package balance and give it to [Routes.Client].
 type Router[T any] struct {
 	current atomic.Pointer[Routes[T]]
 	open    func(Node) (T, error)
@@ -122,7 +125,8 @@ func newRoutes[T any](layout Partitioner) (*Routes[T], error) {
 	return &Routes[T]{locator: newLocator(layout, indexOf), clients: make([]T, len(nodes)), layout: layout, nodes: nodes, indexOf: indexOf}, nil
 }
 
-// Layout returns the layout that s routes by.
+// Layout returns the layout that s routes by, as it was given, so it may be
+// asserted to its own type or to [Replicator].
 func (s *Routes[T]) Layout() Partitioner { return s.layout }
 
 // Route returns the client of the key's owner.

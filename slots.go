@@ -99,8 +99,9 @@ func (s *Slots) Replicas() int { return s.replicas }
 // Tables with the same scheme agree on every key's slot.
 func (s *Slots) Scheme() string { return s.scheme }
 
-// Rebalance gives every node the floor or ceiling of its weighted quota of
-// copies and of leaderships, with the fewest transfers.
+// Rebalance plans the change to nodes, the whole new membership. It gives each
+// the floor or ceiling of its weighted quota of copies and of leaderships, with
+// the fewest transfers.
 func (s *Slots) Rebalance(nodes []Node) (*Plan, error) { return s.rebalance(nodes, s.replicas) }
 
 // Replicate plans a change in the number of copies, the leader included.

@@ -77,6 +77,29 @@ func ExampleHealth_Failover() {
 	// k@2 on a
 }
 
+func ExampleHealth_Failover_router() {
+	ring, err := sharding.NewRing(sharding.Nodes("a", "b", "c"))
+	if err != nil {
+		log.Fatal(err)
+	}
+	open := func(node sharding.Node) (string, error) { return "client of " + node.ID, nil }
+	router, err := sharding.NewRouter(ring, open, nil)
+	if err != nil {
+		log.Fatal(err)
+	}
+	var health balance.Health
+	health.MarkDown("a")
+
+	routes := router.Snapshot()
+	node, generation, err := health.Failover(routes.Layout().(sharding.Replicator), "k")
+	if err != nil {
+		log.Fatal(err)
+	}
+	client, _ := routes.Client(node) // a member, as both come from one snapshot
+	fmt.Println(router.Route("k"), "is down; use", client, "at generation", generation)
+	// Output: client of a is down; use client of b at generation 1
+}
+
 func ExampleReadWriteSplit() {
 	nodes := []sharding.Node{{ID: "a", Zone: "east"}, {ID: "b", Zone: "north"}, {ID: "c", Zone: "west"}}
 	layout, err := sharding.NewSlots(nodes, sharding.WithReplicas(2))

@@ -35,7 +35,8 @@ func (h *Health) snapshot() outages {
 	return outages{}
 }
 
-// MarkDown notes that a node has failed.
+// MarkDown notes that a node has failed. Its ID stays down until
+// [Health.MarkUp], even if it leaves the layout and joins again.
 func (h *Health) MarkDown(id string) { h.mark(id, false) }
 
 // MarkUp notes that a node is back.
@@ -74,10 +75,14 @@ func (h *Health) Owner(layout sharding.Partitioner, key string) (string, error) 
 
 // Failover returns the first node of key's replica list that is up, or
 // [ErrUnavailable] if none is. It suits caches, where any node can stand in.
+// Use a Ring or a Rendezvous: a table lists only the copies that it stores, by
+// default one.
 //
-// The generation differs each time key comes back to a node. Make it part of
-// the cache key, and what that node held before is never read again.
-// Generations are local to this Health and start at 0.
+// The generation differs each time a change of health brings key back to a
+// node. Make it part of the cache key, and what that node held before is not
+// read again. Give entries a TTL as well: generations are local to this Health,
+// start again from 0 with the process, and miss a key that a change of layout
+// brings back.
 func (h *Health) Failover(layout sharding.Replicator, key string) (id string, generation uint64, err error) {
 	outages := h.snapshot()
 	id, ok := firstReplica(layout, key, func(id string) bool {
@@ -92,5 +97,5 @@ func (h *Health) Failover(layout sharding.Replicator, key string) (id string, ge
 }
 
 func errAllDown(owner string) error {
-	return fmt.Errorf("%w: node %q and all that can stand in for it are down", ErrUnavailable, owner)
+	return fmt.Errorf("%w: node %q is down, and the key has no other replica that is up", ErrUnavailable, owner)
 }

@@ -74,3 +74,13 @@ func TestGenerationsKeepStaleValuesFromReturning(t *testing.T) {
 	}
 	assert.Greater(t, hits, 2500)
 }
+
+func TestFailoverOnOneCopySaysThatThereIsNoReplica(t *testing.T) {
+	layout, err := sharding.NewSlots(sharding.Nodes("a", "b"))
+	require.NoError(t, err)
+	var health balance.Health
+	health.MarkDown(layout.Locate("k"))
+	_, _, err = health.Failover(layout, "k")
+	require.ErrorIs(t, err, balance.ErrUnavailable)
+	require.ErrorContains(t, err, "no other replica")
+}

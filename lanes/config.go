@@ -33,7 +33,8 @@ type Config struct {
 	Retryable func(err error) bool
 
 	// Layout, if set, gives each of its nodes lanes of its own, so that all the
-	// keys of a batch have one owner.
+	// keys of a batch have one owner. The handler finds it by locating the
+	// first item's key in the same layout.
 	Layout sharding.Partitioner
 }
 

@@ -143,8 +143,10 @@ func (p *Pool[T]) misplaced(err error) error {
 // Submit have all been handled without error. It never decreases, and may be
 // called at any time, from a handler too.
 //
-// An import resumes by skipping n items. Some later ones may have been handled
-// as well, and are then handled twice.
+// An import that submits from one goroutine resumes by skipping n items. Each
+// pool counts from zero, so add what it skipped to its checkpoint. Some later
+// items may have been handled as well, and are then handled again, in order: a
+// key goes back to an earlier item before it catches up.
 func (p *Pool[T]) Checkpoint() int64 {
 	// Read first: an item counted here is in its lane by the time that lane's
 	// lock can be had.

@@ -49,7 +49,9 @@ func MultiGet[V any](ctx context.Context, cfg Config, layout sharding.Partitione
 }
 
 // ReadSalted reads every stored key that may hold a part of key, with one call
-// to each node, and returns the parts that exist.
+// to each node, and returns the parts that exist. It locates each stored key,
+// so writers must too. With cfg.Partial, parts that come with an error are not
+// the whole.
 func ReadSalted[V any](ctx context.Context, cfg Config, layout sharding.Partitioner,
 	salts sharding.HotKeySplitter, key string, fetch FetchFunc[V],
 ) ([]V, error) {

@@ -88,7 +88,8 @@ type Reply[T any] struct {
 }
 
 // Scatter calls each of the nodes once, and returns the replies in the nodes'
-// order.
+// order. With cfg.Partial a node that fails has no reply, so go by Reply.Node
+// and not by position.
 func Scatter[T any](ctx context.Context, cfg Config, nodes []string,
 	call func(ctx context.Context, node string) (T, error),
 ) ([]Reply[T], error) {
