@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"log"
+	"strconv"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -19,6 +20,7 @@ import (
 var (
 	ctx    context.Context
 	pool   *pgxpool.Pool
+	ids    *pgxpool.Pool
 	topo   topology.Store
 	store  *postgres.Store
 	mover  *migrate.Mover
@@ -69,6 +71,21 @@ func ExampleTx() {
 	if err != nil {
 		log.Fatal(err)
 	}
+}
+
+// A new row's key is needed before the row can be routed. ids is a pool of the
+// one database that gives them out.
+func ExampleTx_newKey() {
+	var id int64
+	err := ids.QueryRow(ctx, `SELECT nextval('users_id_seq')`).Scan(&id)
+	if err != nil {
+		log.Fatal(err)
+	}
+	err = client.Do(ctx, strconv.FormatInt(id, 10), func(tx *postgres.Tx) error {
+		_, err := tx.ExecCommit(ctx, `INSERT INTO users (id, name) OVERRIDING SYSTEM VALUE VALUES ($1, $2)`, id, "Ada")
+		return err
+	})
+	fmt.Println(id, err)
 }
 
 func ExampleTx_CommitBatch() {

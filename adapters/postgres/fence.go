@@ -78,15 +78,18 @@ func setFences(ctx context.Context, tx pgx.Tx, slots []int, to migrate.Fence) er
 		}
 	}
 	// Locked marks are skipped: a paused mover must not delay a thaw, and a mark too many does no harm.
-	_, err := tx.Exec(ctx, `
+	var advanced int
+	err := tx.QueryRow(ctx, `
 		WITH advanced AS (
 			UPDATE sharding.fences SET epoch = $2, state = $3, batch = 0
 			WHERE slot = ANY ($1) AND (epoch < $2 OR epoch = $2 AND state = ANY ($4)) RETURNING slot
+		), unmarked AS (
+			DELETE FROM sharding.marks WHERE $3 <> 'frozen' AND ctid = ANY (ARRAY(
+				SELECT ctid FROM sharding.marks WHERE slot = ANY (ARRAY(TABLE advanced)) FOR UPDATE SKIP LOCKED))
 		)
-		DELETE FROM sharding.marks WHERE $3 <> 'frozen' AND ctid = ANY (ARRAY(
-			SELECT ctid FROM sharding.marks WHERE slot = ANY (ARRAY(TABLE advanced)) FOR UPDATE SKIP LOCKED))`,
-		slots, to.Epoch, to.State.String(), earlier)
-	if err != nil {
+		SELECT count(*) FROM advanced`,
+		slots, to.Epoch, to.State.String(), earlier).Scan(&advanced)
+	if err != nil || advanced == len(slots) {
 		return err
 	}
 	return checkFences(ctx, tx, slots, to.Epoch, to.State)
@@ -94,11 +97,16 @@ func setFences(ctx context.Context, tx pgx.Tx, slots []int, to migrate.Fence) er
 
 // awaitAdmitted returns when the guarded transactions now open on the slots
 // have ended. One that it does not see will read the fence after this call began.
+//
+// pg_locks reads advisory locks all at one instant: only relations' locks take
+// the fast path, which it reads piecemeal. A lock is released after its commit is
+// visible, and outlives PREPARE TRANSACTION, which takes away its pid and, in
+// some releases or after a restart, its virtual ID.
 func (s *Store) awaitAdmitted(ctx context.Context, slots []int) error {
 	const holders = `SELECT ARRAY(SELECT virtualtransaction FROM pg_locks
 		WHERE locktype = 'advisory' AND classid::bigint = $1 AND objsubid = 2 AND objid::bigint = ANY ($2)
 			AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
-			AND ($3::text[] IS NULL OR virtualtransaction = ANY ($3)))`
+			AND ($3::text[] IS NULL OR pid IS NULL OR virtualtransaction = ANY ($3)))`
 	var open []string
 	for pause := time.Millisecond; ; pause = min(pause*5/4, 50*time.Millisecond) {
 		err := s.pool.QueryRow(ctx, holders, lockClass, slots, open).Scan(&open)

@@ -16,7 +16,8 @@ const purgeRows = 10_000
 func (s *Store) Purge(ctx context.Context, scope migrate.Scope, epoch uint64) error {
 	step := func(fn func(pgx.Tx, *catalog) error) error {
 		return s.transact(ctx, writing, func(tx pgx.Tx) error {
-			if err := checkFences(ctx, tx, scope.Slots, epoch, migrate.Gone); err != nil {
+			// This only keeps a late purge from locking rows in use. The last check is the one that counts.
+			if err := checkFences(ctx, tx, scope.Slots[:1], epoch, migrate.Gone); err != nil {
 				return err
 			}
 			c, err := s.prepareToWrite(ctx, tx)
