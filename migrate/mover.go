@@ -17,11 +17,11 @@ import (
 
 // Config tunes a [Mover]. The zero value works.
 type Config struct {
-	// Concurrency is the most moves under way at once; 2 by default. A move
+	// Concurrency is the most moves under way at once; 1 by default. A move
 	// uses one connection to each of its two stores.
 	Concurrency int
 	// SlotsPerMove is the most slots that are copied, frozen and committed
-	// together. The default is what the source's [Store] asks for, or 1,024.
+	// together. The default is what the source's [Store] asks for, or 512.
 	SlotsPerMove int
 	// RowsPerSecond and BytesPerSecond limit the copying of all moves together;
 	// zero means no limit. Catching up with changed keys is never limited.
@@ -84,7 +84,7 @@ func NewMover[S Store](topo topology.Store, open func(sharding.Node) (S, error),
 	if err := cfg.validate(); err != nil {
 		return nil, err
 	}
-	cfg.Concurrency = cmp.Or(cfg.Concurrency, 2)
+	cfg.Concurrency = cmp.Or(cfg.Concurrency, 1)
 	cfg.MaxLag = cmp.Or(cfg.MaxLag, 256)
 	cfg.FreezeTimeout = cmp.Or(cfg.FreezeTimeout, 2*time.Second)
 	return &Mover{
@@ -188,7 +188,7 @@ func (m *Mover) divide(layout *sharding.Slots, pairs []topology.Move) ([]topolog
 		if sized, ok := source.(interface{ SlotsPerMove() int }); ok && size == 0 {
 			size = max(sized.SlotsPerMove(), 0)
 		}
-		for turn, slots := range slices.Collect(slices.Chunk(move.Slots, cmp.Or(size, 1024))) {
+		for turn, slots := range slices.Collect(slices.Chunk(move.Slots, cmp.Or(size, 512))) {
 			if turn == len(turns) {
 				turns = append(turns, nil)
 			}

@@ -196,6 +196,6 @@ func (k kind[Tx, S]) benchmarkGuard(b *testing.B) {
 func (k kind[Tx, S]) benchmark(b *testing.B) {
 	b.Run("copy", k.benchmarkCopy)
 	b.Run("wait", func(b *testing.B) { k.benchmarkWait(b, migrate.Config{}) })
-	b.Run("gentle", func(b *testing.B) { k.benchmarkWait(b, migrate.Config{Concurrency: 1, SlotsPerMove: 512}) })
+	b.Run("eager", func(b *testing.B) { k.benchmarkWait(b, migrate.Config{Concurrency: 2, SlotsPerMove: 1024}) })
 	b.Run("guard", k.benchmarkGuard)
 }
