@@ -12,7 +12,6 @@ import (
 	"github.com/cespare/xxhash/v2"
 	"github.com/jackc/pgx/v5"
 
-	"github.com/sharding/sharding/internal/hashing"
 	"github.com/sharding/sharding/migrate"
 )
 
@@ -81,7 +80,8 @@ func (s *Store) export(ctx context.Context, tx pgx.Tx, scope migrate.Scope, out 
 func exportTable(ctx context.Context, tx pgx.Tx, t *table, selected selection, out *batcher) error {
 	ctx, cancel := context.WithCancel(ctx)
 	header := section{Table: t.String(), Columns: t.columnList()}
-	seed := xxhash.Sum64String(header.Table + header.Columns)
+	// Equal rows of different tables must sum differently. An odd factor loses no bit.
+	factor := xxhash.Sum64String(header.Table+header.Columns) | 1
 	condition, args := selected.where(t, "")
 	rows, _ := tx.Query(ctx, `SELECT `+header.Columns+` FROM `+header.Table+` WHERE `+condition, args...)
 	defer rows.Close()
@@ -90,7 +90,7 @@ func exportTable(ctx context.Context, tx pgx.Tx, t *table, selected selection, o
 	var line []byte
 	for rows.Next() {
 		line = appendLine(line[:0], rows.RawValues())
-		if err := out.add(header, line, hashing.Mix(seed^xxhash.Sum64(line))); err != nil {
+		if err := out.add(header, line, factor*xxhash.Sum64(line)); err != nil {
 			return err
 		}
 	}
