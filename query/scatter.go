@@ -17,6 +17,8 @@ import (
 	"strings"
 	"sync"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/sharding/sharding"
 	"github.com/sharding/sharding/internal/panics"
 )
@@ -179,20 +181,15 @@ func (q *fanOut) run(ctx context.Context, nodes []string, call func(ctx context.
 			errs[i] = panics.Catch(func() error { return call(ctx, i) })
 		}
 	}
-	var running sync.WaitGroup
-	turns := make(chan struct{}, cmp.Or(q.cfg.Concurrency, defaultConcurrency))
+	// The group only bounds the calls: one that ends its goroutine could return it no error.
+	var running errgroup.Group
+	running.SetLimit(cmp.Or(q.cfg.Concurrency, defaultConcurrency))
 	for i, node := range nodes {
-		if q.failed[node] != nil {
-			continue
+		if q.failed[node] == nil {
+			running.Go(func() error { attempt(i); return nil })
 		}
-		turns <- struct{}{}
-		running.Add(1)
-		go func() {
-			defer func() { <-turns; running.Done() }()
-			attempt(i)
-		}()
 	}
-	running.Wait()
+	_ = running.Wait()
 	if fatal != nil {
 		return fatal
 	}
