@@ -25,7 +25,7 @@ type Usage struct {
 // from 0 to 1; promotions are free. tooHot lists the slots that alone exceed
 // every node's fair share, which no placement can even out.
 func (s *Slots) RebalanceByLoad(usage Usage, budget float64) (plan *Plan, tooHot []int, err error) {
-	return s.lowerPeak(s, usage, budget, func(p partitions) Rebalancer { return newSlots(s.hasher, p.table.Len(), p) })
+	return s.lowerPeak(s, usage, budget, func(p partitions) Rebalancer { return s.with(p) })
 }
 
 // RebalanceByLoad is [Slots.RebalanceByLoad] for ranges. It keeps the

@@ -54,6 +54,9 @@ func newSlots(h hasher, count int, p partitions) *Slots {
 	return &Slots{hasher: h, count: uint64(count), scheme: fmt.Sprintf("%s/%d", h.label(), count), partitions: p}
 }
 
+// with returns the layout that has the hash of s and another table.
+func (s *Slots) with(p partitions) *Slots { return newSlots(s.hasher, p.table.Len(), p) }
+
 func checkSlotCount(count int, h *hasher) error {
 	if err := checkCount(count, "slots", maxPartitions); err != nil {
 		return err
@@ -112,7 +115,7 @@ func (s *Slots) rebalance(nodes []Node, replicas int) (*Plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	return Diff(s, newSlots(s.hasher, p.table.Len(), p))
+	return Diff(s, s.with(p))
 }
 
 // WithNodes changes the membership and moves nothing: new nodes own no slot,
@@ -122,7 +125,7 @@ func (s *Slots) WithNodes(nodes []Node) (*Slots, error) {
 	if err != nil {
 		return nil, err
 	}
-	return newSlots(s.hasher, p.table.Len(), p), nil
+	return s.with(p), nil
 }
 
 // Multiply returns a table with factor times the slots, and the same hash, in
@@ -138,7 +141,7 @@ func (s *Slots) Multiply(factor int) (*Slots, error) {
 	for slot := range factor * s.Len() {
 		p.table.Append(s.table.Owners(slot % s.Len())...)
 	}
-	return newSlots(s.hasher, p.table.Len(), p), nil
+	return s.with(p), nil
 }
 
 // MarshalJSON saves the layout for [Unmarshal].

@@ -61,7 +61,7 @@ func (s *Slots) Assign(ranges ...SlotRange) (*Slots, error) {
 	if keepUntil(s.Len()); len(unowned) > 0 {
 		return nil, fmt.Errorf("%w: %s", ErrUnowned, unowned)
 	}
-	return newSlots(s.hasher, p.table.Len(), p), nil
+	return s.with(p), nil
 }
 
 // Promote makes a follower the leader of a slot. No data moves.
