@@ -47,7 +47,7 @@ func (d Document) MarshalJSON() (data []byte, err error) {
 		}
 	}
 	for _, m := range d.Moves {
-		saved.Moves = append(saved.Moves, savedMove{m.Epoch, formatRuns(m.Slots), m.From, m.To, m.Phase})
+		saved.Moves = append(saved.Moves, savedMove{m.Epoch, runs.Of(m.Slots).String(), m.From, m.To, m.Phase})
 	}
 	return json.Marshal(saved)
 }
@@ -104,14 +104,6 @@ func present(field json.RawMessage) bool {
 func onOwnLine(whole, part []byte) []byte {
 	before, _, _ := bytes.Cut(whole, part)
 	return append(bytes.Repeat([]byte("\n"), bytes.Count(before, []byte("\n"))), part...)
-}
-
-func formatRuns(slots []int) string {
-	var list runs.List
-	for _, slot := range slots {
-		list.Add(slot)
-	}
-	return list.String()
 }
 
 // parseRuns expands at most room slots, so that a short text cannot ask for

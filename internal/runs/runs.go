@@ -20,6 +20,15 @@ func (r Run) String() string {
 // A List is runs in the order in which they were added.
 type List []Run
 
+// Of joins neighbours among slots into runs.
+func Of(slots []int) List {
+	var list List
+	for _, slot := range slots {
+		list.Add(slot)
+	}
+	return list
+}
+
 // Add extends the last run if slot follows it, and otherwise starts a new one.
 func (l *List) Add(slot int) {
 	if n := len(*l); n > 0 && (*l)[n-1].Last == slot-1 {

@@ -11,10 +11,7 @@ import (
 )
 
 func TestNeighboursJoinInOneRun(t *testing.T) {
-	var list List
-	for _, slot := range []int{0, 1, 2, 5, 7, 8} {
-		list.Add(slot)
-	}
+	list := Of([]int{0, 1, 2, 5, 7, 8})
 	assert.Equal(t, "0-2,5,7-8", list.String())
 }
 
