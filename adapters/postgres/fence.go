@@ -161,10 +161,7 @@ func recordScheme(ctx context.Context, tx pgx.Tx, keyspace migrate.Keyspace) err
 
 // checkFences fails unless every slot is at the epoch, in one of the wanted states.
 func checkFences(ctx context.Context, tx pgx.Tx, slots []int, epoch uint64, wanted ...migrate.State) error {
-	var list runs.List // a run costs one descent of the index
-	for _, slot := range slots {
-		list.Add(slot)
-	}
+	list := runs.Of(slots) // a run costs one descent of the index
 	firsts, lasts := make([]int, len(list)), make([]int, len(list))
 	for i, run := range list {
 		firsts[i], lasts[i] = run.First, run.Last

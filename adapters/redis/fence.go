@@ -37,11 +37,7 @@ func (s *Store) run(ctx context.Context, script *goredis.Script, st step, keys [
 	for i, state := range st.states {
 		letters[i] = stateLetters[state]
 	}
-	var slots runs.List
-	for _, slot := range st.scope.Slots {
-		slots.Add(slot)
-	}
-	header := []any{st.scope.Keyspace.Scheme(), slots.String(), fmt.Sprintf("%0*x", epochWidth, st.epoch), letters}
+	header := []any{st.scope.Keyspace.Scheme(), runs.Of(st.scope.Slots).String(), fmt.Sprintf("%0*x", epochWidth, st.epoch), letters}
 	return script.Run(ctx, s.client, keys, append(header, args...)...)
 }
 
