@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sharding/sharding"
-	"github.com/sharding/sharding/internal/seeded"
+	"github.com/sharding/sharding/internal/harness/seeded"
 )
 
 // The functions here follow docs/placement.md, and share no code with the library.

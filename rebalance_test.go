@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sharding/sharding"
-	"github.com/sharding/sharding/internal/seeded"
+	"github.com/sharding/sharding/internal/harness/seeded"
 )
 
 func describeMoves(plan *sharding.Plan) string { return fmt.Sprint(slices.Collect(plan.Moves())) }

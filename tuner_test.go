@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sharding/sharding"
-	"github.com/sharding/sharding/internal/seeded"
+	"github.com/sharding/sharding/internal/harness/seeded"
 )
 
 // A tuning applies a tuner's plans to a layout, on a clock of its own.

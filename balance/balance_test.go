@@ -13,7 +13,7 @@ import (
 
 	"github.com/sharding/sharding"
 	"github.com/sharding/sharding/balance"
-	"github.com/sharding/sharding/internal/seeded"
+	"github.com/sharding/sharding/internal/harness/seeded"
 )
 
 func must[T any](v T, err error) T {

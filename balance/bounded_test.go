@@ -10,7 +10,7 @@ import (
 
 	"github.com/sharding/sharding"
 	"github.com/sharding/sharding/balance"
-	"github.com/sharding/sharding/internal/seeded"
+	"github.com/sharding/sharding/internal/harness/seeded"
 )
 
 func hold(b *balance.Bounded, requests int) map[string]int {

@@ -13,7 +13,7 @@ import (
 
 	"github.com/sharding/sharding"
 	"github.com/sharding/sharding/compat"
-	"github.com/sharding/sharding/internal/seeded"
+	"github.com/sharding/sharding/internal/harness/seeded"
 )
 
 var _ sharding.Replicator = (*compat.Cassandra)(nil)

@@ -16,9 +16,9 @@ import (
 
 	"github.com/sharding/sharding"
 	"github.com/sharding/sharding/adapters/etcd"
-	"github.com/sharding/sharding/internal/testserver"
-	"github.com/sharding/sharding/internal/topologytest"
+	"github.com/sharding/sharding/internal/harness/testserver"
 	"github.com/sharding/sharding/topology"
+	"github.com/sharding/sharding/topology/topologytest"
 )
 
 func connect(t *testing.T, server *testserver.Server) *clientv3.Client {

@@ -9,7 +9,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/sharding/sharding/adapters/postgres"
-	"github.com/sharding/sharding/internal/testserver"
+	"github.com/sharding/sharding/internal/harness/testserver"
 	"github.com/sharding/sharding/migrate"
 )
 

@@ -13,7 +13,7 @@ import (
 
 	"github.com/sharding/sharding"
 	"github.com/sharding/sharding/adapters/postgres"
-	"github.com/sharding/sharding/internal/testserver"
+	"github.com/sharding/sharding/internal/harness/testserver"
 	"github.com/sharding/sharding/migrate"
 	"github.com/sharding/sharding/migrate/migratetest"
 	"github.com/sharding/sharding/topology"

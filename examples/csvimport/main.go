@@ -21,7 +21,7 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"github.com/sharding/sharding/internal/progress"
+	"github.com/sharding/sharding/internal/harness/progress"
 	"github.com/sharding/sharding/lanes"
 )
 

@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/sharding/sharding/internal/progress"
+	"github.com/sharding/sharding/internal/harness/progress"
 )
 
 func csvimport(ctx context.Context, args ...string) (string, error) {

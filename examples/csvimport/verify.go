@@ -10,7 +10,7 @@ import (
 
 	"github.com/cespare/xxhash/v2"
 
-	"github.com/sharding/sharding/internal/progress"
+	"github.com/sharding/sharding/internal/harness/progress"
 )
 
 // A tally identifies a set of rows, whatever order they are added in.

@@ -10,7 +10,7 @@ import (
 	"os/signal"
 
 	"github.com/sharding/sharding"
-	"github.com/sharding/sharding/internal/reshard"
+	"github.com/sharding/sharding/internal/harness/reshard"
 	"github.com/sharding/sharding/migrate"
 	"github.com/sharding/sharding/topology"
 )

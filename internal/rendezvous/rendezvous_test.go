@@ -8,8 +8,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/sharding/sharding/internal/harness/seeded"
 	"github.com/sharding/sharding/internal/hashing"
-	"github.com/sharding/sharding/internal/seeded"
 )
 
 func equalField(seeds []uint64) *Field { return New(seeds, slices.Repeat([]uint64{1}, len(seeds))) }

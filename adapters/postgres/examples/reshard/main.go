@@ -21,7 +21,7 @@ import (
 
 	"github.com/sharding/sharding"
 	"github.com/sharding/sharding/adapters/postgres"
-	"github.com/sharding/sharding/internal/reshard"
+	"github.com/sharding/sharding/internal/harness/reshard"
 	"github.com/sharding/sharding/topology"
 )
 

@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/sharding/sharding/internal/testserver"
+	"github.com/sharding/sharding/internal/harness/testserver"
 )
 
 func TestRun(t *testing.T) {

@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/sharding/sharding/internal/seeded"
+	"github.com/sharding/sharding/internal/harness/seeded"
 	"github.com/sharding/sharding/migrate"
 )
 

@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-const root = "../.."
+const root = "../../.."
 
 // filesEndingIn returns the text of files by their path from the root.
 func filesEndingIn(t *testing.T, suffix string) map[string]string {

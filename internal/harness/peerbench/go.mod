@@ -1,4 +1,4 @@
-module github.com/sharding/sharding/internal/peerbench
+module github.com/sharding/sharding/internal/harness/peerbench
 
 go 1.26.0
 
@@ -28,4 +28,4 @@ require (
 	golang.org/x/sys v0.50.0 // indirect
 )
 
-replace github.com/sharding/sharding => ../..
+replace github.com/sharding/sharding => ../../..

@@ -1,4 +1,4 @@
-module github.com/sharding/sharding/internal/livetest
+module github.com/sharding/sharding/internal/harness/livetest
 
 go 1.25.0
 
@@ -28,7 +28,7 @@ require (
 )
 
 replace (
-	github.com/sharding/sharding => ../..
-	github.com/sharding/sharding/adapters/postgres => ../../adapters/postgres
-	github.com/sharding/sharding/adapters/redis => ../../adapters/redis
+	github.com/sharding/sharding => ../../..
+	github.com/sharding/sharding/adapters/postgres => ../../../adapters/postgres
+	github.com/sharding/sharding/adapters/redis => ../../../adapters/redis
 )

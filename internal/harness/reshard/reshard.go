@@ -14,7 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sharding/sharding"
-	"github.com/sharding/sharding/internal/progress"
+	"github.com/sharding/sharding/internal/harness/progress"
 	"github.com/sharding/sharding/migrate"
 	"github.com/sharding/sharding/topology"
 )

@@ -16,7 +16,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sharding/sharding/adapters/postgres"
-	"github.com/sharding/sharding/internal/testserver"
+	"github.com/sharding/sharding/internal/harness/testserver"
 	"github.com/sharding/sharding/migrate"
 )
 

@@ -15,8 +15,8 @@ import (
 
 	"github.com/sharding/sharding"
 	"github.com/sharding/sharding/compat"
+	"github.com/sharding/sharding/internal/harness/seeded"
 	"github.com/sharding/sharding/internal/hashing"
-	"github.com/sharding/sharding/internal/seeded"
 )
 
 // goRedisRings returns our layout and a real client that never connects. Each
