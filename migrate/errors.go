@@ -11,6 +11,12 @@ var (
 	ErrScheme = errors.New("migrate: store uses another slot scheme")
 	// ErrWrongSlot means that a guarded call touched a key outside its slot.
 	ErrWrongSlot = errors.New("migrate: key is outside the guarded slot")
+	// ErrUnreachable means that a node could not be connected to, or that the
+	// connection broke. In the second case a write may have taken effect.
+	ErrUnreachable = errors.New("migrate: node unreachable")
+	// ErrNeedsUpgrade means that a feature needs a later stored format, to which
+	// only [Mover.Upgrade] raises a cluster.
+	ErrNeedsUpgrade = errors.New("migrate: needs format 2; upgrade the cluster")
 )
 
 // Errors of a [Client] or a [Mover].
@@ -35,4 +41,13 @@ var (
 	// ErrFreezeTimeout means that a move would have held up requests for longer
 	// than Config.FreezeTimeout, most often because of a long transaction.
 	ErrFreezeTimeout = errors.New("migrate: freeze timed out")
+	// ErrSchemaChanged means that a table's definition changed during a move.
+	ErrSchemaChanged = errors.New("migrate: schema changed during the move")
+	// ErrStandby means that a node's standbys did not catch up within
+	// Config.StandbyTimeout. The source keeps its rows.
+	ErrStandby = errors.New("migrate: a standby is behind")
+	// ErrBusy means that another mover is alive and at work. Nothing was changed.
+	ErrBusy = errors.New("migrate: another mover is at work")
+	// ErrStopped means that [Mover.Stop] ended a run.
+	ErrStopped = errors.New("migrate: stopped by an operator")
 )

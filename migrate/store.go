@@ -7,8 +7,11 @@ import (
 
 // A Keyspace maps keys to slots. [*sharding.Slots] is one.
 type Keyspace interface {
-	Scheme() string // names the mapping for good
-	Len() int       // the number of slots
+	// Scheme names the mapping for good. It contains "+tags/" if only a key's
+	// hash tag counts, and starts with "ranges" if keys are placed by their
+	// order. After a [Cut] it is the first scheme, "#" and the cut's epoch.
+	Scheme() string
+	Len() int // above every slot; it never falls
 	Slot(key string) int
 }
 
@@ -21,6 +24,33 @@ type Scope struct {
 	// Slots, at most 1,000. They must be looked up directly, never by a scan,
 	// because requests may be waiting.
 	Keys []string
+
+	// A store may ignore the remaining fields, whose zero values ask nothing.
+
+	// Expect narrows Advance and Import. A store that honours it says so in its
+	// [Features]; for any other, the mover reads the fences first.
+	Expect Expectation
+	// Mover is the epoch of the move whose copying this call is part of, for
+	// [Evictor] to find it by.
+	Mover uint64
+	// Gentle asks for batches and steps that occupy the server for about a
+	// millisecond, because other requests matter more than the move's speed.
+	Gentle bool
+	// Pace is to be called by Purge after each of its steps, even one that
+	// deleted nothing, while it holds no lock or connection. It may wait. If it
+	// fails, Purge returns its error.
+	Pace func(ctx context.Context, rows int) error
+}
+
+// An Expectation is what the mover last knew a store to hold. A call fails with
+// [ErrFenced], and changes nothing, if the store has since forgotten that.
+type Expectation struct {
+	// Fences, if not empty, makes Advance refuse a slot whose fence is neither
+	// one of these nor already the new one. A refused first Advance records no scheme.
+	Fences []Fence
+	// Batch makes Import, and an Advance of slots that are Importing, refuse
+	// unless the last batch applied in that epoch has this number or a higher one.
+	Batch uint64
 }
 
 // A Batch is a piece of a copy.
@@ -54,12 +84,14 @@ type Mark struct {
 // with its effect, and is durable when it returns. Fences and Advance fail with
 // [ErrScheme] if the store was fenced under another Keyspace.Scheme.
 //
-// While slots are Frozen the mover calls only Marks, Unmark, Import, Advance
-// and Export with Keys. The time these take must not depend on the store's size.
+// While slots are Frozen the mover calls only Marks, Unmark, Import, Advance,
+// Export with Keys, and the methods of [Patcher], [Stamper] and [Replicated].
+// The time these take must not depend on the store's size.
 //
 // A store may also have a method SlotsPerMove() int, which replaces the default
 // of Config.SlotsPerMove for moves out of it. One that has no index by slot asks
-// for many, so that it is scanned fewer times.
+// for many, so that it is scanned fewer times. The other things that it may
+// offer start at [Versioned].
 type Store interface {
 	// Fences returns the fence of every slot, indexed by slot.
 	Fences(ctx context.Context, keyspace Keyspace) ([]Fence, error)
@@ -75,6 +107,9 @@ type Store interface {
 	// not wait, so that a long transaction cannot hold up an abort. No advance
 	// may delay calls to other slots. A slot's marks are dropped when it
 	// advances to any state but Frozen.
+	//
+	// A target is advanced from Importing to Frozen once its copy is whole. That
+	// is its last chance to refuse a copy that breaks one of its constraints.
 	Advance(ctx context.Context, scope Scope, to Fence) error
 
 	// Export yields the rows in scope, whatever the fence, in batches of about

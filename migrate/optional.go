@@ -1,0 +1,191 @@
+package migrate
+
+import (
+	"context"
+	"iter"
+	"strings"
+	"time"
+)
+
+// This file has what a Store may offer beyond its required methods. The mover
+// works without any of it, and does more with each.
+
+// Versioned is a [Store] whose saved state has a format.
+type Versioned interface {
+	// Features asks the server, since another process may have upgraded it.
+	Features(ctx context.Context) (Features, error)
+	// Upgrade raises the format to the latest, which shuts out earlier releases.
+	// It keeps every fence and mark, works under load, and may be repeated.
+	// Nothing else raises a format: a new store starts at 1.
+	Upgrade(ctx context.Context) error
+}
+
+// Features say what a store can do in its present format.
+type Features struct {
+	Format  int
+	Scope   bool // it honours a Scope's Expect and Pace
+	Patches bool // it is a [Patcher], and its Import takes patches
+	Cuts    bool // it is a [Cutter]
+}
+
+// A Stamper is a [Store] that can tell when the ground has shifted under a move.
+type Stamper interface {
+	Stamp(ctx context.Context) (Stamp, error)
+}
+
+// A Stamp is read from both stores before a move copies, and again before it
+// commits. If either has changed, the move aborts.
+type Stamp struct {
+	// Life changes, never to return, whenever the store may have gone back in
+	// time: with a restart, a failover or a restore.
+	Life string
+	// Schema changes with any definition that decides what a copy must contain.
+	Schema string
+}
+
+// Replicated is a [Store] that may have standbys, to which it could fail over.
+type Replicated interface {
+	// AwaitStandbys returns once each standby holds all that the store had
+	// acknowledged before the call. If ctx ends first, the error names the laggard.
+	AwaitStandbys(ctx context.Context) error
+	// StandbyLag returns how far the slowest is behind, or 0 if there is none.
+	// It takes one cheap round trip, which the throttle also times.
+	StandbyLag(ctx context.Context) (time.Duration, error)
+}
+
+// An Evictor is a [Store] in which a dead or paused mover can leave locks or a snapshot.
+type Evictor interface {
+	// Evict ends the calls whose Scope.Mover is epoch, whichever process made
+	// them, and no others. It waits for none of their locks.
+	Evict(ctx context.Context, epoch uint64) error
+}
+
+// A Patcher is a [Store] that knows which parts of a key have changed, so that
+// catching up takes no longer for a large key than for a small one. It is used
+// if both stores have Features.Patches. Marks and Unmark must work all the same.
+type Patcher interface {
+	// Patches yields one round of catching up: batches of bounded size which,
+	// imported in order, carry over marked changes. It yields none only if nothing
+	// is marked. A round may be abandoned at any batch, and the next must make
+	// that good. The caller does not call this store until the round ends. It is
+	// fenced as Marks is.
+	//
+	// The mover does not verify a patch. Import does, by reading back what it
+	// wrote, and fails with [ErrMismatch].
+	Patches(ctx context.Context, scope Scope, epoch uint64) iter.Seq2[Patch, error]
+	// Acknowledge clears the marks that a receipt stands for, and no later ones.
+	// It is called once the whole round has been imported, and is fenced as Marks is.
+	Acknowledge(ctx context.Context, scope Scope, epoch uint64, receipt []byte) error
+}
+
+// A Patch is a piece of a round of catching up.
+type Patch struct {
+	Batch   Batch  // passed to Import as it is; Rows counts changes, deletions included
+	Receipt []byte // may be empty; a round's receipts are held together, so keep them small
+}
+
+// A Cut changes which slot some keys are in, while every key stays on its node.
+// No move is under way meanwhile, and a slot's number is never used again.
+type Cut struct {
+	Epoch    uint64
+	From, To Keyspace
+	Old, New []int // the node's slots under From and under To, ascending; both may be empty
+	Split    []int // those of Old that have keys which To puts in another slot
+	// Gentle and Pace are as in a [Scope].
+	Gentle bool
+	Pace   func(ctx context.Context, rows int) error
+}
+
+// A Cutter is a [Store] whose keyspace can change.
+//
+// Wherever it would fail with [ErrScheme], it fails with [ErrFenced] instead if
+// the two schemes are [Related], since the caller need only refresh.
+type Cutter interface {
+	// Recut has three steps, and a repeat takes up those that are left.
+	//
+	//  1. Atomically, it requires the scheme to be From's and Old to be Serving,
+	//     takes To's scheme, and fences the slots of New that are not in Old as
+	//     (Epoch, Serving). Those of Old keep their fences. If Old is empty, no
+	//     scheme will do too, as will a related one with a lower epoch than To's.
+	//     Otherwise it fails with [ErrFenced].
+	//  2. It waits for the calls that were admitted under From.
+	//  3. If rows carry their slot, it relabels those of Split, in short steps that
+	//     each require To's scheme. Until it is done, a guarded call may find its
+	//     key's rows under either label, and a View is given both Old and New.
+	Recut(ctx context.Context, cut Cut) error
+}
+
+// Related reports whether two schemes stem from the same one by cuts.
+func Related(scheme, other string) bool { return firstScheme(scheme) == firstScheme(other) }
+
+func firstScheme(scheme string) string {
+	if first, cut := strings.CutSuffix(strings.TrimRight(scheme, "0123456789"), "#"); cut {
+		return first
+	}
+	return scheme
+}
+
+// An Inspector is a [Store] that can find its own faults for [Mover.Check]. It
+// changes nothing, and reports every problem rather than the first.
+type Inspector interface {
+	Inspect(ctx context.Context, in Inspection) (Findings, error)
+}
+
+// An Inspection says what a node is, and what it is about to do.
+type Inspection struct {
+	Keyspace Keyspace
+	Owned    []int
+	// Leaving is what a plan will move away. If the plan has a cut, its slots
+	// are those that now hold any of the keys.
+	Leaving  []Departure
+	Arriving bool // a plan will move slots here
+	// Thorough allows reading every row, as [Mover.Verify] does.
+	Thorough bool
+}
+
+// A Departure is slots that are to go to one other node.
+type Departure struct {
+	Slots []int
+	Node  string
+	Store Store // the target's, which may be of another type, or a wrapper
+}
+
+// Findings are the result of an [Inspection].
+type Findings struct {
+	Problems []Problem // Node is filled in by the caller
+	// Shared has a digest of each thing that must be equal on all nodes, by a
+	// name for people, such as `reference table "plans"`. Check compares them.
+	Shared map[string]string
+}
+
+// A Measurer is a [Store] that can estimate its size and load without reading
+// a large database whole.
+type Measurer interface {
+	// Measure covers scope.Slots, and lists at most top keys of each kind. With
+	// a top of 0 it must be quick, and may spread a total evenly over the slots.
+	Measure(ctx context.Context, scope Scope, top int) (Usage, error)
+}
+
+// Usage is an estimate of where data and load lie.
+type Usage struct {
+	Slots   []SlotUsage `json:"slots"`   // ascending; empty slots may be left out
+	Largest []KeyUsage  `json:"largest"` // by Bytes, descending
+	Busiest []KeyUsage  `json:"busiest"` // by Load, descending
+}
+
+// SlotUsage is one slot's part of a [Usage].
+type SlotUsage struct {
+	Slot  int     `json:"slot"`
+	Rows  int64   `json:"rows"`
+	Bytes int64   `json:"bytes"`
+	Load  float64 `json:"load"` // in a unit of the adapter's, the same on every node
+}
+
+// KeyUsage is one key's part of a [Usage].
+type KeyUsage struct {
+	Key   string  `json:"key"`
+	Node  string  `json:"node"` // filled in by the caller
+	Rows  int64   `json:"rows"`
+	Bytes int64   `json:"bytes"`
+	Load  float64 `json:"load"`
+}
