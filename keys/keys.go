@@ -9,7 +9,7 @@
 // A key does not record the types of its fields. Compare only keys of one
 // shape, and read them back with a [Decoder] in the order they were written.
 //
-// Every encoding is a stored format, specified in docs/keys.md.
+// Every encoding is a stored format, specified in docs/reference/keys.md.
 package keys
 
 import (
