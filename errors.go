@@ -14,6 +14,7 @@ var (
 	ErrInvalidOption = errors.New("sharding: invalid option")       // a bad option, config field or argument
 	ErrInvalidRange  = errors.New("sharding: invalid range")        // slots or splits out of order or out of bounds
 	ErrInvalidLoad   = errors.New("sharding: invalid load")         // a bad list of loads or sizes
+	ErrInvalidKey    = errors.New("sharding: invalid key")          // one that the layout's hash cannot read
 	ErrUnowned       = errors.New("sharding: unowned slots")        // a gap in a table
 	ErrPinned        = errors.New("sharding: conflict with a pin")  // a pin in the way, or missing
 	ErrIncompatible  = errors.New("sharding: incompatible layouts") // of different strategies or hashes

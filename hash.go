@@ -18,6 +18,8 @@ type Hash struct {
 	bits   int
 	sum    func(key string) uint64
 	custom bool
+	// moduloOnly marks a hash whose high bits are too poor for a ring or a score.
+	moduloOnly bool
 }
 
 // The built-in hashes.
@@ -32,6 +34,22 @@ var (
 	// CRC16 is the CRC-16/XMODEM of Redis Cluster. It serves only [Slots] whose
 	// count is a power of two up to 65,536.
 	CRC16 = Hash{name: "crc16", bits: 16, sum: func(key string) uint64 { return uint64(hashing.CRC16(key)) }}
+)
+
+// The hashes of fleets that were sharded by hand, as hash(key) % n. They serve
+// only [HashMod] and [Slots].
+var (
+	// Decimal is the key read as an unsigned decimal number, so that a layout
+	// can be id % n. A number is ASCII digits alone, leading zeros allowed, up to
+	// 2^64-1. Any other key, such as "-1", "+1" or "", is placed by [XXHash], as
+	// a lookup cannot fail, and [Slots.CheckKey] refuses it.
+	Decimal = Hash{name: "decimal", bits: 64, sum: hashing.DecimalOrXXHash, moduloOnly: true}
+	// CRC32 is the IEEE CRC-32 of zlib, PHP's crc32 and MySQL's CRC32, unsigned.
+	CRC32 = Hash{name: "crc32", bits: 32, sum: hashing.CRC32, moduloOnly: true}
+	// FNV1a32 is 32-bit FNV-1a, unsigned.
+	FNV1a32 = Hash{name: "fnv1a32", bits: 32, sum: hashing.FNV1a32, moduloOnly: true}
+	// FNV1a64 is 64-bit FNV-1a, unsigned.
+	FNV1a64 = Hash{name: "fnv1a64", bits: 64, sum: hashing.FNV1a64, moduloOnly: true}
 )
 
 // NewHash names a function of your own, of whose result the low bits, 1 to 64
@@ -50,7 +68,7 @@ func NewHash(name string, bits int, sum func(key string) uint64) Hash {
 func (h Hash) String() string { return h.name }
 
 func builtinHash(name string) (Hash, bool) {
-	for _, h := range []Hash{XXHash, Murmur3, Murmur3x32, CRC16} {
+	for _, h := range []Hash{XXHash, Murmur3, Murmur3x32, CRC16, Decimal, CRC32, FNV1a32, FNV1a64} {
 		if strings.EqualFold(h.name, name) {
 			return h, true
 		}
@@ -58,12 +76,19 @@ func builtinHash(name string) (Hash, bool) {
 	return Hash{}, false
 }
 
+// reservedName reports whether no custom hash may have the name. Those of the
+// modulo hashes were free in the first release, and stay so: a saved layout
+// tells a custom hash by its hashBits.
+func reservedName(name string) bool {
+	h, builtin := builtinHash(name)
+	return builtin && !h.moduloOnly
+}
+
 func (h Hash) check() error {
-	_, reserved := builtinHash(h.name)
 	switch {
 	case h.name == "" || !utf8.ValidString(h.name) || h.sum == nil:
 		return fmt.Errorf("%w: hash %q needs a name in UTF-8 and a function", ErrInvalidOption, h.name)
-	case h.custom && reserved:
+	case h.custom && reservedName(h.name):
 		return fmt.Errorf("%w: %q is the name of a built-in hash", ErrInvalidOption, h.name)
 	case h.bits < 1 || h.bits > 64:
 		return fmt.Errorf("%w: hash %q is %d bits wide, outside 1 to 64", ErrInvalidOption, h.name, h.bits)
@@ -80,10 +105,11 @@ type hasher struct {
 	tags bool
 	// plainXXHash lets the quickest lookups skip the indirect call, a tenth of their time.
 	plainXXHash bool
+	decimal     bool
 }
 
 func newHasher(hash Hash, tags bool) hasher {
-	h := hasher{sum: hash.sum, hash: hash, tags: tags}
+	h := hasher{sum: hash.sum, hash: hash, tags: tags, decimal: hash.name == Decimal.name && !hash.custom}
 	switch {
 	case !tags:
 		h.plainXXHash = hash.name == XXHash.name
@@ -107,6 +133,20 @@ func (h *hasher) label() string {
 func (h *hasher) checkSame(other *hasher) error {
 	if h.hash.name != other.hash.name || h.hash.bits != other.hash.bits || h.tags != other.tags {
 		return fmt.Errorf("%w: hashes %s (%d bits) and %s (%d bits)", ErrIncompatible, h.label(), h.hash.bits, other.label(), other.hash.bits)
+	}
+	if h.hash.custom != other.hash.custom {
+		return fmt.Errorf("%w: the built-in hash %s and a custom one of that name", ErrIncompatible, h.hash)
+	}
+	return nil
+}
+
+func (h *hasher) checkNumber(key string) error {
+	digits := key
+	if h.tags {
+		digits = hashing.Tag(key)
+	}
+	if _, ok := hashing.Decimal(digits); !ok {
+		return fmt.Errorf("%w: the hash %s takes a number from 0 to 2^64-1 in digits alone, not %.80q", ErrInvalidKey, h.hash, digits)
 	}
 	return nil
 }

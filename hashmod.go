@@ -33,6 +33,9 @@ func newHashMod(nodes []Node, h hasher) (*HashMod, error) {
 	return &HashMod{hasher: h, members: m}, nil
 }
 
+// Nodes returns the members in a slice that the caller may change.
+func (h *HashMod) Nodes() []Node { return nodesOf(h) }
+
 // Locate returns the ID of the key's owner.
 func (h *HashMod) Locate(key string) string {
 	if h.plainXXHash {

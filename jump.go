@@ -32,6 +32,9 @@ func newJump(nodes []Node, h hasher) (*Jump, error) {
 	return &Jump{hasher: h, buckets: jump.New(len(nodes)), members: m}, nil
 }
 
+// Nodes returns the members in a slice that the caller may change.
+func (j *Jump) Nodes() []Node { return nodesOf(j) }
+
 // Locate returns the ID of the key's owner.
 func (j *Jump) Locate(key string) string {
 	if !j.plainXXHash {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"iter"
 	"slices"
+	"strings"
 
 	"github.com/sharding/sharding/internal/boundary"
 	"github.com/sharding/sharding/internal/table"
@@ -39,6 +40,52 @@ func NewKeyRange(nodes []Node, splits []string, opts ...Option) (*KeyRange, erro
 	return newKeyRange(slices.Clone(splits), p), nil
 }
 
+// NewKeyRangeFrom returns a table assigned by hand, with one owner for each
+// range. The ranges, in any order, must cover every key once; their Index is
+// ignored. It accepts the options of [NewKeyRange].
+func NewKeyRangeFrom(nodes []Node, ranges []Range, opts ...Option) (*KeyRange, error) {
+	if err := checkCount(len(ranges), "ranges", maxPartitions); err != nil {
+		return nil, err
+	}
+	ranges = slices.Clone(ranges)
+	slices.SortFunc(ranges, func(a, b Range) int { return strings.Compare(a.Start, b.Start) })
+	if last := ranges[len(ranges)-1]; last.End != "" {
+		return nil, fmt.Errorf("%w: gap: no range holds the keys from %.80q", ErrInvalidRange, last.End)
+	}
+	for i, r := range ranges[1:] {
+		if ranges[i].End != r.Start {
+			return nil, fmt.Errorf("%w: the range from %.80q ends at %.80q, but the next starts at %.80q",
+				ErrInvalidRange, ranges[i].Start, ranges[i].End, r.Start)
+		}
+	}
+	return newAssignedRanges(nodes, len(ranges), opts,
+		func(i int) string { return ranges[i].Start },
+		func(i int) []string { return []string{ranges[i].Owner} })
+}
+
+// newAssignedRanges takes the start and the owners of each of count ranges, in order.
+func newAssignedRanges(nodes []Node, count int, opts []Option, start func(int) string, owners func(int) []string) (*KeyRange, error) {
+	if first := start(0); first != "" {
+		return nil, fmt.Errorf("%w: gap: no range holds the keys before %.80q", ErrInvalidRange, first)
+	}
+	splits := make([]string, count-1)
+	for i := range splits {
+		splits[i] = start(i + 1)
+	}
+	p, err := newUnassignedRanges(nodes, splits, opts)
+	if err != nil {
+		return nil, err
+	}
+	for i := range count {
+		resolved, err := p.resolve(owners(i))
+		if err != nil {
+			return nil, fmt.Errorf("%w (the range from %.80q)", err, start(i))
+		}
+		p.table.Append(resolved...)
+	}
+	return newKeyRange(splits, p), nil
+}
+
 func newUnassignedRanges(nodes []Node, splits []string, opts []Option) (partitions, error) {
 	s, err := newSettings(keyRangeStrategy, opts, replicasOption)
 	if err != nil {
@@ -67,6 +114,9 @@ func newKeyRange(splits []string, p partitions) *KeyRange {
 
 // Index returns the number of the key's range, from 0 to Len()-1.
 func (k *KeyRange) Index(key string) int { return k.search.Rank(key) }
+
+// Nodes returns the members in a slice that the caller may change.
+func (k *KeyRange) Nodes() []Node { return nodesOf(k) }
 
 // Locate returns the ID of the leader of the key's range.
 func (k *KeyRange) Locate(key string) string { return k.ids[k.table.Leader(k.search.Rank(key))] }

@@ -62,3 +62,21 @@ func TestBadSplitsAreRefused(t *testing.T) {
 		requireRefusal(t, errorOf(sharding.NewKeyRange(numbered(2), splits)), sharding.ErrInvalidRange, mention)
 	}
 }
+
+func TestRangesAreGivenByHand(t *testing.T) {
+	low, high := sharding.Range{End: "m", Owner: "n2"}, sharding.Range{Start: "m", Owner: "n1"}
+	layout := must(sharding.NewKeyRangeFrom(numbered(3), []sharding.Range{high, low}))
+	assert.Equal(t, []string{"n2", "n1"}, ownersOf(layout, []string{"l", "m"}))
+
+	for mention, ranges := range map[string][]sharding.Range{
+		`keys from "m"`:          {low},
+		`keys before "m"`:        {high},
+		`the next starts at "p"`: {low, {Start: "p", Owner: "n1"}},
+		`the next starts at "g"`: {low, {Start: "g", Owner: "n1"}},
+		`"" does not come after`: {{Owner: "n1"}, {Owner: "n2"}},
+	} {
+		requireRefusal(t, errorOf(sharding.NewKeyRangeFrom(numbered(3), ranges)), sharding.ErrInvalidRange, mention)
+	}
+	requireRefusal(t, errorOf(sharding.NewKeyRangeFrom(numbered(3), nil)), sharding.ErrInvalidOption, "0 ranges")
+	requireRefusal(t, errorOf(sharding.NewKeyRangeFrom(numbered(1), []sharding.Range{low, high})), sharding.ErrUnknownNode, "n2")
+}

@@ -87,8 +87,22 @@ func scaledWeight(node Node) uint64 {
 	return uint64(math.Round(cmp.Or(node.Weight, 1) * weightScale))
 }
 
-// Nodes returns the members in a slice that the caller may change.
-func (m *members) Nodes() []Node { return slices.Clone(m.nodes) }
+// nodesOf backs each layout's Nodes. A promoted method would panic on a nil
+// pointer, and having no nodes is how every package tells a nil or zero layout.
+func nodesOf[T any, P interface {
+	*T
+	membership() *members
+}](layout P) []Node {
+	if layout == nil {
+		return nil
+	}
+	return slices.Clone(layout.membership().nodes)
+}
+
+func (m *members) membership() *members { return m }
+
+// isBlank reports whether a layout is nil or a zero value, as no constructor's is.
+func isBlank(layout Partitioner) bool { return layout == nil || len(layout.Nodes()) == 0 }
 
 func (m *members) has(id string) bool {
 	_, ok := m.indexOf[id]

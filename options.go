@@ -98,8 +98,12 @@ func newSettings(of strategy, opts []Option, accepted ...optionName) (settings, 
 // hashingSettings reads the options of a strategy that hashes keys straight to nodes.
 func hashingSettings(of strategy, opts []Option, alsoAccepted ...optionName) (settings, error) {
 	s, err := newSettings(of, opts, append(alsoAccepted, hashOption, hashTagsOption)...)
-	if err == nil && s.hash != nil && s.hash.name == CRC16.name {
+	switch {
+	case err != nil || s.hash == nil:
+	case s.hash.name == CRC16.name:
 		err = fmt.Errorf("%w: %s has too few values for %s", ErrInvalidOption, CRC16, of)
+	case s.hash.moduloOnly && of != hashModStrategy:
+		err = fmt.Errorf("%w: %s serves only hashmod and slots, not %s", ErrInvalidOption, s.hash, of)
 	}
 	return s, err
 }

@@ -28,7 +28,8 @@ type Partitioner interface {
 	// Locate returns the ID of the key's owner, which is one of Nodes.
 	// It must not keep key, or return a part of it: see [LocateBytes].
 	Locate(key string) string
-	// Nodes returns the members in a slice that the caller may change.
+	// Nodes returns the members in a slice that the caller may change. A nil or
+	// zero layout of this package has none, and is refused wherever it is given.
 	Nodes() []Node
 }
 

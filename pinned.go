@@ -33,6 +33,30 @@ func NewPinned(base Rebalancer) *Pinned {
 	return p
 }
 
+// NewPinnedFrom returns base with pins, from key to node ID. The dedicated nodes
+// are not members of base, and take only the keys pinned to them. Keys that
+// share a hash tag must agree on the node.
+func NewPinnedFrom(base Rebalancer, dedicated []Node, pins map[string]string) (*Pinned, error) {
+	if err := checkBase(base); err != nil {
+		return nil, err
+	}
+	p, err := newPinned(base, dedicated, nil)
+	if err != nil {
+		return nil, err
+	}
+	return p.PinAll(pins)
+}
+
+func checkBase(base Rebalancer) error {
+	if isBlank(base) {
+		return fmt.Errorf("%w: a nil or zero %T cannot be a base", ErrIncompatible, base)
+	}
+	if unpinned(base) != base {
+		return fmt.Errorf("%w: %T cannot be a base", ErrIncompatible, base)
+	}
+	return nil
+}
+
 func newPinned(base Rebalancer, dedicated []Node, pins map[string]string) (*Pinned, error) {
 	shared := base.Nodes()
 	m, err := newMembers(append(shared, slices.SortedFunc(slices.Values(dedicated), compareIDs)...))
@@ -67,6 +91,9 @@ func (p *Pinned) pinKey(key string) string {
 func (p *Pinned) keyHasher() *hasher { return p.base.keyHasher() }
 
 func (p *Pinned) dedicated() []Node { return slices.Clip(p.nodes[p.shared:]) }
+
+// Nodes returns the members in a slice that the caller may change.
+func (p *Pinned) Nodes() []Node { return nodesOf(p) }
 
 // Locate returns the ID of the key's owner.
 func (p *Pinned) Locate(key string) string { return p.ids[p.owner(key)] }
@@ -115,8 +142,8 @@ func (p *Pinned) Base() Rebalancer { return p.base }
 
 // WithBase keeps the pins over another base, such as an edited [Pinned.Base].
 func (p *Pinned) WithBase(base Rebalancer) (*Pinned, error) {
-	if base == nil || unpinned(base) != base {
-		return nil, fmt.Errorf("%w: %T cannot be a base", ErrIncompatible, base)
+	if err := checkBase(base); err != nil {
+		return nil, err
 	}
 	next, err := newPinned(base, p.dedicated(), maps.Collect(p.Pins()))
 	if err == nil && next.tags != p.tags {
@@ -134,6 +161,16 @@ func (p *Pinned) Pins() iter.Seq2[string, string] {
 			}
 		}
 	}
+}
+
+// PinOf returns the pin that holds key, as [Pinned.Pins] spells it: the key
+// itself, or its hash tag where the base uses tags.
+func (p *Pinned) PinOf(key string) (pin string, ok bool) {
+	pin = p.pinKey(key)
+	if _, ok = p.pins[pin]; !ok {
+		return "", false
+	}
+	return pin, true
 }
 
 // Pin sends key to a member, in place of any earlier pin. No other key moves.

@@ -104,3 +104,18 @@ func TestDedicatingAMemberByIDKeepsItsAddress(t *testing.T) {
 	assert.Contains(t, pinned.Nodes(), member)
 	assert.Contains(t, must(pinned.Dedicate("big", moved)).Nodes(), moved)
 }
+
+func TestPinsAreGivenByHandAndFound(t *testing.T) {
+	base, solo := must(sharding.NewSlots(numbered(3))), sharding.Nodes("solo")
+	pinned := must(sharding.NewPinnedFrom(base, solo, map[string]string{"{big}:x": "solo", "small": "n2"}))
+	assert.Equal(t, must(must(sharding.NewPinned(base).Dedicate("big", solo[0])).Pin("small", "n2")).Fingerprint(), pinned.Fingerprint())
+	pin, ok := pinned.PinOf("{big}:orders")
+	assert.True(t, ok)
+	assert.Equal(t, "big", pin)
+	assert.Zero(t, testing.AllocsPerRun(10, func() { _, ok = pinned.PinOf("big:orders") }))
+	assert.False(t, ok)
+
+	requireRefusal(t, errorOf(sharding.NewPinnedFrom(base, nil, map[string]string{"big": "solo"})), sharding.ErrUnknownNode, "solo")
+	requireRefusal(t, errorOf(sharding.NewPinnedFrom(base, numbered(1), nil)), sharding.ErrDuplicateNode, "n1")
+	requireRefusal(t, errorOf(sharding.NewPinnedFrom(pinned, nil, nil)), sharding.ErrIncompatible, "cannot be a base")
+}

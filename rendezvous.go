@@ -42,6 +42,9 @@ func newRendezvous(nodes []Node, h hasher) (*Rendezvous, error) {
 	return &Rendezvous{hasher: h, field: rendezvous.New(seeds, m.weights), members: m}, nil
 }
 
+// Nodes returns the members in a slice that the caller may change.
+func (r *Rendezvous) Nodes() []Node { return nodesOf(r) }
+
 // Locate returns the ID of the key's owner.
 func (r *Rendezvous) Locate(key string) string { return r.ids[r.field.Winner(r.sum(key))] }
 

@@ -80,6 +80,9 @@ func (r *Ring) tokensByNode(yield func(int, []uint32) bool) {
 // Token returns the key's position on the ring, as [Move.Tokens] counts it.
 func (r *Ring) Token(key string) uint32 { return uint32(r.sum(key) << (r.align & 63) >> 32) }
 
+// Nodes returns the members in a slice that the caller may change.
+func (r *Ring) Nodes() []Node { return nodesOf(r) }
+
 // Locate returns the ID of the key's owner.
 func (r *Ring) Locate(key string) string {
 	if r.plainXXHash {

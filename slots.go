@@ -70,12 +70,24 @@ func checkSlotCount(count int, h *hasher) error {
 // Slot returns the key's slot, from 0 to Len()-1.
 func (s *Slots) Slot(key string) int { return s.reduce(s.sum(key)) }
 
+// CheckKey fails with [ErrInvalidKey] if the hash is [Decimal] and the key, or
+// its hash tag where tags are on, is not a number. Other hashes take every key.
+func (s *Slots) CheckKey(key string) error {
+	if !s.decimal {
+		return nil
+	}
+	return s.checkNumber(key)
+}
+
 func (s *Slots) reduce(hash uint64) int {
 	if s.count&(s.count-1) == 0 {
 		return int(hash & (s.count - 1))
 	}
 	return int(hash % s.count)
 }
+
+// Nodes returns the members in a slice that the caller may change.
+func (s *Slots) Nodes() []Node { return nodesOf(s) }
 
 // Locate returns the ID of the leader of the key's slot.
 func (s *Slots) Locate(key string) string {

@@ -142,6 +142,7 @@ func (s savedLayout) options(given *Hash) ([]Option, error) {
 
 func (s savedLayout) restoreHash(given *Hash) (Hash, error) {
 	hash, known := builtinHash(s.Hash)
+	known = known && (s.HashBits == 0 || reservedName(s.Hash))
 	if given != nil {
 		hash, known = *given, true
 	}

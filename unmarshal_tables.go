@@ -103,23 +103,7 @@ func ownersAt(slot int, places [][]holding, owners []uint16, ids []string) ([]ui
 }
 
 func (s savedLayout) restoreKeyRange(nodes []Node, opts ...Option) (*KeyRange, error) {
-	if first := s.Ranges[0].Start; first != "" {
-		return nil, fmt.Errorf("%w: gap: no range holds the keys before %.80q", ErrInvalidRange, first)
-	}
-	splits := make([]string, len(s.Ranges)-1)
-	for i, r := range s.Ranges[1:] {
-		splits[i] = string(r.Start)
-	}
-	p, err := newUnassignedRanges(nodes, splits, opts)
-	if err != nil {
-		return nil, err
-	}
-	for _, r := range s.Ranges {
-		owners, err := p.resolve(r.Owners)
-		if err != nil {
-			return nil, fmt.Errorf("%w (the range from %.80q)", err, r.Start)
-		}
-		p.table.Append(owners...)
-	}
-	return newKeyRange(splits, p), nil
+	return newAssignedRanges(nodes, len(s.Ranges), opts,
+		func(i int) string { return string(s.Ranges[i].Start) },
+		func(i int) []string { return s.Ranges[i].Owners })
 }
