@@ -30,10 +30,8 @@ type shardStream[T, K any] struct {
 }
 
 // merge yields the rows that follow after, and stops at an error.
-func (s Sorted[T, K]) merge(ctx context.Context, q *fanOut, nodes []string, after *position[K],
-) iter.Seq2[placedRow[T, K], error] {
+func (m *merger[T, K]) merge(ctx context.Context, nodes []string, after *position[K]) iter.Seq2[placedRow[T, K], error] {
 	return func(yield func(placedRow[T, K], error) bool) {
-		m := &merger[T, K]{Sorted: s, q: q}
 		// Catch covers the steps alone: a panic in the caller's loop is not ours.
 		err := panics.Catch(func() error { return m.start(ctx, distinct(nodes), after) })
 		for err == nil && len(m.streams) > 0 {

@@ -35,14 +35,14 @@ type Sorted[T, K any] struct {
 // is the last thing that it yields.
 func (s Sorted[T, K]) All(ctx context.Context, cfg Config, nodes []string) iter.Seq2[T, error] {
 	return func(yield func(T, error) bool) {
-		q := newFanOut(cfg)
+		m := &merger[T, K]{Sorted: s, q: newFanOut(cfg)}
 		var none T
-		for row, err := range s.merge(ctx, q, nodes, nil) {
+		for row, err := range m.merge(ctx, nodes, nil) {
 			if !yield(row.value, err) || err != nil {
 				return
 			}
 		}
-		if err := q.shortfall(); err != nil {
+		if err := m.q.shortfall(); err != nil {
 			yield(none, err)
 		}
 	}
@@ -54,6 +54,9 @@ func (s Sorted[T, K]) All(ctx context.Context, cfg Config, nodes []string) iter.
 // A cursor is URL-safe text that holds a sort key, as JSON, and a node's ID. It
 // is neither secret nor signed. It stays valid when rows or nodes change. The
 // cursor of a partial page leads past the rows that the page lacks.
+//
+// Before it issues a cursor, Page fetches two rows from each other node that
+// has more, to see that the node's own order resumes where Compare's does.
 func (s Sorted[T, K]) Page(ctx context.Context, cfg Config, nodes []string, cursor string, limit int,
 ) (rows []T, next string, err error) {
 	if limit < 1 {
@@ -66,9 +69,9 @@ func (s Sorted[T, K]) Page(ctx context.Context, cfg Config, nodes []string, curs
 	if limit < s.batchSize() {
 		s.BatchSize = limit + 1 // the extra row shows whether there is a next page
 	}
-	q := newFanOut(cfg)
+	m := &merger[T, K]{Sorted: s, q: newFanOut(cfg)}
 	var last position[K]
-	for row, err := range s.merge(ctx, q, nodes, after) {
+	for row, err := range m.merge(ctx, nodes, after) {
 		if err != nil {
 			return nil, "", err
 		}
@@ -76,11 +79,14 @@ func (s Sorted[T, K]) Page(ctx context.Context, cfg Config, nodes []string, curs
 			if next, err = last.cursor(s.Compare); err != nil {
 				return nil, "", err
 			}
+			if err := m.checkResumable(ctx, last); err != nil {
+				return nil, "", err
+			}
 			break
 		}
 		rows, last = append(rows, row.value), row.position
 	}
-	return rows, next, q.shortfall()
+	return rows, next, m.q.shortfall()
 }
 
 func (s Sorted[T, K]) batchSize() int {

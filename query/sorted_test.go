@@ -149,6 +149,62 @@ func TestUnsortedNodeIsAnError(t *testing.T) {
 	assert.ErrorContains(t, err, "asked for keys from 2 and got 1")
 }
 
+// pageThrough returns the keys of all pages, as far as the first error.
+func pageThrough[K any](ctx context.Context, sorted query.Sorted[item[K], K], limit int) (keys []K, err error) {
+	for cursor := ""; ; {
+		var rows []item[K]
+		rows, cursor, err = sorted.Page(ctx, query.Config{}, abc, cursor, limit)
+		for _, row := range rows {
+			keys = append(keys, row.key)
+		}
+		if cursor == "" {
+			return keys, err
+		}
+	}
+}
+
+func TestAnotherCollationSkipsNoRow(t *testing.T) {
+	caseless := func(a, b string) int { return strings.Compare(strings.ToLower(a), strings.ToLower(b)) }
+	requireAllOrUnsorted := func(keys map[string][]string, limit int) {
+		sorted := lists(caseless, keys)
+		sorted.Compare = strings.Compare
+		got, err := pageThrough(t.Context(), sorted, limit)
+		if err == nil {
+			require.ElementsMatch(t, slices.Concat(keys["a"], keys["b"], keys["c"]), got, "%v in pages of %d", keys, limit)
+		} else {
+			require.ErrorIs(t, err, query.ErrUnsorted)
+		}
+	}
+	for limit := 1; limit <= 6; limit++ {
+		requireAllOrUnsorted(map[string][]string{"a": {"Adams", "Moore", "Young"}, "b": {"de Vries", "van Dijk", "zur Linde"}}, limit)
+	}
+	random := seeded.Rand(t)
+	for range 1000 {
+		keys := map[string][]string{}
+		for letter := range 1 + random.Int32N(8) {
+			node := abc[random.IntN(len(abc))]
+			keys[node] = append(keys[node], string([]rune{'A', 'a'}[random.IntN(2)]+letter))
+		}
+		requireAllOrUnsorted(keys, 1+random.IntN(4))
+	}
+}
+
+func TestWritesDuringAPageAreNotTakenForDisorder(t *testing.T) {
+	for _, later := range [][]int{{}, {9}, {2, 3, 4, 5, 9}} {
+		sorted, changed := ints(map[string][]int{"a": {1}, "b": {5, 9}}), ints(map[string][]int{"a": {1}, "b": later})
+		first := sorted.Fetch
+		sorted.Fetch = func(ctx context.Context, node string, from *int, limit int) ([]item[int], error) {
+			if from == nil {
+				return first(ctx, node, from, limit)
+			}
+			return changed.Fetch(ctx, node, from, limit)
+		}
+		got, err := pageThrough(t.Context(), sorted, 1)
+		require.NoError(t, err)
+		assert.Equal(t, append([]int{1}, later...), got)
+	}
+}
+
 func TestNodeFailsPartWay(t *testing.T) {
 	sorted := ints(map[string][]int{"a": {1, 3, 5}, "b": {2, 4, 6}})
 	fetch := sorted.Fetch
