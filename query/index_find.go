@@ -102,7 +102,8 @@ func entryBatches(ctx context.Context, q *fanOut, nodes []string, fetch fetchEnt
 	sorted := Sorted[Entry, Entry]{Fetch: fetch, Key: func(e Entry) Entry { return e }, Compare: compareEntries}
 	return func(yield func([]Entry, error) bool) {
 		var batch []Entry
-		for row, err := range sorted.merge(ctx, q, nodes, nil) {
+		m := &merger[Entry, Entry]{Sorted: sorted, q: q}
+		for row, err := range m.merge(ctx, nodes, nil) {
 			if err != nil {
 				yield(nil, err)
 				return
