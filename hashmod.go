@@ -2,6 +2,7 @@ package sharding
 
 import (
 	"fmt"
+	"iter"
 
 	"github.com/cespare/xxhash/v2"
 )
@@ -85,3 +86,21 @@ func (h *HashMod) UnmarshalJSON(data []byte) error { return unmarshalInto(h, dat
 func (h *HashMod) Fingerprint() string { return h.saved().fingerprint() }
 
 func (h *HashMod) saved() savedLayout { return newSavedLayout(hashModStrategy, &h.members, &h.hasher) }
+
+// By the Chinese remainder theorem, a hash can be i modulo n and j modulo m
+// just when i and j agree modulo the greatest common divisor.
+func diffHashMods(from, to *HashMod) change {
+	divisor, m := len(from.ids), len(to.ids)
+	for other := m; other != 0; {
+		divisor, other = other, divisor%other
+	}
+	return change{
+		moves: pairMoves(from, to, func(i int) iter.Seq[int] { return steps(i%divisor, m, divisor) }),
+		ledger: evenLedger(&from.members, &to.members, func(i, j int) int {
+			if i%divisor != j%divisor {
+				return 0
+			}
+			return divisor
+		}),
+	}
+}

@@ -1,6 +1,8 @@
 package sharding
 
 import (
+	"iter"
+
 	"github.com/cespare/xxhash/v2"
 
 	"github.com/sharding/sharding/internal/jump"
@@ -68,3 +70,31 @@ func (j *Jump) UnmarshalJSON(data []byte) error { return unmarshalInto(j, data) 
 func (j *Jump) Fingerprint() string { return j.saved().fingerprint() }
 
 func (j *Jump) saved() savedLayout { return newSavedLayout(jumpStrategy, &j.members, &j.hasher) }
+
+// A key keeps its position in the list, unless it jumps to one that was added
+// at the end, or back from one that was removed.
+func diffJumps(from, to *Jump) change {
+	n, m := len(from.ids), len(to.ids)
+	takers := func(i int) iter.Seq[int] {
+		if i >= m {
+			return steps(0, m, 1)
+		}
+		return func(yield func(int) bool) {
+			if yield(i) {
+				steps(n, m, 1)(yield)
+			}
+		}
+	}
+	return change{
+		moves: pairMoves(from, to, takers),
+		ledger: evenLedger(&from.members, &to.members, func(i, j int) int {
+			switch {
+			case i == j:
+				return min(n, m)
+			case i >= m || j >= n:
+				return 1
+			}
+			return 0
+		}),
+	}
+}

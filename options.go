@@ -115,6 +115,28 @@ func (s settings) hasher() hasher {
 	return newHasher(*s.hash, s.hashTags)
 }
 
+// Input beyond these limits is refused with ErrLimit before memory is spent on it.
+const (
+	maxNodes      = 1<<16 - 1 // tables hold node indexes in 16 bits
+	maxPartitions = 1 << 20
+	maxCopies     = 32 // of one partition
+)
+
+// A ring's allowance of points grows with its nodes, so that a short file
+// cannot demand the largest.
+const (
+	pointsForAnyRing = 1 << 22
+	pointsPerNode    = 1 << 11
+	maxPoints        = 1 << 24
+)
+
+// Weights are rounded to billionths, so that placement needs no floating point.
+const (
+	weightScale = 1e9
+	minWeight   = 1 / weightScale
+	maxWeight   = 1e6
+)
+
 // checkCount refuses a number of things outside 1 to limit.
 func checkCount(n int, things string, limit int) error {
 	if n < 1 {

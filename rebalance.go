@@ -39,39 +39,6 @@ func diff(from, to Rebalancer, sizes []float64) (*Plan, error) {
 	return &Plan{From: from, To: to, change: c}, nil
 }
 
-func diffUnpinned(from, to Rebalancer, sizes []float64) (change, error) {
-	if a, b := from.keyHasher(), to.keyHasher(); a != nil && b != nil {
-		if err := a.checkSame(b); err != nil {
-			return change{}, err
-		}
-	}
-	if a, b, ok := both[*Slots](from, to); ok && a.Len() == b.Len() {
-		return diffSlots(a, b, sizes), nil
-	}
-	if a, b, ok := both[*KeyRange](from, to); ok {
-		return diffKeyRanges(a, b, sizes), nil
-	}
-	if a, b, ok := both[*Ring](from, to); ok {
-		return diffRings(a, b), nil
-	}
-	if a, b, ok := both[*Rendezvous](from, to); ok {
-		return diffRendezvous(a, b), nil
-	}
-	if a, b, ok := both[*Jump](from, to); ok {
-		return diffJumps(a, b), nil
-	}
-	if a, b, ok := both[*HashMod](from, to); ok {
-		return diffHashMods(a, b), nil
-	}
-	return diffConversion(from, to)
-}
-
-func both[T Rebalancer](from, to Rebalancer) (a, b T, ok bool) {
-	a, fromOK := from.(T)
-	b, toOK := to.(T)
-	return a, b, fromOK && toOK
-}
-
 // Moves yields the moves, those of pinned keys first. With one copy, each key
 // that changes owner is in exactly one, a transfer. A table with more copies
 // has a move for each copy transferred, added or dropped, and for each

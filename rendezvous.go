@@ -1,7 +1,11 @@
 package sharding
 
 import (
+	"cmp"
 	"fmt"
+	"iter"
+	"math/bits"
+	"slices"
 
 	"github.com/cespare/xxhash/v2"
 
@@ -109,4 +113,58 @@ func (r *Rendezvous) Fingerprint() string { return r.saved().fingerprint() }
 
 func (r *Rendezvous) saved() savedLayout {
 	return newSavedLayout(rendezvousStrategy, &r.members, &r.hasher)
+}
+
+// A growth is a node's weight before and after; 0 stands for not being a member.
+type growth struct{ before, after uint64 }
+
+// compare orders growths by the ratio of after to before.
+func (g growth) compare(other growth) int {
+	high, low := bits.Mul64(g.after, other.before)
+	otherHigh, otherLow := bits.Mul64(other.after, g.before)
+	return cmp.Or(cmp.Compare(high, otherHigh), cmp.Compare(low, otherLow))
+}
+
+// A key can only go to a node whose weight grew by a larger factor than its owner's.
+func diffRendezvous(from, to *Rendezvous) change {
+	growthOf := func(id string) growth { return growth{from.weightOf(id), to.weightOf(id)} }
+	fastestFirst := slices.Collect(steps(0, len(to.ids), 1))
+	slices.SortStableFunc(fastestFirst, func(a, b int) int { return growthOf(to.ids[b]).compare(growthOf(to.ids[a])) })
+	outgrowing := func(i int) int {
+		count, _ := slices.BinarySearchFunc(fastestFirst, growthOf(from.ids[i]), func(j int, g growth) int {
+			return g.compare(growthOf(to.ids[j]))
+		})
+		return count
+	}
+
+	// Running totals of the weights of the nodes that grew fastest.
+	fastBefore, fastAfter := []float64{0}, []float64{0}
+	for k, j := range fastestFirst {
+		g := growthOf(to.ids[j])
+		fastBefore, fastAfter = append(fastBefore, fastBefore[k]+float64(g.before)), append(fastAfter, fastAfter[k]+float64(g.after))
+	}
+	before, total := weightShares(from.weights)
+	after, _ := weightShares(to.weights)
+	kept := make([]float64, len(from.ids))
+	for i, id := range from.ids {
+		// A node keeps a key by winning in both layouts, which is as likely as
+		// winning once against each rival at its stronger relative weight.
+		if g, k := growthOf(id), outgrowing(i); g.after > 0 {
+			kept[i] = float64(g.before) / (total - fastBefore[k] + fastAfter[k]*float64(g.before)/float64(g.after))
+		}
+	}
+	return change{
+		moves:  pairMoves(from, to, func(i int) iter.Seq[int] { return slices.Values(fastestFirst[:outgrowing(i)]) }),
+		ledger: newLedger(&from.members, &to.members, before, kept, after),
+	}
+}
+
+func weightShares(weights []uint64) (shares []float64, total float64) {
+	for _, weight := range weights {
+		total += float64(weight)
+	}
+	for _, weight := range weights {
+		shares = append(shares, float64(weight)/total)
+	}
+	return shares, total
 }

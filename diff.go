@@ -8,6 +8,39 @@ import (
 	"github.com/sharding/sharding/internal/runs"
 )
 
+func diffUnpinned(from, to Rebalancer, sizes []float64) (change, error) {
+	if a, b := from.keyHasher(), to.keyHasher(); a != nil && b != nil {
+		if err := a.checkSame(b); err != nil {
+			return change{}, err
+		}
+	}
+	if a, b, ok := both[*Slots](from, to); ok && a.Len() == b.Len() {
+		return diffSlots(a, b, sizes), nil
+	}
+	if a, b, ok := both[*KeyRange](from, to); ok {
+		return diffKeyRanges(a, b, sizes), nil
+	}
+	if a, b, ok := both[*Ring](from, to); ok {
+		return diffRings(a, b), nil
+	}
+	if a, b, ok := both[*Rendezvous](from, to); ok {
+		return diffRendezvous(a, b), nil
+	}
+	if a, b, ok := both[*Jump](from, to); ok {
+		return diffJumps(a, b), nil
+	}
+	if a, b, ok := both[*HashMod](from, to); ok {
+		return diffHashMods(a, b), nil
+	}
+	return diffConversion(from, to)
+}
+
+func both[T Rebalancer](from, to Rebalancer) (a, b T, ok bool) {
+	a, fromOK := from.(T)
+	b, toOK := to.(T)
+	return a, b, fromOK && toOK
+}
+
 // A piece is keys that share a partition in each of two tables.
 type piece struct {
 	from, to int
@@ -136,4 +169,42 @@ func asSlots(layout Rebalancer) *Slots {
 	}
 	s, _ := layout.(*Slots)
 	return s
+}
+
+// pairMoves yields a move from each node of from to each of its takers, the
+// nodes of to that own some of its keys.
+func pairMoves(from, to Rebalancer, takers func(giver int) iter.Seq[int]) iter.Seq[Move] {
+	return func(yield func(Move) bool) {
+		toNodes := to.Nodes()
+		for i, giver := range from.Nodes() {
+			for j := range takers(i) {
+				if id := toNodes[j].ID; id != giver.ID && !yield(Move{From: giver.ID, To: id, cover: pairCover{from, to, i, j}}) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// evenLedger is for lists of n and m equal nodes. It counts in 1/(n*m) of the
+// keys, and overlap says how many of those go from position i to position j.
+func evenLedger(from, to *members, overlap func(i, j int) int) ledger {
+	n, m := len(from.ids), len(to.ids)
+	kept := make([]float64, n)
+	for i, id := range from.ids {
+		if j, stays := to.indexOf[id]; stays {
+			kept[i] = float64(overlap(i, j))
+		}
+	}
+	return newLedger(from, to, slices.Repeat([]float64{float64(m)}, n), kept, slices.Repeat([]float64{float64(n)}, m))
+}
+
+func steps(start, end, step int) iter.Seq[int] {
+	return func(yield func(int) bool) {
+		for i := start; i < end; i += step {
+			if !yield(i) {
+				return
+			}
+		}
+	}
 }
