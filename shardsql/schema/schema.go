@@ -1,0 +1,97 @@
+// Package schema has what the SQL adapters share about tables: the order that
+// foreign keys put them in, and the rules that tell whether they can be moved.
+// It knows no dialect and does no I/O. Only an adapter's author needs it.
+package schema
+
+import (
+	"fmt"
+	"slices"
+)
+
+// A Kind says where a table's rows live.
+type Kind uint8
+
+// The kinds of table. Databases save the names.
+const (
+	Sharded    Kind = iota // each row is on the owner of its key
+	Reference              // every node has all the rows
+	Local                  // each node has rows of its own, which never move
+	Undeclared             // nobody has said
+)
+
+// String returns the kind's name in lower case.
+func (k Kind) String() string {
+	names := [...]string{"sharded", "reference", "local", "undeclared"}
+	if int(k) >= len(names) {
+		return fmt.Sprintf("Kind(%d)", k)
+	}
+	return names[k]
+}
+
+// A Database describes all the tables of one node.
+type Database struct {
+	Tables []Table
+	// Quote makes the name of a column or a constraint fit for SQL.
+	Quote func(name string) string
+	// Err becomes the Err of each problem.
+	Err error
+}
+
+// A Table describes one table. A partitioned table is one, with its partitions.
+type Table struct {
+	Name        string // bare
+	Quoted      string // as SQL takes it; unique in a database, and alike on all nodes
+	Kind        Kind
+	Key         string // the column that a sharded table is sharded by
+	Columns     []Column
+	Unique      []Index // the primary key first, if there is one
+	ForeignKeys []ForeignKey
+}
+
+// A Column is one of the user's columns, and never the one that holds the slot.
+type Column struct {
+	Name, Type string
+	Generated  bool // computed from the others, and so not copied
+	// Distinct says that no two nodes fill it alike, or that the adapter checks this
+	// itself: it is a UUID, or comes from a sequence.
+	Distinct bool
+}
+
+// An Index is a primary key or a unique index.
+type Index struct {
+	Name    string
+	Columns []string // without expressions
+}
+
+// A ForeignKey joins its table's Columns to the ParentColumns of another, or the same.
+type ForeignKey struct {
+	Name                   string
+	Parent                 string // a table's Quoted
+	Columns, ParentColumns []string
+}
+
+// Joins reports whether the key requires column to equal parentColumn.
+func (f ForeignKey) Joins(column, parentColumn string) bool {
+	for i := range f.Columns {
+		if f.Columns[i] == column && f.ParentColumns[i] == parentColumn {
+			return true
+		}
+	}
+	return false
+}
+
+func (t Table) column(name string) (Column, bool) {
+	i := slices.IndexFunc(t.Columns, func(c Column) bool { return c.Name == name })
+	if i < 0 {
+		return Column{}, false
+	}
+	return t.Columns[i], true
+}
+
+func (d Database) byName() map[string]Table {
+	tables := make(map[string]Table, len(d.Tables))
+	for _, t := range d.Tables {
+		tables[t.Quoted] = t
+	}
+	return tables
+}

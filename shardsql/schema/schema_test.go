@@ -1,0 +1,140 @@
+package schema_test
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/sharding/sharding/internal/harness/seeded"
+	"github.com/sharding/sharding/migrate"
+	"github.com/sharding/sharding/shardsql/schema"
+)
+
+func TestOrderOfAShop(t *testing.T) {
+	parents := map[string][]string{"lines": {"orders", "elsewhere"}, "orders": {"users"}, "users": {"teams"}, "teams": {"users"}, "posts": {"posts"}}
+	ordered, cyclic := schema.Order([]string{"lines", "orders", "posts", "teams", "users"}, func(name string) []string { return parents[name] })
+	assert.Equal(t, []string{"users", "teams", "orders", "lines", "posts"}, ordered)
+	assert.Equal(t, map[string]bool{"users": true, "teams": true, "posts": true}, cyclic)
+}
+
+func TestOrderAgreesWithReachability(t *testing.T) {
+	const n = 8
+	random := seeded.Rand(t)
+	for range 500 {
+		var parents [n][]int
+		var reaches [n][n]bool
+		for range random.IntN(2 * n) {
+			child, parent := random.IntN(n), random.IntN(n)
+			parents[child], reaches[child][parent] = append(parents[child], parent), true
+		}
+		for i := range n * n * n {
+			via, from, to := i/n/n, i/n%n, i%n
+			reaches[from][to] = reaches[from][to] || reaches[from][via] && reaches[via][to]
+		}
+		tables := random.Perm(n)
+		ordered, cyclic := schema.Order(tables, func(i int) []int { return parents[i] })
+		require.ElementsMatch(t, tables, ordered)
+		for i, table := range ordered {
+			require.Equal(t, reaches[table][table], cyclic[table], parents)
+			for _, later := range ordered[i+1:] {
+				require.False(t, reaches[table][later] && !reaches[later][table], parents)
+			}
+		}
+	}
+}
+
+var errSchema = errors.New("unsuitable")
+
+// table's first column is its key. A column is "name", "name!" if it is unique,
+// or "name>parent" if it refers to the parent's id.
+func table(kind schema.Kind, name string, columns ...string) schema.Table {
+	t := schema.Table{Name: name, Quoted: strconv.Quote(name), Kind: kind}
+	for _, column := range columns {
+		column, parent, refers := strings.Cut(column, ">")
+		column, unique := strings.CutSuffix(column, "!")
+		t.Columns = append(t.Columns, schema.Column{Name: column, Type: "int", Distinct: column == "uuid"})
+		if unique {
+			t.Unique = append(t.Unique, schema.Index{Name: column + "_key", Columns: []string{column}})
+		}
+		if refers {
+			t.ForeignKeys = append(t.ForeignKeys, schema.ForeignKey{
+				Name: column + "_fkey", Parent: strconv.Quote(parent), Columns: []string{column}, ParentColumns: []string{"id"},
+			})
+		}
+	}
+	if kind == schema.Sharded {
+		t.Key = t.Columns[0].Name
+	}
+	return t
+}
+
+func database(tables ...schema.Table) schema.Database {
+	return schema.Database{Tables: tables, Quote: strconv.Quote, Err: errSchema}
+}
+
+func summary(t *testing.T, problems []migrate.Problem) (lines []string) {
+	for _, p := range problems {
+		assert.Equal(t, errSchema, p.Err)
+		assert.NotEmpty(t, p.Cure)
+		lines = append(lines, fmt.Sprintf("%s %t: %s", p.Kind, p.Warning, p.Detail))
+	}
+	return lines
+}
+
+func TestProblems(t *testing.T) {
+	renamed := table(schema.Sharded, "renamed", "user")
+	renamed.Key = "owner"
+	problems := database(
+		table(schema.Sharded, "users", "id!", "uuid!", "email!", "plan>plans", "host>hosts"),
+		table(schema.Sharded, "profiles", "owner", "user!>users"),
+		table(schema.Reference, "plans", "id!", "host>hosts"),
+		table(schema.Local, "hosts", "id!"),
+		table(schema.Undeclared, "notes", "user>users"),
+		renamed,
+	).Problems()
+	assert.Equal(t, []string{
+		`schema true: table "users" refers to "hosts", which is local, so a new node will lack its rows`,
+		`collision true: email_key of table "users" is unique only within a node, and a value that two nodes hold will stop a move`,
+		`schema true: reference table "plans" refers to "hosts", which is local`,
+		`schema false: table "users" is referred to by notes, which is not sharded`,
+		`undeclared true: table "notes" is not declared, so its rows stay where they are`,
+		`schema false: table "renamed" no longer has its key column "owner"`,
+	}, summary(t, problems))
+	assert.Equal(t, `ALTER TABLE "notes" DROP CONSTRAINT "user_fkey";`, problems[3].SQL)
+}
+
+func TestSuspects(t *testing.T) {
+	assert.Equal(t, []schema.Suspect{{Table: `"notes"`, Column: "account"}, {Table: `"files"`, Column: "CompanyID"}}, database(
+		table(schema.Sharded, "companies", "id"),
+		table(schema.Sharded, "orders", "account>accounts"),
+		table(schema.Undeclared, "accounts", "id", "account"),
+		table(schema.Undeclared, "notes", "id", "account"),
+		table(schema.Undeclared, "files", "CompanyID"),
+		table(schema.Local, "audit", "account"),
+	).Suspects())
+}
+
+func TestCompare(t *testing.T) {
+	users := table(schema.Sharded, "users", "id", "a", "b")
+	reordered := users
+	reordered.Columns = slices.Clone(users.Columns)
+	slices.Reverse(reordered.Columns)
+	source := database(users, table(schema.Local, "log", "line"))
+	assert.Empty(t, source.Compare(database(reordered), "b"))
+	assert.Equal(t, source.Definitions(), database(reordered).Definitions())
+
+	reordered.Columns[0].Type = "bigint"
+	assert.NotEqual(t, source.Definitions(), database(reordered).Definitions())
+	reordered.Columns[1].Generated = true
+	assert.Equal(t, []string{
+		`schema false: beyond what both do, the source shards nothing but the target "log" by "line"`,
+		`schema false: table "users" has columns "a", "b", "id" on the source but "b", "id" on the target`,
+		`schema true: column "b" of table "users" is int on the source but bigint on the target`,
+	}, summary(t, source.Compare(database(reordered, table(schema.Sharded, "log", "line")), "b")))
+}
