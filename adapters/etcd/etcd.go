@@ -44,7 +44,8 @@ type Store struct {
 
 var _ topology.Store = (*Store)(nil)
 
-// NewStore returns the store at key. The client stays the caller's to close.
+// NewStore returns the store at key. It makes no request, so it works while etcd
+// is down. The client stays the caller's to close.
 func NewStore(client *clientv3.Client, key string, cfg Config) (*Store, error) {
 	if client == nil || key == "" {
 		return nil, fmt.Errorf("etcd: %w config: a store needs a client and a key", topology.ErrInvalid)
@@ -93,19 +94,16 @@ func (s *Store) CompareAndSwap(ctx context.Context, next topology.Document) erro
 	if next.Version != version+1 {
 		return s.wrap(fmt.Errorf("%w: version %d cannot follow %d", topology.ErrConflict, next.Version, version))
 	}
-	return s.put(ctx, data, stored.modified)
+	return s.put(ctx, data, clientv3.Compare(clientv3.ModRevision(s.key), "=", stored.modified))
 }
 
-// put stores data if the key was last modified at that revision, where 0 stands
-// for no key. The client resends a transaction only when it knows that the first
-// was not applied, so a failed comparison is never this swap's own doing.
-func (s *Store) put(ctx context.Context, data []byte, modified int64) error {
+// put stores data if the key is unchanged. The client resends a transaction only
+// when it knows that the first was not applied, so a failed comparison is never
+// this swap's own doing.
+func (s *Store) put(ctx context.Context, data []byte, unchanged clientv3.Cmp) error {
 	ctx, cancel := context.WithTimeout(ctx, s.cfg.Timeout)
 	defer cancel()
-	reply, err := s.client.Txn(ctx).
-		If(clientv3.Compare(clientv3.ModRevision(s.key), "=", modified)).
-		Then(clientv3.OpPut(s.key, string(data))).
-		Commit()
+	reply, err := s.client.Txn(ctx).If(unchanged).Then(clientv3.OpPut(s.key, string(data))).Commit()
 	switch {
 	case tooLarge(err):
 		return s.wrap(fmt.Errorf("%w document: %w: %d bytes is more than etcd's --max-request-bytes or the client's MaxCallSendMsgSize: %w",
@@ -174,6 +172,7 @@ func pause(ctx context.Context) {
 type record struct {
 	data     []byte
 	modified int64 // the revision of the key's last change; 0 if there is no key
+	changes  int64 // since the key was created
 	read     int64 // the cluster's revision; 0 if the read failed
 }
 
@@ -188,7 +187,8 @@ func (s *Store) get(ctx context.Context) (record, error) {
 	if len(reply.Kvs) == 0 {
 		return record{read: reply.Header.Revision}, s.wrap(topology.ErrNotFound)
 	}
-	return record{data: reply.Kvs[0].Value, modified: reply.Kvs[0].ModRevision, read: reply.Header.Revision}, nil
+	kv := reply.Kvs[0]
+	return record{data: kv.Value, modified: kv.ModRevision, changes: kv.Version, read: reply.Header.Revision}, nil
 }
 
 func (s *Store) decode(data []byte) (topology.Document, uint64, error) {
