@@ -1,0 +1,65 @@
+package postgres
+
+import (
+	"fmt"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/stdlib"
+
+	"github.com/sharding/sharding/shardsql"
+	"github.com/sharding/sharding/shardsql/dialect"
+	"github.com/sharding/sharding/topology"
+)
+
+// OpenTopology returns a topology store in the table sharding_catalog.topology
+// of a database, which may be one of the cluster's nodes, and may be behind a
+// transaction pooler. It connects at first use, and the first write creates the
+// table. Close it when done.
+func OpenTopology(dsn string, cfg shardsql.TopologyConfig) (*shardsql.Topology, error) {
+	config, err := pgx.ParseConfig(dsn)
+	if err != nil {
+		return nil, fmt.Errorf("postgres: %w config: %w", topology.ErrInvalid, err)
+	}
+	config.DefaultQueryExecMode = pgx.QueryExecModeExec                      // leaves nothing in the session
+	config.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsPrimary // a standby's document may be old
+	db := stdlib.OpenDB(*config)
+	store, err := shardsql.NewTopology(db, topologySQL, cfg)
+	if err != nil {
+		_ = db.Close()
+	}
+	return store, err
+}
+
+// durably is true, and makes a commit wait for the disk even if the role's do
+// not: a swap that is forgotten could give a slot two owners.
+const durably = `(current_setting('synchronous_commit') <> 'off' OR set_config('synchronous_commit', 'on', true) = 'on')`
+
+// The table is in users' databases, so its definition is frozen. It has a schema
+// of its own because "sharding" belongs to a node, and comes and goes with it.
+var topologySQL = dialect.Topology{
+	Create: `SELECT pg_advisory_xact_lock(hashtext('sharding_catalog'));
+		CREATE SCHEMA IF NOT EXISTS sharding_catalog;
+		CREATE TABLE IF NOT EXISTS sharding_catalog.topology (
+			cluster text COLLATE "C",
+			name    text COLLATE "C",
+			version bigint NOT NULL,
+			data    bytea NOT NULL,
+			PRIMARY KEY (cluster, name)
+		)`,
+	Select: `SELECT version, tag, CASE WHEN tag <> $1 THEN data END
+		FROM (SELECT *, concat(version, ' ', xmin) AS tag FROM sharding_catalog.topology) t WHERE cluster = $2 AND name = $3`,
+	Insert: `INSERT INTO sharding_catalog.topology (version, data, cluster, name)
+		SELECT $1::bigint, $2::bytea, $3::text, $4::text WHERE ` + durably + ` ON CONFLICT DO NOTHING`,
+	Update: `UPDATE sharding_catalog.topology SET version = $1, data = $2
+		WHERE cluster = $3 AND name = $4 AND version = $5 AND ` + durably,
+
+	Missing: func(err error) bool {
+		const undefinedTable = "42P01"
+		return sqlState(err) == undefinedTable
+	},
+	Conflict: func(err error) bool {
+		const serializationFailure = "40001" // if the role's default level is above read committed
+		return sqlState(err) == serializationFailure
+	},
+}

@@ -1,0 +1,283 @@
+package shardsql
+
+import (
+	"context"
+	"database/sql"
+	"database/sql/driver"
+	"errors"
+	"fmt"
+
+	"github.com/sharding/sharding/migrate"
+	"github.com/sharding/sharding/shardsql/dialect"
+)
+
+// A conn is what database/sql takes for a connection. Outside a transaction it
+// never returns [driver.ErrBadConn], on which database/sql would run a statement again.
+type conn struct {
+	cluster *Connector
+	// keeps is whether held stays between statements, until IsValid is called.
+	// That gives a [sql.Conn] one session for as long as it stays on one node.
+	keeps bool
+	held  *session
+	kept  bool         // an earlier statement ran on held, and may have left state in it
+	tx    *transaction // if one is open, on held
+}
+
+// borrow calls use with a session of p, which c then holds. If that turns out to
+// have broken while it was idle, it takes another.
+func (c *conn) borrow(ctx context.Context, p *pool, use func(*session) error) error {
+	if c.held != nil && (c.held.pool != p || !c.held.IsValid()) {
+		c.letGo()
+	}
+	for range cap(p.turns) + 1 { // every idle session may be broken
+		if c.held == nil {
+			var err error
+			if c.held, err = p.acquire(ctx); err != nil {
+				return err
+			}
+		}
+		err := use(c.held)
+		if !errors.Is(err, driver.ErrBadConn) {
+			if err != nil && !c.kept && errors.Is(err, migrate.ErrFenced) {
+				c.letGo() // those who wait for a frozen slot must hold no session
+			}
+			return err
+		}
+		c.held.discard()
+		c.held = nil
+		if c.kept {
+			c.kept = false
+			break // its state is lost, which the application must hear of
+		}
+	}
+	return fmt.Errorf("%w: the connection broke before the statement was sent", migrate.ErrUnreachable)
+}
+
+func (c *conn) letGo() {
+	if c.held != nil {
+		c.held.release()
+		c.held, c.kept = nil, false
+	}
+}
+
+// rest ends a statement or a transaction.
+func (c *conn) rest() {
+	if !c.keeps && c.tx == nil {
+		c.letGo()
+	}
+}
+
+// admit calls run with sessions until one admits it. c then holds that session.
+func (c *conn) admit(ctx context.Context, r request, snapshot bool, run func(*session, dialect.Admission) error) error {
+	defer func() { c.kept = c.held != nil }()
+	var last error
+	attempt := func(to destination) error {
+		to.admission.Snapshot = snapshot
+		use := func(s *session) error { return run(s, to.admission) }
+		answered := false
+		if r.standby && snapshot {
+			answered, last = c.tryStandbys(ctx, to.node, r.staleness, use)
+		}
+		if !answered {
+			last = c.borrow(ctx, to.node.primary, use)
+		}
+		return last
+	}
+	if to, routed := ctx.Value(destinationKey{}).(destination); routed {
+		return attempt(to)
+	}
+	err := c.cluster.route(ctx, r.key, attempt)
+	if err != nil && last != nil && !isOurs(last) {
+		return last // the driver's own, bare, for those who compare or assert it
+	}
+	return err
+}
+
+// isOurs reports whether an error is about the cluster rather than the statement.
+func isOurs(err error) bool {
+	return errors.Is(err, migrate.ErrFenced) || errors.Is(err, migrate.ErrUnreachable) || errors.Is(err, migrate.ErrScheme)
+}
+
+func (c *conn) ExecContext(ctx context.Context, query string, args []driver.NamedValue) (result driver.Result, err error) {
+	r := requestOf(ctx)
+	if c.tx != nil {
+		if err := c.tx.accept(r); err != nil {
+			return nil, err
+		}
+		return c.tx.ExecContext(ctx, query, args)
+	}
+	defer c.rest()
+	err = c.admit(ctx, r, r.readOnly, func(s *session, a dialect.Admission) (err error) {
+		result, err = s.Exec(ctx, a, query, args)
+		return err
+	})
+	return result, err
+}
+
+func (c *conn) QueryContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Rows, error) {
+	r := requestOf(ctx)
+	if c.tx != nil {
+		if err := c.tx.accept(r); err != nil {
+			return nil, err
+		}
+		source, err := c.tx.QueryContext(ctx, query, args)
+		if err != nil {
+			return nil, err
+		}
+		return newRows(source, nil, nil), nil
+	}
+	defer c.rest()
+	var source driver.Rows
+	err := c.admit(ctx, r, r.readOnly, func(s *session, a dialect.Admission) (err error) {
+		source, err = s.Query(ctx, a, query, args)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	busy := c.held
+	c.held, c.kept = nil, false
+	return newRows(source, c, busy), nil
+}
+
+// takeBack holds a session again, now that its rows are closed.
+func (c *conn) takeBack(s *session) {
+	if c.held != nil {
+		s.release()
+		return
+	}
+	c.held, c.kept = s, true
+	c.rest()
+}
+
+func (c *conn) BeginTx(ctx context.Context, opts driver.TxOptions) (driver.Tx, error) {
+	if c.tx != nil {
+		return nil, errors.New("shardsql: the connection is in a transaction already")
+	}
+	defer c.rest()
+	r := requestOf(ctx)
+	opts.ReadOnly = opts.ReadOnly || r.readOnly
+	if r.readOnly && sql.IsolationLevel(opts.Isolation) == sql.LevelDefault {
+		opts.Isolation = driver.IsolationLevel(sql.LevelRepeatableRead)
+	}
+	snapshot := opts.ReadOnly && sql.IsolationLevel(opts.Isolation) == sql.LevelRepeatableRead
+	err := c.admit(ctx, r, snapshot, func(s *session, a dialect.Admission) error {
+		tx, err := s.Begin(ctx, a, opts)
+		if err == nil {
+			c.tx = &transaction{Tx: tx, conn: c, key: a.Key, manyKeys: len(a.Slots) > 0}
+		}
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return c.tx, nil
+}
+
+type transaction struct {
+	dialect.Tx
+	conn     *conn
+	key      string
+	manyKeys bool
+}
+
+func (t *transaction) accept(r request) error {
+	if r.key != "" && r.key != t.key && !t.manyKeys {
+		return fmt.Errorf("%w: %q is not %q", ErrOtherKey, r.key, t.key)
+	}
+	return nil
+}
+
+func (t *transaction) Commit() error {
+	defer t.end()
+	return t.Tx.Commit()
+}
+
+func (t *transaction) Rollback() error {
+	defer t.end()
+	return t.Tx.Rollback()
+}
+
+func (t *transaction) end() {
+	t.conn.tx = nil
+	t.conn.rest()
+}
+
+// ask puts a question that needs no admission: to the key's node, or with no key to any.
+func ask[T any](ctx context.Context, c *conn, question func(context.Context, *session) (T, error)) (answer T, err error) {
+	key := requestOf(ctx).key
+	switch {
+	case c.tx != nil, c.held != nil && key == "" && c.held.IsValid():
+		return question(ctx, c.held)
+	case key == "":
+		c.letGo()
+		return askAny(ctx, c.cluster, question)
+	}
+	defer c.rest()
+	n := c.cluster.follower.Route(key)
+	err = c.borrow(ctx, n.primary, func(s *session) (err error) {
+		answer, err = question(ctx, s)
+		return err
+	})
+	if isOurs(err) {
+		err = fmt.Errorf("shardsql: node %q: %w", n.id, err)
+	}
+	return answer, err
+}
+
+func (c *conn) Ping(ctx context.Context) error {
+	_, err := ask(ctx, c, func(ctx context.Context, s *session) (struct{}, error) { return struct{}{}, s.Ping(ctx) })
+	return err
+}
+
+func (c *conn) PrepareContext(ctx context.Context, query string) (driver.Stmt, error) {
+	inputs, err := ask(ctx, c, func(ctx context.Context, s *session) (int, error) { return s.Describe(ctx, query) })
+	if err != nil {
+		return nil, err
+	}
+	return &statement{conn: c, query: query, inputs: inputs}, nil
+}
+
+// CheckNamedValue leaves arguments to the session that they will reach.
+func (*conn) CheckNamedValue(*driver.NamedValue) error { return nil }
+
+// IsValid is called when the application has let go of c.
+func (c *conn) IsValid() bool {
+	c.letGo()
+	return true
+}
+
+func (*conn) ResetSession(context.Context) error { return nil }
+
+func (c *conn) Close() error {
+	c.tx = nil
+	c.letGo()
+	return nil
+}
+
+func (c *conn) Prepare(query string) (driver.Stmt, error) {
+	return c.PrepareContext(context.Background(), query)
+}
+
+func (*conn) Begin() (driver.Tx, error) { return nil, ErrNoKey }
+
+// A statement is only its text, since each use may go to another node. It is
+// the sessions that keep prepared statements.
+type statement struct {
+	conn   *conn
+	query  string
+	inputs int
+}
+
+func (s *statement) ExecContext(ctx context.Context, args []driver.NamedValue) (driver.Result, error) {
+	return s.conn.ExecContext(ctx, s.query, args)
+}
+
+func (s *statement) QueryContext(ctx context.Context, args []driver.NamedValue) (driver.Rows, error) {
+	return s.conn.QueryContext(ctx, s.query, args)
+}
+
+func (s *statement) NumInput() int                            { return s.inputs }
+func (*statement) Close() error                               { return nil }
+func (*statement) Exec([]driver.Value) (driver.Result, error) { return nil, ErrNoKey }
+func (*statement) Query([]driver.Value) (driver.Rows, error)  { return nil, ErrNoKey }

@@ -1,0 +1,154 @@
+package shardsql
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"database/sql/driver"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/sharding/sharding"
+	"github.com/sharding/sharding/migrate"
+	"github.com/sharding/sharding/shardsql/dialect"
+	"github.com/sharding/sharding/topology"
+)
+
+// Config configures a [Connector]. Only DSN is required.
+type Config struct {
+	// DSN says how to reach a node. It is called for every new connection, so
+	// it may return a password that changes.
+	DSN func(sharding.Node) string
+	// Standbys returns the DSNs of a node's standbys, for [WithStandby].
+	Standbys func(sharding.Node) []string
+	// MaxConns bounds the connections to a node, and to each standby; 0 means 16.
+	MaxConns int
+	// MaxServerConns bounds those to all the nodes of one server together; 0
+	// means four times MaxConns.
+	MaxServerConns int
+	// MaxIdleTime and MaxLifetime say when an unused connection is closed; 0
+	// means 5 minutes and an hour.
+	MaxIdleTime, MaxLifetime time.Duration
+	// Logger hears of failures that no caller does, such as a topology that
+	// cannot be read or a standby that is down; nil means silence.
+	Logger *slog.Logger
+}
+
+func (c Config) withDefaults() (Config, error) {
+	if c.DSN == nil {
+		return c, fmt.Errorf("%w config: DSN is nil", migrate.ErrInvalid)
+	}
+	if min(c.MaxConns, c.MaxServerConns) < 0 || min(c.MaxIdleTime, c.MaxLifetime) < 0 {
+		return c, fmt.Errorf("%w config: MaxConns is %d, MaxServerConns %d, MaxIdleTime %v and MaxLifetime %v",
+			migrate.ErrInvalid, c.MaxConns, c.MaxServerConns, c.MaxIdleTime, c.MaxLifetime)
+	}
+	c.MaxConns = cmp.Or(c.MaxConns, 16)
+	c.MaxServerConns = cmp.Or(c.MaxServerConns, max(c.MaxConns, 4*c.MaxConns)) // the product may overflow
+	c.MaxIdleTime = cmp.Or(c.MaxIdleTime, 5*time.Minute)
+	c.MaxLifetime = cmp.Or(c.MaxLifetime, time.Hour)
+	c.Logger = cmp.Or(c.Logger, slog.New(slog.DiscardHandler))
+	return c, nil
+}
+
+// A Connector is a [driver.Connector] for a whole cluster. The connections that
+// it gives to database/sql cost nothing, and borrow real ones from a pool for
+// each node.
+type Connector struct {
+	cfg      Config
+	dialect  dialect.Dialect
+	follower *topology.Follower[*node]
+	client   *migrate.Client[*sql.Tx]
+	db       *sql.DB // begins the transactions that client hands out
+
+	mu      sync.Mutex
+	servers map[string]*server
+}
+
+// NewConnector loads the topology, and connects to a node only when a statement
+// needs it. ctx limits the load alone. Applications call an adapter's instead.
+func NewConnector(ctx context.Context, topo topology.Store, d dialect.Dialect, cfg Config) (*Connector, error) {
+	cfg, err := cfg.withDefaults()
+	if err != nil {
+		return nil, err
+	}
+	c := &Connector{cfg: cfg, dialect: d, servers: map[string]*server{}}
+	c.follower, err = topology.NewFollower(ctx, topo, topology.FollowerConfig[*node]{
+		Open:    c.openNode,
+		Discard: (*node).close,
+		OnError: func(err error) { cfg.Logger.Warn("shardsql: following the topology", "error", err) },
+	})
+	if err != nil {
+		return nil, err
+	}
+	c.client = migrate.NewClient(c.follower)
+	c.db = sql.OpenDB(unwrapped{c})
+	c.db.SetMaxIdleConns(idleConns)
+	return c, nil
+}
+
+// idleConns is how many of its connections a DB keeps. They hold nothing but
+// the memory of which statements have been prepared.
+const idleConns = 1024
+
+// DB returns the cluster as a database. Closing it closes c.
+func (c *Connector) DB() *sql.DB { return c.db }
+
+// Connect implements [driver.Connector].
+func (c *Connector) Connect(context.Context) (driver.Conn, error) { return &conn{cluster: c}, nil }
+
+// Driver implements [driver.Connector].
+func (c *Connector) Driver() driver.Driver { return clusterDriver{c} }
+
+// Close stops following the topology and closes every connection, each as soon
+// as it is not in use. [sql.DB.Close] calls it.
+func (c *Connector) Close() error { return c.db.Close() }
+
+// unwrapped is the connector as its own DB sees it. With no wrapper in between,
+// a connection is sure to be told when the application lets go of it.
+type unwrapped struct{ *Connector }
+
+func (u unwrapped) Connect(context.Context) (driver.Conn, error) {
+	return &conn{cluster: u.Connector, keeps: true}, nil
+}
+
+func (u unwrapped) Close() error {
+	u.follower.Close()
+	return nil
+}
+
+type clusterDriver struct{ cluster *Connector }
+
+func (clusterDriver) Open(string) (driver.Conn, error) {
+	return nil, errors.New("shardsql: a cluster has no DSN; use its Connector")
+}
+
+// Client returns a client for the cluster behind db, which came from an
+// adapter's OpenDB or from [Connector.DB]. It is what reads across shards take,
+// such as [migrate.Scatter], and is valid until db is closed.
+func Client(db *sql.DB) (*migrate.Client[*sql.Tx], error) {
+	d, ok := db.Driver().(clusterDriver)
+	if !ok {
+		return nil, fmt.Errorf("%w database: its driver is a %T; if that wraps a Connector, use Connector.DB", migrate.ErrInvalid, db.Driver())
+	}
+	return d.cluster.client, nil
+}
+
+func (c *Connector) newPool(dsn func() string) (*pool, error) {
+	name, err := c.dialect.Server(dsn())
+	if err != nil {
+		return nil, err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.servers[name] == nil {
+		c.servers[name] = &server{cfg: &c.cfg, turns: make(chan struct{}, c.cfg.MaxServerConns)}
+	}
+	return &pool{
+		server:  c.servers[name],
+		turns:   make(chan struct{}, c.cfg.MaxConns),
+		connect: func(ctx context.Context) (dialect.Session, error) { return c.dialect.Connect(ctx, dsn()) },
+	}, nil
+}

@@ -1,0 +1,81 @@
+// Package dialect is what package shardsql needs to be told about a kind of
+// database. It is for the authors of adapters; applications have no use for it.
+package dialect
+
+import (
+	"context"
+	"database/sql/driver"
+
+	"github.com/sharding/sharding/migrate"
+)
+
+// A Dialect connects to one kind of database.
+type Dialect interface {
+	// Server names the server that a DSN leads to, without any I/O. Nodes on one
+	// server share a bound on connections. An error must not show a password.
+	Server(dsn string) (string, error)
+	// Connect opens a session, on a primary or a standby. If the server cannot
+	// be reached, the error wraps [migrate.ErrUnreachable].
+	Connect(ctx context.Context, dsn string) (Session, error)
+}
+
+// An Admission is what a statement or a transaction asks of a node's fences.
+type Admission struct {
+	migrate.Call
+	// Snapshot asks that nothing can be written, and that all is read at one
+	// instant, at which the slots admit it. That needs no lock, and must work on a standby.
+	Snapshot bool
+	// Slots, if not empty, takes the place of the Call's Slot and Key, as in
+	// [migrate.Guard.View]. It is given only to Begin, and only with Snapshot.
+	Slots []int
+}
+
+// A Session is one connection to a node, used by one goroutine at a time.
+// Arguments are as the application gave them, and no method returns
+// [driver.ErrSkip]. Errors are the underlying driver's own, except that:
+//
+//   - A refusal by a fence wraps [migrate.ErrFenced], and is returned only if
+//     the statement did not run. It is then sent again, maybe to another node.
+//   - [driver.ErrBadConn] means that the session broke before the statement was
+//     sent. It is then sent again on another.
+//   - A session that broke later gives [migrate.ErrUnreachable], unless ctx ended.
+//   - [migrate.ErrScheme] and [migrate.ErrWrongSlot] are as for a [migrate.Guard].
+type Session interface {
+	// Exec runs one statement as an admitted transaction of its own.
+	Exec(ctx context.Context, a Admission, query string, args []driver.NamedValue) (driver.Result, error)
+	// Query is like Exec. The transaction has ended when the rows' Next returns
+	// io.EOF or their Close returns, and these report a commit that failed.
+	Query(ctx context.Context, a Admission, query string, args []driver.NamedValue) (driver.Rows, error)
+	// Begin returns a transaction that has been admitted. With a.Snapshot, opts
+	// asks for a read-only one at the level of repeatable read.
+	Begin(ctx context.Context, a Admission, opts driver.TxOptions) (Tx, error)
+	// Describe has the server check a statement, and returns the number of its
+	// arguments. It needs no admission, and may be called during a transaction.
+	Describe(ctx context.Context, query string) (inputs int, err error)
+
+	driver.Pinger
+	// ResetSession is called before an idle session is used again, and IsValid
+	// after each use. One that fails either is closed, as must be any that is
+	// still in a transaction.
+	driver.SessionResetter
+	driver.Validator
+	Close() error
+}
+
+// A Tx is an admitted transaction. Its errors never wrap [migrate.ErrFenced].
+// Once the server has ended it, as after a deadlock or a COMMIT sent as SQL,
+// every statement must fail rather than run unguarded, and so must Commit.
+type Tx interface {
+	driver.ExecerContext
+	driver.QueryerContext
+	driver.Tx
+}
+
+// Replicated is a [Session] that can compare a standby with its primary.
+// Without it, every read goes to the primary.
+type Replicated interface {
+	// Position returns a place in a primary's log that follows every commit so far.
+	Position(ctx context.Context) (string, error)
+	// Reached reports whether a standby has applied the log up to a position.
+	Reached(ctx context.Context, position string) (bool, error)
+}

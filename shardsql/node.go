@@ -1,0 +1,161 @@
+package shardsql
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/sharding/sharding"
+	"github.com/sharding/sharding/migrate"
+	"github.com/sharding/sharding/shardsql/dialect"
+)
+
+// A node is a primary with its standbys. It is the [migrate.Guard] through which
+// the cluster's client does all routing and retrying.
+type node struct {
+	id       string
+	cluster  *Connector
+	primary  *pool
+	standbys []*standby
+	turn     atomic.Uint32 // spreads reads over the standbys
+	history  history
+}
+
+func (c *Connector) openNode(member sharding.Node) (*node, error) {
+	primary, err := c.newPool(func() string { return c.cfg.DSN(member) })
+	if err != nil {
+		return nil, err
+	}
+	n := &node{id: member.ID, cluster: c, primary: primary}
+	if c.cfg.Standbys == nil {
+		return n, nil
+	}
+	for i, first := range c.cfg.Standbys(member) {
+		p, err := c.newPool(func() string {
+			if dsns := c.cfg.Standbys(member); i < len(dsns) {
+				return dsns[i] // the password may have changed
+			}
+			return first
+		})
+		if err != nil {
+			return nil, fmt.Errorf("standby %d: %w", i+1, err)
+		}
+		n.standbys = append(n.standbys, &standby{pool: p})
+	}
+	return n, nil
+}
+
+func (n *node) close() {
+	n.primary.close()
+	for _, s := range n.standbys {
+		s.pool.close()
+	}
+}
+
+// A destination is where a statement or a transaction is to be tried.
+type destination struct {
+	node      *node
+	admission dialect.Admission
+}
+
+// The client calls the driver, and the driver calls the client. These context
+// keys carry what the API between them has no room for.
+type (
+	// An attemptKey holds a func(destination) error, which Do is to call in place
+	// of its function: a statement is not a *sql.Tx.
+	attemptKey struct{}
+	// A destinationKey holds the destination of a transaction that is routed already.
+	destinationKey struct{}
+)
+
+// route calls attempt with the key's owner, and again after each refusal.
+func (c *Connector) route(ctx context.Context, key string, attempt func(destination) error) error {
+	if key == "" {
+		return ErrNoKey
+	}
+	return c.client.Do(context.WithValue(ctx, attemptKey{}, attempt), key, nil)
+}
+
+// Do implements [migrate.Guard].
+func (n *node) Do(ctx context.Context, call migrate.Call, fn func(*sql.Tx) error) error {
+	to := destination{n, dialect.Admission{Call: call}}
+	if fn == nil {
+		return ctx.Value(attemptKey{}).(func(destination) error)(to)
+	}
+	return to.transact(ctx, fn)
+}
+
+// View implements [migrate.Guard].
+func (n *node) View(ctx context.Context, scope migrate.Scope, fn func(*sql.Tx) error) error {
+	to := destination{n, dialect.Admission{Call: migrate.Call{Keyspace: scope.Keyspace}, Slots: scope.Slots}}
+	return to.transact(WithReadOnly(ctx), fn)
+}
+
+func (to destination) transact(ctx context.Context, fn func(*sql.Tx) error) error {
+	tx, err := to.node.cluster.db.BeginTx(context.WithValue(ctx, destinationKey{}, to), nil)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = tx.Rollback() }()
+	if err = fn(tx); errors.Is(err, migrate.ErrFenced) {
+		// A call nested in fn was refused. This one was not, and must not be run again.
+		return fmt.Errorf("shardsql: in a guarded call: %s", err.Error())
+	} else if err != nil {
+		return err
+	}
+	if err = tx.Commit(); errors.Is(err, sql.ErrTxDone) && ctx.Err() != nil {
+		return ctx.Err()
+	}
+	return err
+}
+
+// hedge is how long a question for any node waits for one before it asks the next.
+const hedge = 250 * time.Millisecond
+
+// askAny returns the answer of the first node that can be reached, so that one
+// which is down or hangs does not keep a service from starting.
+func askAny[T any](ctx context.Context, c *Connector, ask func(context.Context, *session) (T, error)) (T, error) {
+	type answer struct {
+		value T
+		err   error
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	routes := c.follower.Snapshot().Routes
+	unasked := routes.Layout().Nodes()
+	answers := make(chan answer, len(unasked))
+	var failures []error
+	for waiting := 0; waiting > 0 || len(unasked) > 0; {
+		var impatience <-chan time.Time
+		if len(unasked) > 0 {
+			n, _ := routes.Client(unasked[0].ID)
+			unasked, waiting, impatience = unasked[1:], waiting+1, time.After(hedge)
+			go func() {
+				var a answer
+				once := conn{cluster: c}
+				a.err = once.borrow(ctx, n.primary, func(s *session) (err error) {
+					a.value, err = ask(ctx, s)
+					return err
+				})
+				once.letGo()
+				if errors.Is(a.err, migrate.ErrUnreachable) {
+					a.err = fmt.Errorf("shardsql: node %q: %w", n.id, a.err)
+				}
+				answers <- a
+			}()
+		}
+		select {
+		case a := <-answers:
+			if !errors.Is(a.err, migrate.ErrUnreachable) {
+				return a.value, a.err
+			}
+			failures, waiting = append(failures, a.err), waiting-1
+		case <-impatience:
+		}
+	}
+	var none T
+	return none, errors.Join(failures...)
+}

@@ -1,0 +1,228 @@
+package shardsql
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"iter"
+	"math"
+	"regexp"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+	"unicode/utf8"
+
+	"github.com/sharding/sharding"
+	"github.com/sharding/sharding/internal/feed"
+	"github.com/sharding/sharding/shardsql/dialect"
+	"github.com/sharding/sharding/topology"
+)
+
+const (
+	documentName   = "" // which no note can have
+	maxClusterName = 200
+)
+
+var noteName = regexp.MustCompile(`^[a-z]{1,32}$`)
+
+// TopologyConfig configures a [Topology]. The zero value works.
+type TopologyConfig struct {
+	// Cluster tells apart the clusters that share a database; "" means "default".
+	Cluster string
+	// Options are passed to [sharding.Unmarshal], for a custom hash.
+	Options []sharding.Option
+	// Timeout limits each request; 0 means 5 seconds.
+	Timeout time.Duration
+	// PollInterval is how often Watch looks for a change; 0 means a second. A
+	// call that a fence refuses does not wait for it.
+	PollInterval time.Duration
+}
+
+// A Topology is a [topology.Store] in a table of an SQL database, which may be
+// one of the cluster's nodes. The first write creates the table.
+type Topology struct {
+	db     *sql.DB
+	sql    dialect.Topology
+	cfg    TopologyConfig
+	latest atomic.Pointer[record] // the document, so that it is fetched only when it has changed
+}
+
+var (
+	_ topology.Store = (*Topology)(nil)
+	_ topology.Notes = (*Topology)(nil)
+)
+
+type record struct {
+	version uint64
+	tag     string
+	data    []byte
+}
+
+// NewTopology returns the store in db, which it takes over. It does no I/O.
+// Applications call an adapter's OpenTopology instead.
+func NewTopology(db *sql.DB, statements dialect.Topology, cfg TopologyConfig) (*Topology, error) {
+	if cfg.Timeout < 0 || cfg.PollInterval < 0 {
+		return nil, fmt.Errorf("%w config: Timeout is %v and PollInterval %v", topology.ErrInvalid, cfg.Timeout, cfg.PollInterval)
+	}
+	if len(cfg.Cluster) > maxClusterName || !utf8.ValidString(cfg.Cluster) || strings.Contains(cfg.Cluster, "\x00") {
+		return nil, fmt.Errorf("%w config: Cluster %.40q is not text of up to %d bytes", topology.ErrInvalid, cfg.Cluster, maxClusterName)
+	}
+	cfg.Cluster = cmp.Or(cfg.Cluster, "default")
+	cfg.Options = slices.Clone(cfg.Options)
+	cfg.Timeout = cmp.Or(cfg.Timeout, 5*time.Second)
+	cfg.PollInterval = cmp.Or(cfg.PollInterval, time.Second)
+	db.SetMaxOpenConns(4)
+	t := &Topology{db: db, sql: statements, cfg: cfg}
+	t.latest.Store(new(record))
+	return t, nil
+}
+
+// Close closes the store's connections.
+func (t *Topology) Close() error { return t.db.Close() }
+
+// Load implements [topology.Store].
+func (t *Topology) Load(ctx context.Context) (topology.Document, error) {
+	data, err := t.readDocument(ctx)
+	if err != nil {
+		return topology.Document{}, err
+	}
+	doc, _, err := t.decode(data)
+	return doc, err
+}
+
+// CompareAndSwap implements [topology.Store].
+func (t *Topology) CompareAndSwap(ctx context.Context, next topology.Document) error {
+	data, err := next.MarshalJSON()
+	if err != nil {
+		return t.wrap(err)
+	}
+	// Never save what this store could not load, as when it lacks a custom hash.
+	if _, _, err := t.decode(data); err != nil {
+		return err
+	}
+	return t.wrap(t.swap(ctx, documentName, next.Version-1, data))
+}
+
+// Watch implements [topology.Store] by polling, since notifications do not pass
+// through a transaction pooler. It reports a change that does not raise the
+// version as [topology.ErrRewound].
+func (t *Topology) Watch(ctx context.Context) iter.Seq2[topology.Document, error] {
+	return feed.Source[topology.Document]{
+		Read:   t.readDocument,
+		Decode: t.decode,
+		Wait: func(ctx context.Context) {
+			select {
+			case <-time.After(t.cfg.PollInterval):
+			case <-ctx.Done():
+			}
+		},
+		ErrNotFound: topology.ErrNotFound,
+		ErrRewound:  topology.ErrRewound,
+	}.Watch(ctx)
+}
+
+// Note implements [topology.Notes].
+func (t *Topology) Note(ctx context.Context, name string) (data []byte, version uint64, err error) {
+	if err := checkNoteName(name); err != nil {
+		return nil, 0, err
+	}
+	r, err := t.read(ctx, name, new(record))
+	if err != nil {
+		return nil, 0, t.wrap(err)
+	}
+	return r.data, r.version, nil
+}
+
+// SwapNote implements [topology.Notes].
+func (t *Topology) SwapNote(ctx context.Context, name string, version uint64, data []byte) error {
+	if err := checkNoteName(name); err != nil {
+		return err
+	}
+	return t.wrap(t.swap(ctx, name, version, append([]byte{}, data...))) // nil would be NULL
+}
+
+func checkNoteName(name string) error {
+	if !noteName.MatchString(name) {
+		return fmt.Errorf("%w note: the name %.40q is not 1 to 32 letters from a to z", topology.ErrInvalid, name)
+	}
+	return nil
+}
+
+func (t *Topology) readDocument(ctx context.Context) ([]byte, error) {
+	r, err := t.read(ctx, documentName, t.latest.Load())
+	if err == nil && r.version == 0 {
+		err = topology.ErrNotFound
+	}
+	if err != nil {
+		return nil, t.wrap(err)
+	}
+	t.latest.Store(r)
+	return r.data, nil
+}
+
+// read returns the zero record if there is none.
+func (t *Topology) read(ctx context.Context, name string, known *record) (*record, error) {
+	ctx, cancel := context.WithTimeout(ctx, t.cfg.Timeout)
+	defer cancel()
+	r := new(record)
+	err := t.db.QueryRowContext(ctx, t.sql.Select, known.tag, t.cfg.Cluster, name).Scan(&r.version, &r.tag, &r.data)
+	switch {
+	case errors.Is(err, sql.ErrNoRows) || err != nil && t.sql.Missing(err):
+		return r, nil
+	case err != nil:
+		return nil, err
+	case r.tag == known.tag:
+		return known, nil
+	}
+	return r, nil
+}
+
+func (t *Topology) swap(ctx context.Context, name string, version uint64, data []byte) error {
+	conflict := fmt.Errorf("%w: the stored version is not %d", topology.ErrConflict, version)
+	if version >= math.MaxInt64 {
+		return conflict
+	}
+	ctx, cancel := context.WithTimeout(ctx, t.cfg.Timeout)
+	defer cancel()
+	// On a DB, a write might be sent twice, and then conflict with itself.
+	conn, err := t.db.Conn(ctx)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = conn.Close() }()
+
+	statement, args := t.sql.Insert, []any{int64(version + 1), data, t.cfg.Cluster, name}
+	if version > 0 {
+		statement, args = t.sql.Update, append(args, int64(version))
+	}
+	result, err := conn.ExecContext(ctx, statement, args...)
+	if err != nil && t.sql.Missing(err) {
+		if _, err := conn.ExecContext(ctx, t.sql.Create); err != nil {
+			return fmt.Errorf("creating the table: %w", err)
+		}
+		result, err = conn.ExecContext(ctx, statement, args...)
+	}
+	var changed int64
+	if err == nil {
+		changed, err = result.RowsAffected()
+	}
+	if err == nil && changed == 0 || err != nil && t.sql.Conflict(err) {
+		return conflict
+	}
+	return err
+}
+
+func (t *Topology) decode(data []byte) (topology.Document, uint64, error) {
+	doc, err := topology.Unmarshal(data, t.cfg.Options...)
+	return doc, doc.Version, t.wrap(err)
+}
+
+func (t *Topology) wrap(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("shardsql: cluster %q: %w", t.cfg.Cluster, err)
+}
