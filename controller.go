@@ -85,13 +85,15 @@ func NewSaltController(cfg SaltControllerConfig, save func(ctx context.Context, 
 //
 // The table returned is always the one to use, even with an error: it is salts
 // if nothing changed or the save failed. A key that cannot be split is named in
-// the error and does not hold up the others.
+// the error and does not hold up the others. A split key that has since been
+// pinned is named too, and cooled, so that its writes go to its pin's node.
 func (c *SaltController) Step(ctx context.Context, salts *Salts, layout Partitioner, report HotReport) (*Salts, error) {
+	over := newSpreader(layout)
 	switch {
 	case salts == nil:
 		return nil, fmt.Errorf("%w: salts is nil; start from NewSalts", ErrInvalidOption)
-	case layout == nil:
-		return salts, fmt.Errorf("%w: the layout is nil", ErrNoNodes)
+	case len(over.weights) == 0:
+		return salts, errBlankLayout(ErrNoNodes)
 	}
 	rates := make(map[string]float64, len(report.Keys))
 	keys := slices.Collect(salts.Keys())
@@ -103,21 +105,19 @@ func (c *SaltController) Step(ctx context.Context, salts *Salts, layout Partitio
 	}
 	c.updateTimers(salts, rates)
 
-	next := salts
+	draft := salts.draft()
 	var errs []error
 	for _, key := range keys {
-		if edited, err := c.edit(next, key, rates[key], layout); err != nil {
-			errs = append(errs, err)
-		} else {
-			next = edited
-		}
+		errs = append(errs, c.edit(draft, key, rates[key], over))
 	}
-	if next != salts {
-		if err := c.save(ctx, salts, next); err != nil {
-			return salts, errors.Join(append(errs, fmt.Errorf("sharding: saving salts version %d: %w", next.version, err))...)
-		}
-		c.updateTimers(next, rates)
+	if draft.version == salts.version {
+		return salts, errors.Join(errs...)
 	}
+	next := draft.finished()
+	if err := c.save(ctx, salts, next); err != nil {
+		return salts, errors.Join(append(errs, fmt.Errorf("sharding: saving salts version %d: %w", next.version, err))...)
+	}
+	c.updateTimers(next, rates)
 	return next, errors.Join(errs...)
 }
 
@@ -139,42 +139,36 @@ func (c *SaltController) updateTimers(saved *Salts, rates map[string]float64) {
 	c.timers = timers
 }
 
-// edit returns salts itself if key needs no change.
-func (c *SaltController) edit(salts *Salts, key string, rate float64, layout Partitioner) (*Salts, error) {
-	t, now := c.timers[key], c.cfg.Now()
+// edit makes the change that key needs, if any.
+func (c *SaltController) edit(draft *Salts, key string, rate float64, over *spreader) error {
+	old, t, now := draft.history(key), c.timers[key], c.cfg.Now()
+	if err := over.checkUnpinned(key); err != nil && !old.cooled() {
+		return cmp.Or(draft.cool(key), fmt.Errorf("%w, so it is cooled: fold and retire it", err))
+	}
 	switch {
 	case t.quiet && now.Sub(t.quietSince) >= c.cfg.CoolDown:
-		return salts.Cool(key)
+		return draft.cool(key)
 	case len(t.prepared) > 0 && now.Sub(t.preparedSince) >= c.cfg.Settle:
-		return salts.Split(key, len(t.prepared), layout)
+		return draft.split(key, len(t.prepared), over)
 	case len(t.prepared) > 0 || rate < c.cfg.SplitRate:
-		return salts, nil
+		return nil
 	}
 
-	old := salts.history(key)
-	nodes := len(layout.Nodes())
+	nodes := len(over.weights)
 	if most := max(2, min(c.cfg.MaxWays, nodes)); len(old.Write) < most && rate >= c.cfg.SplitRate*float64(len(old.Write)) {
 		// Room for the rate to double keeps splits rare.
 		ways := min(math.Ceil(2*rate/c.cfg.SplitRate), float64(most))
-		return salts.Prepare(key, int(ways), layout)
+		return draft.prepare(key, int(ways), over)
 	}
 
 	// A rebalance may have brought salted keys together on one node.
-	reached := saltedNodes(key, old.Write, layout)
+	reached := over.nodesReached(key, old.Write)
 	if reached >= min(len(old.Write), nodes) {
-		return salts, nil
+		return nil
 	}
-	respread, err := salts.Prepare(key, len(old.Write), layout)
-	if err != nil || saltedNodes(key, respread.keys[key].Prepared, layout) <= reached {
-		return salts, err
+	salts, err := over.chooseSalts(key, len(old.Write), old.readable())
+	if err != nil || over.nodesReached(key, salts) <= reached {
+		return err
 	}
-	return respread, nil
-}
-
-func saltedNodes(key string, salts []uint32, layout Partitioner) int {
-	nodes := make(map[string]bool)
-	for _, salt := range salts {
-		nodes[layout.Locate(saltKey(key, salt))] = true
-	}
-	return len(nodes)
+	return draft.set(key, old.moveTo(old.Write, salts))
 }

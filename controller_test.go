@@ -176,3 +176,24 @@ func TestSaltControllerRefusesAStepWithoutATableOrALayout(t *testing.T) {
 	r.layout = nil
 	requireRefusal(t, r.step(sharding.HotKey{Key: "k", Rate: 2000}), sharding.ErrNoNodes, "layout")
 }
+
+func TestSaltControllerSendsAKeyHomeOnceItIsPinned(t *testing.T) {
+	r := newSaltRig(t, 8)
+	r.run(40, 2000)
+	r.layout = must(sharding.NewPinned(r.layout.(sharding.Rebalancer)).Dedicate("k", sharding.Node{ID: "own"}))
+	requireRefusal(t, r.step(), sharding.ErrPinned, "fold and retire")
+	requireRefusal(t, r.step(sharding.HotKey{Key: "k", Rate: 2000}), sharding.ErrPinned, `"own"`)
+	assert.Equal(t, "own", r.layout.Locate(r.salts.WriteKey("k")))
+	assert.Len(t, r.salts.AppendReadKeys(nil, "k"), 5, "what was written stays readable")
+	assert.NoError(t, r.step())
+}
+
+func TestSaltControllerCostsKeysPlusNodes(t *testing.T) {
+	var hot []sharding.HotKey
+	for _, key := range testKeys(700) {
+		hot = append(hot, sharding.HotKey{Key: key, Rate: 2000})
+	}
+	r := newSaltRig(t, 10000)
+	assert.Less(t, bytesAllocated(func() { require.NoError(t, r.step(hot...)) }), uint64(8<<20))
+	assert.EqualValues(t, 700, r.salts.Version())
+}

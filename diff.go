@@ -14,8 +14,8 @@ func diffUnpinned(from, to Rebalancer, sizes []float64) (change, error) {
 			return change{}, err
 		}
 	}
-	if a, b, ok := both[*Slots](from, to); ok && a.Len() == b.Len() {
-		return diffSlots(a, b, sizes), nil
+	if a, b, ok := both[*Slots](from, to); ok {
+		return diffSlotCounts(a, b, sizes)
 	}
 	if a, b, ok := both[*KeyRange](from, to); ok {
 		return diffKeyRanges(a, b, sizes), nil
@@ -45,6 +45,38 @@ func both[T Rebalancer](from, to Rebalancer) (a, b T, ok bool) {
 type piece struct {
 	from, to int
 	size     float64
+}
+
+// diffSlotCounts first multiplies both tables to one count, which moves no key.
+func diffSlotCounts(from, to *Slots, sizes []float64) (change, error) {
+	if from.Len() == to.Len() {
+		return diffSlots(from, to, sizes), nil
+	}
+	if c, err := diffConversion(from, to); err == nil {
+		return c, nil
+	}
+	divisor := gcd(from.Len(), to.Len())
+	factor := to.Len() / divisor
+	fine, err := from.Multiply(factor)
+	if err != nil {
+		return change{}, fmt.Errorf("%w: %d and %d slots have no common multiple that is a valid count: %w",
+			ErrIncompatible, from.Len(), to.Len(), err)
+	}
+	target, _ := to.Multiply(from.Len() / divisor) // valid, as fine is
+	if sizes != nil {
+		sizes = slices.Repeat(sizes, factor)
+		for i := range sizes {
+			sizes[i] /= float64(factor)
+		}
+	}
+	return diffSlots(fine, target, sizes), nil
+}
+
+func gcd(a, b int) int {
+	for b != 0 {
+		a, b = b, a%b
+	}
+	return a
 }
 
 func diffSlots(from, to *Slots, sizes []float64) change {
@@ -128,14 +160,14 @@ func tableLedger(from, to *partitions, pieces []piece) ledger {
 	before, kept, after := make([]float64, len(from.ids)), make([]float64, len(from.ids)), make([]float64, len(to.ids))
 	renumbered := from.renumbering(&to.members)
 	for _, p := range pieces {
-		heirs := to.table.Owners(p.to)
+		takers := to.table.Owners(p.to)
 		for _, owner := range from.table.Owners(p.from) {
 			before[owner] += p.size
-			if node := renumbered[owner]; node >= 0 && slices.Contains(heirs, uint16(node)) {
+			if node := renumbered[owner]; node >= 0 && slices.Contains(takers, uint16(node)) {
 				kept[owner] += p.size
 			}
 		}
-		for _, owner := range heirs {
+		for _, owner := range takers {
 			after[owner] += p.size
 		}
 	}

@@ -90,10 +90,7 @@ func (h *HashMod) saved() savedLayout { return newSavedLayout(hashModStrategy, &
 // By the Chinese remainder theorem, a hash can be i modulo n and j modulo m
 // just when i and j agree modulo the greatest common divisor.
 func diffHashMods(from, to *HashMod) change {
-	divisor, m := len(from.ids), len(to.ids)
-	for other := m; other != 0; {
-		divisor, other = other, divisor%other
-	}
+	divisor, m := gcd(len(from.ids), len(to.ids)), len(to.ids)
 	return change{
 		moves: pairMoves(from, to, func(i int) iter.Seq[int] { return steps(i%divisor, m, divisor) }),
 		ledger: evenLedger(&from.members, &to.members, func(i, j int) int {

@@ -3,6 +3,7 @@ package sharding_test
 import (
 	"fmt"
 	"math/rand/v2"
+	"runtime"
 	"slices"
 	"testing"
 
@@ -91,7 +92,7 @@ var (
 		{name: "Rendezvous", weighted: true, build: building(sharding.NewRendezvous)},
 		{name: "Ring", weighted: true, build: building(sharding.NewRing)},
 		{name: "Slots", weighted: true, stored: true, build: building(sharding.NewSlots)},
-		{name: "KeyRange", ordered: true, stored: true, build: func(nodes []sharding.Node, opts ...sharding.Option) (sharding.Rebalancer, error) {
+		{name: "KeyRange", weighted: true, ordered: true, stored: true, build: func(nodes []sharding.Node, opts ...sharding.Option) (sharding.Rebalancer, error) {
 			return sharding.NewKeyRange(nodes, testSplits, opts...)
 		}},
 	}
@@ -139,3 +140,11 @@ func requireRefusal(t *testing.T, err, kind error, mention string) {
 }
 
 func errorOf[T any](_ T, err error) error { return err }
+
+func bytesAllocated(run func()) uint64 {
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	run()
+	runtime.ReadMemStats(&after)
+	return after.TotalAlloc - before.TotalAlloc
+}

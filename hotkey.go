@@ -1,18 +1,14 @@
 package sharding
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"iter"
 	"maps"
-	"math/bits"
 	"math/rand/v2"
 	"slices"
 
 	"github.com/cespare/xxhash/v2"
-
-	"github.com/sharding/sharding/internal/hashing"
 )
 
 // Errors of [Salts], besides [ErrInvalidOption], [ErrLimit] and [ErrFormat].
@@ -36,6 +32,7 @@ type Salts struct {
 	version uint64
 	keys    map[string]*saltedKey
 	filter  saltFilter
+	spelled int // bytes, towards maxSpelledBytes
 }
 
 var _ HotKeySplitter = (*Salts)(nil)
@@ -135,12 +132,16 @@ func (s *Salts) Cooled() iter.Seq[string] {
 // [Salts.Split] of as many ways will write. In a fleet, publish it first, so
 // that no reader misses what an instance with a newer table writes.
 func (s *Salts) Prepare(key string, ways int, p Partitioner) (*Salts, error) {
+	return s.edited(func(draft *Salts) error { return draft.prepare(key, ways, newSpreader(p)) })
+}
+
+func (s *Salts) prepare(key string, ways int, over *spreader) error {
 	old := s.history(key)
-	salts, err := chooseSalts(key, ways, p, old.readable())
+	salts, err := over.chooseSalts(key, ways, old.readable())
 	if err != nil {
-		return nil, err
+		return err
 	}
-	return s.with(key, old.moveTo(old.Write, salts))
+	return s.set(key, old.moveTo(old.Write, salts))
 }
 
 // Split spreads key's writes over ways salted keys, from 2 to 1,024, and widens
@@ -151,26 +152,38 @@ func (s *Salts) Prepare(key string, ways int, p Partitioner) (*Salts, error) {
 // and beyond that in proportion to weight. It fails with [ErrCannotSpread] if
 // p keeps them all on one node, and with [ErrReservedKey] if key holds
 // [SaltMarker].
+//
+// Salted keys leave their key's pin, so a key that p pins fails with [ErrPinned].
+// To spread it over the shared nodes on purpose, pass [Pinned.Base].
 func (s *Salts) Split(key string, ways int, p Partitioner) (*Salts, error) {
+	return s.edited(func(draft *Salts) error { return draft.split(key, ways, newSpreader(p)) })
+}
+
+func (s *Salts) split(key string, ways int, over *spreader) (err error) {
 	old := s.history(key)
-	if ways > 0 && ways == len(old.Prepared) {
-		return s.with(key, old.moveTo(old.Prepared, nil))
+	salts := old.Prepared
+	if ways > 0 && ways == len(salts) {
+		err = over.checkUnpinned(key)
+	} else {
+		salts, err = over.chooseSalts(key, ways, old.readable())
 	}
-	salts, err := chooseSalts(key, ways, p, old.readable())
 	if err != nil {
-		return nil, err
+		return err
 	}
-	return s.with(key, old.moveTo(salts, nil))
+	return s.set(key, old.moveTo(salts, nil))
 }
 
 // Cool sends key's writes back to key itself and calls off a prepared split.
 // Reads stay wide. It fails with [ErrNotSplit] if key has no salts.
 func (s *Salts) Cool(key string) (*Salts, error) {
-	k := s.find(key)
-	if k == nil {
-		return nil, fmt.Errorf("%w: %q", ErrNotSplit, key)
+	return s.edited(func(draft *Salts) error { return draft.cool(key) })
+}
+
+func (s *Salts) cool(key string) error {
+	if s.keys[key] == nil {
+		return fmt.Errorf("%w: %q", ErrNotSplit, key)
 	}
-	return s.with(key, k.moveTo(nil, nil))
+	return s.set(key, s.history(key).moveTo(nil, nil))
 }
 
 // Retire forgets a cooled key's salts, which narrows its reads. Whatever is
@@ -186,63 +199,53 @@ func (s *Salts) Retire(key string) (*Salts, error) {
 	case !k.cooled():
 		return nil, fmt.Errorf("%w: %q", ErrNotCooled, key)
 	}
-	keys := maps.Clone(s.keys)
-	delete(keys, key)
-	return saltsAt(s.version+1, keys), nil
+	draft := s.draft()
+	draft.spelled -= s.history(key).spelledBytes(key)
+	delete(draft.keys, key)
+	draft.version++
+	return draft.finished(), nil
 }
 
 func (s *Salts) history(key string) saltHistory {
-	if k := s.find(key); k != nil {
+	if k := s.keys[key]; k != nil {
 		return k.saltHistory
 	}
 	return saltHistory{}
 }
 
-func (s *Salts) with(key string, h saltHistory) (*Salts, error) {
-	k, err := newSaltedKey(key, h)
-	if err != nil {
+// draft returns a copy that may be edited in place, and has no lookups until it is finished.
+func (s *Salts) draft() *Salts {
+	draft := &Salts{version: s.version, keys: make(map[string]*saltedKey, len(s.keys)+1), spelled: s.spelled}
+	maps.Copy(draft.keys, s.keys)
+	return draft
+}
+
+func (s *Salts) finished() *Salts {
+	s.filter = newSaltFilter(s.keys)
+	return s
+}
+
+func (s *Salts) edited(edit func(draft *Salts) error) (*Salts, error) {
+	draft := s.draft()
+	if err := edit(draft); err != nil {
 		return nil, err
 	}
-	keys := make(map[string]*saltedKey, len(s.keys)+1)
-	maps.Copy(keys, s.keys)
-	keys[key] = k
-	return saltsAt(s.version+1, keys), nil
+	return draft.finished(), nil
 }
 
-func saltsAt(version uint64, keys map[string]*saltedKey) *Salts {
-	return &Salts{version: version, keys: keys, filter: newSaltFilter(keys)}
-}
-
-// A saltFilter rules out nearly every cold key in a fraction of the time that a
-// map takes to miss. It has a word of bits for each key, and one bit set.
-type saltFilter []uint64
-
-func newSaltFilter(keys map[string]*saltedKey) saltFilter {
-	f := make(saltFilter, 8+len(keys))
-	for key := range keys {
-		word, bit := f.position(key)
-		f[word] |= bit
+// set edits a draft, or on failure leaves it as it was.
+func (s *Salts) set(key string, h saltHistory) error {
+	if err := h.checkSets(key); err != nil {
+		return err
 	}
-	return f
-}
-
-// position hashes weakly, since a collision costs only the map lookup.
-func (f saltFilter) position(key string) (word, bit uint64) {
-	b := hashing.Bytes(key)
-	h := uint64(len(b))
-	if len(b) < 8 {
-		for _, c := range b {
-			h = h<<8 | uint64(c)
-		}
-	} else {
-		last := binary.LittleEndian.Uint64(b[len(b)-8:])
-		for ; len(b) > 8; b = b[8:] {
-			h = bits.RotateLeft64((h^binary.LittleEndian.Uint64(b))*hashing.Gamma, 29)
-		}
-		h ^= last
+	spelled := s.spelled - s.history(key).spelledBytes(key) + h.spelledBytes(key)
+	if spelled > maxSpelledBytes {
+		return fmt.Errorf("%w: with %.80q, the lengths of the table's keys times their salts pass %d MiB; retire some",
+			ErrLimit, key, maxSpelledBytes>>20)
 	}
-	word, rest := bits.Mul64(h*hashing.Gamma, uint64(len(f)))
-	return word, 1 << (rest >> 58)
+	s.keys[key], s.spelled = newSaltedKey(key, h), spelled
+	s.version++
+	return nil
 }
 
 // find returns nil for a cold key.

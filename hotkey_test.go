@@ -1,6 +1,7 @@
 package sharding_test
 
 import (
+	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
@@ -118,6 +119,35 @@ func TestSaltsStayOffADedicatedNode(t *testing.T) {
 	assert.Equal(t, map[string]int{"n1": 2, "n2": 2, "n3": 2, "n4": 2}, saltLoads(s, "k", layout))
 }
 
+func TestAPinnedKeyIsSaltedOnlyOnPurpose(t *testing.T) {
+	base := must(sharding.NewSlots(numbered(4)))
+	layout := must(sharding.NewPinned(base).Dedicate("big", sharding.Node{ID: "own"}))
+	for _, key := range []string{"big", "{big}:likes"} {
+		requireRefusal(t, errorOf(sharding.NewSalts().Prepare(key, 4, layout)), sharding.ErrPinned, `"own"`)
+		requireRefusal(t, errorOf(sharding.NewSalts().Split(key, 4, layout)), sharding.ErrPinned, `"own"`)
+		preparedBeforeThePin := must(sharding.NewSalts().Prepare(key, 4, base))
+		requireRefusal(t, errorOf(preparedBeforeThePin.Split(key, 4, layout)), sharding.ErrPinned, `"own"`)
+		assert.Equal(t, 4, must(preparedBeforeThePin.Split(key, 4, layout.Base())).Ways(key))
+	}
+}
+
+func TestATableOfSaltsHasALimit(t *testing.T) {
+	long := strings.Repeat("k", 4090)
+	s, layout := sharding.NewSalts(), hashModOf(1024)
+	for i := range 16 {
+		s = must(s.Split(long+strconv.Itoa(i), 1024, layout))
+	}
+	requireRefusal(t, errorOf(s.Split(long, 1024, layout)), sharding.ErrLimit, "64 MiB")
+	assert.NoError(t, errorOf(must(must(s.Cool(long+"0")).Retire(long+"0")).Split(long, 1024, layout)))
+
+	sets := make([][]int, 64)
+	for salt := range 64 * 1024 {
+		sets[salt/1024] = append(sets[salt/1024], salt+1)
+	}
+	file := fmt.Appendf(nil, `{"format": 1, "version": 1, "keys": [{"key": %q, "earlier": %s}]}`, long, must(json.Marshal(sets)))
+	assert.Less(t, bytesAllocated(func() { assert.ErrorIs(t, errorOf(loadSalts(file)), sharding.ErrLimit) }), uint64(8<<20))
+}
+
 func TestSaltsSplitRefuses(t *testing.T) {
 	layout := hashModOf(4)
 	for name, c := range map[string]struct {
@@ -128,6 +158,7 @@ func TestSaltsSplitRefuses(t *testing.T) {
 		names  string
 	}{
 		"one key range": {"likes", 2, must(sharding.NewKeyRange(numbered(2), []string{"m"})), sharding.ErrCannotSpread, `"n1"`},
+		"numbers only":  {"42", 2, slotsBy(sharding.Decimal, 101), sharding.ErrCannotSpread, "decimal"},
 		"one node":      {"likes", 2, hashModOf(1), sharding.ErrCannotSpread, `"likes"`},
 		"the marker":    {"a~salt-b", 2, layout, sharding.ErrReservedKey, `"a~salt-b"`},
 		"no ways":       {"k", 0, layout, sharding.ErrInvalidOption, "0 ways"},

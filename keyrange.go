@@ -29,14 +29,14 @@ type Range struct {
 }
 
 // NewKeyRange starts a new range at each of splits, which must ascend and may
-// be none. Range i is led by nodes[i % len(nodes)]. It accepts [WithReplicas],
-// and no weights.
+// be none. With equal weights range i is led by nodes[i % len(nodes)], and
+// otherwise the nodes take turns in proportion. It accepts [WithReplicas].
 func NewKeyRange(nodes []Node, splits []string, opts ...Option) (*KeyRange, error) {
 	p, err := newUnassignedRanges(nodes, splits, opts)
 	if err != nil {
 		return nil, err
 	}
-	p.table = *table.RoundRobin(p.tableNodes(), len(splits)+1, p.replicas)
+	p.table = *table.Interleaved(p.tableNodes(), len(splits)+1, p.replicas)
 	return newKeyRange(slices.Clone(splits), p), nil
 }
 
@@ -76,6 +76,7 @@ func newAssignedRanges(nodes []Node, count int, opts []Option, start func(int) s
 	if err != nil {
 		return nil, err
 	}
+	p.table.Grow(count, count*p.replicas)
 	for i := range count {
 		resolved, err := p.resolve(owners(i))
 		if err != nil {
@@ -101,11 +102,7 @@ func newUnassignedRanges(nodes []Node, splits []string, opts []Option) (partitio
 		}
 		previous = split
 	}
-	return newPartitions(nodes, s.replicas, newKeyRangeMembers)
-}
-
-func newKeyRangeMembers(nodes []Node) (members, error) {
-	return newEqualMembers(nodes, keyRangeStrategy)
+	return newPartitions(nodes, s.replicas, newMembers)
 }
 
 func newKeyRange(splits []string, p partitions) *KeyRange {
@@ -166,14 +163,14 @@ func (k *KeyRange) rangeAt(index int) Range {
 }
 
 // Rebalance plans the change to nodes, the whole new membership. It keeps the
-// boundaries and evens the number of ranges on each node, with the fewest transfers.
+// boundaries and gives each node its weighted share of the ranges, with the fewest transfers.
 func (k *KeyRange) Rebalance(nodes []Node) (*Plan, error) { return k.rebalance(nodes, k.replicas) }
 
 // Replicate plans a change in the number of copies, the leader included.
 func (k *KeyRange) Replicate(replicas int) (*Plan, error) { return k.rebalance(k.nodes, replicas) }
 
 func (k *KeyRange) rebalance(nodes []Node, replicas int) (*Plan, error) {
-	p, err := k.rebalanced(nodes, replicas, newKeyRangeMembers)
+	p, err := k.rebalanced(nodes, replicas, newMembers)
 	if err != nil {
 		return nil, err
 	}
@@ -229,7 +226,7 @@ func (k *KeyRange) Promote(index int, id string) (*KeyRange, error) {
 // WithNodes changes the membership and moves nothing: new nodes own no range,
 // and only a node that owns none may be left out.
 func (k *KeyRange) WithNodes(nodes []Node) (*KeyRange, error) {
-	p, err := k.rehomed(nodes, newKeyRangeMembers)
+	p, err := k.rehomed(nodes, newMembers)
 	if err != nil {
 		return nil, err
 	}

@@ -80,3 +80,21 @@ func TestRangesAreGivenByHand(t *testing.T) {
 	requireRefusal(t, errorOf(sharding.NewKeyRangeFrom(numbered(3), nil)), sharding.ErrInvalidOption, "0 ranges")
 	requireRefusal(t, errorOf(sharding.NewKeyRangeFrom(numbered(1), []sharding.Range{low, high})), sharding.ErrUnknownNode, "n2")
 }
+
+func TestRangesFollowWeights(t *testing.T) {
+	nodes := []sharding.Node{{ID: "big", Weight: 3}, {ID: "small"}}
+	layout := reloaded(must(sharding.NewKeyRange(nodes, []string{"b", "c", "d"}))).(*sharding.KeyRange)
+	keys := []string{"a", "b", "c", "d"}
+	assert.Equal(t, []string{"big", "big", "small", "big"}, ownersOf(layout, keys))
+
+	nodes[1].Weight = 9
+	assert.ElementsMatch(t, []string{"big", "small", "small", "small"}, ownersOf(must(layout.Rebalance(nodes)).To, keys))
+}
+
+func TestATunerGivesALightNodeItsShare(t *testing.T) {
+	keys := testKeys(4200)
+	whole := must(sharding.NewKeyRange([]sharding.Node{{ID: "big", Weight: 20}, {ID: "small"}}, nil))
+	plan, _, err := must(sharding.NewRangeTuner(sharding.RangeTunerConfig{})).Plan(whole, sharding.Usage{Loads: []float64{1}, Keys: keys}, 1)
+	require.NoError(t, err)
+	assert.InDelta(t, 200, sharding.Compare(whole, plan.To, slices.Values(keys)).Moved, 30)
+}

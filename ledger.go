@@ -2,6 +2,7 @@ package sharding
 
 import (
 	"fmt"
+	"strconv"
 	"strings"
 	"text/tabwriter"
 )
@@ -71,7 +72,7 @@ func (l ledger) String() string {
 	w := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(w, "node\tbefore\tafter\tin\tout")
 	for _, a := range l.accounts {
-		fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\n", a.id,
+		fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\n", printable(a.id),
 			amount(a.before, total.before), amount(a.after, total.after), amount(a.in, total.after), amount(a.out, total.before))
 	}
 	_ = w.Flush() // a Builder cannot fail
@@ -81,4 +82,12 @@ func (l ledger) String() string {
 		fmt.Fprintf(&text, "%.2f%% of the data moves", 100*l.fraction())
 	}
 	return text.String()
+}
+
+// printable quotes an ID that would break a row, or be mistaken for a quoted one.
+func printable(id string) string {
+	if strings.HasPrefix(id, `"`) || strings.ContainsFunc(id, func(r rune) bool { return !strconv.IsPrint(r) }) {
+		return strconv.Quote(id)
+	}
+	return id
 }

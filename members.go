@@ -104,6 +104,10 @@ func (m *members) membership() *members { return m }
 // isBlank reports whether a layout is nil or a zero value, as no constructor's is.
 func isBlank(layout Partitioner) bool { return layout == nil || len(layout.Nodes()) == 0 }
 
+func errBlankLayout(kind error) error {
+	return fmt.Errorf("%w: the layout is nil or a zero value", kind)
+}
+
 func (m *members) has(id string) bool {
 	_, ok := m.indexOf[id]
 	return ok

@@ -50,7 +50,8 @@ func (m Move) Contains(key string) bool {
 	return m.cover != nil && m.cover.contains(key) && (m.except == nil || !m.except.concerns(key))
 }
 
-// Slots returns the slots covered, both included, in a plan of [Slots].
+// Slots returns the slots covered, both included, in a plan of [Slots]. If
+// the plan changes their count, see [Diff] for how they are numbered.
 func (m Move) Slots() (first, last int, ok bool) {
 	c, ok := m.cover.(slotCover)
 	return c.First, c.Last, ok
@@ -78,9 +79,9 @@ func (m Move) Pin() (key string, ok bool) {
 // String describes the move, as in "transfer slots 0-99: a -> b".
 func (m Move) String() string {
 	if m.From == "" || m.To == "" {
-		return fmt.Sprintf("%s %s: %s", m.Kind, m.cover, m.From+m.To)
+		return fmt.Sprintf("%s %s: %s", m.Kind, m.cover, printable(m.From+m.To))
 	}
-	return fmt.Sprintf("%s %s: %s -> %s", m.Kind, m.cover, m.From, m.To)
+	return fmt.Sprintf("%s %s: %s -> %s", m.Kind, m.cover, printable(m.From), printable(m.To))
 }
 
 // copyMoves returns the moves, as yet covering nothing, that turn one list of
@@ -224,9 +225,9 @@ func describePins(from, to Rebalancer) string {
 	var text strings.Builder
 	for _, key := range c.keys() {
 		if before, after := c.from.Locate(key), c.to.Locate(key); before == after {
-			fmt.Fprintf(&text, "\npin %q stays on %s", key, before)
+			fmt.Fprintf(&text, "\npin %q stays on %s", key, printable(before))
 		} else {
-			fmt.Fprintf(&text, "\npin %q moves from %s to %s", key, before, after)
+			fmt.Fprintf(&text, "\npin %q moves from %s to %s", key, printable(before), printable(after))
 		}
 	}
 	return text.String()

@@ -1,8 +1,10 @@
 package sharding_test
 
 import (
+	"encoding/json"
 	"iter"
 	"math"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -216,4 +218,28 @@ func TestCustomHashIsCutToItsWidth(t *testing.T) {
 	layout := must(sharding.NewHashMod(numbered(3), length))
 	assert.Equal(t, []string{"n1", "n2", "n3", "n1", "n1"}, ownersOf(layout, []string{"", "a", "ab", "abc", "abcd"}))
 	requireRefusal(t, errorOf(sharding.NewHashMod(numbered(5), length)), sharding.ErrInvalidOption, "cannot reach 5 nodes")
+}
+
+func TestANilOrZeroLayoutIsRefused(t *testing.T) {
+	valid := must(sharding.NewSlots(numbered(2)))
+	zeros := []sharding.Rebalancer{
+		new(sharding.HashMod), new(sharding.Jump), new(sharding.Rendezvous), new(sharding.Ring),
+		new(sharding.Slots), new(sharding.KeyRange), new(sharding.Pinned), sharding.NewPinned(nil),
+	}
+	for _, zero := range zeros {
+		assert.ErrorIs(t, errorOf(json.Marshal(zero)), sharding.ErrNoNodes)
+		for _, blank := range []sharding.Rebalancer{zero, reflect.Zero(reflect.TypeOf(zero)).Interface().(sharding.Rebalancer)} {
+			assert.Empty(t, blank.Nodes())
+			assert.ErrorIs(t, errorOf(sharding.Diff(valid, blank)), sharding.ErrIncompatible)
+			assert.ErrorIs(t, errorOf(sharding.Diff(blank, blank)), sharding.ErrIncompatible)
+			assert.ErrorIs(t, errorOf((&sharding.Plan{From: blank, To: valid}).WithSizes(nil)), sharding.ErrInvalidLoad)
+			assert.ErrorIs(t, errorOf(sharding.NewPinnedFrom(blank, nil, nil)), sharding.ErrIncompatible)
+			assert.ErrorIs(t, errorOf(sharding.NewPinned(valid).WithBase(blank)), sharding.ErrIncompatible)
+			assert.ErrorIs(t, errorOf(sharding.NewPinned(blank).Dedicate("big", sharding.Node{ID: "solo"})), sharding.ErrNoNodes)
+			assert.ErrorIs(t, errorOf(sharding.NewSalts().Split("k", 2, blank)), sharding.ErrNoNodes)
+			assert.ErrorIs(t, errorOf(sharding.NewRouter(blank, func(sharding.Node) (int, error) { return 0, nil }, nil)), sharding.ErrNoNodes)
+		}
+	}
+	_, _, err := must(sharding.NewRangeTuner(sharding.RangeTunerConfig{})).Plan(new(sharding.KeyRange), sharding.Usage{Loads: []float64{}}, 1)
+	assert.ErrorIs(t, err, sharding.ErrIncompatible)
 }

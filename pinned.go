@@ -24,8 +24,12 @@ type Pinned struct {
 	shared int // how many are the base's
 }
 
-// NewPinned returns base with no pins, or base itself if it is a *Pinned.
+// NewPinned returns base with no pins, or base itself if it is a *Pinned. A nil
+// or zero base gives the zero Pinned, which is no more usable.
 func NewPinned(base Rebalancer) *Pinned {
+	if isBlank(base) {
+		return new(Pinned)
+	}
 	if p, ok := base.(*Pinned); ok {
 		return p
 	}
@@ -49,7 +53,7 @@ func NewPinnedFrom(base Rebalancer, dedicated []Node, pins map[string]string) (*
 
 func checkBase(base Rebalancer) error {
 	if isBlank(base) {
-		return fmt.Errorf("%w: a nil or zero %T cannot be a base", ErrIncompatible, base)
+		return errBlankLayout(ErrIncompatible)
 	}
 	if unpinned(base) != base {
 		return fmt.Errorf("%w: %T cannot be a base", ErrIncompatible, base)
@@ -203,6 +207,9 @@ func (p *Pinned) PinAll(pins map[string]string) (*Pinned, error) {
 // out of it. A member that is given by its ID alone keeps its other fields.
 // [Diff] of the layouts before and after says what to move.
 func (p *Pinned) Dedicate(key string, node Node) (*Pinned, error) {
+	if isBlank(p) {
+		return nil, errBlankLayout(ErrNoNodes)
+	}
 	if member, ok := p.indexOf[node.ID]; ok && node == (Node{ID: node.ID}) {
 		node = p.nodes[member]
 	}

@@ -23,13 +23,17 @@ type change struct {
 
 // Diff compares two layouts of the same strategy and hash, with or without
 // pins. Otherwise it fails with [ErrIncompatible], except that [HashMod.ToSlots]
-// and [Slots.Multiply] give plans with no moves. [Compare] takes any two layouts.
+// gives a plan with no moves. [Compare] takes any two layouts.
+//
+// Two [Slots] may differ in their slot counts. The plan then counts in the least
+// common multiple, which must be a valid count itself: from 101 slots to 1,000,
+// its moves cover the slots of From multiplied to 101,000.
 func Diff(from, to Rebalancer) (*Plan, error) { return diff(from, to, nil) }
 
 // diff weighs the partitions of from by sizes, unless that is nil.
 func diff(from, to Rebalancer, sizes []float64) (*Plan, error) {
-	if from == nil || to == nil {
-		return nil, fmt.Errorf("%w: a layout is nil", ErrIncompatible)
+	if isBlank(from) || isBlank(to) {
+		return nil, errBlankLayout(ErrIncompatible)
 	}
 	c, err := diffUnpinned(unpinned(from), unpinned(to), sizes)
 	if err != nil {
@@ -66,9 +70,12 @@ func (p *Plan) workedOut() change {
 func (p *Plan) Fraction() float64 { return p.workedOut().ledger.fraction() }
 
 // WithSizes returns the plan with its Fraction and table weighed by the size,
-// in any unit, of each slot or range of From. A range that To cuts in pieces
+// in any unit, of each slot or range of From. One that To cuts in pieces
 // is taken to be cut evenly. Nil sizes make all equal.
 func (p *Plan) WithSizes(sizes []float64) (*Plan, error) {
+	if isBlank(p.From) {
+		return nil, errBlankLayout(ErrInvalidLoad)
+	}
 	partitioned, ok := unpinned(p.From).(interface {
 		checkAmounts(name string, amounts []float64) error
 	})

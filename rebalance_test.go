@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -204,4 +206,35 @@ func TestCompareTakesLayoutsOfAnyKind(t *testing.T) {
 		After:  sharding.Balance{Keys: map[string]int{"a": 4}, PeakToMean: 1},
 	}, sharding.Compare(before, after, slices.Values([]string{"c", "d", "e", "x"})))
 	assert.Zero(t, sharding.Compare(before, after, slices.Values([]string{})).Fraction())
+}
+
+func TestAPlanChangesTheSlotCount(t *testing.T) {
+	keys := testKeys(200)
+	for _, counts := range [][2]int{{7, 10}, {10, 7}, {6, 15}, {4, 12}, {12, 4}} {
+		from := must(sharding.NewSlots(numbered(3), sharding.WithSlotCount(counts[0])))
+		to := must(sharding.NewSlots(numbered(4), sharding.WithSlotCount(counts[1])))
+		requireExactCover(t, must(sharding.Diff(from, to)), keys)
+		requireExactCover(t, must(sharding.Diff(from, must(sharding.NewPinned(to).Pin(keys[0], "n4")))), keys)
+	}
+
+	// Of the IDs modulo 6, only 0 and 1 stay: 0 1 0 1 0 1 becomes 0 1 2 0 1 2.
+	byID := func(n int) *sharding.Slots {
+		return must(must(sharding.NewHashMod(numbered(n), sharding.WithHash(sharding.Decimal))).ToSlots(n))
+	}
+	plan := must(sharding.Diff(byID(2), byID(3)))
+	assert.Equal(t, "[transfer slots 2: n1 -> n3 transfer slots 3: n2 -> n1 transfer slots 4: n1 -> n2 transfer slots 5: n2 -> n3]", describeMoves(plan))
+	assert.InDelta(t, 4.0/6, plan.Fraction(), 1e-9)
+	assert.Regexp(t, `n1 +90.00% +33.33% +3.33% +60.00%`, must(plan.WithSizes([]float64{9, 1})).String())
+	assert.InDelta(t, 0.999, must(sharding.Diff(byID(101), byID(1000))).Fraction(), 1e-9)
+	requireRefusal(t, errorOf(sharding.Diff(byID(1024), byID(1025))), sharding.ErrIncompatible, "1024 and 1025 slots")
+}
+
+func TestAPlanQuotesIDsThatWouldBreakItsRows(t *testing.T) {
+	for _, id := range []string{"a\r", "a\tb", "a\nb", "\x1b[2J", "\u202ea", `"a"`} {
+		from := must(sharding.NewSlots(sharding.Nodes("café 1")))
+		plan := must(sharding.Diff(from, must(sharding.NewPinned(must(sharding.NewSlots(sharding.Nodes(id)))).Pin("k", id))))
+		assert.Len(t, strings.Split(plan.String(), "\n"), 5)
+		assert.Equal(t, 2, strings.Count(plan.String(), strconv.Quote(id)))
+		assert.Equal(t, 2, strings.Count(describeMoves(plan), "café 1 -> "+strconv.Quote(id)))
+	}
 }

@@ -36,7 +36,8 @@ func (s Salts) MarshalJSON() ([]byte, error) {
 }
 
 // UnmarshalJSON reads what [Salts.MarshalJSON] wrote. It overwrites s, which must
-// not be in use yet. Its errors wrap [ErrFormat].
+// not be in use yet. Its errors wrap [ErrFormat]. Call it directly for a file that
+// people edit: unlike json.Unmarshal, it takes a byte-order mark and names lines.
 func (s *Salts) UnmarshalJSON(data []byte) error {
 	loaded, err := decodeSalts(data)
 	if err != nil {
@@ -57,45 +58,49 @@ func decodeSalts(data []byte) (*Salts, error) {
 	if doc.Version == nil || doc.Keys == nil {
 		return nil, errors.New(`"version" and "keys" are required`)
 	}
-	keys := make(map[string]*saltedKey, len(doc.Keys))
+	draft := NewSalts().draft()
 	for i, entry := range doc.Keys {
 		if entry.Key == nil {
 			return nil, fmt.Errorf(`entry %d has no "key"`, i+1)
 		}
 		key := string(*entry.Key)
-		if keys[key] != nil {
+		if draft.keys[key] != nil {
 			return nil, fmt.Errorf("key %q is listed twice", key)
 		}
-		k, err := loadSaltedKey(key, saltHistory{entry.Write, entry.Prepared, entry.Earlier})
-		if err != nil {
+		h := saltHistory{entry.Write, entry.Prepared, entry.Earlier}
+		if err := h.sortLoaded(key); err != nil {
 			return nil, err
 		}
-		keys[key] = k
+		if err := draft.set(key, h); err != nil {
+			return nil, err
+		}
 	}
-	return saltsAt(*doc.Version, keys), nil
+	draft.version = *doc.Version
+	return draft.finished(), nil
 }
 
-func loadSaltedKey(key string, h saltHistory) (*saltedKey, error) {
+// sortLoaded puts each set in order, and refuses what no edit would have made.
+func (h saltHistory) sortLoaded(key string) error {
 	if err := checkSaltable(key); err != nil {
-		return nil, err
+		return err
 	}
 	sets := h.sets()
 	if len(sets) == 0 {
-		return nil, fmt.Errorf("key %q has no salts", key)
+		return fmt.Errorf("key %q has no salts", key)
 	}
 	for _, set := range sets {
 		if len(set) < 2 || len(set) > maxSaltWays {
-			return nil, fmt.Errorf("key %q has a set of %d salts, want 2 to %d", key, len(set), maxSaltWays)
+			return fmt.Errorf("key %q has a set of %d salts, want 2 to %d", key, len(set), maxSaltWays)
 		}
 		slices.Sort(set)
 		if set[0] == 0 {
-			return nil, fmt.Errorf("key %q has salt 0, but salts start at 1", key)
+			return fmt.Errorf("key %q has salt 0, but salts start at 1", key)
 		}
 		for i, salt := range set[1:] {
 			if salt == set[i] {
-				return nil, fmt.Errorf("key %q has salt %d twice in one set", key, salt)
+				return fmt.Errorf("key %q has salt %d twice in one set", key, salt)
 			}
 		}
 	}
-	return newSaltedKey(key, h)
+	return nil
 }

@@ -1,8 +1,9 @@
 package sharding
 
 import (
-	"cmp"
+	"encoding/binary"
 	"fmt"
+	"math/bits"
 	"slices"
 	"strconv"
 	"strings"
@@ -19,6 +20,8 @@ const (
 	maxSaltWays       = 1024
 	maxSaltedKeyBytes = 4096
 	maxSaltSets       = 64
+	// A table spells out its salted keys, which a short file could make gigabytes of.
+	maxSpelledBytes = 64 << 20
 )
 
 // saltKey is frozen. No end of the marker is also a start of it, so it occurs
@@ -57,65 +60,6 @@ func checkSaltable(key string) error {
 	return nil
 }
 
-// chooseSalts returns ways salts, in order, that p spreads as evenly as it can.
-// It prefers those already readable, to keep reads narrow.
-func chooseSalts(key string, ways int, p Partitioner, readable []uint32) ([]uint32, error) {
-	switch {
-	case ways < 2:
-		return nil, fmt.Errorf("%w: %d ways for key %q, want at least 2", ErrInvalidOption, ways, key)
-	case ways > maxSaltWays:
-		return nil, fmt.Errorf("%w: %d ways for key %q, want at most %d", ErrLimit, ways, key, maxSaltWays)
-	case p == nil:
-		return nil, fmt.Errorf("%w: no layout to spread key %q over", ErrNoNodes, key)
-	}
-	if err := checkSaltable(key); err != nil {
-		return nil, err
-	}
-	weights := make(map[string]float64)
-	for _, node := range p.Nodes() {
-		weights[node.ID] = node.Weight
-	}
-
-	// A candidate's crowding is the load that its node has from earlier ones.
-	// Taking the least crowded gives each node one before any has two.
-	type candidate struct {
-		salt     uint32
-		crowding float64
-	}
-	var candidates []candidate
-	taken := make(map[string]float64)
-	for _, salt := range saltCandidates(readable, ways) {
-		id := p.Locate(saltKey(key, salt))
-		if taken[id] < float64(ways) {
-			candidates = append(candidates, candidate{salt, taken[id] / cmp.Or(weights[id], 1)})
-			taken[id]++
-		}
-	}
-	if len(taken) < 2 {
-		return nil, fmt.Errorf("%w: every salted key of %q, such as %q, belongs to node %q",
-			ErrCannotSpread, key, saltKey(key, 1), p.Locate(saltKey(key, 1)))
-	}
-	slices.SortStableFunc(candidates, func(a, b candidate) int { return cmp.Compare(a.crowding, b.crowding) })
-	salts := make([]uint32, ways)
-	for i := range salts {
-		salts[i] = candidates[i].salt
-	}
-	slices.Sort(salts)
-	return salts, nil
-}
-
-// saltCandidates lists the readable salts, then enough new ones that a node of
-// ordinary weight is all but certain to own its share.
-func saltCandidates(readable []uint32, ways int) []uint32 {
-	salts := slices.Clone(readable)
-	for salt := uint32(1); salt <= uint32(max(2048, 64*ways)); salt++ {
-		if _, found := slices.BinarySearch(readable, salt); !found {
-			salts = append(salts, salt)
-		}
-	}
-	return salts
-}
-
 // A saltHistory holds every set of salts that a key has had since it was last
 // retired, each in order. The sets are kept apart because an item's salt
 // depends on the set with which it was written.
@@ -139,6 +83,20 @@ func (h saltHistory) readable() []uint32 {
 	return slices.Compact(salts)
 }
 
+func (h saltHistory) spelledBytes(key string) int { return len(key) * len(h.readable()) }
+
+func (h saltHistory) checkSets(key string) error {
+	// Counting the set in use only once lets Split follow any Prepare, and Cool anything.
+	count := len(h.sets())
+	if len(h.Write) > 0 && slices.Equal(h.Write, h.Prepared) {
+		count--
+	}
+	if count > maxSaltSets {
+		return fmt.Errorf("%w: key %q has more than %d sets of salts; retire it first", ErrLimit, key, maxSaltSets)
+	}
+	return nil
+}
+
 // moveTo replaces the sets in use, and forgets none.
 func (h saltHistory) moveTo(write, prepared []uint32) saltHistory {
 	next := saltHistory{Write: write, Prepared: prepared}
@@ -158,24 +116,14 @@ type saltedKey struct {
 	itemKeys  [][]string // by set, the one being written first; the original is a set of one
 }
 
-func newSaltedKey(key string, h saltHistory) (*saltedKey, error) {
-	sets := h.sets()
-	// Counting the set in use only once lets Split follow any Prepare, and Cool anything.
-	count := len(sets)
-	if len(h.Write) > 0 && slices.Equal(h.Write, h.Prepared) {
-		count--
-	}
-	if count > maxSaltSets {
-		return nil, fmt.Errorf("%w: key %q has more than %d sets of salts; retire it first", ErrLimit, key, maxSaltSets)
-	}
-
+func newSaltedKey(key string, h saltHistory) *saltedKey {
 	k := &saltedKey{saltHistory: h, readKeys: []string{key}}
 	spelled := make(map[uint32]string)
 	for _, salt := range h.readable() {
 		spelled[salt] = saltKey(key, salt)
 		k.readKeys = append(k.readKeys, spelled[salt])
 	}
-	for _, set := range sets {
+	for _, set := range h.sets() {
 		keys := make([]string, len(set))
 		for i, salt := range set {
 			keys[i] = spelled[salt]
@@ -188,5 +136,37 @@ func newSaltedKey(key string, h saltHistory) (*saltedKey, error) {
 		k.writeKeys = k.itemKeys[0]
 		k.itemKeys = append(k.itemKeys, original)
 	}
-	return k, nil
+	return k
+}
+
+// A saltFilter rules out nearly every cold key in a fraction of the time that a
+// map takes to miss. It has a word of bits for each key, and one bit set.
+type saltFilter []uint64
+
+func newSaltFilter(keys map[string]*saltedKey) saltFilter {
+	f := make(saltFilter, 8+len(keys))
+	for key := range keys {
+		word, bit := f.position(key)
+		f[word] |= bit
+	}
+	return f
+}
+
+// position hashes weakly, since a collision costs only the map lookup.
+func (f saltFilter) position(key string) (word, bit uint64) {
+	b := hashing.Bytes(key)
+	h := uint64(len(b))
+	if len(b) < 8 {
+		for _, c := range b {
+			h = h<<8 | uint64(c)
+		}
+	} else {
+		last := binary.LittleEndian.Uint64(b[len(b)-8:])
+		for ; len(b) > 8; b = b[8:] {
+			h = bits.RotateLeft64((h^binary.LittleEndian.Uint64(b))*hashing.Gamma, 29)
+		}
+		h ^= last
+	}
+	word, rest := bits.Mul64(h*hashing.Gamma, uint64(len(f)))
+	return word, 1 << (rest >> 58)
 }

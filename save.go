@@ -5,6 +5,7 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"fmt"
+	"slices"
 
 	"github.com/sharding/sharding/internal/document"
 	"github.com/sharding/sharding/internal/runs"
@@ -88,13 +89,17 @@ func (s *Slots) saved() savedLayout {
 func (k *KeyRange) saved() savedLayout {
 	saved := newSavedLayout(keyRangeStrategy, &k.members, nil)
 	saved.Replicas = k.replicas
-	for r := range k.Scan("", "") {
-		saved.Ranges = append(saved.Ranges, savedRange{Start: document.Key(r.Start), Owners: k.Owners(r.Index)})
+	saved.Ranges = make([]savedRange, k.Len())
+	for i := range saved.Ranges {
+		saved.Ranges[i] = savedRange{Start: document.Key(k.rangeAt(i).Start), Owners: k.Owners(i)}
 	}
 	return saved
 }
 
 func (p *Pinned) saved() savedLayout {
+	if p.base == nil {
+		return savedLayout{}
+	}
 	saved := p.base.saved()
 	saved.Dedicated, saved.Pins = p.dedicated(), []savedPin{}
 	for key, id := range p.Pins() {
@@ -103,7 +108,12 @@ func (p *Pinned) saved() savedLayout {
 	return saved
 }
 
-func (s savedLayout) marshal() ([]byte, error) { return json.Marshal(s) }
+func (s savedLayout) marshal() ([]byte, error) {
+	if len(s.Nodes) == 0 {
+		return nil, errBlankLayout(ErrNoNodes)
+	}
+	return json.Marshal(s)
+}
 
 // fingerprint digests text of its own, not the JSON, whose escaping has changed
 // between versions of Go. Free text is written in hex.
@@ -123,4 +133,73 @@ func (s savedLayout) fingerprint() string {
 		fmt.Fprintf(digest, "pin %x %x\n", *pin.Key, pin.Node)
 	}
 	return hex.EncodeToString(digest.Sum(nil)[:16])
+}
+
+func decodeLayout(data []byte) (savedLayout, error) {
+	// encoding/json takes seconds over a million ranges, so it gets only the rest,
+	// unless there is a fault to explain.
+	var ranges rangeReader
+	if rest, ok := document.Carve(data, "ranges", ranges.read); ok {
+		if s, err := decodeWhole(rest); err == nil {
+			s.Ranges = ranges.ranges
+			return s, nil
+		}
+	}
+	return decodeWhole(data)
+}
+
+func decodeWhole(data []byte) (s savedLayout, err error) {
+	if err = document.CheckFormat(data, layoutFormat); err == nil {
+		err = document.Decode(data, &s)
+	}
+	return s, err
+}
+
+// A rangeReader reads ranges as they are written, in any spacing and order of fields.
+type rangeReader struct {
+	ranges []savedRange
+	owners []string          // backs the owners of many ranges
+	ids    map[string]string // so that each ID is allocated once
+}
+
+func (r *rangeReader) read(s *document.Scanner) bool {
+	r.ids = map[string]string{}
+	return s.Array(func() bool {
+		var next savedRange
+		starts, owners := 0, 0
+		ok := s.Object(func(name []byte) (ok bool) {
+			switch string(name) {
+			case "start":
+				next.Start, ok = s.Key()
+				starts++
+			case "owners":
+				next.Owners, ok = r.readOwners(s)
+				owners++
+			}
+			return ok
+		})
+		if len(r.ranges) == cap(r.ranges) {
+			r.ranges = slices.Grow(r.ranges, len(r.ranges)) // append would copy a long list five times over
+		}
+		r.ranges = append(r.ranges, next)
+		return ok && starts == 1 && owners == 1
+	})
+}
+
+func (r *rangeReader) readOwners(s *document.Scanner) ([]string, bool) {
+	if cap(r.owners)-len(r.owners) < maxCopies {
+		r.owners = make([]string, 0, 16*maxCopies)
+	}
+	start := len(r.owners)
+	ok := s.Array(func() bool {
+		text, ok := s.Text()
+		id, known := r.ids[string(text)]
+		if !known {
+			id = string(text)
+			r.ids[id] = id
+		}
+		r.owners = append(r.owners, id)
+		return ok
+	})
+	return slices.Clip(r.owners[start:]), ok
 }

@@ -167,7 +167,7 @@ const (
 
 func TestHarmlessEditsChangeNothing(t *testing.T) {
 	want := must(sharding.Unmarshal([]byte(handWrittenSlots))).Fingerprint()
-	for _, edit := range [][2]string{{"\n", "\r\n\r\n"}, {"{\n", "\ufeff{"}, {`"slots"`, `"Slots"`}, {"xxhash", "XXHash"}, {"0-4", "3-4, 0 1,2,"}} {
+	for _, edit := range [][2]string{{"\n", "\r\n\r\n"}, {"{\n", "\ufeff{"}, {`"slots"`, `"Slots"`}, {"xxhash", "XXHash"}, {"0-4", "3-4, 0 1,2,"}, {"0-4", "0 - 4"}} {
 		assert.Equal(t, want, must(sharding.Unmarshal([]byte(strings.ReplaceAll(handWrittenSlots, edit[0], edit[1])))).Fingerprint(), "%q", edit)
 	}
 }
@@ -192,6 +192,14 @@ func TestHarmfulEditsNameTheCause(t *testing.T) {
 		{handWrittenSlots, "]\n}", "]\n}{}", sharding.ErrFormat, "line 7"},
 		{handWrittenSlots, `"leads": "0-4"`, `"leads": "0-2"`, sharding.ErrUnowned, "gap: 3-4"},
 		{handWrittenSlots, `["0-4"]`, `["1-4"]`, sharding.ErrUnowned, "gap: 0 "},
+		{handWrittenSlots, `"leads": "0-4"`, `"leads": "0-3"`, sharding.ErrUnowned, "slot 4 lacks"},
+		{handWrittenSlots, `"0-4",`, `“0-4”,`, sharding.ErrFormat, "line 4: not strict JSON: invalid character '“'"},
+		{handWrittenRanges, `"start": "",`, `"start": "", "Start": "",`, sharding.ErrFormat, `line 2: field "Start" is repeated`},
+		{handWrittenRanges, `"start": "",`, `"start": "", "start": "",`, sharding.ErrFormat, `line 2: field "start" is repeated`},
+		{handWrittenRanges, `"start": "",`, `"start": "", "end": "m",`, sharding.ErrFormat, `line 2: json: unknown field "end"`},
+		{handWrittenRanges, `["a"]}]`, `["a"]},]`, sharding.ErrFormat, "line 2: not strict JSON"},
+		{handWrittenRanges, `["a"]}]`, "\n[\"a\"]}], \"ranges\": []", sharding.ErrFormat, `line 3: field "ranges" is repeated`},
+		{handWrittenRanges, `{"hex": "ff"}`, "\"\xff\"", sharding.ErrFormat, "not UTF-8"},
 		{handWrittenSlots, `"leads": "0-4"`, `"leads": "0-5"`, sharding.ErrInvalidRange, "overlap: slot 5"},
 		{handWrittenSlots, `"leads": "5-9"`, `"leads": "5-10"`, sharding.ErrInvalidRange, `"5-10"`},
 		{handWrittenSlots, `["0-4"]`, `["0-4", "7"]`, sharding.ErrDuplicateNode, "slot 7 twice"},
@@ -207,6 +215,40 @@ func TestHarmfulEditsNameTheCause(t *testing.T) {
 		requireRefusal(t, err, c.kind, c.mention)
 		assert.True(t, layout == nil, "the interface itself is nil")
 	}
+}
+
+// A field's name in capitals keeps the ranges from their quick reader.
+func FuzzRangesAreReadAsEncodingJSONWould(f *testing.F) {
+	for _, text := range []string{
+		`{"start": "m", "owners": ["a"]}`, `{"owners":["\u0061"],"start":"\ud83d\ude00\"\\"}`, `{"start": {"hex": "Ff"}, "owners": ["a"]}`,
+		`{"start": {"hex": "ff", "hex": "ff"}, "owners": ["a"]}`, `{"start": {}, "owners": ["a"]}`, `{"start": "m", "owners": [null]}`,
+		"{\"start\": \"m\n\", \"owners\": [\"a\"]}", `{"start": "\x", "owners": ["a"]}`, `{"start": "m" "owners": ["a"]}`, `{"start": "m"}`, ``,
+	} {
+		f.Add(text)
+	}
+	f.Fuzz(func(t *testing.T, second string) {
+		load := func(field string) string {
+			layout, err := sharding.Unmarshal([]byte(`{"format": 1, "strategy": "keyrange", "replicas": 1, "nodes": [{"id": "a"}], "` +
+				field + `": [{"start": "", "owners": ["a"]}, ` + second + `]}`))
+			if err != nil {
+				return strings.ToLower(err.Error())
+			}
+			return layout.Fingerprint()
+		}
+		require.Equal(t, load("RANGES"), load("ranges"))
+	})
+}
+
+func TestAShortFileCostsLittleMoreThanItsTable(t *testing.T) {
+	const slots, copies = 1 << 16, 32
+	owners := make([]string, copies)
+	for i, node := range numbered(copies) {
+		owners[i] = node.ID
+	}
+	data := must(json.Marshal(must(sharding.NewSlotsFrom(numbered(copies), []sharding.SlotRange{slotRange(0, slots-1, owners...)},
+		sharding.WithSlotCount(slots), sharding.WithReplicas(copies)))))
+	// The race detector doubles what slices.Grow allocates.
+	assert.Less(t, bytesAllocated(func() { must(sharding.Unmarshal(data)) }), uint64(slots*(2*copies+6)*21/10))
 }
 
 func FuzzUnmarshal(f *testing.F) {

@@ -17,7 +17,7 @@ import (
 type RangeTunerConfig struct {
 	// A range above MaxLoad or MaxSize, in the units of [Usage], is split.
 	// Zero means no limit; if both are zero, the limit is an eighth of what
-	// one node should bear.
+	// the lightest node should bear.
 	MaxLoad, MaxSize float64
 	// CoolDown is how long two neighbours must together stay within half the
 	// limits before they merge, and how long a moved range stays put. The
@@ -69,14 +69,14 @@ func NewRangeTuner(cfg RangeTunerConfig) (*RangeTuner, error) {
 // new boundaries. tooHot lists the ranges of the plan's To that remain above a
 // limit, because the sample shows nowhere to split them.
 func (t *RangeTuner) Plan(layout *KeyRange, usage Usage, budget float64) (plan *Plan, tooHot []int, err error) {
-	if layout == nil {
-		return nil, nil, fmt.Errorf("%w: the layout is nil", ErrIncompatible)
+	if isBlank(layout) {
+		return nil, nil, errBlankLayout(ErrIncompatible)
 	}
 	load, err := layout.load(usage, budget)
 	if err != nil {
 		return nil, nil, err
 	}
-	fullness, err := t.fullness(usage, load.Amounts, len(layout.ids))
+	fullness, err := t.fullness(usage, load.Amounts, layout.weights)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -91,10 +91,10 @@ func (t *RangeTuner) Plan(layout *KeyRange, usage Usage, budget float64) (plan *
 }
 
 // fullness returns how much of its nearest limit each range uses.
-func (t *RangeTuner) fullness(usage Usage, amounts []float64, nodes int) ([]float64, error) {
-	nodeShare := 0.0
+func (t *RangeTuner) fullness(usage Usage, amounts []float64, weights []uint64) ([]float64, error) {
+	nodeShare, nodes := 0.0, lightestNodes(weights)
 	for _, amount := range amounts {
-		nodeShare += amount / float64(nodes)
+		nodeShare += amount / nodes
 	}
 	fullness := make([]float64, len(amounts))
 	measure := func(amounts []float64, limit float64) {
@@ -118,6 +118,17 @@ func (t *RangeTuner) fullness(usage Usage, amounts []float64, nodes int) ([]floa
 		return slices.Repeat([]float64{1}, len(amounts)), nil
 	}
 	return fullness, nil
+}
+
+// lightestNodes measures the cluster in its lightest node. A node that is all
+// but weightless must not shatter the ranges, so none counts as less than a
+// sixteenth of the mean.
+func lightestNodes(weights []uint64) float64 {
+	lightest, count := float64(slices.Min(weights)), 0.0
+	for _, weight := range weights {
+		count += float64(weight) / lightest
+	}
+	return min(count, 16*float64(len(weights)))
 }
 
 // observeQuiet returns, by range, whether it has cooled down together with the next.

@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sharding/sharding/internal/document"
 	"github.com/sharding/sharding/internal/runs"
 )
 
@@ -22,11 +21,8 @@ func Unmarshal(data []byte, opts ...Option) (Rebalancer, error) {
 	if err != nil {
 		return nil, err
 	}
-	var s savedLayout
-	if err := document.CheckFormat(data, layoutFormat); err != nil {
-		return nil, fmt.Errorf("%w: %w", ErrFormat, err)
-	}
-	if err := document.Decode(data, &s); err != nil {
+	s, err := decodeLayout(data)
+	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrFormat, err)
 	}
 	s.Strategy = strategy(strings.ToLower(string(s.Strategy)))
@@ -191,6 +187,11 @@ func (s savedLayout) restoreSlots(nodes []Node, opts ...Option) (*Slots, error) 
 	if err != nil {
 		return nil, err
 	}
+	copies := 0
+	for _, held := range slices.Concat(places...) {
+		copies += held.Last - held.First + 1
+	}
+	slots.table.Grow(slots.Len(), copies)
 	var unowned runs.List
 	owners := make([]uint16, 0, len(places))
 	for slot := range slots.Len() {
@@ -204,9 +205,17 @@ func (s savedLayout) restoreSlots(nodes []Node, opts ...Option) (*Slots, error) 
 		}
 	}
 	if len(unowned) > 0 {
-		return nil, fmt.Errorf("%w: gap: %s lack a leader or a follower, with replicas %d", ErrUnowned, unowned, slots.replicas)
+		return nil, errGap(unowned, slots.replicas)
 	}
 	return slots, nil
+}
+
+func errGap(unowned runs.List, replicas int) error {
+	lack := "has no owner"
+	if replicas > 1 {
+		lack = fmt.Sprintf("lacks a leader or a follower, with replicas %d", replicas)
+	}
+	return fmt.Errorf("%w: gap: %.200s (slot %d %s)", ErrUnowned, unowned, unowned[0].First, lack)
 }
 
 // holdings returns, for each place among the owners, sorted runs that do not overlap.

@@ -24,7 +24,7 @@ var (
 	ErrOverloaded  = errors.New("balance: overloaded")
 )
 
-var errNoLayout = fmt.Errorf("%w: the layout is nil", ErrInvalid)
+var errNoLayout = fmt.Errorf("%w: the layout is nil or a zero value", ErrInvalid)
 
 // weightsOf checks nodes and returns their weights, in order.
 func weightsOf(nodes []sharding.Node) ([]float64, error) {

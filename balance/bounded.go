@@ -32,6 +32,8 @@ type Bounded struct {
 	byID    map[string]*member
 	load    int     // of all members
 	weight  float64 // of all members
+	seen    *outages
+	down    []*member // according to seen
 }
 
 // A member's fields are guarded by its owner's lock.
@@ -40,6 +42,7 @@ type member struct {
 	id      string
 	weight  float64
 	load    int
+	down    bool
 	removed bool
 }
 
@@ -82,7 +85,19 @@ func (b *Bounded) Update(layout sharding.Replicator) error {
 		b.load += m.load
 		b.weight += m.weight
 	}
+	b.see(b.health.snapshot())
 	return nil
+}
+
+// see notes which members are down, so that a request pays nothing for the
+// outages of nodes that are not members.
+func (b *Bounded) see(outages *outages) {
+	b.seen, b.down = outages, nil
+	for _, m := range b.members {
+		if m.down = !outages.up(m.id); m.down {
+			b.down = append(b.down, m)
+		}
+	}
 }
 
 // Acquire picks a node for key and counts the request, in one step. It never
@@ -94,7 +109,10 @@ func (b *Bounded) Update(layout sharding.Replicator) error {
 func (b *Bounded) Acquire(key string) (*Lease, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	m := b.pick(key, b.health.snapshot())
+	if outages := b.health.snapshot(); outages != b.seen {
+		b.see(outages)
+	}
+	m := b.pick(key)
 	if m == nil {
 		return nil, fmt.Errorf("%w: every node is down", ErrUnavailable)
 	}
@@ -103,13 +121,11 @@ func (b *Bounded) Acquire(key string) (*Lease, error) {
 	return &Lease{node: m.id, counter: m}, nil
 }
 
-func (b *Bounded) pick(key string, outages outages) *member {
+func (b *Bounded) pick(key string) *member {
 	load, weight := b.load+1, b.weight
-	for _, id := range outages.down {
-		if m := b.byID[id]; m != nil {
-			load -= m.load
-			weight -= m.weight
-		}
+	for _, m := range b.down {
+		load -= m.load
+		weight -= m.weight
 	}
 	// load+1 <= ceil(x) just when load < x. In floating point 1.1 × 50 is a
 	// little over 55, so x is shaved to keep a 56th request out.
@@ -117,17 +133,17 @@ func (b *Bounded) pick(key string, outages outages) *member {
 	var m *member
 	if _, ok := firstReplica(b.layout, key, func(id string) bool {
 		m = b.byID[id]
-		return outages.up(id) && float64(m.load) < perWeight*m.weight
+		return !m.down && float64(m.load) < perWeight*m.weight
 	}); ok {
 		return m
 	}
-	return b.leastLoaded(outages)
+	return b.leastLoaded()
 }
 
-func (b *Bounded) leastLoaded(outages outages) *member {
+func (b *Bounded) leastLoaded() *member {
 	var least *member
 	for _, m := range b.members {
-		if outages.up(m.id) && (least == nil || float64(m.load)/m.weight < float64(least.load)/least.weight) {
+		if !m.down && (least == nil || float64(m.load)/m.weight < float64(least.load)/least.weight) {
 			least = m
 		}
 	}

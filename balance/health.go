@@ -2,7 +2,7 @@ package balance
 
 import (
 	"fmt"
-	"maps"
+	"hash/maphash"
 	"sync"
 	"sync/atomic"
 
@@ -17,22 +17,53 @@ type Health struct {
 	current atomic.Pointer[outages]
 }
 
-// outages is replaced, never changed.
+// outages is a tree of every node that has ever been down, in which the bits of
+// an ID's hash choose the way. A change copies only the path to its entry, so
+// nodes that are long gone cost it little. Nil is the empty tree.
 type outages struct {
-	changes map[string]uint64 // of each node's health; an odd count means down
-	down    []string
+	id      string
+	changes uint64 // of its health; an odd count means down
+	below   [1 << forkBits]*outages
 }
 
-func (o outages) up(id string) bool { return o.changes[id]%2 == 0 }
+const forkBits = 3
 
-// snapshot allows a nil Health, which is what a Config holds by default.
-func (h *Health) snapshot() outages {
-	if h != nil {
-		if current := h.current.Load(); current != nil {
-			return *current
+var outageSeed = maphash.MakeSeed()
+
+func (o *outages) changesOf(id string) uint64 {
+	if o == nil {
+		return 0
+	}
+	for way := maphash.String(outageSeed, id); o != nil; o, way = o.below[way%(1<<forkBits)], way>>forkBits {
+		if o.id == id {
+			return o.changes
 		}
 	}
-	return outages{}
+	return 0
+}
+
+func (o *outages) up(id string) bool { return o.changesOf(id)%2 == 0 }
+
+func (o *outages) withChange(id string, way uint64) *outages {
+	if o == nil {
+		return &outages{id: id, changes: 1}
+	}
+	next := *o
+	if o.id == id {
+		next.changes++
+	} else {
+		fork := way % (1 << forkBits)
+		next.below[fork] = o.below[fork].withChange(id, way>>forkBits)
+	}
+	return &next
+}
+
+// snapshot allows a nil Health, which is what a Config holds by default.
+func (h *Health) snapshot() *outages {
+	if h == nil {
+		return nil
+	}
+	return h.current.Load()
 }
 
 // MarkDown notes that a node has failed. Its ID stays down until
@@ -45,19 +76,9 @@ func (h *Health) MarkUp(id string) { h.mark(id, true) }
 func (h *Health) mark(id string, up bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	old := h.snapshot()
-	if old.up(id) == up {
-		return
+	if old := h.snapshot(); old.up(id) != up {
+		h.current.Store(old.withChange(id, maphash.String(outageSeed, id)))
 	}
-	next := outages{changes: map[string]uint64{}}
-	maps.Copy(next.changes, old.changes)
-	next.changes[id]++
-	for id := range next.changes {
-		if !next.up(id) {
-			next.down = append(next.down, id)
-		}
-	}
-	h.current.Store(&next)
 }
 
 // Up reports whether a node is up.
@@ -87,8 +108,9 @@ func (h *Health) Failover(layout sharding.Replicator, key string) (id string, ge
 	outages := h.snapshot()
 	id, ok := firstReplica(layout, key, func(id string) bool {
 		// The key leaves a node only when it, or one ahead of it, changes health.
-		generation += outages.changes[id]
-		return outages.up(id)
+		changes := outages.changesOf(id)
+		generation += changes
+		return changes%2 == 0
 	})
 	if !ok {
 		return "", 0, errAllDown(layout.Locate(key))

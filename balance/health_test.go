@@ -2,6 +2,7 @@ package balance_test
 
 import (
 	"fmt"
+	"runtime"
 	"strconv"
 	"testing"
 
@@ -83,4 +84,49 @@ func TestFailoverOnOneCopySaysThatThereIsNoReplica(t *testing.T) {
 	_, _, err = health.Failover(layout, "k")
 	require.ErrorIs(t, err, balance.ErrUnavailable)
 	require.ErrorContains(t, err, "no other replica")
+}
+
+func TestHealthRemembersManyNodesCheaply(t *testing.T) {
+	var health balance.Health
+	for i := range 1000 {
+		health.MarkDown(strconv.Itoa(i))
+	}
+	for i := 0; i < 1000; i += 2 {
+		health.MarkUp(strconv.Itoa(i))
+	}
+	for i := range 1000 {
+		require.Equal(t, i%2 == 0, health.Up(strconv.Itoa(i)))
+	}
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	for range 100 {
+		health.MarkDown("a")
+		health.MarkUp("a")
+	}
+	runtime.ReadMemStats(&after)
+	assert.Less(t, (after.TotalAlloc-before.TotalAlloc)/200, uint64(2048))
+}
+
+func TestANilOrZeroLayoutIsRefused(t *testing.T) {
+	for _, layout := range []*sharding.Slots{nil, {}} {
+		_, err := balance.NewBounded(layout, balance.BoundedConfig{})
+		assert.ErrorIs(t, err, balance.ErrInvalid)
+		_, err = balance.NewReadWriteSplit(layout, balance.ReadWriteSplitConfig{})
+		assert.ErrorIs(t, err, balance.ErrInvalid)
+	}
+}
+
+func BenchmarkAcquireAfterDepartures(b *testing.B) {
+	for _, departed := range []int{0, 1000} {
+		b.Run(strconv.Itoa(departed), func(b *testing.B) {
+			var health balance.Health
+			for i := range departed {
+				health.MarkDown(strconv.Itoa(i))
+			}
+			bounded := must(balance.NewBounded(must(sharding.NewRing(sharding.Nodes("a", "b", "c"))), balance.BoundedConfig{Health: &health}))
+			for b.Loop() {
+				must(bounded.Acquire("key")).Release()
+			}
+		})
+	}
 }

@@ -32,7 +32,7 @@ type ReadWriteSplit struct {
 
 // NewReadWriteSplit returns a ReadWriteSplit over layout.
 func NewReadWriteSplit(layout sharding.Replicator, cfg ReadWriteSplitConfig) (*ReadWriteSplit, error) {
-	if layout == nil {
+	if layout == nil || len(layout.Nodes()) == 0 {
 		return nil, errNoLayout
 	}
 	if cfg.Replicas < 0 {

@@ -75,7 +75,7 @@ type Index[V any] struct {
 // NewLocalIndex returns an index whose entries live with their rows. A write
 // touches one node, and a query asks them all.
 func NewLocalIndex[V any](rows sharding.Partitioner, cfg IndexConfig[V]) (*Index[V], error) {
-	if rows == nil {
+	if isBlank(rows) {
 		return nil, fmt.Errorf("%w: no layout for the rows", ErrInvalid)
 	}
 	if cfg.Rows == nil || cfg.Entries == nil || cfg.Terms == nil {
@@ -91,7 +91,7 @@ func NewLocalIndex[V any](rows sharding.Partitioner, cfg IndexConfig[V]) (*Index
 // their term. A query asks that node and then only the nodes of the rows, and a
 // write also touches the node of each term that it changes.
 func NewGlobalIndex[V any](rows, terms sharding.Partitioner, cfg IndexConfig[V]) (*Index[V], error) {
-	if terms == nil {
+	if isBlank(terms) {
 		return nil, fmt.Errorf("%w: no layout for the terms", ErrInvalid)
 	}
 	x, err := NewLocalIndex(rows, cfg)

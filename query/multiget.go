@@ -4,21 +4,11 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 
 	"github.com/sharding/sharding"
 )
-
-// GroupByNode returns the keys that each node owns, by its ID. Keys keep their
-// order, and a repeated key is listed once.
-func GroupByNode(layout sharding.Partitioner, keys []string) map[string][]string {
-	groups := map[string][]string{}
-	for _, key := range distinct(keys) {
-		node := layout.Locate(key)
-		groups[node] = append(groups[node], key)
-	}
-	return groups
-}
 
 // A FetchFunc reads keys from one node. It leaves missing keys out of the map.
 type FetchFunc[V any] func(ctx context.Context, node string, keys []string) (map[string]V, error)
@@ -55,7 +45,7 @@ func MultiGet[V any](ctx context.Context, cfg Config, layout sharding.Partitione
 func ReadSalted[V any](ctx context.Context, cfg Config, layout sharding.Partitioner,
 	salts sharding.HotKeySplitter, key string, fetch FetchFunc[V],
 ) ([]V, error) {
-	if salts == nil {
+	if table, ok := salts.(*sharding.Salts); salts == nil || ok && table == nil {
 		return nil, fmt.Errorf("%w: the salts are nil", ErrInvalid)
 	}
 	keys := distinct(salts.AppendReadKeys(nil, key))
@@ -76,8 +66,8 @@ func ReadSalted[V any](ctx context.Context, cfg Config, layout sharding.Partitio
 func multiGet[V any](ctx context.Context, q *fanOut, layout sharding.Partitioner, keys []string,
 	fetch FetchFunc[V],
 ) ([]Result[V], error) {
-	if layout == nil {
-		return nil, fmt.Errorf("%w: the layout is nil", ErrInvalid)
+	if isBlank(layout) {
+		return nil, fmt.Errorf("%w: the layout is nil or a zero value", ErrInvalid)
 	}
 	groups := GroupByNode(layout, keys)
 	nodes := slices.Sorted(maps.Keys(groups))
@@ -102,4 +92,11 @@ func multiGet[V any](ctx context.Context, q *fanOut, layout sharding.Partitioner
 		}
 	}
 	return results, nil
+}
+
+// isBlank reports whether a layout is nil or a zero value. It lists the nodes,
+// which may be thousands, only of one that looks so.
+func isBlank(layout sharding.Partitioner) bool {
+	v := reflect.Indirect(reflect.ValueOf(layout))
+	return layout == nil || (!v.IsValid() || v.IsZero()) && len(layout.Nodes()) == 0
 }

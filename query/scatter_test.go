@@ -138,6 +138,16 @@ func TestGroupByNode(t *testing.T) {
 		query.GroupByNode(byInitial(), []string{"a2", "c", "a1", "a2"}))
 }
 
+func TestANilLayoutOrSaltTableIsRefused(t *testing.T) {
+	fetch := func(context.Context, string, []string) (map[string]int, error) { return nil, nil }
+	for _, layout := range []sharding.Partitioner{nil, (*sharding.Slots)(nil), new(sharding.Ring)} {
+		_, err := query.MultiGet(t.Context(), query.Config{}, layout, abc, fetch)
+		assert.ErrorIs(t, err, query.ErrInvalid)
+	}
+	_, err := query.ReadSalted(t.Context(), query.Config{}, byInitial(), (*sharding.Salts)(nil), "a", fetch)
+	assert.ErrorIs(t, err, query.ErrInvalid)
+}
+
 func TestMultiGetFailsKeyByKey(t *testing.T) {
 	var mu sync.Mutex
 	calls := map[string][][]string{}

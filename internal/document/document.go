@@ -4,29 +4,31 @@ package document
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"unicode/utf8"
 )
 
+var byteOrderMark = []byte("\ufeff")
+
 // Decode fills v from data. Unknown or repeated fields are errors.
 func Decode(data []byte, v any) error {
 	// A first pass checks the syntax of all the text, and bounds its depth.
-	data, err := decodeLoosely(data, new(json.RawMessage))
-	if err != nil {
-		return err
+	data = bytes.TrimPrefix(data, byteOrderMark)
+	if !utf8.Valid(data) || !json.Valid(data) {
+		return decodeLoosely(data, new(json.RawMessage))
 	}
-	fields := fieldScan{tokens: json.NewDecoder(bytes.NewReader(data)), offsets: map[string]int64{}}
-	fields.tokens.UseNumber()
-	if err := fields.checkRepeats(); err != nil {
-		return fmt.Errorf("line %d: %w", line(data, fields.tokens.InputOffset()), err)
+	if err := checkRepeats(data); err != nil {
+		return err
 	}
 	decoder := json.NewDecoder(bytes.NewReader(data))
 	decoder.DisallowUnknownFields()
-	err = decoder.Decode(v)
-	if offset, ok := fields.findUnknown(err); ok {
+	err := decoder.Decode(v)
+	if offset, ok := findUnknown(data, err); ok {
 		return fmt.Errorf("line %d: %w", line(data, offset), err)
 	}
 	return explain(data, err)
@@ -38,7 +40,7 @@ func CheckFormat(data []byte, known int) error {
 	var header struct {
 		Format *int `json:"format"`
 	}
-	switch _, err := decodeLoosely(data, &header); {
+	switch err := decodeLoosely(data, &header); {
 	case err != nil:
 		return err
 	case header.Format == nil:
@@ -49,73 +51,68 @@ func CheckFormat(data []byte, known int) error {
 	return nil
 }
 
-// decodeLoosely ignores unknown fields. It returns data without a byte-order mark.
-func decodeLoosely(data []byte, v any) ([]byte, error) {
-	data = bytes.TrimPrefix(data, []byte("\ufeff"))
+// decodeLoosely ignores unknown fields.
+func decodeLoosely(data []byte, v any) error {
+	data = bytes.TrimPrefix(data, byteOrderMark)
 	if !utf8.Valid(data) {
-		return nil, errors.New("the text is not UTF-8")
+		return errors.New("the text is not UTF-8")
 	}
-	return data, explain(data, json.Unmarshal(data, v))
+	return explain(data, json.Unmarshal(data, v))
 }
 
-// A fieldScan walks over the names of the fields in a text.
-type fieldScan struct {
-	tokens  *json.Decoder
-	offsets map[string]int64 // where each name stands, or ambiguous
+// walk consumes one value of valid JSON. It gives visit the name of each field,
+// and a number that tells its object from the others, until that returns false.
+func (s *Scanner) walk(visit func(object int, name []byte) bool) bool {
+	switch s.peek() {
+	case '{':
+		object := s.at
+		return s.Object(func(name []byte) bool { return visit(object, name) && s.walk(visit) })
+	case '[':
+		return s.Array(func() bool { return s.walk(visit) })
+	}
+	return s.skip()
 }
 
-// ambiguous marks a name that several objects use, perhaps some of them rightly.
-const ambiguous = -1
-
-// checkRepeats consumes one value. Like encoding/json, it ignores letter case.
-func (s *fieldScan) checkRepeats() error {
-	token, err := s.tokens.Token()
-	if _, nests := token.(json.Delim); err != nil || !nests {
-		return err
-	}
-	seen := map[string]bool{}
-	for s.tokens.More() {
-		if token == json.Delim('{') {
-			name, err := s.readName()
-			if err != nil {
-				return err
-			}
-			folded := strings.ToUpper(name)
-			if seen[folded] {
-				return fmt.Errorf("field %q is repeated", name)
-			}
-			seen[folded] = true
+// checkRepeats ignores letter case, like encoding/json.
+func checkRepeats(data []byte) (err error) {
+	s := &Scanner{data: data}
+	// For each name, the objects that have used it, in order of their starts.
+	// Those that started after the present one have ended, and can be dropped.
+	users, folded := map[string]*[]int{}, map[string]*[]int{}
+	s.walk(func(object int, name []byte) bool {
+		objects := users[string(name)]
+		if objects == nil {
+			upper := strings.ToUpper(string(name))
+			objects = cmp.Or(folded[upper], new([]int))
+			users[string(name)], folded[upper] = objects, objects
 		}
-		if err := s.checkRepeats(); err != nil {
-			return err
+		i, repeated := slices.BinarySearch(*objects, object)
+		if *objects = append((*objects)[:i], object); repeated {
+			err = fmt.Errorf("line %d: field %q is repeated", line(data, int64(s.at)), name)
 		}
-	}
-	_, err = s.tokens.Token()
+		return !repeated
+	})
 	return err
 }
 
-func (s *fieldScan) readName() (string, error) {
-	token, err := s.tokens.Token()
-	name, _ := token.(string)
-	if _, seen := s.offsets[name]; seen {
-		s.offsets[name] = ambiguous
-	} else {
-		s.offsets[name] = s.tokens.InputOffset()
-	}
-	return name, err
-}
-
-// findUnknown locates the field that err calls unknown, which encoding/json only names.
-func (s *fieldScan) findUnknown(err error) (offset int64, ok bool) {
+// findUnknown locates the field that err calls unknown, which encoding/json only
+// names. If several objects use the name, some may do so rightly.
+func findUnknown(data []byte, err error) (offset int64, ok bool) {
 	if err == nil {
 		return 0, false
 	}
-	var name string
-	if _, err := fmt.Sscanf(err.Error(), "json: unknown field %q", &name); err != nil {
+	var unknown string
+	if _, err := fmt.Sscanf(err.Error(), "json: unknown field %q", &unknown); err != nil {
 		return 0, false
 	}
-	offset, ok = s.offsets[name]
-	return offset, ok && offset != ambiguous
+	s, uses := &Scanner{data: data}, 0
+	s.walk(func(_ int, name []byte) bool {
+		if string(name) == unknown {
+			offset, uses = int64(s.at), uses+1
+		}
+		return true
+	})
+	return offset, uses == 1
 }
 
 // explain restates an error of encoding/json in terms of the text.
@@ -125,6 +122,12 @@ func explain(data []byte, err error) error {
 	switch {
 	case errors.As(err, &syntax) && strings.HasPrefix(syntax.Error(), "unexpected end"):
 		return fmt.Errorf("line %d: the text is truncated: %w", line(data, syntax.Offset), err)
+	case errors.As(err, &syntax) && bytes.IndexByte(data[:min(len(data), 2)], 0) >= 0:
+		return errors.New("the text is not UTF-8, but perhaps UTF-16")
+	case errors.As(err, &syntax) && syntax.Offset > 0 && data[syntax.Offset-1] >= utf8.RuneSelf:
+		// encoding/json names the first byte of a curly quote as if it were Latin-1.
+		r, _ := utf8.DecodeRune(data[syntax.Offset-1:])
+		return fmt.Errorf("line %d: not strict JSON: invalid character %q (%U)", line(data, syntax.Offset), r, r)
 	case errors.As(err, &syntax):
 		return fmt.Errorf("line %d: not strict JSON: %w", line(data, syntax.Offset), err)
 	case errors.As(err, &mistyped) && mistyped.Field == "":

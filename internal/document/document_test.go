@@ -41,13 +41,17 @@ func TestOnlyTextIsSavedAsAString(t *testing.T) {
 
 func TestDecodeNamesTheCause(t *testing.T) {
 	for text, want := range map[string]string{
-		"{\n\"kyes\": []}":                        `^line 2: .*unknown field "kyes"`,
-		`{"hex": 1, "keys": [{"hex": ""}]}`:       `^json: unknown field "hex"`, // no line rather than a wrong one
-		"{\"keys\": [],\n\"Keys\": []}":           `^line 2: field "Keys" is repeated`,
-		"{\"inner\":\n{\"format\": \"1\"}}":       `^line 2: field "format" cannot hold a JSON string`,
-		"{\n\"keys\": [":                          `^line 2: .*truncated`,
-		"{}\n{}":                                  `^line 2: not strict JSON`,
-		"{\"keys\": [\"\xff\"]}":                  `not UTF-8`,
+		"{\n\"kyes\": []}":                  `^line 2: .*unknown field "kyes"`,
+		`{"hex": 1, "keys": [{"hex": ""}]}`: `^json: unknown field "hex"`, // no line rather than a wrong one
+		"{\"keys\": [],\n\"Keys\": []}":     `^line 2: field "Keys" is repeated`,
+		"{\"inner\":\n{\"format\": \"1\"}}": `^line 2: field "format" cannot hold a JSON string`,
+		"{\n\"keys\": [":                    `^line 2: .*truncated`,
+		"{}\n{}":                            `^line 2: not strict JSON`,
+		"{\"keys\": [\"\xff\"]}":            `not UTF-8`,
+		"{\n“keys”: []}":                    `^line 2: .*invalid character '“'`,
+		"{\u00a0}":                          `U\+00A0`,
+		"{\x00}\x00":                        `UTF-16`,
+		`{"keys": [], "inner": {"keys": []}, "\u006beys": []}`: `"keys" is repeated`,
 		`[]`:                                      `array in place of an object`,
 		`{"keys": [null]}`:                        `null is neither`,
 		`{"keys": [{"hex": "f"}]}`:                `odd length`,

@@ -30,6 +30,10 @@ func (k Key) MarshalJSON() ([]byte, error) {
 
 // UnmarshalJSON implements [json.Unmarshaler].
 func (k *Key) UnmarshalJSON(data []byte) error {
+	if key, ok := (&Scanner{data: data}).Key(); ok {
+		*k = key
+		return nil
+	}
 	if data[0] == '"' {
 		return json.Unmarshal(data, (*string)(k))
 	}

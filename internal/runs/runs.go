@@ -46,10 +46,11 @@ func (l List) String() string {
 	return strings.Join(texts, ",")
 }
 
-// Parse reads runs of slots below count, separated by commas or spaces.
+// Parse reads runs of slots below count, separated by commas or spaces. A run
+// may have spaces around its hyphen.
 func Parse(text string, count int) (List, error) {
 	var list List
-	for field := range strings.FieldsSeq(strings.ReplaceAll(text, ",", " ")) {
+	for field := range strings.FieldsSeq(strings.ReplaceAll(closeHyphens(text), ",", " ")) {
 		firstText, lastText, isRange := strings.Cut(field, "-")
 		if !isRange {
 			lastText = firstText
@@ -62,4 +63,12 @@ func Parse(text string, count int) (List, error) {
 		list = append(list, Run{int(first), int(last)})
 	}
 	return list, nil
+}
+
+func closeHyphens(text string) string {
+	parts := strings.Split(text, "-")
+	for i, part := range parts {
+		parts[i] = strings.TrimSpace(part)
+	}
+	return strings.Join(parts, "-")
 }

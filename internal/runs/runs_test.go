@@ -42,6 +42,10 @@ func TestParseTakesCommasAndSpaces(t *testing.T) {
 	list, err := Parse(" 7-9,, 0\t3-3,", 10)
 	require.NoError(t, err)
 	assert.Equal(t, List{{7, 9}, {0, 0}, {3, 3}}, list)
+
+	list, err = Parse("0 - 4 5 -6, 7- 8", 10)
+	require.NoError(t, err)
+	assert.Equal(t, List{{0, 4}, {5, 6}, {7, 8}}, list)
 }
 
 func TestParseNamesWhatIsNotARun(t *testing.T) {

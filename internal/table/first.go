@@ -1,12 +1,13 @@
 package table
 
 import (
+	"cmp"
 	"math/big"
 	"math/bits"
 	"slices"
 )
 
-// Everything in this file is frozen: docs/tables.md specifies it.
+// Everything in this file is frozen: docs/reference/tables.md specifies it.
 
 // Contiguous returns the first table of a Slots layout: each node leads one run
 // of partitions, in proportion to its weight.
@@ -14,8 +15,16 @@ func Contiguous(nodes []Node, partitions, copies int) *Table {
 	return fromRows(firstRows(nodes, runLengths(nodes, partitions), partitions, copies))
 }
 
-// RoundRobin returns the first table of a KeyRange layout: node i % n leads
-// partition i, whatever the weights.
+// Interleaved returns the first table of a KeyRange layout: the nodes take turns
+// to lead, in proportion to their weights.
+func Interleaved(nodes []Node, partitions, copies int) *Table {
+	if !slices.ContainsFunc(nodes, func(node Node) bool { return node.Weight != nodes[0].Weight }) {
+		return RoundRobin(nodes, partitions, copies)
+	}
+	return fromRows(spaced(firstRows(nodes, runLengths(nodes, partitions), partitions, copies), len(nodes)))
+}
+
+// RoundRobin lets node i % n lead partition i, whatever the weights.
 func RoundRobin(nodes []Node, partitions, copies int) *Table {
 	n := len(nodes)
 	equals, leads, starts := make([]Node, n), make([]int, n), make([]int, n+1)
@@ -30,6 +39,26 @@ func RoundRobin(nodes []Node, partitions, copies int) *Table {
 		t.Append(rows[starts[p%n]+p/n]...)
 	}
 	return t
+}
+
+// spaced spreads each leader's rows evenly: of its n rows, row k stands at
+// (k + 1/2) / n. The rows come sorted by leader, and ties stay so.
+func spaced(rows [][]uint16, nodes int) [][]uint16 {
+	leads, starts := make([]int64, nodes), make([]int, nodes)
+	order := make([]int, len(rows))
+	for row, owners := range slices.Backward(rows) {
+		leads[owners[0]]++
+		starts[owners[0]], order[row] = row, row
+	}
+	slices.SortFunc(order, func(a, b int) int {
+		i, j := rows[a][0], rows[b][0]
+		return cmp.Or(cmp.Compare(int64(2*(a-starts[i])+1)*leads[j], int64(2*(b-starts[j])+1)*leads[i]), a-b)
+	})
+	result := make([][]uint16, len(rows))
+	for place, row := range order {
+		result[place] = rows[row]
+	}
+	return result
 }
 
 // runLengths ends each run at its cumulative share, rounded half up.

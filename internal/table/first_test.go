@@ -77,6 +77,15 @@ func TestFirstTablesAreBalanced(t *testing.T) {
 	}
 }
 
+func TestWeightedRangesAreInterleaved(t *testing.T) {
+	assert.Equal(t, []uint16{0, 0, 1, 2, 0, 0, 0, 0, 1, 2, 0, 0}, Interleaved([]Node{{4, 0}, {1, 0}, {1, 0}}, 12, 1).leaders)
+	r := seeded.Rand(t)
+	for range 300 {
+		nodes := randomNodes(r, 1+r.IntN(12))
+		requireBalanced(t, nodes, Interleaved(nodes, 1+r.IntN(80), 1+r.IntN(min(len(nodes), 6))))
+	}
+}
+
 func TestLeadershipIsNotRoundedUpPastCopies(t *testing.T) {
 	// By cumulative rounding each node of zone 0 would lead a partition, but the
 	// zone holds three copies, and two of them are the heavy node's.
@@ -120,7 +129,7 @@ func TestDrawerAgreesWithTheManual(t *testing.T) {
 	}
 }
 
-// drawSlowly follows "Followers" in docs/tables.md to the letter.
+// drawSlowly follows "Followers" in docs/reference/tables.md to the letter.
 func drawSlowly(z zones, leads, left []int, partitions, copies int) [][]uint16 {
 	rows, stride := leaderRows(leads, partitions, copies), strides(copies)
 	tickets, turns := slices.Clone(left), make([]uint64, len(leads))

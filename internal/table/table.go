@@ -2,6 +2,8 @@
 // layout. It knows nodes and partitions by index only.
 package table
 
+import "slices"
+
 // A Node is what placement needs to know of a member.
 type Node struct {
 	Weight uint64 // positive, at most 1e15; only ratios matter
@@ -21,6 +23,11 @@ func (t *Table) Append(owners ...uint16) {
 	t.leaders = append(t.leaders, owners[0])
 	t.owners = append(t.owners, owners...)
 	t.ends = append(t.ends, uint32(len(t.owners)))
+}
+
+// Grow makes room for more partitions, which have so many owners in all.
+func (t *Table) Grow(partitions, owners int) {
+	t.leaders, t.owners, t.ends = slices.Grow(t.leaders, partitions), slices.Grow(t.owners, owners), slices.Grow(t.ends, partitions)
 }
 
 func fromRows(rows [][]uint16) *Table {
