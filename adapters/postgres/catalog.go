@@ -21,6 +21,7 @@ var catalogSQL string
 type table struct {
 	Schema, Name string
 	Key          string
+	Ordered      bool // a row's key is keys.IntText or keys.TimeText of that column
 	Keyed        bool // the key column still exists
 	ExactKey     bool // equal keys are spelled alike, unlike 1 and 1.0
 	OID          uint32
@@ -63,6 +64,9 @@ func (t *table) String() string { return quote(t.Schema, t.Name) }
 
 // key returns a row's key as the index has it. The alias is empty or ends in a dot.
 func (t *table) key(alias string) string {
+	if t.Ordered {
+		return `(sharding.ordered(` + alias + quote(t.Key) + `) COLLATE "C")`
+	}
 	return `(` + alias + quote(t.Key) + `::text COLLATE "C")`
 }
 

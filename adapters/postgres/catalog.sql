@@ -3,6 +3,7 @@ SELECT json_build_object(
     'Schema', n.nspname,
     'Name', c.relname,
     'Key', t.key,
+    'Ordered', t.ordered,
     'Keyed', k.attname IS NOT NULL,
     'ExactKey', EXISTS (SELECT FROM pg_type WHERE oid = k.atttypid
         AND typoutput = ANY ('{textout,varcharout,int2out,int4out,int8out,uuid_out}'::regproc[])
@@ -33,7 +34,8 @@ SELECT json_build_object(
                 JOIN pg_attribute ca ON (ca.attrelid, ca.attnum) = (f.conrelid, pair.child)
                 JOIN pg_attribute pa ON (pa.attrelid, pa.attnum) = (f.confrelid, pair.parent)))
         FROM pg_constraint f WHERE f.contype = 'f' AND f.confrelid = ANY (t.parts) AND f.conparentid = 0))
-FROM (SELECT name, key, ARRAY(SELECT name::oid UNION SELECT relid FROM pg_partition_tree(name)) AS parts
+FROM (SELECT name, key, to_jsonb(tables) -> 'ordered' AS ordered, -- the first release has no such column
+        ARRAY(SELECT name::oid UNION SELECT relid FROM pg_partition_tree(name)) AS parts
     FROM sharding.tables OFFSET 0) t -- or the planner repeats the array for each use
 JOIN pg_class c ON c.oid = t.name
 JOIN pg_namespace n ON n.oid = c.relnamespace

@@ -11,8 +11,13 @@ import (
 	"github.com/sharding/sharding/migrate"
 )
 
-// lockClass is the first key of the advisory lock that sharding.admit takes: "shrd".
-const lockClass = 0x73687264
+// Advisory locks of the class "shrd" have a slot for their second key, or one of these.
+const (
+	lockClass     = 0x73687264
+	installLock   = -1 // instances that start together take turns
+	unguardedLock = -2 // see sharding.admit_unguarded
+	markingLock   = -3
+)
 
 // states are the values that sharding.fences allows.
 var states = map[string]migrate.State{

@@ -2,7 +2,6 @@ package postgres
 
 import (
 	"context"
-	_ "embed"
 	"errors"
 	"fmt"
 	"time"
@@ -10,9 +9,6 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 )
-
-//go:embed schema.sql
-var schemaSQL string
 
 // A Table names one of your tables and the column that it is sharded by. Names
 // are exact, as if in double quotes.
@@ -61,23 +57,6 @@ func alter(ctx context.Context, pool *pgxpool.Pool, fn func(pgx.Tx) error) error
 	}
 }
 
-func install(ctx context.Context, tx pgx.Tx) error {
-	// Instances that start together take turns. No slot is negative.
-	if _, err := tx.Exec(ctx, `SELECT pg_advisory_xact_lock($1, -1)`, lockClass); err != nil {
-		return err
-	}
-	var installed bool
-	err := tx.QueryRow(ctx, `SELECT EXISTS (SELECT FROM pg_tables WHERE (schemaname, tablename) = ('sharding', 'store'))`).Scan(&installed)
-	if err != nil {
-		return err
-	}
-	if installed {
-		return checkFormat(ctx, tx)
-	}
-	_, err = tx.Exec(ctx, schemaSQL)
-	return err
-}
-
 func register(ctx context.Context, tx pgx.Tx, given Table) error {
 	name := quote(given.Name)
 	if given.Schema != "" {
@@ -108,30 +87,10 @@ func register(ctx context.Context, tx pgx.Tx, given Table) error {
 		return fmt.Errorf("%w: table %s has no column %s", ErrSchema, t, quote(t.Key))
 	case !stable:
 		return fmt.Errorf("%w: key %s of %s has type %s, not a text, integer, numeric or uuid type", ErrSchema, quote(t.Key), t, *keyType)
-	case knownKey == nil:
-		return t.equip(ctx, tx)
-	case *knownKey != t.Key:
+	case knownKey != nil && *knownKey != t.Key:
 		return fmt.Errorf("%w: table %s is sharded by %s, not %s", ErrSchema, t, quote(*knownKey), quote(t.Key))
 	}
-	return nil
-}
-
-// equip adds the slot column and the triggers.
-func (t *table) equip(ctx context.Context, tx pgx.Tx) error {
-	ddl := fmt.Sprintf(`ALTER TABLE %[1]s ADD sharding_slot integer;
-		ALTER TABLE %[1]s ALTER sharding_slot SET DEFAULT nullif(current_setting('sharding.slot', true), '')::integer;`, t)
-	for row, events := range map[string]string{"new": "INSERT OR UPDATE", "old": "UPDATE OR DELETE"} {
-		// Outside a guarded call there is no pass, and the condition is null.
-		ddl += fmt.Sprintf(`CREATE TRIGGER sharding_%[1]s AFTER %[2]s ON %[3]s FOR EACH ROW
-			WHEN (concat(%[1]s.sharding_slot, ' ' || %[4]s) <> nullif(current_setting('sharding.pass', true), ''))
-			EXECUTE FUNCTION sharding.track(%[5]s, '%[1]s');
-			ALTER TABLE %[3]s ENABLE ALWAYS TRIGGER sharding_%[1]s;`, row, events, t, t.key(row+"."), quote(t.Key))
-	}
-	if _, err := tx.Exec(ctx, ddl); err != nil {
-		return err
-	}
-	_, err := tx.Exec(ctx, `INSERT INTO sharding.tables VALUES ($1::oid, $2)`, t.OID, t.Key)
-	return err
+	return t.equip(ctx, tx)
 }
 
 // adoptEmpty adopts the tables that await it if they are all empty. Otherwise

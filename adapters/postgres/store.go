@@ -8,27 +8,13 @@ package postgres
 
 import (
 	"context"
-	"errors"
 	"fmt"
+	"sync/atomic"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/sharding/sharding/migrate"
-)
-
-// format is the version of schema.sql.
-const format = 1
-
-var (
-	// ErrSchema means that a database's tables, as they are defined or filled,
-	// cannot be guarded or moved. The message says what to change.
-	ErrSchema = errors.New("postgres: unsuitable schema")
-	// ErrSettings means that a server's settings could lose a write or rewind a fence.
-	ErrSettings = errors.New("postgres: unsafe server settings")
-	// ErrFormat means that a database was set up in a format that this release does not know.
-	ErrFormat = errors.New("postgres: unknown fence format")
 )
 
 // Config configures a [Store]. The zero value works.
@@ -36,12 +22,16 @@ type Config struct {
 	// SkipDurabilityCheck accepts settings and unlogged tables with which a
 	// crash loses committed writes, and so may give a slot two owners.
 	SkipDurabilityCheck bool
+	// Lazy puts off the checks of [NewStore] until the store is first used, so
+	// that a service can start while one of its nodes is down.
+	Lazy bool
 }
 
 // A Store is one database. It is safe for concurrent use.
 type Store struct {
-	pool *pgxpool.Pool
-	cfg  Config
+	pool   *pgxpool.Pool
+	cfg    Config
+	traits atomic.Pointer[traits] // nil until the server has passed its checks
 }
 
 var (
@@ -52,64 +42,56 @@ var (
 // NewStore returns the store of a database that [Setup] has prepared. It fails
 // with [ErrSettings] if the server is a standby or does not make commits durable.
 func NewStore(ctx context.Context, pool *pgxpool.Pool, cfg Config) (*Store, error) {
-	var standby, installed bool
-	var encoding string
-	var disabled []string
-	err := pool.QueryRow(ctx, `
-		SELECT pg_is_in_recovery(), to_regclass('sharding.store') IS NOT NULL, current_setting('client_encoding'),
-			ARRAY(SELECT name FROM unnest('{fsync,full_page_writes,synchronous_commit}'::text[]) name
-				WHERE current_setting(name) = 'off')`).Scan(&standby, &installed, &encoding, &disabled)
-	switch {
-	case err != nil:
-		return nil, wrap(err)
-	case standby:
-		return nil, fmt.Errorf("%w: it is a standby, whose fences may be out of date", ErrSettings)
-	case len(disabled) > 0 && !cfg.SkipDurabilityCheck:
-		return nil, fmt.Errorf("%w: turn on %v, or set Config.SkipDurabilityCheck", ErrSettings, disabled)
-	case encoding != "UTF8": // the application and the mover would spell a key differently
-		return nil, fmt.Errorf("%w: client_encoding is %s; connect with client_encoding=UTF8", ErrSettings, encoding)
-	case !installed:
-		return nil, fmt.Errorf("%w: the database has no fence tables; call Setup", ErrSchema)
+	s := &Store{pool: pool, cfg: cfg}
+	if !cfg.Lazy {
+		if _, err := s.check(ctx); err != nil {
+			return nil, err
+		}
 	}
-	if err := checkFormat(ctx, pool); err != nil {
-		return nil, wrap(err)
-	}
-	return &Store{pool: pool, cfg: cfg}, nil
+	return s, nil
 }
 
 // Close closes the store's pool.
 func (s *Store) Close() { s.pool.Close() }
 
+// check examines the server, until it has passed once. Callers do not wait for
+// each other, since each has its own deadline.
+func (s *Store) check(ctx context.Context) (*traits, error) {
+	if known := s.traits.Load(); known != nil {
+		return known, nil
+	}
+	known, err := readTraits(ctx, s.pool, s.cfg)
+	if err != nil {
+		return nil, err
+	}
+	if known.standby {
+		return nil, fmt.Errorf("%w: it is a standby, whose fences may be out of date", ErrSettings)
+	}
+	s.traits.Store(known)
+	return known, nil
+}
+
 type querier interface {
 	QueryRow(ctx context.Context, sql string, args ...any) pgx.Row
 }
 
-func checkFormat(ctx context.Context, db querier) error {
-	var found int
-	if err := db.QueryRow(ctx, `SELECT format FROM sharding.store`).Scan(&found); err != nil {
-		return err
-	}
-	if found != format {
-		return fmt.Errorf("%w: the fence tables have format %d, and this release knows only %d", ErrFormat, found, format)
-	}
-	return nil
-}
-
-// settings make every database print and parse a value alike, and make a row
-// that a policy would hide an error instead of a loss.
+// settings make every database print and parse a value alike, make a row that a
+// policy would hide an error instead of a loss, and lift the role's time limits.
+// The pass lets the transaction's rows by the triggers.
 const settings = `;
 	SET LOCAL datestyle = 'ISO, YMD'; SET LOCAL intervalstyle = 'postgres';
 	SET LOCAL timezone = 'UTC'; SET LOCAL extra_float_digits = 3; SET LOCAL bytea_output = 'hex';
 	SET LOCAL lc_monetary = 'C'; SET LOCAL xmloption = 'content'; SET LOCAL array_nulls = on;
-	SET LOCAL row_security = off; SET LOCAL jit = off; SET LOCAL statement_timeout = 0`
+	SET LOCAL row_security = off; SET LOCAL jit = off; SET LOCAL sharding.pass = 'mover';
+	SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = 0;
+	SELECT set_config('transaction_timeout', '0', true) WHERE current_setting('transaction_timeout', true) IS NOT NULL`
 
 // The kinds of transaction that a mover runs. A paused mover must not keep its
 // locks, but a rate limit may leave its snapshot idle for long.
 var (
 	writing = pgx.TxOptions{BeginQuery: `BEGIN ISOLATION LEVEL READ COMMITTED` + settings +
 		`; SET LOCAL idle_in_transaction_session_timeout = '5s'`}
-	reading = pgx.TxOptions{BeginQuery: `BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY` + settings +
-		`; SET LOCAL idle_in_transaction_session_timeout = 0`}
+	reading = pgx.TxOptions{BeginQuery: beginSnapshot + settings + `; SET LOCAL idle_in_transaction_session_timeout = 0`}
 )
 
 // byIndex keeps a statement's time from depending on the size of the table,
@@ -118,38 +100,8 @@ const byIndex = `SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = o
 	SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off`
 
 func (s *Store) transact(ctx context.Context, kind pgx.TxOptions, fn func(pgx.Tx) error) error {
+	if _, err := s.check(ctx); err != nil {
+		return err
+	}
 	return wrap(pgx.BeginTxFunc(ctx, s.pool, kind, fn))
-}
-
-// The SQLSTATEs that schema.sql raises.
-const (
-	fenced      = "SH001"
-	wrongScheme = "SH002"
-	wrongSlot   = "SH003"
-)
-
-var sentinels = map[string]error{fenced: migrate.ErrFenced, wrongScheme: migrate.ErrScheme, wrongSlot: migrate.ErrWrongSlot}
-
-// wrap gives an error its sentinel, or else the package's name.
-func wrap(err error) error {
-	if err == nil {
-		return nil
-	}
-	for _, known := range []error{ErrSchema, ErrFormat, migrate.ErrFenced, migrate.ErrScheme, migrate.ErrWrongSlot} {
-		if errors.Is(err, known) {
-			return err
-		}
-	}
-	if sentinel := sentinels[sqlState(err)]; sentinel != nil {
-		return fmt.Errorf("%w: %w", sentinel, err)
-	}
-	return fmt.Errorf("postgres: %w", err)
-}
-
-func sqlState(err error) string {
-	var failure *pgconn.PgError
-	if errors.As(err, &failure) {
-		return failure.Code
-	}
-	return ""
 }

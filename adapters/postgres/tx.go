@@ -30,27 +30,31 @@ type Tx struct {
 // in a layout with hash tags, those of keys with the same tag. The isolation
 // level is the connection's default.
 func (s *Store) Do(ctx context.Context, call migrate.Call, fn func(*Tx) error) error {
-	var opening pgx.Batch
-	opening.Queue(`BEGIN`)
-	opening.Queue(`SELECT sharding.admit($1, $2, $3)`, call.Keyspace.Scheme(), call.Slot, call.Key)
-	return s.guard(ctx, opening.QueuedQueries, fn)
+	known, err := s.check(ctx)
+	if err != nil {
+		return err
+	}
+	if err := known.checkSpelling(call); err != nil {
+		return err
+	}
+	return s.guard(ctx, `BEGIN`, known.admit(call), fn)
 }
 
 // View implements [migrate.Guard] with a read-only snapshot. fn must keep to
 // the slots, with "sharding_slot = ANY($1)".
 func (s *Store) View(ctx context.Context, scope migrate.Scope, fn func(*Tx) error) error {
-	var opening pgx.Batch
-	opening.Queue(`BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY`)
-	opening.Queue(`SELECT sharding.admit_view($1, $2)`, scope.Keyspace.Scheme(), scope.Slots)
-	return s.guard(ctx, opening.QueuedQueries, fn)
+	if _, err := s.check(ctx); err != nil {
+		return err
+	}
+	return s.guard(ctx, beginSnapshot, admitSnapshot(scope.Keyspace, scope.Slots), fn)
 }
 
-func (s *Store) guard(ctx context.Context, opening []*pgx.QueuedQuery, fn func(*Tx) error) error {
+func (s *Store) guard(ctx context.Context, begin string, admission *pgx.QueuedQuery, fn func(*Tx) error) error {
 	conn, err := s.pool.Acquire(ctx)
 	if err != nil {
 		return wrap(err)
 	}
-	tx := &Tx{conn: conn.Conn(), opening: opening}
+	tx := &Tx{conn: conn.Conn(), opening: []*pgx.QueuedQuery{{SQL: begin}, admission}}
 	defer func() {
 		if tx.open() {
 			_, _ = conn.Exec(ctx, `ROLLBACK`) // if this fails, Release closes the connection
@@ -69,7 +73,7 @@ func (s *Store) guard(ctx context.Context, opening []*pgx.QueuedQuery, fn func(*
 	case errors.Is(err, migrate.ErrFenced):
 		// A call nested in fn was refused. This one was not, and must not be run again.
 		return fmt.Errorf("postgres: in a guarded call: %s", err.Error())
-	case sqlState(err) == wrongSlot:
+	case sqlState(err) == wrongSlot, tx.conn.IsClosed() && broken(err):
 		return wrap(err)
 	}
 	return err

@@ -1,0 +1,128 @@
+package postgres
+
+import (
+	"encoding/hex"
+	"fmt"
+	"math/big"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/sharding/sharding/keys"
+	"github.com/sharding/sharding/migrate"
+)
+
+// A keyType is the type of some sharded table's key column.
+type keyType struct {
+	Output  string // its output function, which a domain shares with its base
+	Scale   *int   // of a numeric that has one
+	Ordered bool
+}
+
+// keyTypesSQL finds the key columns through the triggers, since an application
+// has no right to read sharding.tables.
+const keyTypesSQL = `
+	SELECT json_agg(DISTINCT jsonb_build_object('Output', typoutput::text, 'Ordered', tgnargs > 2,
+		'Scale', CASE WHEN typoutput = 'numeric_out'::regproc AND greatest(atttypmod, typtypmod) >= 4
+			THEN greatest(0, (((greatest(atttypmod, typtypmod) - 4) & 2047) # 1024) - 1024) END))
+	FROM pg_trigger g
+	JOIN pg_depend ON (classid, objid, refclassid) = ('pg_trigger'::regclass, g.oid, 'pg_class'::regclass)
+	JOIN pg_attribute ON (attrelid, attnum) = (refobjid, refobjsubid) AND attname <> 'sharding_slot'
+	JOIN pg_type y ON y.oid = atttypid
+	WHERE tgname = 'sharding_new' AND tgparentid = 0`
+
+// checkSpelling refuses a key that a key column would read as one of another
+// slot, such as "042" for 42: the call would look for its rows in the wrong place.
+// In format 1 a key that some text column could hold passes, as it always has.
+func (t *traits) checkSpelling(call migrate.Call) error {
+	for _, kind := range t.keyTypes {
+		proper := kind.respell(call.Key)
+		if proper == call.Key || call.Keyspace.Slot(proper) == call.Slot {
+			continue
+		}
+		if t.Format == 1 && slices.ContainsFunc(t.keyTypes, keyType.text) {
+			return nil
+		}
+		return fmt.Errorf("%w: the key column spells %q as %q; route by that", migrate.ErrWrongSlot, call.Key, proper)
+	}
+	return nil
+}
+
+func (k keyType) text() bool {
+	return strings.HasSuffix(k.Output, "textout") || k.Output == "varcharout"
+}
+
+// respell returns the key of a row whose column was given this text. Text that
+// the column would reject, or round, stays as it is.
+func (k keyType) respell(key string) string {
+	switch k.Output {
+	case "int2out", "int4out", "int8out":
+		return k.respellInteger(key)
+	case "numeric_out":
+		return k.respellNumeric(key)
+	case "uuid_out":
+		return respellUUID(key)
+	case "bpcharout":
+		return strings.TrimRight(key, " ")
+	case "timestamp_out", "timestamptz_out", "date_out":
+		for _, layout := range []string{time.RFC3339, time.DateTime, time.DateOnly} {
+			if at, err := time.Parse(layout, key); err == nil {
+				return keys.TimeText(at)
+			}
+		}
+	}
+	return key
+}
+
+func (k keyType) respellInteger(key string) string {
+	value, err := strconv.ParseInt(strings.TrimSpace(key), 10, 64)
+	switch {
+	case err != nil:
+		return key
+	case !k.Ordered:
+		var text [20]byte // spares the usual key an allocation
+		if string(strconv.AppendInt(text[:0], value, 10)) == key {
+			return key
+		}
+		return strconv.FormatInt(value, 10)
+	case len(key) == len(keys.IntText(0)):
+		return key
+	}
+	return keys.IntText(value)
+}
+
+var decimal = regexp.MustCompile(`^[-+]?(?:\d+\.?|\d*\.(\d+))(?:[eE]([-+]?\d{1,3}))?$`)
+
+// respellNumeric cannot choose between 1 and 1.0 for a column with no scale, which keeps both.
+func (k keyType) respellNumeric(key string) string {
+	parts := decimal.FindStringSubmatch(strings.TrimSpace(key))
+	if parts == nil {
+		return key
+	}
+	exponent, _ := strconv.Atoi(parts[2]) // none is zero
+	scale := max(0, len(parts[1])-exponent)
+	if k.Scale != nil {
+		scale = *k.Scale
+	}
+	value, _ := new(big.Rat).SetString(parts[0]) // the pattern has vouched for it
+	if digits, _ := value.FloatPrec(); digits > scale {
+		return key
+	}
+	return value.FloatString(scale)
+}
+
+// respellUUID takes what PostgreSQL does: either case, braces, and hyphens anywhere or nowhere.
+func respellUUID(key string) string {
+	const digits, usual = 32, 36
+	if len(key) < digits || len(key) > usual+5 ||
+		len(key) == usual && key[8] == '-' && key[13] == '-' && key[18] == '-' && key[23] == '-' && strings.ToLower(key) == key {
+		return key
+	}
+	id, err := hex.DecodeString(strings.ReplaceAll(strings.Trim(key, "{}"), "-", ""))
+	if err != nil || len(id) != digits/2 {
+		return key
+	}
+	return fmt.Sprintf("%x-%x-%x-%x-%x", id[:4], id[4:6], id[6:8], id[8:10], id[10:])
+}
