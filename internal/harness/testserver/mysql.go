@@ -9,8 +9,6 @@ import (
 	"slices"
 	"syscall"
 	"testing"
-
-	"github.com/stretchr/testify/require"
 )
 
 // MariaDB starts MariaDB, with options such as "--log-bin". See [Server.MySQLDSN].
@@ -60,8 +58,8 @@ func (s *Server) mysqlFiles() []string {
 
 func (s *Server) initialize(program string, options ...string) {
 	s.t.Helper()
-	output, err := s.command(program, append(s.mysqlFiles(), options...)...).CombinedOutput()
-	require.NoError(s.t, err, "%s", output)
+	s.prepare = func() { s.run(program, append(s.mysqlFiles(), options...)...) }
+	s.prepare()
 }
 
 func (s *Server) launchMySQL(options []string) *Server {

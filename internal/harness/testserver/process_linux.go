@@ -1,7 +1,11 @@
 package testserver
 
 import (
+	"fmt"
 	"os"
+	"slices"
+	"strconv"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -24,4 +28,28 @@ func unprivileged(t testing.TB, dir string) *syscall.SysProcAttr {
 		attr.Credential = &syscall.Credential{Uid: nobody, Gid: nobody}
 	}
 	return attr
+}
+
+// Pause makes the server hang: its connections stay open, and nothing answers.
+func (s *Server) Pause() {
+	s.t.Helper()
+	s.paused = []int{s.process.Pid}
+	require.NoError(s.t, syscall.Kill(s.process.Pid, syscall.SIGSTOP))
+	// PostgreSQL has a process for each connection, each in a group of its own.
+	children, err := os.ReadFile(fmt.Sprintf("/proc/%[1]d/task/%[1]d/children", s.process.Pid))
+	require.NoError(s.t, err)
+	for _, child := range strings.Fields(string(children)) {
+		pid, err := strconv.Atoi(child)
+		require.NoError(s.t, err)
+		s.paused = append(s.paused, pid)
+		_ = syscall.Kill(pid, syscall.SIGSTOP) // it may have ended
+	}
+}
+
+// Resume undoes Pause. It does nothing to a server that is not paused.
+func (s *Server) Resume() {
+	for _, pid := range slices.Backward(s.paused) { // the parent last, so that it has reaped none
+		_ = syscall.Kill(pid, syscall.SIGCONT)
+	}
+	s.paused = nil
 }

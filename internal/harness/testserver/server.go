@@ -36,7 +36,9 @@ type Server struct {
 	ready   string         // what the program logs once it serves
 	quit    syscall.Signal // ends it without waiting for its clients
 	crash   syscall.Signal // if not SIGKILL, which would leave its children running
+	prepare func()         // fills an empty folder, if the program cannot
 
+	paused  []int       // process IDs
 	process *os.Process // nil while stopped
 	exited  chan struct{}
 }
@@ -58,6 +60,7 @@ func (s *Server) end(signal syscall.Signal) {
 	if s.process == nil {
 		return
 	}
+	s.Resume()
 	if s.process.Signal(signal) != nil {
 		_ = s.process.Kill() // the platform has no such signal, or the process has ended
 	}
@@ -91,6 +94,13 @@ func (s *Server) command(program string, args ...string) *exec.Cmd {
 	cmd := exec.Command(program, args...)
 	cmd.Dir, cmd.SysProcAttr = s.dir, s.attr
 	return cmd
+}
+
+// run runs a tool in the server's folder, as the server's user.
+func (s *Server) run(program string, args ...string) {
+	s.t.Helper()
+	output, err := s.command(program, args...).CombinedOutput()
+	require.NoError(s.t, err, "%s", output)
 }
 
 // start trusts the server's own log, because a port that answers could be a stranger's.

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -28,6 +29,34 @@ func TestStopAndRestart(t *testing.T) {
 			require.NoError(t, conn.Close())
 		})
 	}
+}
+
+func TestFaults(t *testing.T) {
+	server := Redis(t, "--appendonly", "yes")
+	ask := func(command string, wait time.Duration) string {
+		conn, err := net.Dial("tcp", server.Addr)
+		require.NoError(t, err)
+		defer func() { require.NoError(t, conn.Close()) }()
+		require.NoError(t, conn.SetDeadline(time.Now().Add(wait)))
+		var reply string
+		fmt.Fprintln(conn, command)
+		_, _ = fmt.Fscan(conn, &reply) // none is an answer too
+		return reply
+	}
+	assert.Equal(t, ":1", ask("INCR n", patience))
+	first := server.Backup()
+	assert.Equal(t, ":2", ask("INCR n", patience))
+	second := server.RestartEmpty()
+	assert.Equal(t, ":1", ask("INCR n", patience))
+	server.Restore(second)
+	assert.Equal(t, ":3", ask("INCR n", patience))
+	server.Restore(first)
+	assert.Equal(t, ":2", ask("INCR n", patience))
+
+	server.Pause()
+	assert.Empty(t, ask("PING", 50*time.Millisecond))
+	server.Resume()
+	assert.Equal(t, "+PONG", ask("PING", patience))
 }
 
 type verdict struct {
