@@ -1,4 +1,5 @@
-// Package etcd keeps a [topology.Document] in etcd, for a fleet to share.
+// Package etcd keeps what a fleet shares in etcd: a [topology.Document], or the
+// records of package ownership.
 package etcd
 
 import (

@@ -1,6 +1,7 @@
 package postgres
 
 import (
+	"database/sql"
 	"fmt"
 
 	"github.com/jackc/pgx/v5"
@@ -17,18 +18,25 @@ import (
 // transaction pooler. It connects at first use, and the first write creates the
 // table. Close it when done.
 func OpenTopology(dsn string, cfg shardsql.TopologyConfig) (*shardsql.Topology, error) {
-	config, err := pgx.ParseConfig(dsn)
+	db, err := openPrimary(dsn)
 	if err != nil {
 		return nil, fmt.Errorf("postgres: %w config: %w", topology.ErrInvalid, err)
 	}
-	config.DefaultQueryExecMode = pgx.QueryExecModeExec                      // leaves nothing in the session
-	config.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsPrimary // a standby's document may be old
-	db := stdlib.OpenDB(*config)
 	store, err := shardsql.NewTopology(db, topologySQL, cfg)
 	if err != nil {
 		_ = db.Close()
 	}
 	return store, err
+}
+
+func openPrimary(dsn string) (*sql.DB, error) {
+	config, err := pgx.ParseConfig(dsn)
+	if err != nil {
+		return nil, err
+	}
+	config.DefaultQueryExecMode = pgx.QueryExecModeExec                      // leaves nothing in the session
+	config.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsPrimary // a standby's document may be old
+	return stdlib.OpenDB(*config), nil
 }
 
 // durably is true, and makes a commit wait for the disk even if the role's do

@@ -1,0 +1,81 @@
+package postgres
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/sharding/sharding/ownership"
+	"github.com/sharding/sharding/ownership/sqlstore"
+)
+
+// OpenOwnership returns the store of a group in the table sharding_ownership.records
+// of a database, which may be behind a transaction pooler. It connects at first
+// use, and the first write creates the table. Close it when done.
+func OpenOwnership(dsn, group string) (*sqlstore.Store, error) {
+	db, err := openPrimary(dsn)
+	if err != nil {
+		return nil, fmt.Errorf("postgres: %w config: %w", ownership.ErrInvalid, err)
+	}
+	return sqlstore.New(db, ownershipSQL, group)
+}
+
+// The tables are in users' databases, so their definitions are frozen.
+var ownershipSQL = sqlstore.Dialect{
+	Create: `SELECT pg_advisory_xact_lock(hashtext('sharding_ownership'));
+		CREATE SCHEMA IF NOT EXISTS sharding_ownership;
+		CREATE TABLE IF NOT EXISTS sharding_ownership.records (
+			grp     text COLLATE "C",
+			name    text COLLATE "C",
+			version bigint NOT NULL,
+			data    bytea NOT NULL,
+			PRIMARY KEY (grp, name)
+		) WITH (fillfactor = 50)`, // room for heartbeats to update in place
+	Get:  `SELECT version, CASE WHEN version <> $1 THEN data END FROM sharding_ownership.records WHERE grp = $2 AND name = $3`,
+	List: `SELECT name, version, data FROM sharding_ownership.records WHERE grp = $1 AND name LIKE $2`,
+	Insert: `INSERT INTO sharding_ownership.records (version, data, grp, name)
+		SELECT $1::bigint, $2::bytea, $3::text, $4::text WHERE ` + durably + ` ON CONFLICT DO NOTHING`,
+	Update: `UPDATE sharding_ownership.records SET version = $1, data = $2 WHERE grp = $3 AND name = $4 AND version = $5 AND ` + durably,
+	Delete: `DELETE FROM sharding_ownership.records WHERE grp = $1 AND name = $2 AND version = $3 AND ` + durably,
+
+	Missing:  topologySQL.Missing,
+	Conflict: topologySQL.Conflict,
+}
+
+// SetupTokens creates the table that [CheckToken] needs, in the database that
+// holds your data. exec is a pool's Exec, or a *sql.DB's ExecContext. It is safe to repeat.
+func SetupTokens[Result any](ctx context.Context, exec func(context.Context, string, ...any) (Result, error)) error {
+	_, err := exec(ctx, `DO $$ BEGIN
+		PERFORM pg_advisory_xact_lock(hashtext('sharding_ownership'));
+		IF to_regclass('sharding_ownership.tokens') IS NULL THEN
+			CREATE SCHEMA IF NOT EXISTS sharding_ownership;
+			CREATE TABLE IF NOT EXISTS sharding_ownership.tokens (
+				grp   text COLLATE "C",
+				slot  integer,
+				token bigint NOT NULL,
+				PRIMARY KEY (grp, slot)
+			);
+		END IF;
+	END $$`)
+	return wrap(err)
+}
+
+// CheckToken fails with [ownership.ErrStaleToken] if a later owner of the slot has
+// called it. Otherwise no later owner's check passes until the transaction ends.
+// Call it in each transaction that writes, and in Open before reading the slot's
+// state. queryRow is the transaction's QueryRow, or a *sql.Tx's QueryRowContext.
+func CheckToken[Row interface{ Scan(...any) error }](ctx context.Context, queryRow func(context.Context, string, ...any) Row, group string, g ownership.Grant) error {
+	return sqlstore.CheckToken(group, g, func(slot, token int64) (highest int64, err error) {
+		// One owner's transactions share the lock, and so do not wait for each other.
+		err = queryRow(ctx, `
+			WITH held AS (
+				SELECT token FROM sharding_ownership.tokens WHERE grp = $1::text AND slot = $2::integer AND token = $3::bigint FOR SHARE
+			), raised AS (
+				INSERT INTO sharding_ownership.tokens AS stored SELECT $1::text, $2::integer, $3::bigint WHERE NOT EXISTS (SELECT FROM held)
+				ON CONFLICT (grp, slot) DO UPDATE SET token = greatest(stored.token, excluded.token) RETURNING token
+			) TABLE held UNION ALL TABLE raised`, group, slot, token).Scan(&highest)
+		if topologySQL.Missing(err) {
+			err = fmt.Errorf("call SetupTokens: %w", err)
+		}
+		return highest, err
+	})
+}

@@ -1,0 +1,76 @@
+package ownership
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/sharding/sharding"
+)
+
+// FollowerConfig configures a [Follower]. The zero value works.
+type FollowerConfig struct {
+	// TTL is that of the members, and sets how often the table is read; 0 means
+	// 10 seconds.
+	TTL time.Duration
+	// OnError is told when the table cannot be read. The last one stays in use.
+	OnError func(error)
+}
+
+// A Follower knows the owners of a group without being a member. What it says may
+// be a moment out of date, which the instance that it names will notice.
+type Follower struct {
+	view *view
+	stop context.CancelFunc
+	done sync.WaitGroup
+}
+
+// Follow reads the table within ctx, and then keeps it current until
+// [Follower.Close]. The group need not exist yet.
+func Follow(ctx context.Context, store Store, cfg FollowerConfig) (*Follower, error) {
+	if store == nil {
+		return nil, errNoStore
+	}
+	ttl := cmp.Or(cfg.TTL, defaultTTL)
+	if err := checkTTL(ttl); err != nil {
+		return nil, err
+	}
+	v := newView(store, systemClock(), paceOf(ttl), func(*table) {})
+	if err := v.reread(ctx); err != nil {
+		return nil, fmt.Errorf("ownership: following: %w", err)
+	}
+	f := &Follower{view: v}
+	ctx, f.stop = context.WithCancel(context.WithoutCancel(ctx))
+	spawn(&f.done, func() { v.listen(ctx) })
+	spawn(&f.done, func() {
+		for v.clock.sleep(ctx, v.idle(), v.hint) {
+			if err := v.call(ctx, v.reread); err != nil && ctx.Err() == nil && cfg.OnError != nil {
+				cfg.OnError(err)
+			}
+		}
+	})
+	return f, nil
+}
+
+// Owner returns the member that was granted a key, or false if none was.
+func (f *Follower) Owner(key string) (sharding.Node, bool) {
+	owner := f.locate(key)
+	return owner.Owner, owner.token != 0
+}
+
+func (f *Follower) locate(key string) NotOwnerError {
+	t := f.view.table.Load()
+	if len(t.lines) == 0 {
+		return NotOwnerError{}
+	}
+	slot := Slot(key, len(t.lines))
+	return *t.elsewhere(slot, t.lines[slot].owner)
+}
+
+// Close stops following.
+func (f *Follower) Close() {
+	f.stop()
+	f.done.Wait()
+}

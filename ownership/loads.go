@@ -1,0 +1,78 @@
+package ownership
+
+import "time"
+
+const (
+	// maxLoad keeps sums of loads finite.
+	maxLoad = 1e100
+	// smoothing is the weight of the latest sample of a slot's load.
+	smoothing = 1.0 / 3
+	// Slots move when the busiest member has more than tolerance fair shares in
+	// so many samples in a row.
+	tolerance       = 1.08
+	lopsidedSamples = 3
+)
+
+// loads is what a planner has learnt of the slots' loads. It outlasts their moves.
+type loads struct {
+	smoothed map[int]float64
+	slots    int
+	due      time.Duration
+	lopsided int
+}
+
+// sample takes in the members' reports once in each period, and says if it did.
+func (l *loads) sample(live roll, slots int, now, period time.Duration) bool {
+	if now < l.due {
+		return false
+	}
+	if l.smoothed == nil {
+		l.smoothed = map[int]float64{}
+	}
+	l.slots, l.due = slots, now+period
+	for _, r := range live {
+		for slot, load := range r.Loads {
+			if slot < 0 || slot >= slots || !validLoad(load) {
+				continue
+			}
+			if old, known := l.smoothed[slot]; known {
+				load = old + smoothing*(load-old)
+			}
+			l.smoothed[slot] = load
+		}
+	}
+	return len(l.smoothed) > 0
+}
+
+func validLoad(load float64) bool { return load >= 0 && load <= maxLoad }
+
+// estimates returns every slot's load, or nil if none has any. A slot not yet
+// measured counts as the mean. An idle one counts for a little, so that idle
+// slots are not all housed together.
+func (l *loads) estimates() []float64 {
+	mean := 0.0
+	for slot := range l.slots { // in order, so that the same loads give the same sum
+		mean += l.smoothed[slot]
+	}
+	if mean < 1/maxLoad {
+		return nil
+	}
+	mean /= float64(len(l.smoothed))
+	estimates := make([]float64, l.slots)
+	for slot := range estimates {
+		load, known := l.smoothed[slot]
+		if !known {
+			load = mean
+		}
+		estimates[slot] = load + mean/1000
+	}
+	return estimates
+}
+
+// staysLopsided is told the unevenness after each sample, and says when to act.
+func (l *loads) staysLopsided(unevenness float64) bool {
+	if l.lopsided++; unevenness <= tolerance {
+		l.lopsided = 0
+	}
+	return l.lopsided >= lopsidedSamples
+}

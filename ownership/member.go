@@ -1,0 +1,221 @@
+package ownership
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// A Member is one instance's part in a group. It is safe for concurrent use.
+type Member[S any] struct {
+	*view
+	cfg     Config[S]
+	serving []atomic.Pointer[tenure[S]] // by slot
+	run     atomic.Pointer[run[S]]      // the latest
+
+	arriving, opening, closing permits
+
+	routed   atomic.Bool  // requests may be forwarded here
+	failedAt atomic.Int64 // of the last Failed event
+
+	mu                 sync.Mutex // also guards the runs and their holdings
+	leaving, unhealthy bool
+
+	done     chan struct{}
+	err      error // why it ended; set before done closes
+	retiring error // from removing the last record; likewise
+}
+
+// Join makes this instance a member of the group in store, until [Member.Leave].
+// ctx bounds only the call. Slots arrive afterwards: the first member is granted
+// all at once, and later ones are handed their share.
+func Join[S any](ctx context.Context, store Store, cfg Config[S]) (*Member[S], error) {
+	return join(ctx, store, cfg, systemClock())
+}
+
+func join[S any](ctx context.Context, store Store, cfg Config[S], clock clock) (*Member[S], error) {
+	if store == nil {
+		return nil, errNoStore
+	}
+	cfg, err := cfg.checked()
+	if err != nil {
+		return nil, err
+	}
+	m := &Member[S]{
+		cfg: cfg, serving: make([]atomic.Pointer[tenure[S]], cfg.Slots), done: make(chan struct{}),
+		arriving: make(permits, cfg.Concurrency), opening: make(permits, cfg.Concurrency), closing: make(permits, cfg.Concurrency),
+	}
+	m.view = newView(store, clock, paceOf(cfg.TTL), func(t *table) {
+		if r := m.run.Load(); r != nil {
+			r.adopt(t)
+		}
+	})
+	if err := m.enrol(ctx); err != nil {
+		return nil, fmt.Errorf("ownership: joining as %q: %w", cfg.Self.ID, err)
+	}
+	go m.supervise(context.WithoutCancel(ctx))
+	return m, nil
+}
+
+// enrol starts a run.
+func (m *Member[S]) enrol(ctx context.Context) error {
+	if err := m.ensureTable(ctx); err != nil {
+		return err
+	}
+	r := newRun(context.WithoutCancel(ctx), m)
+	m.run.Store(r) // before any table can name it
+	if err := r.renew(ctx); err != nil {
+		r.stop(err) // its record may yet appear, so its name is never used again
+		return err
+	}
+	m.emit(Event{Kind: Joined})
+	r.start(ctx)
+	return nil
+}
+
+// ensureTable creates a group's first table, which fixes its number of slots.
+func (m *Member[S]) ensureTable(ctx context.Context) error {
+	for {
+		if err := m.reread(ctx); err != nil {
+			return err
+		}
+		switch slots := len(m.table.Load().lines); {
+		case slots == m.cfg.Slots:
+			return nil
+		case slots != 0:
+			return fmt.Errorf("%w config: Slots is %d, but the group has %d", ErrInvalid, m.cfg.Slots, slots)
+		}
+		empty := &table{lines: make([]line, m.cfg.Slots)}
+		if err := empty.swap(ctx, m.store, 0); err != nil && !errors.Is(err, ErrConflict) {
+			return err
+		}
+	}
+}
+
+// supervise starts a new run whenever peers have given up the last.
+func (m *Member[S]) supervise(ctx context.Context) {
+	defer close(m.done)
+	for m.err == nil {
+		r := m.run.Load()
+		m.retiring = r.finish(ctx)
+		if errors.Is(context.Cause(r.ctx), ErrEvicted) {
+			m.err = ErrEvicted
+		} else if !m.rejoin(ctx) {
+			m.err = ErrLeft
+		}
+	}
+	m.emit(Event{Kind: Left, Err: m.err})
+}
+
+// rejoin reports false if the member is leaving.
+func (m *Member[S]) rejoin(ctx context.Context) bool {
+	for {
+		m.mu.Lock()
+		leaving := m.leaving
+		m.mu.Unlock()
+		if leaving {
+			return false
+		}
+		attempt, cancel := context.WithTimeout(ctx, m.pace.ttl)
+		err := m.enrol(attempt)
+		cancel()
+		if err == nil {
+			return true
+		}
+		m.fail(err)
+		m.clock.sleep(ctx, m.pace.poll, nil)
+	}
+}
+
+// Leave hands this instance's slots to the others, serving each until its next
+// owner is ready, and ends the membership. Keep [Member.Handler] reachable until
+// it returns. If ctx ends first the remaining grants are lost at once, and are
+// taken over when their states have closed, or after the TTL.
+func (m *Member[S]) Leave(ctx context.Context) error {
+	m.update(func() { m.leaving = true })
+	select {
+	case <-m.done:
+	case <-ctx.Done():
+		if m.Err() == nil {
+			m.run.Load().stop(ErrLeft)
+			return fmt.Errorf("ownership: leaving: %w", ctx.Err())
+		}
+	}
+	if m.retiring != nil {
+		return fmt.Errorf("ownership: leaving: %w", m.retiring)
+	}
+	if m.routed.Load() {
+		m.clock.sleep(ctx, 2*m.pace.poll, nil) // for those who forward to read the table
+	}
+	return nil
+}
+
+// SetHealthy says whether this instance can serve. One that cannot closes its
+// slots without waiting for their next owners, and is given none until it can.
+func (m *Member[S]) SetHealthy(healthy bool) { m.update(func() { m.unhealthy = !healthy }) }
+
+func (m *Member[S]) update(change func()) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	before, r := m.state(), m.run.Load()
+	change()
+	r.reconcile()
+	if m.state() != before {
+		poke(r.news)
+	}
+}
+
+// state needs m.mu.
+func (m *Member[S]) state() State {
+	switch {
+	case m.unhealthy:
+		return Unhealthy
+	case m.leaving:
+		return Draining
+	}
+	return Active
+}
+
+// Done is closed when the membership has ended, and every state has been closed.
+func (m *Member[S]) Done() <-chan struct{} { return m.done }
+
+// Err returns nil until Done is closed, and then [ErrLeft] or [ErrEvicted].
+func (m *Member[S]) Err() error {
+	select {
+	case <-m.done:
+		return m.err
+	default:
+		return nil
+	}
+}
+
+// Grants returns those that this instance serves now, by rising slot.
+func (m *Member[S]) Grants() []Grant {
+	var served []Grant
+	for slot := range m.serving {
+		if t := m.serving[slot].Load(); t != nil && t.term.holds() {
+			served = append(served, t.grant)
+		}
+	}
+	return served
+}
+
+func (m *Member[S]) emit(e Event) {
+	if m.cfg.Logger != nil {
+		e.log(m.cfg.Logger)
+	}
+	if m.cfg.OnEvent != nil {
+		m.cfg.OnEvent(e)
+	}
+}
+
+// fail reports at most one error in each beat, so that an outage floods no log.
+func (m *Member[S]) fail(err error) {
+	now, last := m.clock.now(), m.failedAt.Load()
+	if (last == 0 || now-time.Duration(last) >= m.pace.beat) && m.failedAt.CompareAndSwap(last, int64(now)) {
+		m.emit(Event{Kind: Failed, Err: err})
+	}
+}

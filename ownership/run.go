@@ -1,0 +1,240 @@
+package ownership
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/sharding/sharding/internal/panics"
+)
+
+// errGivenUp ends a run that the store no longer knows as it was.
+var errGivenUp = errors.New("ownership: the store has lost this member, or its grants")
+
+// A run is a member's life under one record. Grants are made to runs, and a run
+// whose record was deleted never returns.
+type run[S any] struct {
+	*Member[S]
+	id      string
+	ctx     context.Context
+	cancel  context.CancelCauseFunc
+	workers sync.WaitGroup
+	news    chan struct{} // the report has changed
+	errands chan struct{} // there are handoffs to attend to
+	renewed signal        // a term has begun
+	version uint64        // of the record; only renew uses it
+
+	// Guarded by Member.mu.
+	term     *term
+	holdings map[Grant]*holding[S]
+	epoch    uint64 // of the last table adopted
+	heirless bool   // that table has no active member
+	loads    map[int]float64
+}
+
+func newRun[S any](ctx context.Context, m *Member[S]) *run[S] {
+	r := &run[S]{
+		Member: m, id: rand.Text()[:16], holdings: map[Grant]*holding[S]{},
+		news: make(chan struct{}, 1), errands: make(chan struct{}, 1),
+	}
+	r.ctx, r.cancel = context.WithCancelCause(ctx)
+	r.term = newTerm(r.ctx, m.clock.now, 0)
+	r.term.end()
+	return r
+}
+
+func (r *run[S]) name() string { return memberPrefix + r.id }
+
+// start takes a first look within ctx, so that a lone member has its grants on return.
+func (r *run[S]) start(ctx context.Context) {
+	spawn(&r.workers, r.beat)
+	spawn(&r.workers, r.keepTime)
+	spawn(&r.workers, r.attend)
+	spawn(&r.workers, func() { r.listen(r.ctx) })
+	if r.cfg.Load != nil {
+		spawn(&r.workers, r.measure)
+	}
+	w := newWatch(r.view, r.id, r.emit)
+	pause, err := w.look(ctx)
+	spawn(&r.workers, func() {
+		for r.complain(err); r.clock.sleep(r.ctx, pause, r.hint); r.complain(err) {
+			pause, err = w.look(r.ctx)
+		}
+	})
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.reconcile() // in case Leave came while the run was being enrolled
+}
+
+func (r *run[S]) complain(err error) {
+	if err != nil && r.ctx.Err() == nil {
+		r.fail(err)
+	}
+}
+
+// stop loses all grants at once.
+func (r *run[S]) stop(cause error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.stopLocked(cause)
+}
+
+func (r *run[S]) stopLocked(cause error) {
+	r.term.end()
+	r.cancel(cause)
+	r.changed.fire()
+}
+
+// finish waits for the run to stop and its states to close. Deleting the record
+// then spares the peers their wait.
+func (r *run[S]) finish(ctx context.Context) error {
+	r.workers.Wait()
+	ctx, cancel := context.WithTimeout(ctx, r.pace.ttl)
+	defer cancel()
+	for {
+		record, err := r.store.Get(ctx, r.name(), 0)
+		if err != nil || record.Version == 0 {
+			return err
+		}
+		if err := r.store.Delete(ctx, r.name(), record.Version); !errors.Is(err, ErrConflict) {
+			return err
+		}
+	}
+}
+
+// beat renews the record in every beat, and as soon as there is news.
+func (r *run[S]) beat() {
+	pause := r.pace.beat
+	for r.clock.sleep(r.ctx, pause, r.news) {
+		began := r.clock.now()
+		err := r.call(r.ctx, r.renew)
+		r.complain(err)
+		if pause = r.pace.beat - (r.clock.now() - began); err != nil {
+			pause = r.pace.poll / 2
+		}
+	}
+}
+
+// renew swaps the record. No peer can have seen the new version before it was
+// sent, so the lease counts from then.
+func (r *run[S]) renew(ctx context.Context) error {
+	for {
+		sent := r.clock.now()
+		version, err := r.report().swap(ctx, r.store, r.name(), r.version)
+		if err == nil {
+			r.version = version
+			r.extend(sent + r.pace.lease)
+		}
+		if r.version == 0 || !errors.Is(err, ErrConflict) {
+			return err
+		}
+		switch stored, err := readReport(ctx, r.store, r.name(), nil); {
+		case err != nil:
+			return err
+		case stored == nil:
+			r.stop(errGivenUp)
+			return errGivenUp
+		case stored.State == Evicted:
+			r.stop(ErrEvicted)
+			return ErrEvicted
+		default: // an earlier swap, whose reply was lost
+			r.version = stored.version
+		}
+	}
+}
+
+func (r *run[S]) report() *report {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	rep := &report{
+		Format: format, profile: profile{Node: r.cfg.Self, Release: r.cfg.Release, State: r.state()},
+		TTL: r.pace.ttl, Ready: grants{}, Ended: grants{}, Loads: r.loads,
+	}
+	for g, h := range r.holdings {
+		switch {
+		case h.ended:
+			rep.Ended[g] = true
+		case h.failure != nil:
+			rep.Failing++
+		case h.promised && !h.isClear:
+			rep.Ready[g] = true
+		}
+	}
+	return rep
+}
+
+func (r *run[S]) extend(until time.Duration) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.ctx.Err() == nil && !r.term.extend(until) {
+		r.term = newTerm(r.ctx, r.clock.now, until)
+		r.renewed.fire()
+		r.changed.fire()
+	}
+}
+
+// awaitTerm returns the term that holds, or nil once ctx has ended.
+func (r *run[S]) awaitTerm(ctx context.Context) *term {
+	for ctx.Err() == nil {
+		renewed := r.renewed.next()
+		r.mu.Lock()
+		t := r.term
+		r.mu.Unlock()
+		if t.remaining() > 0 {
+			return t
+		}
+		select {
+		case <-renewed:
+		case <-ctx.Done():
+		}
+	}
+	return nil
+}
+
+// keepTime ends each term when it is due.
+func (r *run[S]) keepTime() {
+	for t := r.awaitTerm(r.ctx); t != nil; {
+		for left := t.remaining(); left > 0; left = t.remaining() {
+			r.clock.sleep(t.ctx, left, nil)
+		}
+		if r.ctx.Err() != nil {
+			return
+		}
+		r.emit(Event{Kind: Suspended})
+		r.update(r.changed.fire)
+		if t = r.awaitTerm(r.ctx); t != nil {
+			r.emit(Event{Kind: Resumed})
+		}
+	}
+}
+
+// measure collects the slots' loads for the next heartbeat.
+func (r *run[S]) measure() {
+	for r.clock.sleep(r.ctx, r.pace.ttl, nil) {
+		loads := map[int]float64{}
+		for slot := range r.serving {
+			if t := r.enter(slot); t != nil {
+				r.complain(panics.Catch(func() error { return r.measureSlot(t, loads) }))
+			}
+		}
+		r.mu.Lock()
+		r.loads = loads
+		r.mu.Unlock()
+	}
+}
+
+func (r *run[S]) measureSlot(t *tenure[S], loads map[int]float64) error {
+	defer t.exit()
+	load := r.cfg.Load(t.grant, t.state)
+	if !validLoad(load) {
+		return fmt.Errorf("%w load of slot %d: %v is outside 0 to %v", ErrInvalid, t.grant.Slot, load, maxLoad)
+	}
+	if t.measured { // the first covers only a part of the interval
+		loads[t.grant.Slot] = load
+	}
+	t.measured = true
+	return nil
+}

@@ -1,0 +1,89 @@
+package ownership
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+)
+
+// A view is a process's copy of the table.
+type view struct {
+	store   Store
+	clock   clock
+	pace    pace
+	adopt   func(*table) // is given each new table, in order, before others see it
+	table   atomic.Pointer[table]
+	changed signal        // the table, or what this process serves
+	hint    chan struct{} // the stored table has probably changed
+
+	reading permits // one read at a time, so that none overtakes a later one
+	readAt  time.Duration
+}
+
+func newView(store Store, clock clock, pace pace, adopt func(*table)) *view {
+	v := &view{store: store, clock: clock, pace: pace, adopt: adopt, hint: make(chan struct{}, 1), reading: make(permits, 1)}
+	v.table.Store(&table{})
+	return v
+}
+
+func (v *view) reread(ctx context.Context) error {
+	if !v.reading.take(ctx.Done()) {
+		return ctx.Err()
+	}
+	defer v.reading.give()
+	return v.read(ctx)
+}
+
+// hurry starts a read for a request that is held, unless one is under way or was
+// just made. It works after the regular reads have stopped.
+func (v *view) hurry() {
+	select {
+	case v.reading <- struct{}{}:
+		go func() {
+			defer v.reading.give()
+			if v.clock.now()-v.readAt >= heldPoll {
+				_ = v.call(context.Background(), v.read) // the regular reads report errors
+			}
+		}()
+	default:
+	}
+}
+
+func (v *view) read(ctx context.Context) error {
+	v.readAt = v.clock.now()
+	known := v.table.Load().version
+	record, err := v.store.Get(ctx, tableName, known)
+	if err != nil || record.Version == known {
+		return err
+	}
+	t, err := decodeTable(record)
+	if err != nil {
+		return err
+	}
+	v.adopt(t)
+	v.table.Store(t)
+	v.changed.fire()
+	return nil
+}
+
+// call gives f the time for one call to the store.
+func (v *view) call(ctx context.Context, f func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, v.pace.timeout)
+	defer cancel()
+	return f(ctx)
+}
+
+// listen turns the store's notices into hints, until ctx ends.
+func (v *view) listen(ctx context.Context) {
+	for notifier, ok := v.store.(Notifier); ok; ok = v.clock.sleep(ctx, v.pace.poll, nil) {
+		notifier.Notify(ctx, tableName, func() { poke(v.hint) })
+	}
+}
+
+// idle returns how long to wait for a hint before reading the table anyway.
+func (v *view) idle() time.Duration {
+	if _, ok := v.store.(Notifier); ok {
+		return v.pace.beat
+	}
+	return v.pace.poll
+}
