@@ -73,7 +73,10 @@ func (c *conn) admit(ctx context.Context, r request, snapshot bool, run func(*se
 	var last error
 	attempt := func(to destination) error {
 		to.admission.Snapshot = snapshot
-		use := func(s *session) error { return run(s, to.admission) }
+		use := func(s *session) error {
+			to.admission.Standby = s.pool != to.node.primary
+			return run(s, to.admission)
+		}
 		answered := false
 		if r.standby && snapshot {
 			answered, last = c.tryStandbys(ctx, to.node, r.staleness, use)

@@ -86,3 +86,16 @@ const beginSnapshot = `BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY`
 func admitSnapshot(keyspace migrate.Keyspace, slots []int) *pgx.QueuedQuery {
 	return &pgx.QueuedQuery{SQL: `SELECT sharding.admit_view($1, $2)`, Arguments: []any{keyspace.Scheme(), slots}}
 }
+
+// admitRead is admitSnapshot for one slot, and cheaper. It also makes the
+// transaction read-only, which spares an implicit one a statement.
+func (t *traits) admitRead(call migrate.Call) *pgx.QueuedQuery {
+	statement := `SELECT set_config('transaction_read_only', 'on', true), sharding.admit_view($1, ARRAY[$2::integer])`
+	if t.complete() {
+		statement = `SELECT WHERE CASE
+			WHEN (SELECT set_config('transaction_read_only', 'on', true) FROM sharding.fences
+				WHERE slot = $2 AND state = 'serving' AND scheme = $1) IS NOT NULL THEN false
+			ELSE set_config('transaction_read_only', 'on', true) || sharding.admit_view($1, ARRAY[$2::integer]) IS NULL END`
+	}
+	return &pgx.QueuedQuery{SQL: statement, Arguments: []any{call.Keyspace.Scheme(), call.Slot}}
+}

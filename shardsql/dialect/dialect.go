@@ -25,6 +25,9 @@ type Admission struct {
 	// Snapshot asks that nothing can be written, and that all is read at one
 	// instant, at which the slots admit it. That needs no lock, and must work on a standby.
 	Snapshot bool
+	// Standby says that the session is meant to be on a standby. Without it, one
+	// that is must fail, since its fences may be out of date.
+	Standby bool
 	// Slots, if not empty, takes the place of the Call's Slot and Key, as in
 	// [migrate.Guard.View]. It is given only to Begin, and only with Snapshot.
 	Slots []int

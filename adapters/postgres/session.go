@@ -1,0 +1,301 @@
+package postgres
+
+import (
+	"context"
+	"database/sql"
+	"database/sql/driver"
+	"errors"
+	"fmt"
+	"net"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/stdlib"
+
+	"github.com/sharding/sharding/migrate"
+	"github.com/sharding/sharding/shardsql/dialect"
+)
+
+var (
+	errBeginAsSQL = errors.New("postgres: a transaction was begun as SQL, and has been rolled back; use BeginTx")
+	errEndAsSQL   = fmt.Errorf("postgres: the transaction was ended as SQL, and its guard with it: %w", pgx.ErrTxClosed)
+)
+
+type sqlDialect struct{ options []stdlib.OptionOpenDB }
+
+func (sqlDialect) Server(dsn string) (string, error) {
+	config, err := pgconn.ParseConfig(dsn)
+	if err != nil {
+		return "", err
+	}
+	return net.JoinHostPort(config.Host, strconv.Itoa(int(config.Port))), nil
+}
+
+func (d sqlDialect) Connect(ctx context.Context, dsn string) (dialect.Session, error) {
+	config, err := pgx.ParseConfig(dsn)
+	if err != nil {
+		return nil, wrap(err)
+	}
+	w := &wire{names: map[string]string{}}
+	config.BuildFrontend = w.frontend
+	opened, err := stdlib.GetConnector(*config, d.options...).Connect(ctx)
+	if err != nil {
+		return nil, wrap(err)
+	}
+	s := &session{Conn: opened.(*stdlib.Conn), wire: w}
+	s.pgx = s.Conn.Conn()
+	if s.pgx.Config().DefaultQueryExecMode == pgx.QueryExecModeCacheStatement {
+		w.prepared = map[string]bool{}
+	}
+	if w.in == nil {
+		err = fmt.Errorf("%w config: an option replaced BuildFrontend, which the guard needs", migrate.ErrInvalid)
+	} else {
+		// Durability is for the mover to insist on: it is the one who relies on a fence.
+		s.known, err = readTraits(ctx, s.pgx, Config{SkipDurabilityCheck: true})
+	}
+	if err != nil {
+		_ = s.Close()
+		return nil, err
+	}
+	return s, nil
+}
+
+// A session is pgx's own database/sql connection, with admission.
+type session struct {
+	*stdlib.Conn
+	pgx    *pgx.Conn
+	wire   *wire
+	known  *traits
+	spoilt bool
+}
+
+var _ dialect.Replicated = (*session)(nil)
+
+func (s *session) idle() bool { return s.pgx.PgConn().TxStatus() == 'I' }
+
+func (s *session) IsValid() bool { return !s.spoilt && !s.pgx.IsClosed() && s.idle() }
+
+// check refuses what the server need not be asked about.
+func (s *session) check(a dialect.Admission) error {
+	switch {
+	case s.known.standby && !a.Standby:
+		s.spoilt = true // it may yet be promoted
+		return fmt.Errorf("%w: it is a standby, whose fences may be out of date", ErrSettings)
+	case len(a.Slots) > 0:
+		return nil
+	case !utf8.ValidString(a.Key) || strings.Contains(a.Key, "\x00"):
+		return fmt.Errorf("%w key %.80q: PostgreSQL's text is UTF-8 without NULs", migrate.ErrInvalid, a.Key)
+	}
+	return s.known.checkSpelling(a.Call)
+}
+
+// oneSnapshot is SET TRANSACTION in the spelling that an implicit transaction
+// takes without a warning. It lasts for that transaction alone.
+var oneSnapshot = &pgx.QueuedQuery{SQL: `SET transaction_isolation = 'repeatable read'`}
+
+// guard calls send, which sends one statement, with the admission ahead of it.
+func (s *session) guard(ctx context.Context, a dialect.Admission, send func() error) error {
+	if err := s.check(a); err != nil {
+		return err
+	}
+	if a.Snapshot {
+		return s.send(ctx, []*pgx.QueuedQuery{oneSnapshot, s.known.admitRead(a.Call)}, send)
+	}
+	return s.send(ctx, []*pgx.QueuedQuery{s.known.admit(a.Call)}, send)
+}
+
+func (s *session) send(ctx context.Context, preamble []*pgx.QueuedQuery, send func() error) (err error) {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	got := s.wire.with(preamble, func() { err = send() })
+	if err == nil {
+		return nil
+	}
+	var failure *pgconn.PgError
+	if errors.As(err, &failure) && int(failure.Position) > got.inserted {
+		failure.Position -= int32(got.inserted)
+	}
+	switch code := sqlState(err); {
+	case got.failed && (code == fenced || code == wrongScheme || emptied(err)), code == wrongSlot:
+		return wrap(err)
+	case ctx.Err() != nil && errors.Is(err, driver.ErrBadConn):
+		return ctx.Err()
+	case ctx.Err() != nil || !s.pgx.IsClosed():
+		return err
+	case !got.sent:
+		return driver.ErrBadConn
+	case errors.Is(err, driver.ErrBadConn): // pgx takes a closed connection for one that sent nothing
+		err = pgconn.ErrConnClosed
+	}
+	return fmt.Errorf("%w: %w", migrate.ErrUnreachable, err)
+}
+
+func (s *session) Exec(ctx context.Context, a dialect.Admission, query string, args []driver.NamedValue) (result driver.Result, err error) {
+	err = s.guard(ctx, a, func() (err error) {
+		result, err = s.ExecContext(ctx, query, args)
+		return err
+	})
+	if err == nil && !s.idle() {
+		return nil, errBeginAsSQL
+	}
+	return result, err
+}
+
+func (s *session) Query(ctx context.Context, a dialect.Admission, query string, args []driver.NamedValue) (rows driver.Rows, err error) {
+	err = s.guard(ctx, a, func() (err error) {
+		rows, err = s.QueryContext(ctx, query, args)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	if !s.pgx.PgConn().IsBusy() && !s.idle() {
+		return nil, errBeginAsSQL
+	}
+	return guardedRows{rows.(*stdlib.Rows)}, nil
+}
+
+// guardedRows name a trigger's refusal, which follows the rows of RETURNING.
+type guardedRows struct{ *stdlib.Rows }
+
+func (r guardedRows) Next(dest []driver.Value) error { return nameWrongSlot(r.Rows.Next(dest)) }
+func (r guardedRows) Close() error                   { return nameWrongSlot(r.Rows.Close()) }
+
+func nameWrongSlot(err error) error {
+	if err != nil && sqlState(err) == wrongSlot {
+		return wrap(err)
+	}
+	return err
+}
+
+var isolationLevels = map[sql.IsolationLevel]string{
+	sql.LevelDefault:         ``,
+	sql.LevelReadUncommitted: ` ISOLATION LEVEL READ UNCOMMITTED`,
+	sql.LevelReadCommitted:   ` ISOLATION LEVEL READ COMMITTED`,
+	sql.LevelRepeatableRead:  ` ISOLATION LEVEL REPEATABLE READ`,
+	sql.LevelSnapshot:        ` ISOLATION LEVEL REPEATABLE READ`,
+	sql.LevelSerializable:    ` ISOLATION LEVEL SERIALIZABLE`,
+}
+
+func (s *session) Begin(ctx context.Context, a dialect.Admission, opts driver.TxOptions) (dialect.Tx, error) {
+	level, ok := isolationLevels[sql.IsolationLevel(opts.Isolation)]
+	if !ok {
+		return nil, fmt.Errorf("unsupported isolation: %v", opts.Isolation)
+	}
+	if err := s.check(a); err != nil {
+		return nil, err
+	}
+	var opening pgx.Batch
+	switch {
+	case len(a.Slots) > 0:
+		opening.QueuedQueries = []*pgx.QueuedQuery{{SQL: beginSnapshot}, admitSnapshot(a.Keyspace, a.Slots)}
+	case a.Snapshot:
+		opening.QueuedQueries = []*pgx.QueuedQuery{{SQL: beginSnapshot}, s.known.admitRead(a.Call)}
+	default:
+		opening.QueuedQueries = []*pgx.QueuedQuery{{SQL: `BEGIN` + level}, s.known.admit(a.Call)}
+		if opts.ReadOnly { // only now, because admission may have to lock a row
+			opening.Queue(`SET TRANSACTION READ ONLY`)
+		}
+	}
+	err := s.pgx.SendBatch(ctx, &opening).Close()
+	if err == nil {
+		return &sqlTx{ctx, s}, nil
+	}
+	if !s.pgx.IsClosed() && !s.idle() {
+		_, _ = s.pgx.Exec(ctx, `ROLLBACK`) // if this fails, the session is not valid
+	}
+	if s.pgx.IsClosed() && ctx.Err() == nil {
+		return nil, driver.ErrBadConn // nothing of the application's was sent
+	}
+	return nil, wrap(err)
+}
+
+// Describe leaves nothing prepared, so it is safe behind a transaction pooler.
+func (s *session) Describe(ctx context.Context, query string) (int, error) {
+	description, err := s.pgx.PgConn().Prepare(ctx, "", query, nil)
+	if err != nil {
+		return 0, s.harmless(ctx, err)
+	}
+	return len(description.ParamOIDs), nil
+}
+
+func (s *session) Ping(ctx context.Context) error { return s.harmless(ctx, s.pgx.Ping(ctx)) }
+
+// Position counts commits that did not wait for the disk, if the role's do not.
+func (s *session) Position(ctx context.Context) (position string, err error) {
+	err = s.pgx.QueryRow(ctx, `SELECT CASE current_setting('synchronous_commit')
+		WHEN 'off' THEN pg_current_wal_insert_lsn() ELSE pg_current_wal_flush_lsn() END::text`).Scan(&position)
+	return position, s.harmless(ctx, err)
+}
+
+// Reached is false of a server that has been promoted, and has a log of its own.
+func (s *session) Reached(ctx context.Context, position string) (reached bool, err error) {
+	err = s.pgx.QueryRow(ctx, `SELECT pg_is_in_recovery() AND pg_last_wal_replay_lsn() >= $1::text::pg_lsn`, position).Scan(&reached)
+	return reached, s.harmless(ctx, err)
+}
+
+// harmless lets a request that changes nothing be sent again if the session broke.
+func (s *session) harmless(ctx context.Context, err error) error {
+	if err != nil && s.pgx.IsClosed() && ctx.Err() == nil {
+		return driver.ErrBadConn
+	}
+	return err
+}
+
+// An sqlTx ends under the context that began it, as pgx's own does.
+type sqlTx struct {
+	ctx context.Context
+	*session
+}
+
+func (tx *sqlTx) send(ctx context.Context, send func() error) error {
+	if tx.idle() {
+		return errEndAsSQL
+	}
+	err := send()
+	if err != nil && tx.pgx.IsClosed() && ctx.Err() == nil {
+		if errors.Is(err, driver.ErrBadConn) {
+			err = pgconn.ErrConnClosed
+		}
+		return fmt.Errorf("%w: %w", migrate.ErrUnreachable, err)
+	}
+	return nameWrongSlot(err)
+}
+
+func (tx *sqlTx) ExecContext(ctx context.Context, query string, args []driver.NamedValue) (result driver.Result, err error) {
+	err = tx.send(ctx, func() (err error) {
+		result, err = tx.session.ExecContext(ctx, query, args)
+		return err
+	})
+	return result, err
+}
+
+func (tx *sqlTx) QueryContext(ctx context.Context, query string, args []driver.NamedValue) (rows driver.Rows, err error) {
+	err = tx.send(ctx, func() (err error) {
+		rows, err = tx.session.QueryContext(ctx, query, args)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return guardedRows{rows.(*stdlib.Rows)}, nil
+}
+
+func (tx *sqlTx) Commit() error {
+	return tx.send(tx.ctx, func() error {
+		tag, err := tx.pgx.Exec(tx.ctx, `COMMIT`)
+		if err == nil && tag.String() == "ROLLBACK" {
+			return pgx.ErrTxCommitRollback
+		}
+		return err
+	})
+}
+
+func (tx *sqlTx) Rollback() error {
+	_, err := tx.pgx.Exec(tx.ctx, `ROLLBACK`)
+	return err
+}
