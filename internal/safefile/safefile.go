@@ -3,8 +3,11 @@
 package safefile
 
 import (
+	"bytes"
 	"context"
 	"errors"
+	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -18,6 +21,18 @@ func Read(ctx context.Context, path string) ([]byte, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
+	// Kubernetes updates a mounted file by turning a link, and then deletes what
+	// it led to, perhaps between two steps here.
+	const tries = 10
+	for try := 1; ; try++ {
+		data, err := readThroughLinks(ctx, path)
+		if !errors.Is(err, fs.ErrNotExist) || try == tries {
+			return data, err
+		}
+	}
+}
+
+func readThroughLinks(ctx context.Context, path string) ([]byte, error) {
 	path, err := filepath.EvalSymlinks(path)
 	if err != nil {
 		return nil, err
@@ -95,6 +110,7 @@ func lock(ctx context.Context, path string, flags int) (unlock func(), err error
 			break
 		}
 		if locked {
+			sign(file)
 			return func() {
 				_ = release(file) // closing releases it too, but perhaps not at once
 				_ = file.Close()
@@ -102,6 +118,17 @@ func lock(ctx context.Context, path string, flags int) (unlock func(), err error
 		}
 		time.Sleep(lockRetry)
 	}
+	if holder, _ := io.ReadAll(io.LimitReader(file, signatureSize)); len(holder) > 0 {
+		err = fmt.Errorf("%w (process %s took it last; end that if it is stuck)", err, bytes.TrimSpace(holder))
+	}
 	_ = file.Close()
 	return nil, &fs.PathError{Op: "lock", Path: file.Name(), Err: err}
+}
+
+const signatureSize = 20
+
+// sign leaves this process's ID for whoever tires of waiting. That is only a
+// courtesy, and a reader has no right to write it.
+func sign(lock *os.File) {
+	_, _ = lock.WriteAt(fmt.Appendf(nil, "%*d", signatureSize, os.Getpid()), 0)
 }
