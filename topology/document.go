@@ -14,7 +14,10 @@ type Document struct {
 	Version uint64              // 1 for the first document, and one more with each swap
 	Layout  sharding.Rebalancer // required
 	Salts   *sharding.Salts     // a store reads nil back as the empty table
-	Moves   []Move              // under way; they need a Slots layout, and no slot may be in two
+	Moves   []Move              // under way; they need a table of slots, and no slot may be in two
+	// Fencing is set if the nodes' stores are fenced to the layout, which then
+	// changes only through package migrate. It is saved in format 2.
+	Fencing *Fencing
 }
 
 // A Move is a batch of slots on its way from one node to another.
@@ -42,6 +45,7 @@ func (d Document) clone() Document {
 	for i := range d.Moves {
 		d.Moves[i].Slots = slices.Clone(d.Moves[i].Slots)
 	}
+	d.Fencing = d.Fencing.clone()
 	return d
 }
 
@@ -49,12 +53,18 @@ func (d Document) validate() error {
 	if d.Version == 0 {
 		return fmt.Errorf("%w document: the version is 0 or missing; the first is 1", ErrInvalid)
 	}
-	if d.Layout == nil {
+	if d.Layout == nil || len(d.Layout.Nodes()) == 0 {
 		return fmt.Errorf("%w document: no layout", ErrInvalid)
 	}
-	moving := map[int]bool{}
+	if err := d.validateFencing(); err != nil {
+		return invalidDocument(err)
+	}
+	members, moving := map[string]bool{}, map[int]bool{}
+	for _, node := range d.Layout.Nodes() {
+		members[node.ID] = true
+	}
 	for i, m := range d.Moves {
-		if err := cmp.Or(m.validate(d.Version), m.claimSlots(slotCount(d.Layout), moving)); err != nil {
+		if err := cmp.Or(m.validate(d.Version, members), m.claimSlots(d.slotCount(), moving)); err != nil {
 			return moveError(i, err)
 		}
 	}
@@ -66,7 +76,16 @@ func moveError(index int, err error) error {
 }
 
 // slotCount is 0 for a layout that has no slots.
-func slotCount(layout sharding.Rebalancer) int {
+func (d Document) slotCount() int {
+	layout := d.Layout
+	if d.Fencing != nil {
+		if d.Fencing.Numbering.Scheme != "" {
+			return d.Fencing.Numbering.Len
+		}
+		if pinned, ok := layout.(*sharding.Pinned); ok {
+			layout = pinned.Base()
+		}
+	}
 	if slots, ok := layout.(*sharding.Slots); ok {
 		return slots.Len()
 	}
@@ -86,12 +105,14 @@ func (m Move) claimSlots(count int, moving map[int]bool) error {
 	return nil
 }
 
-func (m Move) validate(version uint64) error {
+func (m Move) validate(version uint64, members map[string]bool) error {
 	switch {
 	case m.Epoch == 0 || m.Epoch > version:
 		return fmt.Errorf("epoch %d is not between 1 and the version, %d", m.Epoch, version)
 	case m.From == "" || m.To == "" || m.From == m.To:
 		return fmt.Errorf("from %q and to %q must name two nodes", m.From, m.To)
+	case !members[m.From] || !members[m.To]:
+		return fmt.Errorf("from %q and to %q must both be nodes of the layout", m.From, m.To)
 	case m.Phase != Copying && m.Phase != Committed && m.Phase != Aborted:
 		return fmt.Errorf("phase %q is not %q, %q or %q", m.Phase, Copying, Committed, Aborted)
 	case len(m.Slots) == 0:

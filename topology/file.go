@@ -30,6 +30,7 @@ type FileConfig struct {
 // File is a [Store] in a JSON file, which the processes of one machine may
 // share. A swap replaces the whole file, and is on disk before anyone acts on
 // it. Writers take turns through a second file, named as the first plus ".lock".
+// Each of its [Notes] is a file too, named as the first plus ".note-" and its name.
 type File struct {
 	path string
 	cfg  FileConfig
@@ -99,6 +100,43 @@ func (f *File) Watch(ctx context.Context) iter.Seq2[Document, error] {
 		ErrRewound:  ErrRewound,
 	}.Watch(ctx)
 }
+
+// Note implements [Notes].
+func (f *File) Note(ctx context.Context, name string) ([]byte, uint64, error) {
+	if err := checkNoteName(name); err != nil {
+		return nil, 0, err
+	}
+	var saved note
+	data, err := safefile.Read(ctx, f.notePath(name))
+	if err == nil {
+		err = json.Unmarshal(data, &saved)
+	}
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, 0, fmt.Errorf("topology: reading %s: %w", f.notePath(name), err)
+	}
+	return saved.Data, saved.Version, nil
+}
+
+// SwapNote implements [Notes].
+func (f *File) SwapNote(ctx context.Context, name string, version uint64, data []byte) error {
+	if err := checkNoteName(name); err != nil {
+		return err
+	}
+	return safefile.Replace(ctx, f.notePath(name), func(old []byte, exists bool) ([]byte, error) {
+		var saved note
+		if exists {
+			if err := json.Unmarshal(old, &saved); err != nil {
+				return nil, fmt.Errorf("topology: reading %s: %w", f.notePath(name), err)
+			}
+		}
+		if err := checkSuccessor(saved.Version, version+1); err != nil {
+			return nil, err
+		}
+		return json.Marshal(note{version + 1, data})
+	})
+}
+
+func (f *File) notePath(name string) string { return f.path + ".note-" + name }
 
 func (f *File) read(ctx context.Context) ([]byte, error) {
 	data, err := safefile.Read(ctx, f.path)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"log/slog"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -19,6 +20,7 @@ const retryDelay = time.Second
 // Close.
 type FollowerConfig[T any] struct {
 	// Open returns the client for a node that has joined or changed its address.
+	// It should not connect, or one node that is down keeps the others from use.
 	Open func(sharding.Node) (T, error)
 	// Discard closes a client that is no longer routed to.
 	Discard func(T)
@@ -28,6 +30,11 @@ type FollowerConfig[T any] struct {
 	// OnError hears of failures in the background: a store that is unreachable,
 	// a document that is invalid, a client that would not open.
 	OnError func(error)
+	// OnChange hears of each document once the follower routes by it, the first
+	// included, one at a time and in order. The next waits for it to return.
+	OnChange func(Document)
+	// Logger, if set, is told of those changes and failures.
+	Logger *slog.Logger
 }
 
 // A Snapshot is a document with the routes of its layout. It is shared, and
@@ -65,6 +72,7 @@ func NewFollower[T any](ctx context.Context, store Store, cfg FollowerConfig[T])
 		return nil, fmt.Errorf("%w config: Grace is %v", ErrInvalid, cfg.Grace)
 	}
 	cfg.Grace = cmp.Or(cfg.Grace, 30*time.Second)
+	cfg.Logger = cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler))
 	doc, err := store.Load(ctx)
 	if err != nil {
 		return nil, err
@@ -168,6 +176,13 @@ func (f *Follower[T]) adopt(doc Document) error {
 
 func (f *Follower[T]) publish(doc Document) {
 	f.snapshot.Store(&Snapshot[T]{Document: doc.clone(), Routes: f.router.Snapshot()})
+	f.cfg.Logger.Debug("topology changed", "version", doc.Version, "moves", len(doc.Moves))
+	if f.cfg.OnChange != nil {
+		f.report(panics.Catch(func() error {
+			f.cfg.OnChange(doc.clone())
+			return nil
+		}))
+	}
 }
 
 func (f *Follower[T]) spawn(job func()) {
@@ -196,7 +211,11 @@ func (f *Follower[T]) discard(client T) {
 }
 
 func (f *Follower[T]) report(err error) {
-	if err != nil && f.cfg.OnError != nil {
+	if err == nil {
+		return
+	}
+	f.cfg.Logger.Warn("following the topology failed", "error", err)
+	if f.cfg.OnError != nil {
 		f.cfg.OnError(err)
 	}
 }

@@ -9,18 +9,36 @@ import (
 
 	"github.com/sharding/sharding"
 	"github.com/sharding/sharding/internal/document"
+	"github.com/sharding/sharding/internal/keyspace"
 	"github.com/sharding/sharding/internal/runs"
 )
 
-const format = 1
-
-// savedDocument and savedMove are frozen.
+// The saved types are frozen. Format 2 is format 1 with "fencing".
 type savedDocument struct {
 	Format  int             `json:"format"`
 	Version uint64          `json:"version"`
 	Moves   []savedMove     `json:"moves,omitempty"`
 	Layout  json.RawMessage `json:"layout"`
 	Salts   json.RawMessage `json:"salts,omitempty"`
+	Fencing *savedFencing   `json:"fencing,omitempty"`
+}
+
+type savedFencing struct {
+	Epochs    map[string]uint64 `json:"epochs,omitempty"`
+	Numbering *savedNumbering   `json:"numbering,omitempty"`
+	Cut       *savedCut         `json:"cut,omitempty"`
+}
+
+type savedNumbering struct {
+	Scheme string `json:"scheme"`
+	Len    int    `json:"len"`
+	Slots  string `json:"slots"`
+}
+
+type savedCut struct {
+	Epoch     uint64          `json:"epoch"`
+	Layout    json.RawMessage `json:"layout"`
+	Numbering *savedNumbering `json:"numbering,omitempty"`
 }
 
 type savedMove struct {
@@ -37,7 +55,13 @@ func (d Document) MarshalJSON() (data []byte, err error) {
 	if err := d.validate(); err != nil {
 		return nil, err
 	}
-	saved := savedDocument{Format: format, Version: d.Version}
+	saved := savedDocument{Format: 1, Version: d.Version}
+	if d.Fencing != nil {
+		saved.Format = 2
+		if saved.Fencing, err = d.Fencing.saved(); err != nil {
+			return nil, invalidDocument(err)
+		}
+	}
 	if saved.Layout, err = d.Layout.MarshalJSON(); err != nil {
 		return nil, invalidDocument(err)
 	}
@@ -57,9 +81,12 @@ func (d Document) MarshalJSON() (data []byte, err error) {
 // with a custom hash. Its errors wrap [ErrInvalid].
 func Unmarshal(data []byte, opts ...sharding.Option) (Document, error) {
 	var saved savedDocument
-	err := document.CheckFormat(data, format)
+	err := document.CheckFormat(data, 2)
 	if err == nil {
 		err = document.Decode(data, &saved)
+	}
+	if err == nil && (saved.Format == 2) != (saved.Fencing != nil) {
+		err = errors.New(`a document has "fencing" if, and only if, its format is 2`)
 	}
 	if err != nil {
 		return Document{}, invalidDocument(err)
@@ -75,7 +102,12 @@ func Unmarshal(data []byte, opts ...sharding.Option) (Document, error) {
 			return Document{}, invalidDocument(err)
 		}
 	}
-	count := slotCount(doc.Layout)
+	if saved.Fencing != nil {
+		if doc.Fencing, err = saved.Fencing.load(data, opts); err != nil {
+			return Document{}, invalidDocument(fmt.Errorf("fencing: %w", err))
+		}
+	}
+	count := doc.slotCount()
 	room := count
 	for i, m := range saved.Moves {
 		slots, err := parseRuns(m.Slots, count, room)
@@ -89,6 +121,46 @@ func Unmarshal(data []byte, opts ...sharding.Option) (Document, error) {
 		return Document{}, err
 	}
 	return doc, nil
+}
+
+func (f *Fencing) saved() (saved *savedFencing, err error) {
+	saved = &savedFencing{Epochs: f.Epochs, Numbering: f.Numbering.saved()}
+	if f.Cut != nil {
+		saved.Cut = &savedCut{Epoch: f.Cut.Epoch, Numbering: f.Cut.Numbering.saved()}
+		saved.Cut.Layout, err = f.Cut.Layout.MarshalJSON()
+	}
+	return saved, err
+}
+
+func (s *savedFencing) load(whole []byte, opts []sharding.Option) (f *Fencing, err error) {
+	f = &Fencing{Epochs: s.Epochs}
+	if f.Numbering, err = s.Numbering.load(); err != nil || s.Cut == nil {
+		return f, err
+	}
+	f.Cut = &Cut{Epoch: s.Cut.Epoch}
+	if f.Cut.Numbering, err = s.Cut.Numbering.load(); err != nil {
+		return nil, err
+	}
+	f.Cut.Layout, err = sharding.Unmarshal(onOwnLine(whole, s.Cut.Layout), opts...)
+	return f, err
+}
+
+func (n Numbering) saved() *savedNumbering {
+	if n.Scheme == "" {
+		return nil
+	}
+	return &savedNumbering{n.Scheme, n.Len, runs.Of(n.Slots).String()}
+}
+
+func (s *savedNumbering) load() (Numbering, error) {
+	if s == nil {
+		return Numbering{}, nil
+	}
+	if s.Len < 1 || s.Len > keyspace.MaxLen {
+		return Numbering{}, fmt.Errorf("the numbering has %d slots, outside 1 to %d", s.Len, keyspace.MaxLen)
+	}
+	slots, err := parseRuns(s.Slots, s.Len, s.Len)
+	return Numbering{s.Scheme, s.Len, slots}, err
 }
 
 func invalidDocument(err error) error {
@@ -119,7 +191,7 @@ func parseRuns(text string, count, room int) ([]int, error) {
 	var slots []int
 	for _, run := range list {
 		if run.Last-run.First >= room-len(slots) {
-			return nil, errors.New("slots overlap: the moves list more than the layout has")
+			return nil, errors.New("slots overlap: more are listed than the layout has")
 		}
 		for slot := run.First; slot <= run.Last; slot++ {
 			slots = append(slots, slot)

@@ -53,7 +53,9 @@ func TestTypedFormsMeanTheSame(t *testing.T) {
 
 func TestUnmarshalNamesTheCause(t *testing.T) {
 	for _, c := range []struct{ old, new, cause string }{
-		{`"format": 1`, `"format": 2, "leases": []`, "format version 2"},
+		{`"format": 1`, `"format": 3, "leases": []`, "format version 3"},
+		{`"format": 1`, `"format": 2`, `has "fencing" if`},
+		{`"to": "b"`, `"to": "z"`, `move 1: from "a" and to "z" must both be nodes`},
 		{`"version": 7,`, ``, "version is 0 or missing"},
 		{`"version": 7`, `"version": "7"`, "line 3"},
 		{`"version": 7`, `"version": 7, "version": 8`, `"version" is repeated`},

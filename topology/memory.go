@@ -1,8 +1,10 @@
 package topology
 
 import (
+	"cmp"
 	"context"
 	"iter"
+	"slices"
 	"sync"
 )
 
@@ -11,11 +13,12 @@ type Memory struct {
 	mu       sync.Mutex
 	doc      Document      // replaced, never edited
 	replaced chan struct{} // closed when doc is replaced
+	notes    map[string]note
 }
 
 // NewMemory returns an empty store.
 func NewMemory() *Memory {
-	return &Memory{replaced: make(chan struct{})}
+	return &Memory{replaced: make(chan struct{}), notes: map[string]note{}}
 }
 
 // Load implements [Store].
@@ -62,6 +65,24 @@ func (m *Memory) Watch(ctx context.Context) iter.Seq2[Document, error] {
 			}
 		}
 	}
+}
+
+// Note implements [Notes].
+func (m *Memory) Note(ctx context.Context, name string) ([]byte, uint64, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return slices.Clone(m.notes[name].Data), m.notes[name].Version, cmp.Or(ctx.Err(), checkNoteName(name))
+}
+
+// SwapNote implements [Notes].
+func (m *Memory) SwapNote(ctx context.Context, name string, version uint64, data []byte) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if err := cmp.Or(ctx.Err(), checkNoteName(name), checkSuccessor(m.notes[name].Version, version+1)); err != nil {
+		return err
+	}
+	m.notes[name] = note{version + 1, slices.Clone(data)}
+	return nil
 }
 
 func (m *Memory) current() (doc Document, replaced <-chan struct{}) {

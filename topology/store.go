@@ -2,12 +2,13 @@
 // service.
 //
 // A [Store] holds a [Document] and changes it only by compare-and-swap.
-// [Memory] serves one process, [File] one machine, and the adapters/etcd module
-// a fleet. [Update] edits the document, and a [Follower] routes by its latest
+// [Memory] serves one process, [File] one machine, and the stores of the
+// PostgreSQL, MySQL and etcd adapters a fleet. [Update] edits the document, and a [Follower] routes by its latest
 // version.
 package topology
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -53,6 +54,10 @@ type Store interface {
 //
 // When another writer gets in first, Update starts again, so edit may run
 // several times. Any other error, edit's included, ends it.
+//
+// If the document has Fencing, an edit that the stores would not follow fails
+// with [ErrInvalid]. It may change salts, addresses, zones and weights, and add
+// or remove a node that has no keys.
 func Update(ctx context.Context, store Store, edit func(Document) (Document, error)) (Document, error) {
 	for ctx.Err() == nil {
 		current, err := store.Load(ctx)
@@ -61,7 +66,11 @@ func Update(ctx context.Context, store Store, edit func(Document) (Document, err
 		} else if err != nil {
 			return Document{}, err
 		}
-		next, err := edit(current)
+		next, err := edit(current.clone())
+		if err == nil && current.Fencing != nil {
+			next.Fencing = cmp.Or(next.Fencing, current.Fencing)
+			err = checkEdit(current, next)
+		}
 		if err != nil {
 			return Document{}, err
 		}

@@ -34,9 +34,9 @@ func Decode(data []byte, v any) error {
 	return explain(data, err)
 }
 
-// CheckFormat refuses any format version but the known one. Call it before
+// CheckFormat refuses any format version outside 1 to latest. Call it before
 // Decode, so that a later format is not reported as an unknown field.
-func CheckFormat(data []byte, known int) error {
+func CheckFormat(data []byte, latest int) error {
 	var header struct {
 		Format *int `json:"format"`
 	}
@@ -45,8 +45,8 @@ func CheckFormat(data []byte, known int) error {
 		return err
 	case header.Format == nil:
 		return errors.New(`no "format" version`)
-	case *header.Format != known:
-		return fmt.Errorf("unknown format version %d: this release reads version %d", *header.Format, known)
+	case *header.Format < 1 || *header.Format > latest:
+		return fmt.Errorf("unknown format version %d: this release reads version %d and no later one", *header.Format, latest)
 	}
 	return nil
 }

@@ -29,6 +29,8 @@ func Run(t *testing.T, open func(t *testing.T, opts ...sharding.Option) topology
 		"only the next version is accepted":       onlyNextVersion,
 		"every field comes back":                  everyFieldComesBack,
 		"every strategy comes back":               everyStrategyComesBack,
+		"fencing comes back":                      fencingComesBack,
+		"notes are swapped apart":                 notesAreSwappedApart,
 		"documents are not shared":                documentsAreNotShared,
 		"an invalid document changes nothing":     invalidChangesNothing,
 		"an ended context changes nothing":        endedContext,
@@ -122,7 +124,7 @@ func onlyNextVersion(t *testing.T, store topology.Store) {
 func everyFieldComesBack(t *testing.T, store topology.Store) {
 	assert.Equal(t, "hot", roundTrip(t, store, Document(t, 1)).Salts.WriteKey("hot"), "nil salts come back empty")
 
-	doc := Document(t, 2)
+	doc := Document(t, 2, "a", "b", "c")
 	doc.Moves = []topology.Move{
 		move(0, 1, 2, 63, 9, 8),
 		{Epoch: 2, Slots: []int{40}, From: "b", To: "a", Phase: topology.Committed},
@@ -132,6 +134,49 @@ func everyFieldComesBack(t *testing.T, store topology.Store) {
 	doc.Salts, err = sharding.NewSalts().Split("hot", 2, doc.Layout)
 	require.NoError(t, err)
 	assert.Equal(t, doc.Salts.AppendReadKeys(nil, "hot"), roundTrip(t, store, doc).Salts.AppendReadKeys(nil, "hot"))
+}
+
+func fencingComesBack(t *testing.T, store topology.Store) {
+	doc := Document(t, 1)
+	before := doc.Layout
+	pinned, err := sharding.NewPinned(before).Pin("big", before.Locate("big"))
+	require.NoError(t, err)
+	numbering := topology.Numbering{Scheme: "xxhash/64#1", Len: 65}
+	for slot := range numbering.Len {
+		numbering.Slots = append(numbering.Slots, slot)
+	}
+	doc.Layout = pinned
+	doc.Fencing = &topology.Fencing{Epochs: map[string]uint64{"a": 1}, Numbering: numbering, Cut: &topology.Cut{Epoch: 1, Layout: before}}
+	got := roundTrip(t, store, doc).Fencing
+	require.NotNil(t, got)
+	assert.Equal(t, doc.Fencing.Epochs, got.Epochs)
+	assert.Equal(t, numbering, got.Numbering)
+	assert.Equal(t, before.Fingerprint(), got.Cut.Layout.Fingerprint())
+}
+
+func notesAreSwappedApart(t *testing.T, store topology.Store) {
+	notes, ok := store.(topology.Notes)
+	if !ok {
+		t.Skip("the store keeps no notes")
+	}
+	requireNote := func(name, want string, wantVersion uint64) {
+		t.Helper()
+		data, version, err := notes.Note(t.Context(), name)
+		require.NoError(t, err)
+		require.Equal(t, want, string(data))
+		require.Equal(t, wantVersion, version)
+	}
+	requireNote("first", "", 0)
+	require.ErrorIs(t, notes.SwapNote(t.Context(), "first", 1, []byte("early")), topology.ErrConflict)
+	require.NoError(t, notes.SwapNote(t.Context(), "first", 0, []byte("\x00\xff'")))
+	require.ErrorIs(t, notes.SwapNote(t.Context(), "first", 0, []byte("late")), topology.ErrConflict)
+	requireNote("first", "\x00\xff'", 1)
+	requireNote("second", "", 0)
+
+	Swap(t, store, 1)
+	require.NoError(t, notes.SwapNote(t.Context(), "first", 1, nil))
+	requireNote("first", "", 2)
+	assert.EqualValues(t, 1, load(t, store).Version)
 }
 
 func everyStrategyComesBack(t *testing.T, store topology.Store) {
@@ -175,6 +220,9 @@ func invalidChangesNothing(t *testing.T, store topology.Store) {
 		"epoch 0":                  func(d *topology.Document) { d.Moves[0].Epoch = 0 },
 		"epoch 3":                  func(d *topology.Document) { d.Moves[0].Epoch = 3 },
 		`from "a" and to "a"`:      func(d *topology.Document) { d.Moves[0].To = "a" },
+		"nodes of the layout":      func(d *topology.Document) { d.Moves[0].To = "z" },
+		"document: no layout":      func(d *topology.Document) { d.Layout = (*sharding.Slots)(nil) },
+		"a fenced layout":          func(d *topology.Document) { d.Layout, d.Fencing = ring, &topology.Fencing{} },
 		`phase ""`:                 func(d *topology.Document) { d.Moves[0].Phase = "" },
 		"no slots":                 func(d *topology.Document) { d.Moves[0].Slots = nil },
 		"slot -1":                  func(d *topology.Document) { d.Moves[0] = move(-1) },
