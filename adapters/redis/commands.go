@@ -3,6 +3,7 @@ package redis
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -12,39 +13,90 @@ import (
 	"github.com/sharding/sharding/migrate"
 )
 
+// A commandTable has a server's commands by their names in lower case.
+type commandTable map[string]*goredis.CommandInfo
+
+func (s *Store) readCommands(ctx context.Context) (commandTable, error) {
+	listed, err := await(ctx, func() (map[string]*goredis.CommandInfo, error) { return s.client.Command(ctx).Result() })
+	table := make(commandTable, len(listed))
+	for name, info := range listed {
+		table[strings.ToLower(name)] = info // a module's are listed as it spells them
+	}
+	return table, err
+}
+
+// fieldsExpire reports whether the fields of a hash can have expiries of their own.
+func (t commandTable) fieldsExpire() bool { return t["hpexpiretime"] != nil }
+
+// A reach is a way in which a command touches keys that it does not name.
+type reach struct {
+	how string
+	// If option is set, it applies only when an argument from this index on is
+	// that option, and the next contains part.
+	from         int
+	option, part string
+}
+
+var (
+	keyless   = []reach{{how: "names no key"}}
+	elsewhere = []reach{{how: "reaches outside the database"}}
+	byPattern = []reach{{"reads keys by a pattern", 2, "by", "*"}, {"reads keys by a pattern", 2, "get", "*"}}
+
+	// farReaching commands are refused, alone or in a script.
+	farReaching = map[string][]reach{
+		"flushall": keyless, "flushdb": keyless, "keys": keyless, "randomkey": keyless, "scan": keyless,
+		"migrate": elsewhere, "move": elsewhere, "select": elsewhere, "swapdb": elsewhere,
+		"copy": {{elsewhere[0].how, 3, "db", ""}},
+		"sort": byPattern, "sort_ro": byPattern,
+	}
+)
+
+// farReachingInLua declares the same table for lua/script.lua.
+func farReachingInLua() string {
+	var entries strings.Builder
+	for _, name := range slices.Sorted(maps.Keys(farReaching)) {
+		fmt.Fprintf(&entries, "%s = {", name)
+		for _, r := range farReaching[name] {
+			fmt.Fprintf(&entries, "{%d, %q, %q},", r.from, r.option, r.part)
+		}
+		entries.WriteString("},")
+	}
+	return "local FAR_REACHING = {" + entries.String() + "}\n"
+}
+
 func isScript(name string) bool { return strings.HasPrefix(name, "eval") }
 
 // readOnly reports whether a command leaves its keys as they are.
-func (s *Store) readOnly(name string) bool {
+func (t commandTable) readOnly(name string) bool {
 	switch name {
 	case "pfcount": // called read-only, but it stores its result in the value
 		return false
 	case "eval_ro", "evalsha_ro", "memory", "object", "xinfo":
 		return true
 	}
-	info := s.commands[name]
+	info := t[name]
 	return info != nil && info.ReadOnly
 }
 
 // worksWhenFull reports whether a command is a write that the server accepts
 // when it is out of memory.
-func (s *Store) worksWhenFull(name string) bool {
-	flags := s.commands[name].Flags
+func (t commandTable) worksWhenFull(name string) bool {
+	flags := t[name].Flags
 	return slices.Contains(flags, "write") && !slices.Contains(flags, "denyoom")
 }
 
 // checkedKeys returns the keys of a command that can be guarded and keeps to scope.
-func (s *Store) checkedKeys(ctx context.Context, cmd goredis.Cmder, scope migrate.Scope) ([]string, error) {
-	if reason := s.unguardable(cmd); reason != "" {
+func (s *Store) checkedKeys(ctx context.Context, t commandTable, cmd goredis.Cmder, scope migrate.Scope) ([]string, error) {
+	if reason := t.unguardable(cmd); reason != "" {
 		return nil, fmt.Errorf("%w: %q %s", ErrUnsupported, cmd.Name(), reason)
 	}
-	keys, err := s.keysOf(ctx, cmd)
+	keys, err := s.keysOf(ctx, t, cmd)
 	if err != nil {
 		return nil, err
 	}
 	for _, key := range keys {
 		switch {
-		case strings.HasPrefix(key, ownPrefix):
+		case isOwn(key):
 			return nil, fmt.Errorf("%w: key %q starts with the reserved %q", ErrUnsupported, key, ownPrefix)
 		case !covers(scope, key):
 			return nil, fmt.Errorf("%w: %q is in slot %d", migrate.ErrWrongSlot, key, scope.Keyspace.Slot(key))
@@ -54,9 +106,9 @@ func (s *Store) checkedKeys(ctx context.Context, cmd goredis.Cmder, scope migrat
 }
 
 // unguardable returns what is wrong with a command, or "".
-func (s *Store) unguardable(cmd goredis.Cmder) string {
+func (t commandTable) unguardable(cmd goredis.Cmder) string {
 	name, args := cmd.Name(), cmd.Args()
-	info := s.commands[name]
+	info := t[name]
 	switch {
 	case info == nil:
 		return "is unknown to the server"
@@ -66,10 +118,11 @@ func (s *Store) unguardable(cmd goredis.Cmder) string {
 		return "blocks"
 	case slices.Contains(info.Flags, "noscript"):
 		return "cannot run in a script"
-	case name == "move" || name == "migrate" || name == "copy" && hasOption(args, 3, "db", ""):
-		return "reaches outside the database"
-	case (name == "sort" || name == "sort_ro") && (hasOption(args, 2, "by", "*") || hasOption(args, 2, "get", "*")):
-		return "reads keys by a pattern"
+	}
+	for _, r := range farReaching[name] {
+		if r.option == "" || hasOption(args, r.from, r.option, r.part) {
+			return r.how
+		}
 	}
 	return ""
 }
@@ -84,9 +137,9 @@ func hasOption(args []any, from int, option, part string) bool {
 	return false
 }
 
-func (s *Store) keysOf(ctx context.Context, cmd goredis.Cmder) ([]string, error) {
+func (s *Store) keysOf(ctx context.Context, t commandTable, cmd goredis.Cmder) ([]string, error) {
 	name, args := cmd.Name(), cmd.Args()
-	switch info := s.commands[name]; {
+	switch info := t[name]; {
 	case isScript(name):
 		if len(args) >= 3 {
 			if count, err := strconv.Atoi(text(args[2])); err == nil && count >= 0 && count <= len(args)-3 {
@@ -103,7 +156,7 @@ func (s *Store) keysOf(ctx context.Context, cmd goredis.Cmder) ([]string, error)
 	}
 	// Only the server can parse the rest, such as ZUNIONSTORE and XGROUP.
 	keys, err := s.client.CommandGetKeys(ctx, args...).Result()
-	if goredis.HasErrorPrefix(err, "") {
+	if answered(err) {
 		return nil, fmt.Errorf("%w: %q names no key (%w)", ErrUnsupported, name, err)
 	}
 	return keys, failure(err)

@@ -2,45 +2,73 @@ package redis
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"iter"
 	"math"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/sharding/sharding/migrate"
 )
 
-// Redis serves nobody else during a script, so each step is kept small.
-const (
-	stepKeys  = 1000
-	stepBytes = 1 << 20
+// A stride is the size of one step. Redis serves nobody else during a script, so it is small.
+type stride struct{ keys, bytes int }
+
+var (
+	brisk  = stride{keys: 1000, bytes: 1 << 20}
+	gentle = stride{keys: 100, bytes: 32 << 10}
 )
+
+func strideOf(scope migrate.Scope) stride {
+	if scope.Gentle {
+		return gentle
+	}
+	return brisk
+}
 
 // covers reports whether key is the application's and lies in scope.Slots.
 func covers(scope migrate.Scope, key string) bool {
-	_, found := slices.BinarySearch(scope.Slots, scope.Keyspace.Slot(key))
-	return found && !strings.HasPrefix(key, ownPrefix)
+	return has(scope.Slots, scope.Keyspace.Slot(key)) && !isOwn(key)
 }
+
+func isOwn(key string) bool { return strings.HasPrefix(key, ownPrefix) }
 
 // SlotsPerMove tells the mover to take all the slots that go to one server
 // together, because every move scans both its servers whole.
 func (*Store) SlotsPerMove() int { return math.MaxInt }
+
+// scan takes one step through the database, and returns the keys that are in scope.
+func (s *Store) scan(ctx context.Context, scope migrate.Scope, cursor uint64) (keys []string, next uint64, err error) {
+	if _, err := s.commands(ctx); err != nil {
+		return nil, 0, err
+	}
+	type page struct {
+		keys []string
+		next uint64
+	}
+	p, err := await(ctx, func() (p page, err error) {
+		p.keys, p.next, err = s.client.Scan(ctx, cursor, "", int64(strideOf(scope).keys)).Result()
+		return p, err
+	})
+	return slices.DeleteFunc(p.keys, func(key string) bool { return !covers(scope, key) }), p.next, err
+}
 
 // Keys implements [migrate.Store]. Redis has no index by slot, so it scans the
 // whole database, as do Purge and an Export that is not given keys.
 func (s *Store) Keys(ctx context.Context, scope migrate.Scope) iter.Seq2[[]string, error] {
 	return func(yield func([]string, error) bool) {
 		var page []string
+		size := strideOf(scope).keys
 		for cursor, more := uint64(0), true; more; more = cursor != 0 {
-			keys, next, err := s.client.Scan(ctx, cursor, "", stepKeys).Result()
+			keys, next, err := s.scan(ctx, scope, cursor)
 			if err != nil {
-				yield(nil, failure(err))
+				yield(nil, err)
 				return
 			}
-			cursor = next
-			page = append(page, slices.DeleteFunc(keys, func(key string) bool { return !covers(scope, key) })...)
-			for ; len(page) >= stepKeys; page = page[stepKeys:] {
-				if !yield(slices.Clip(page[:stepKeys]), nil) {
+			for cursor, page = next, append(page, keys...); len(page) >= size; page = page[size:] {
+				if !yield(slices.Clip(page[:size]), nil) {
 					return
 				}
 			}
@@ -51,74 +79,44 @@ func (s *Store) Keys(ctx context.Context, scope migrate.Scope) iter.Seq2[[]strin
 	}
 }
 
-// Export implements [migrate.Store]. A key is one row.
-func (s *Store) Export(ctx context.Context, scope migrate.Scope) iter.Seq2[migrate.Batch, error] {
-	return func(yield func(migrate.Batch, error) bool) {
-		if len(scope.Keys) > 0 {
-			s.export(ctx, scope.Keys, yield)
-			return
-		}
-		for keys, err := range s.Keys(ctx, scope) {
-			if err != nil {
-				yield(migrate.Batch{}, err)
-				return
-			}
-			if !s.export(ctx, keys, yield) {
-				return
-			}
-		}
-	}
-}
-
-// export yields the rows of keys, and reports whether to go on.
-func (s *Store) export(ctx context.Context, keys []string, yield func(migrate.Batch, error) bool) bool {
-	for len(keys) > 0 {
-		batch, read, err := s.readBatch(ctx, keys[:min(len(keys), stepKeys)])
-		if err != nil {
-			yield(migrate.Batch{}, failure(err))
-			return false
-		}
-		if batch.Rows > 0 && !yield(batch, nil) {
-			return false
-		}
-		keys = keys[read:]
-	}
-	return true
-}
-
 // Import implements [migrate.Store].
 func (s *Store) Import(ctx context.Context, scope migrate.Scope, epoch, seq uint64, batch migrate.Batch) error {
-	rows, err := decodeRows(batch.Data)
+	commands, err := importArgs(batch.Data)
 	if err != nil {
 		return err
 	}
-	var plain, others []any
-	for _, r := range rows {
-		if r.kind == kindString && r.expiry == 0 {
-			plain = append(plain, r.key, r.value)
-		} else {
-			others = append(others, r.key, r.kind, r.expiry, r.value)
-		}
-	}
-	args := slices.Concat([]any{seq, len(plain) / 2}, plain, others)
-	return failure(s.run(ctx, importScript, at(scope, epoch, migrate.Importing), batch.Delete, args...).Err())
+	args := append([]any{seq, scope.Expect.Batch}, commands...)
+	return s.run(ctx, importScript, at(scope, epoch, migrate.Importing), batch.Delete, args...).Err()
 }
 
-// Purge implements [migrate.Store].
+// purgeStepTimeout holds even where the options turn go-redis's own timeouts off.
+// A whole purge may take any time, so its caller can set none.
+const purgeStepTimeout = 10 * time.Second
+
+// Purge implements [migrate.Store]. The server frees a large key in the background.
 func (s *Store) Purge(ctx context.Context, scope migrate.Scope, epoch uint64) error {
-	purge := func(keys []string) error {
-		return failure(s.run(ctx, purgeScript, at(scope, epoch, migrate.Gone), keys).Err())
-	}
-	if err := purge(nil); err != nil { // refuses before the scan, and when there are no keys
-		return err
-	}
-	for keys, err := range s.Keys(ctx, scope) {
+	for cursor, more := uint64(0), true; more; more = cursor != 0 {
+		rows, next, err := s.purgeStep(ctx, scope, epoch, cursor)
+		if errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
+			return fmt.Errorf("%w: no answer within %v", migrate.ErrUnreachable, purgeStepTimeout)
+		}
+		if err == nil && scope.Pace != nil {
+			err = scope.Pace(ctx, rows)
+		}
 		if err != nil {
 			return err
 		}
-		if err := purge(keys); err != nil {
-			return err
-		}
+		cursor = next
 	}
 	return nil
+}
+
+func (s *Store) purgeStep(ctx context.Context, scope migrate.Scope, epoch, cursor uint64) (rows int, next uint64, err error) {
+	ctx, cancel := context.WithTimeout(ctx, purgeStepTimeout)
+	defer cancel()
+	keys, next, err := s.scan(ctx, scope, cursor)
+	if err == nil && (len(keys) > 0 || cursor == 0) { // the first step is fenced even if it finds nothing
+		err = s.run(ctx, purgeScript, at(scope, epoch, migrate.Gone), keys).Err()
+	}
+	return len(keys), next, err
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -20,6 +21,9 @@ const (
 	stateLetters = "UITFSG" // indexed by migrate.State
 )
 
+// blankFence is what Redis pads the fences with when a cut adds slots. It means Unfenced.
+var blankFence = strings.Repeat("\x00", fenceWidth)
+
 // A step is what lua/scope.lua needs to know: some slots, and the fence that
 // they must have or are to get.
 type step struct {
@@ -32,14 +36,20 @@ func at(scope migrate.Scope, epoch uint64, states ...migrate.State) step {
 	return step{scope, epoch, states}
 }
 
+func marking(scope migrate.Scope, epoch uint64) step {
+	return at(scope, epoch, migrate.Tracking, migrate.Frozen)
+}
+
 func (s *Store) run(ctx context.Context, script *goredis.Script, st step, keys []string, args ...any) *goredis.Cmd {
 	letters := make([]byte, len(st.states))
 	for i, state := range st.states {
 		letters[i] = stateLetters[state]
 	}
-	header := []any{st.scope.Keyspace.Scheme(), runs.Of(st.scope.Slots).String(), fmt.Sprintf("%0*x", epochWidth, st.epoch), letters}
-	return script.Run(ctx, s.client, keys, append(header, args...)...)
+	header := []any{st.scope.Keyspace.Scheme(), runs.Of(st.scope.Slots).String(), savedEpoch(st.epoch), letters}
+	return s.eval(ctx, script, keys, append(header, args...)...)
 }
+
+func savedEpoch(epoch uint64) string { return fmt.Sprintf("%0*x", epochWidth, epoch) }
 
 // Fences implements [migrate.Store].
 func (s *Store) Fences(ctx context.Context, keyspace migrate.Keyspace) ([]migrate.Fence, error) {
@@ -52,25 +62,29 @@ func (s *Store) Fences(ctx context.Context, keyspace migrate.Keyspace) ([]migrat
 
 // fences returns the fence of each of scope.Slots.
 func (s *Store) fences(ctx context.Context, scope migrate.Scope) ([]migrate.Fence, error) {
-	text, err := s.run(ctx, fencesScript, at(scope, 0), nil).Text()
+	texts, err := s.run(ctx, fencesScript, at(scope, 0), nil).StringSlice()
 	if err != nil {
-		return nil, failure(err)
+		return nil, err
 	}
 	fences := make([]migrate.Fence, len(scope.Slots))
-	if text == "" {
-		return fences, nil
-	}
-	if len(text) != len(fences)*fenceWidth {
-		return nil, fmt.Errorf("%w: %d bytes for %d slots", ErrFormat, len(text), len(fences))
-	}
-	for i := range fences {
-		saved := text[i*fenceWidth:][:fenceWidth]
-		epoch, err := strconv.ParseUint(saved[:epochWidth], 16, 64)
-		state := strings.IndexByte(stateLetters, saved[epochWidth])
-		if err != nil || state < 0 {
-			return nil, fmt.Errorf("%w: slot %d has %q", ErrFormat, scope.Slots[i], saved)
+	rest := fences
+	for i, run := range runs.Of(scope.Slots) {
+		if len(texts[i])%fenceWidth != 0 {
+			return nil, fmt.Errorf("%w: %d bytes for slots %v", ErrFormat, len(texts[i]), run)
 		}
-		fences[i] = migrate.Fence{Epoch: epoch, State: migrate.State(state)}
+		for j := range len(texts[i]) / fenceWidth {
+			saved := texts[i][j*fenceWidth:][:fenceWidth]
+			if saved == blankFence {
+				continue
+			}
+			epoch, err := strconv.ParseUint(saved[:epochWidth], 16, 64)
+			state := strings.IndexByte(stateLetters, saved[epochWidth])
+			if err != nil || state < 0 {
+				return nil, fmt.Errorf("%w: slot %d has %q", ErrFormat, run.First+j, saved)
+			}
+			rest[j] = migrate.Fence{Epoch: epoch, State: migrate.State(state)}
+		}
+		rest = rest[run.Last-run.First+1:]
 	}
 	return fences, nil
 }
@@ -78,10 +92,28 @@ func (s *Store) fences(ctx context.Context, scope migrate.Scope) ([]migrate.Fenc
 // Advance implements [migrate.Store]. It has no calls to wait for, because
 // Redis runs one script at a time.
 func (s *Store) Advance(ctx context.Context, scope migrate.Scope, to migrate.Fence) error {
-	if int(to.State) >= len(stateLetters) {
-		return fmt.Errorf("%w: cannot save %v", ErrFormat, to)
+	var saved []string
+	for _, fence := range append([]migrate.Fence{to}, scope.Expect.Fences...) {
+		if int(fence.State) >= len(stateLetters) {
+			return fmt.Errorf("%w: cannot save %v", ErrFormat, fence)
+		}
+		saved = append(saved, savedEpoch(fence.Epoch)+string(stateLetters[fence.State]))
 	}
-	return failure(s.run(ctx, advanceScript, at(scope, to.Epoch, to.State), nil, scope.Keyspace.Len()).Err())
+	expected := strings.Join(saved[1:], " ")
+	return s.run(ctx, advanceScript, at(scope, to.Epoch, to.State), nil, scope.Keyspace.Len(), expected, scope.Expect.Batch).Err()
+}
+
+// Recut implements [migrate.Cutter]. It takes one step, since no call is under
+// way during a script and a key does not carry its slot.
+func (s *Store) Recut(ctx context.Context, cut migrate.Cut) error {
+	added := slices.DeleteFunc(slices.Clone(cut.New), func(slot int) bool { return has(cut.Old, slot) })
+	old := migrate.Scope{Keyspace: cut.From, Slots: cut.Old}
+	return s.run(ctx, recutScript, at(old, cut.Epoch), nil, cut.To.Scheme(), cut.To.Len(), runs.Of(added).String()).Err()
+}
+
+func has(slots []int, slot int) bool {
+	_, found := slices.BinarySearch(slots, slot)
+	return found
 }
 
 // Marks implements [migrate.Store].
@@ -90,9 +122,9 @@ func (s *Store) Marks(ctx context.Context, scope migrate.Scope, epoch uint64, li
 	for _, key := range scope.Keys {
 		args = append(args, scope.Keyspace.Slot(key))
 	}
-	reply, err := s.run(ctx, marksScript, at(scope, epoch, migrate.Tracking, migrate.Frozen), scope.Keys, args...).StringSlice()
+	reply, err := s.run(ctx, marksScript, marking(scope, epoch), scope.Keys, args...).StringSlice()
 	if err != nil {
-		return nil, failure(err)
+		return nil, err
 	}
 	marks := make([]migrate.Mark, len(reply)/2)
 	for i := range marks {
@@ -110,5 +142,5 @@ func (s *Store) Unmark(ctx context.Context, scope migrate.Scope, epoch uint64, m
 	for i, mark := range marks {
 		keys[i], args = mark.Key, append(args, scope.Keyspace.Slot(mark.Key), mark.Version)
 	}
-	return failure(s.run(ctx, unmarkScript, at(scope, epoch, migrate.Tracking, migrate.Frozen), keys, args...).Err())
+	return s.run(ctx, unmarkScript, marking(scope, epoch), keys, args...).Err()
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"strings"
 
@@ -15,6 +16,9 @@ import (
 // maxArgs keeps a command below the 8,000 values that Lua can unpack.
 const maxArgs = 7900
 
+// callsPerSample is how many calls share the cost of seeing whether the load is being measured.
+const callsPerSample = 4
+
 // Do implements [migrate.Guard]. The function sends one operation: a command, a
 // script or a pipeline, whose keys are all in the call's slot. It runs
 // atomically with the fence's check, in the same round trip. A second operation
@@ -22,7 +26,7 @@ const maxArgs = 7900
 //
 // An operation that cannot be guarded fails the call even if fn ignores its error.
 func (s *Store) Do(_ context.Context, call migrate.Call, fn func(Tx) error) error {
-	g := &guard{store: s, scope: migrate.Scope{Keyspace: call.Keyspace, Slots: []int{call.Slot}}}
+	g := &guard{store: s, routed: call.Key, scope: migrate.Scope{Keyspace: call.Keyspace, Slots: []int{call.Slot}}}
 	err := s.withTx(g.send, fn)
 	switch {
 	case g.refused != nil:
@@ -39,6 +43,7 @@ func (s *Store) Do(_ context.Context, call migrate.Call, fn func(Tx) error) erro
 // A guard is the state of one call to Do.
 type guard struct {
 	store    *Store
+	routed   string
 	scope    migrate.Scope
 	sent     bool
 	refused  error // by the server's fence
@@ -55,7 +60,7 @@ func (g *guard) send(ctx context.Context, cmds []goredis.Cmder) error {
 	wrapped := make([]goredis.Cmder, len(cmds))
 	var loaded []*guardedScript
 	for i, cmd := range cmds {
-		w, err := g.wrap(ctx, cmd)
+		w, err := g.wrap(ctx, cmd, i == 0 && rand.IntN(callsPerSample) == 0)
 		if err != nil {
 			if !errors.Is(err, noScript{}) { // the caller may yet send the source
 				g.rejected = err
@@ -98,8 +103,12 @@ func (c *guardedCmd) includeSource() {
 	c.args[0], c.args[1] = strings.Replace(text(c.args[0]), "sha", "", 1), c.script.source
 }
 
-func (g *guard) wrap(ctx context.Context, cmd goredis.Cmder) (*guardedCmd, error) {
-	keys, err := g.store.checkedKeys(ctx, cmd, g.scope)
+func (g *guard) wrap(ctx context.Context, cmd goredis.Cmder, sampled bool) (*guardedCmd, error) {
+	commands, err := g.store.commands(ctx)
+	if err != nil {
+		return nil, err
+	}
+	keys, err := g.store.checkedKeys(ctx, commands, cmd, g.scope)
 	if err != nil {
 		return nil, err
 	}
@@ -110,22 +119,22 @@ func (g *guard) wrap(ctx context.Context, cmd goredis.Cmder) (*guardedCmd, error
 		if script, err = g.store.script(name, text(payload[1])); err != nil {
 			return nil, err
 		}
-		if g.store.readOnly(name) {
+		if commands.readOnly(name) {
 			verb = "evalsha_ro"
 		}
 		payload = payload[3+len(keys):]
 	case len(payload) > maxArgs:
 		return nil, fmt.Errorf("%w: %q has %d arguments, over the limit of %d", ErrUnsupported, name, len(payload), maxArgs)
-	case g.store.worksWhenFull(name):
+	case commands.worksWhenFull(name):
 		script = freeingScript
 	}
 
-	args := append(make([]any, 0, 6+len(keys)+len(payload)), verb, script.sha, len(keys))
+	args := append(make([]any, 0, 8+len(keys)+len(payload)), verb, script.sha, len(keys))
 	for _, key := range keys {
 		args = append(args, key)
 	}
-	writes := !script.readOnly && !g.store.readOnly(name)
-	args = append(append(args, payload...), g.scope.Keyspace.Scheme(), g.scope.Slots[0], writes)
+	writes := !script.readOnly && !commands.readOnly(name)
+	args = append(append(args, payload...), g.scope.Keyspace.Scheme(), g.scope.Slots[0], g.routed, writes, sampled)
 	return &guardedCmd{Cmder: cmd, script: script, args: args}, nil
 }
 

@@ -218,10 +218,10 @@ func TestScriptKeepsToItsDeclaredKeys(t *testing.T) {
 	t.Parallel()
 	n := fencedNode(t, migrate.Serving)
 	for _, call := range []string{"call", "pcall"} {
-		_, err := n.send("k", "eval", "return redis."+call+"('set', KEYS[1] .. ':count', 1)", 1, "{k}")
-		assert.ErrorContains(t, err, "not in KEYS: {k}:count")
+		_, err := n.send("k", "eval", "return redis."+call+"('set', KEYS[1] .. ':count', 1)", 1, "k")
+		assert.ErrorContains(t, err, "not in KEYS: k:count")
 	}
-	assert.EqualValues(t, 0, n.must("exists", "{k}:count"))
+	assert.EqualValues(t, 0, n.must("exists", "k:count"))
 
 	reply, err := n.send("k", "eval", "redis.call('time') return redis.status_reply('FINE')", 0)
 	require.NoError(t, err)

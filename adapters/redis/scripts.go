@@ -7,15 +7,13 @@ import (
 	"strings"
 
 	goredis "github.com/redis/go-redis/v9"
-
-	"github.com/sharding/sharding/migrate"
 )
 
-// These agree with lua/keys.lua.
-const (
-	ownPrefix = "__sharding__:"
-	format    = "1"
-)
+// ownPrefix starts the keys that lua/keys.lua names.
+const ownPrefix = "__sharding__:"
+
+// fewElements is the size up to which a collection that changes is sent whole.
+const fewElements = 64
 
 //go:embed lua
 var sources embed.FS
@@ -23,38 +21,50 @@ var sources embed.FS
 // All but Import work on a server that is out of memory, so that a move that
 // filled its target can be aborted.
 var (
-	fencesScript  = moverScript("fences", "no-writes")
-	marksScript   = moverScript("marks", "no-writes")
-	advanceScript = moverScript("advance", "allow-oom")
-	unmarkScript  = moverScript("unmark", "allow-oom")
-	purgeScript   = moverScript("purge", "allow-oom")
-	importScript  = moverScript("import", "")
-	exportScript  = readerScript("export")
-	pageScript    = readerScript("page")
+	fencesScript      = ownScript("no-writes", "keys", "scope", "fences")
+	marksScript       = ownScript("no-writes", "keys", "scope", "marks")
+	advanceScript     = ownScript("allow-oom", "keys", "scope", "advance")
+	recutScript       = ownScript("allow-oom", "keys", "scope", "recut")
+	unmarkScript      = ownScript("allow-oom", "keys", "scope", "unmark")
+	changesScript     = ownScript("allow-oom", "keys", "scope", "changes")
+	acknowledgeScript = ownScript("allow-oom", "keys", "scope", "acknowledge")
+	purgeScript       = ownScript("allow-oom", "keys", "scope", "purge")
+	importScript      = ownScript("", "keys", "scope", "kinds", "volatile", "import")
+	exportScript      = ownScript("no-writes", "contents", "export")
+	elementsScript    = ownScript("no-writes", "keys", "kinds", "volatile", "elements")
+	upgradeScript     = ownScript("allow-oom", "keys", "upgrade")
+	nudgeScript       = ownScript("allow-oom", "nudge")
 )
 
 var (
-	guardPrefix   = oneLine("do " + lua("keys") + lua("guard") + " end ")
-	scriptPrefix  = guardPrefix + oneLine(lua("declared")) + ";"
-	commandScript = newGuardedScript(guardPrefix+lua("command"), false)
+	// scriptPrefix leaves the application's script no name but the two for the server.
+	scriptPrefix = oneLine("local server do "+guardSource(true)+farReachingInLua()+lua("script")+" end local redis = server") + ";"
+
+	commandScript = newGuardedScript(oneLine(guardSource(false)+lua("command")), false)
 	// A full server still takes DEL, LPOP and the like, so it must take their marks.
 	freeingScript = newGuardedScript("#!lua flags=allow-oom\n"+commandScript.source, false)
 )
 
-func lua(name string) string {
-	source, err := sources.ReadFile("lua/" + name + ".lua")
-	if err != nil {
-		panic(err)
+func lua(names ...string) string {
+	var joined strings.Builder
+	for _, name := range names {
+		source, err := sources.ReadFile("lua/" + name + ".lua")
+		if err != nil {
+			panic(err)
+		}
+		joined.Write(source)
 	}
-	return string(source)
+	return joined.String()
 }
 
-func moverScript(name, flags string) *goredis.Script {
-	return goredis.NewScript("#!lua flags=" + flags + "\n" + lua("keys") + lua("scope") + lua(name))
+func ownScript(flags string, names ...string) *goredis.Script {
+	return goredis.NewScript("#!lua flags=" + flags + "\n" + lua(names...))
 }
 
-func readerScript(name string) *goredis.Script {
-	return goredis.NewScript("#!lua flags=no-writes\n" + lua("contents") + lua(name))
+// guardSource keeps tracking inside a branch, so that it costs nothing outside a move.
+func guardSource(forScript bool) string {
+	return fmt.Sprintf("%s if writes and state == 'T' then local SCRIPT, FEW_ELEMENTS = %t, %d\n%s end\n",
+		lua("keys", "guard"), forScript, fewElements, lua("kinds", "track"))
 }
 
 // oneLine lets source precede an application's script without changing the
@@ -80,31 +90,4 @@ func guardScript(source string) *guardedScript {
 	}
 	shebang, body, _ := strings.Cut(source, "\n")
 	return newGuardedScript(shebang+"\n"+scriptPrefix+body, strings.Contains(shebang, "no-writes"))
-}
-
-var refusals = map[string]error{
-	"SHARDING_FENCED": migrate.ErrFenced,
-	"SHARDING_SCHEME": migrate.ErrScheme,
-	"SHARDING_FORMAT": ErrFormat,
-}
-
-// refusal returns the error that err stands for if one of the store's scripts
-// refused to run, and otherwise nil.
-func refusal(err error) error {
-	if err == nil {
-		return nil
-	}
-	code, detail, _ := strings.Cut(err.Error(), " ")
-	if sentinel, ok := refusals[code]; ok {
-		return fmt.Errorf("%w: %s", sentinel, detail)
-	}
-	return nil
-}
-
-// failure wraps the error, if any, of a command of the store's own.
-func failure(err error) error {
-	if refused := refusal(err); refused != nil || err == nil {
-		return refused
-	}
-	return fmt.Errorf("redis: %w", err)
 }

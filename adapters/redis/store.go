@@ -10,11 +10,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strconv"
-	"strings"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	goredis "github.com/redis/go-redis/v9"
+	"golang.org/x/sync/singleflight"
 
 	"github.com/sharding/sharding/migrate"
 )
@@ -36,22 +37,34 @@ type Config struct {
 	SkipDurabilityCheck bool
 	// Hooks are added to the store's connections, as for tracing or metrics.
 	Hooks []goredis.Hook
+	// Lazy leaves the server's check to the first call that reaches it, so that
+	// an instance can start while a node is down.
+	Lazy bool
 }
 
 // A Store is one database of one server. It is safe for concurrent use.
 type Store struct {
 	client   *goredis.Client
 	offline  *goredis.Client // never connects; it lends each Tx its methods
-	commands map[string]*goredis.CommandInfo
-	scripts  sync.Map // the SHA-1 of an application's script, to its guarded script
+	durable  bool            // the server must sync every write
+	checking singleflight.Group
+	checked  atomic.Pointer[commandTable] // nil until the server has passed its check
+	scripts  sync.Map                     // the SHA-1 of an application's script, to its guarded script
+	backlog  backlog
 }
 
-var (
-	_ migrate.Store     = (*Store)(nil)
-	_ migrate.Guard[Tx] = (*Store)(nil)
-)
+var _ interface {
+	migrate.Store
+	migrate.Guard[Tx]
+	migrate.Versioned
+	migrate.Stamper
+	migrate.Replicated
+	migrate.Patcher
+	migrate.Cutter
+} = (*Store)(nil)
 
-// NewStore connects to a server and checks its settings. It writes nothing.
+// NewStore connects to a server and checks its settings, unless cfg.Lazy is
+// set. It writes nothing.
 //
 // Three options are overridden. MaxRetries is off, because a write whose reply
 // was lost may have been applied; ContextTimeoutEnabled is on; and Protocol is 2.
@@ -61,12 +74,15 @@ func NewStore(ctx context.Context, options *goredis.Options, cfg Config) (*Store
 	}
 	own := *options
 	own.MaxRetries, own.ContextTimeoutEnabled, own.Protocol = -1, true, 2
-	s := &Store{client: goredis.NewClient(&own), offline: newOfflineClient()}
+	s := &Store{client: goredis.NewClient(&own), offline: newOfflineClient(), durable: !cfg.SkipDurabilityCheck}
 	for _, hook := range cfg.Hooks {
 		s.client.AddHook(hook)
 	}
-	if err := s.inspect(ctx, cfg); err != nil {
-		return nil, errors.Join(fmt.Errorf("%w (server %s)", err, own.Addr), s.Close())
+	if cfg.Lazy {
+		return s, nil
+	}
+	if _, err := s.check(ctx); err != nil {
+		return nil, errors.Join(err, s.Close())
 	}
 	return s, nil
 }
@@ -76,62 +92,59 @@ func (s *Store) Close() error {
 	return errors.Join(s.client.Close(), s.offline.Close())
 }
 
-func (s *Store) inspect(ctx context.Context, cfg Config) error {
-	info, err := s.client.InfoMap(ctx).Result()
+// checkTimeout bounds a lazy check, which outlives any one of the calls that share it.
+const checkTimeout = 10 * time.Second
+
+// commands returns the server's commands, once it has passed its check.
+func (s *Store) commands(ctx context.Context) (commandTable, error) {
+	if table := s.checked.Load(); table != nil {
+		return *table, nil
+	}
+	select {
+	case result := <-s.checking.DoChan("", func() (any, error) {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), checkTimeout)
+		defer cancel()
+		return s.check(ctx)
+	}):
+		return result.Val.(commandTable), result.Err
+	case <-ctx.Done():
+		return nil, fmt.Errorf("redis: %w", ctx.Err())
+	}
+}
+
+func (s *Store) check(ctx context.Context) (table commandTable, err error) {
+	if _, err = s.safeInfo(ctx); err == nil {
+		_, err = s.format(ctx)
+	}
+	if err == nil {
+		table, err = s.readCommands(ctx)
+	}
 	if err != nil {
-		return failure(err)
+		return nil, fmt.Errorf("%w (server %s)", err, s.client.Options().Addr)
 	}
-	if err := checkServer(info); err != nil {
-		return err
-	}
-	if !cfg.SkipDurabilityCheck {
-		if err := s.checkDurability(ctx); err != nil {
-			return err
-		}
-	}
-	switch saved, err := s.client.HGet(ctx, ownPrefix+"store", "format").Result(); {
-	case errors.Is(err, goredis.Nil):
-	case err != nil:
-		return failure(err)
-	case saved != format:
-		return fmt.Errorf("%w: %s", ErrFormat, saved)
-	}
-	s.commands, err = s.client.Command(ctx).Result()
-	return failure(err)
+	s.checked.Store(&table)
+	return table, nil
 }
 
-func checkServer(info map[string]map[string]string) error {
-	version, policy := info["Server"]["redis_version"], info["Memory"]["maxmemory_policy"]
-	major, _, _ := strings.Cut(version, ".")
-	switch n, _ := strconv.Atoi(major); {
-	case n < 7:
-		return fmt.Errorf("%w: version %q is older than 7.0", ErrSettings, version)
-	case info["Cluster"]["cluster_enabled"] == "1":
-		return fmt.Errorf("%w: cluster-enabled is yes, and a cluster moves its own slots", ErrSettings)
-	case info["Replication"]["role"] != "master":
-		return fmt.Errorf("%w: the server is a replica", ErrSettings)
-	case strings.HasPrefix(policy, "allkeys-"):
-		return fmt.Errorf("%w: maxmemory-policy %s can evict a fence; use noeviction or a volatile policy", ErrSettings, policy)
+func (s *Store) format(ctx context.Context) (int, error) {
+	saved, err := await(ctx, func() (string, error) { return s.client.HGet(ctx, ownPrefix+"store", "format").Result() })
+	switch {
+	case errors.Is(err, goredis.Nil) || saved == "1":
+		return 1, nil
+	case saved == "2" || err != nil:
+		return 2, err
 	}
-	return nil
+	return 0, fmt.Errorf("%w: %s", ErrFormat, saved)
 }
 
-func (s *Store) checkDurability(ctx context.Context) error {
-	const advice = "or set Config.SkipDurabilityCheck"
-	for _, want := range []struct{ name, value string }{
-		{"appendonly", "yes"}, {"appendfsync", "always"}, {"no-appendfsync-on-rewrite", "no"},
-	} {
-		got, err := s.client.ConfigGet(ctx, want.name).Result()
-		var refused goredis.Error
-		switch {
-		case errors.As(err, &refused):
-			return fmt.Errorf("%w: cannot read %s (%w); allow CONFIG GET, %s", ErrSettings, want.name, err, advice)
-		case err != nil:
-			return failure(err)
-		case got[want.name] != want.value:
-			return fmt.Errorf("%w: %s is %q, so a crash can rewind a fence; make it %q, %s",
-				ErrSettings, want.name, got[want.name], want.value, advice)
-		}
+// Features implements [migrate.Versioned].
+func (s *Store) Features(ctx context.Context) (migrate.Features, error) {
+	format, err := s.format(ctx)
+	if err != nil {
+		return migrate.Features{}, err
 	}
-	return nil
+	return migrate.Features{Format: format, Scope: true, Patches: format >= 2, Cuts: format >= 2}, nil
 }
+
+// Upgrade implements [migrate.Versioned].
+func (s *Store) Upgrade(ctx context.Context) error { return s.eval(ctx, upgradeScript, nil).Err() }

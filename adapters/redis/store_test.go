@@ -135,7 +135,7 @@ func TestSavedFormatOne(t *testing.T) {
 func TestUnknownFormatIsRefused(t *testing.T) {
 	t.Parallel()
 	n := newNode(t)
-	n.must("hset", "__sharding__:store", "format", "2")
+	n.must("hset", "__sharding__:store", "format", "3")
 
 	_, err := redis.NewStore(t.Context(), &goredis.Options{Addr: n.server.Addr}, redis.Config{SkipDurabilityCheck: true})
 	assert.ErrorIs(t, err, redis.ErrFormat)

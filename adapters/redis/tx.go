@@ -89,10 +89,14 @@ func failAll(cmds []goredis.Cmder, err error) error {
 }
 
 // transact sends commands in one round trip, with nobody else's in between.
-func (s *Store) transact(ctx context.Context, cmds []goredis.Cmder) error {
+func (s *Store) transact(ctx context.Context, cmds []goredis.Cmder) (err error) {
 	if len(cmds) == 1 {
-		return s.client.Process(ctx, cmds[0])
+		err = s.client.Process(ctx, cmds[0])
+	} else {
+		_, err = s.client.TxPipelined(ctx, func(pipe goredis.Pipeliner) error { return pipe.BatchProcess(ctx, cmds...) })
 	}
-	_, err := s.client.TxPipelined(ctx, func(pipe goredis.Pipeliner) error { return pipe.BatchProcess(ctx, cmds...) })
+	if err != nil && unreachable(err) {
+		return failAll(cmds, failure(err))
+	}
 	return err
 }

@@ -37,20 +37,24 @@ func (s *Store) View(ctx context.Context, scope migrate.Scope, fn func(Tx) error
 }
 
 func (s *Store) read(ctx context.Context, scope migrate.Scope, cmds []goredis.Cmder) error {
+	commands, err := s.commands(ctx)
+	if err != nil {
+		return failAll(cmds, err)
+	}
 	var scans []*goredis.ScanCmd
 	for _, cmd := range cmds {
 		if scan, ok := cmd.(*goredis.ScanCmd); ok && cmd.Name() == "scan" {
 			scans = append(scans, scan)
 			continue
 		}
-		if !s.readOnly(cmd.Name()) {
+		if !commands.readOnly(cmd.Name()) {
 			return failAll(cmds, fmt.Errorf("%w: %q may write, and a view only reads", ErrUnsupported, cmd.Name()))
 		}
-		if _, err := s.checkedKeys(ctx, cmd, scope); err != nil {
+		if _, err := s.checkedKeys(ctx, commands, cmd, scope); err != nil {
 			return failAll(cmds, err)
 		}
 	}
-	err := s.transact(ctx, cmds)
+	err = s.transact(ctx, cmds)
 	for _, scan := range scans {
 		keys, cursor := scan.Val()
 		scan.SetVal(slices.DeleteFunc(keys, func(key string) bool { return !covers(scope, key) }), cursor)

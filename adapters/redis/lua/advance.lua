@@ -1,6 +1,7 @@
--- Advances the slots' fences. Its argument is the number of slots in the scheme.
+-- Advances the slots' fences. Its arguments are the number of slots in the scheme, the fences that the mover
+-- expects, and the last batch that it sent.
+local size, expected, batch = tonumber(ARGV[OWN]), ARGV[OWN + 1], tonumber(ARGV[OWN + 2])
 local target = epoch .. states
-local UNFENCED = ('0'):rep(WIDTH - 1) .. 'U'
 local RANK = {U = 0, I = 1, T = 1, F = 2, S = 3, G = 3}
 
 -- Compares in halves, since a double cannot hold 64 bits and Lua orders strings by the locale.
@@ -18,37 +19,46 @@ local wrong = mismatch(scheme)
 if wrong then
   return wrong
 end
-if redis.call('EXISTS', FENCES .. scheme) == 0 then
-  redis.call('HSET', STORE, 'format', FORMAT, 'scheme', scheme)
-  redis.call('SET', FENCES .. scheme, UNFENCED:rep(tonumber(ARGV[OWN])))
-end
-
-local passed = {[target] = true}
-for _, run in ipairs(runs) do
-  local text = fences(scheme, run.first, run.last)
-  for i = 0, run.count - 1 do
-    local fence = text:sub(i * WIDTH + 1, (i + 1) * WIDTH)
-    if not passed[fence] and not before(fence) then
-      return refusal(scheme, (run.first + i) .. ' is ' .. fence)
-    end
-    passed[fence] = true
+local passed = held(scheme, slots)
+local repeated = passed[target]
+passed[target] = nil
+for fence, slot in pairs(passed) do
+  if not before(fence) or expected ~= '' and not expected:find(fence, 1, true) then
+    return refusal(scheme, slot .. ' is ' .. fence)
+  elseif fence:sub(WIDTH) == 'I' and lastBatch(fence:sub(1, -2)) < batch then
+    return forgotten(fence:sub(1, -2), batch)
   end
 end
 
-for _, run in ipairs(runs) do
+local format = redis.call('HGET', STORE, 'format') or '1'
+local saved = (format == '2' and FENCES_2 or FENCES_1) .. scheme
+if redis.call('EXISTS', saved) == 0 then
+  redis.call('HSET', STORE, 'format', format, 'scheme', scheme)
+  redis.call('SET', saved, UNFENCED:rep(size))
+end
+redis.call('UNLINK', CHECKED)
+for first, last in runs(slots) do
   if states ~= 'F' then
-    for _, slot in ipairs(redis.call('ZRANGEBYSCORE', MARKED, run.first, run.last)) do
-      if fences(scheme, slot, slot) ~= target then
+    for _, slot in ipairs(redis.call('ZRANGEBYSCORE', MARKED, first, last)) do
+      if not repeated or fences(scheme, slot, slot) ~= target then
         redis.call('UNLINK', MARKS .. slot)
         redis.call('ZREM', MARKED, slot)
       end
     end
   end
-  redis.call('SETRANGE', FENCES .. scheme, run.first * WIDTH, target:rep(run.count))
+  redis.call('SETRANGE', saved, first * WIDTH, target:rep(last - first + 1))
 end
+
 for fence in pairs(passed) do
-  if fence ~= target and fence:sub(WIDTH) == 'I' then
-    redis.call('HDEL', IMPORTS, fence:sub(1, WIDTH - 1))
+  local old, state = fence:sub(1, -2), fence:sub(WIDTH)
+  if state == 'I' then
+    redis.call('HDEL', IMPORTS, old)
+  elseif (state == 'T' or state == 'F') and target ~= old .. 'F' then
+    redis.call('UNLINK', CHANGES .. old)
   end
+end
+-- A log that started late would lack changes, so a repeat starts none.
+if states == 'T' and format == '2' and not repeated then
+  redis.call('ZADD', CHANGES .. epoch, 0, '')
 end
 return 0

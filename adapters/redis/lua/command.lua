@@ -1,5 +1,10 @@
 -- Runs the command in ARGV.
-local reply = redis.pcall(unpack(ARGV))
+local reply
+if tracked then
+  reply = tracked(redis.pcall, ARGV[1]:lower(), ARGV, KEYS)
+else
+  reply = redis.pcall(unpack(ARGV))
+end
 
 -- Lua's numbers are doubles, so a large counter is read back as text.
 if type(reply) == 'number' and math.abs(reply) >= 2 ^ 53 then

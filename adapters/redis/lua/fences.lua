@@ -1,6 +1,6 @@
--- Returns the fences of the slots, or nothing if the store has none.
+-- Returns the fences of each run of slots. Those past the end of what is saved are left out.
 local texts = {}
-for i, run in ipairs(runs) do
-  texts[i] = fences(scheme, run.first, run.last)
+for first, last in runs(slots) do
+  texts[#texts + 1] = fences(scheme, first, last)
 end
-return mismatch(scheme) or table.concat(texts)
+return mismatch(scheme) or texts

@@ -1,16 +1,23 @@
 -- Runs before the application's command or script, and takes its own arguments off the end of ARGV.
--- A script that fails keeps its earlier writes, so keys are marked before anything is written.
+local sampled = table.remove(ARGV) == '1'
 local writes = table.remove(ARGV) == '1'
+local routed = table.remove(ARGV)
 local slot = table.remove(ARGV)
 local scheme = table.remove(ARGV)
-local state = fences(scheme, slot, slot):sub(WIDTH)
+local fence, format = fences(scheme, slot, slot)
+local state = fence:sub(WIDTH)
 if state ~= 'S' and state ~= 'T' then
   return refusal(scheme, slot)
 end
-if writes and state == 'T' and #KEYS > 0 then
-  local version = redis.call('INCR', VERSION)
-  redis.call('ZADD', MARKED, slot, slot)
-  for _, key in ipairs(KEYS) do
-    redis.call('HSET', MARKS .. slot, key, version)
-  end
+
+-- While somebody measures the load, calls are counted by the second. One that may not write goes uncounted.
+if sampled and redis.call('GETRANGE', '__sharding__:measuring', 0, 0) ~= '' then
+  pcall(function()
+    local calls = '__sharding__:calls:' .. redis.call('TIME')[1]
+    redis.call('ZINCRBY', calls, 1, routed)
+    redis.call('PEXPIRE', calls, 10000)
+  end)
 end
+
+-- Under Tracking, this runs a command that may write and marks what it changes.
+local tracked

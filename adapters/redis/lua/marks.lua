@@ -19,8 +19,8 @@ if #KEYS > 0 then
   end
   return found
 end
-for _, run in ipairs(runs) do
-  for _, slot in ipairs(redis.call('ZRANGEBYSCORE', MARKED, run.first, run.last)) do
+for first, last in runs(slots) do
+  for _, slot in ipairs(redis.call('ZRANGEBYSCORE', MARKED, first, last)) do
     if #found >= 2 * limit then
       return found
     end

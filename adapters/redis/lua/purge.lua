@@ -1,7 +1,7 @@
 -- Deletes KEYS.
-local refused = check()
+local refused = check(#KEYS > 0)
 if refused then
   return refused
 end
-spread('UNLINK', KEYS, 1, #KEYS)
+unlinkKeys()
 return 0

@@ -1,0 +1,12 @@
+-- Returns the latest version, and a page of the change log with each entry's version.
+-- Its arguments are the version to start after, that to end with, and the size of the page.
+local refused = check(true)
+if refused then
+  return refused
+elseif redis.call('EXISTS', CHANGES .. epoch) == 0 then
+  return {err = 'SHARDING_UPGRADE this move began without a log of its changes'}
+end
+local after, last, count = unpack(ARGV, OWN)
+local page = redis.call('ZRANGEBYSCORE', CHANGES .. epoch, '(' .. after, last, 'WITHSCORES', 'LIMIT', 0, count)
+table.insert(page, 1, redis.call('GET', VERSION) or '0')
+return page

@@ -1,0 +1,102 @@
+package redis
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/sharding/sharding/migrate"
+)
+
+// An info has the fields of the server's INFO.
+type info map[string]string
+
+func (s *Store) info(ctx context.Context, sections ...string) (info, error) {
+	text, err := await(ctx, func() (string, error) { return s.client.Info(ctx, sections...).Result() })
+	return fieldsOf(text, "\r\n", ":"), err
+}
+
+// fieldsOf reads a list of names and values, such as "a=1,b=2".
+func fieldsOf(text, separator, equals string) info {
+	fields := info{}
+	for field := range strings.SplitSeq(text, separator) {
+		if name, value, ok := strings.Cut(field, equals); ok {
+			fields[name] = value
+		}
+	}
+	return fields
+}
+
+// number is 0 for a field that this server lacks.
+func (i info) number(name string) int64 {
+	n, _ := strconv.ParseInt(i[name], 10, 64)
+	return n
+}
+
+// Stamp implements [migrate.Stamper]. It checks the server's settings again, so
+// that one which has become unsafe stops a move before it commits.
+func (s *Store) Stamp(ctx context.Context) (migrate.Stamp, error) {
+	server, err := s.safeInfo(ctx)
+	if err != nil {
+		return migrate.Stamp{}, err
+	}
+	// The replication ID also changes if a primary is demoted and promoted again.
+	return migrate.Stamp{Life: server["run_id"] + "/" + server["master_replid"]}, nil
+}
+
+// safeInfo returns the server's INFO if its settings are safe.
+func (s *Store) safeInfo(ctx context.Context) (info, error) {
+	server, unsafe, err := s.settings(ctx)
+	if err == nil && len(unsafe) > 0 {
+		err = fmt.Errorf("%w: %s; %s", ErrSettings, unsafe[0].Detail, unsafe[0].Cure)
+	}
+	return server, err
+}
+
+// settings returns the server's INFO, and whatever about it could break a fence.
+func (s *Store) settings(ctx context.Context) (server info, unsafe []migrate.Problem, err error) {
+	if server, err = s.info(ctx); err != nil {
+		return nil, nil, err
+	}
+	report := func(detail, cure string) {
+		unsafe = append(unsafe, migrate.Problem{Kind: migrate.Settings, Detail: detail, Cure: cure, Err: ErrSettings})
+	}
+	major, _, _ := strings.Cut(server["redis_version"], ".")
+	if n, _ := strconv.Atoi(major); n < 7 {
+		report(fmt.Sprintf("version %q is older than 7.0", server["redis_version"]), "upgrade the server")
+		return server, unsafe, nil
+	}
+	if server["cluster_enabled"] == "1" {
+		report("cluster-enabled is yes, and a cluster moves its own slots", "use standalone servers")
+	}
+	if server["role"] != "master" {
+		report("the server is a replica", "give the node its primary's address")
+	}
+	if policy := server["maxmemory_policy"]; strings.HasPrefix(policy, "allkeys-") {
+		report(fmt.Sprintf("maxmemory-policy %s can evict a fence", policy), "use noeviction or a volatile policy")
+	}
+	if s.durable {
+		err = s.checkDurability(ctx, report)
+	}
+	return server, unsafe, err
+}
+
+func (s *Store) checkDurability(ctx context.Context, report func(detail, cure string)) error {
+	const waiver = ", or set Config.SkipDurabilityCheck"
+	got, err := await(ctx, func() (map[string]string, error) { return s.client.ConfigGet(ctx, "*append*").Result() })
+	if answered(err) {
+		report(fmt.Sprintf("cannot read appendonly (%v)", err), "allow CONFIG GET"+waiver)
+		return nil
+	} else if err != nil {
+		return err
+	}
+	for _, want := range []struct{ name, value string }{
+		{"appendonly", "yes"}, {"appendfsync", "always"}, {"no-appendfsync-on-rewrite", "no"},
+	} {
+		if got[want.name] != want.value {
+			report(fmt.Sprintf("%s is %q, so a crash can rewind a fence", want.name, got[want.name]), fmt.Sprintf("make it %q%s", want.value, waiver))
+		}
+	}
+	return nil
+}
