@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sharding/sharding"
@@ -14,36 +16,50 @@ import (
 // moves. Tx is the stores' handle on a transaction or script. A Client is safe
 // for concurrent use.
 type Client[Tx any] struct {
-	current func() (routes[Tx], error)
+	current func() *routes[Tx]
 	refresh func(context.Context) error
+	events  func(context.Context, CallEvent)
 }
 
 // routes is one version of the topology, without the stores' own type.
 type routes[Tx any] struct {
-	version uint64
-	layout  *sharding.Slots
-	stores  interface {
-		store(id string) Guard[Tx]
-	}
-}
-
-type storesOf[Tx any, S Guard[Tx]] struct{ *sharding.Routes[S] }
-
-func (s storesOf[Tx, S]) store(id string) Guard[Tx] {
-	store, _ := s.Client(id) // id is from the same snapshot
-	return store
+	*cluster // nil if there is an err
+	version  uint64
+	err      error
+	store    func(id string) Guard[Tx]
 }
 
 // NewClient returns a client that routes by follower, which must stay open.
 func NewClient[Tx any, S Guard[Tx]](follower *topology.Follower[S]) *Client[Tx] {
-	return &Client[Tx]{
-		refresh: follower.Refresh,
-		current: func() (routes[Tx], error) {
-			snapshot := follower.Snapshot()
-			layout, err := slotsOf(snapshot.Document.Layout)
-			return routes[Tx]{snapshot.Document.Version, layout, storesOf[Tx, S]{snapshot.Routes}}, err
-		},
+	var latest atomic.Pointer[routes[Tx]]
+	var building sync.Mutex
+	current := func() *routes[Tx] {
+		if r := latest.Load(); r != nil && r.version == follower.Snapshot().Document.Version {
+			return r
+		}
+		building.Lock()
+		defer building.Unlock()
+		snapshot := follower.Snapshot()
+		if r := latest.Load(); r != nil && r.version == snapshot.Document.Version {
+			return r
+		}
+		r := &routes[Tx]{version: snapshot.Document.Version, store: func(id string) Guard[Tx] {
+			store, _ := snapshot.Routes.Client(id) // id is from the same snapshot
+			return store
+		}}
+		r.cluster, r.err = clusterOf(snapshot.Document)
+		latest.Store(r)
+		return r
 	}
+	return &Client[Tx]{current: current, refresh: follower.Refresh}
+}
+
+// WithEvents returns a client that also tells report of each call of Do, on the
+// caller's goroutine and with its context.
+func (c *Client[Tx]) WithEvents(report func(context.Context, CallEvent)) *Client[Tx] {
+	observed := *c
+	observed.events = report
+	return &observed
 }
 
 // Do runs fn as one transaction or script on the store that owns key. fn may
@@ -52,20 +68,45 @@ func NewClient[Tx any, S Guard[Tx]](follower *topology.Follower[S]) *Client[Tx] 
 // If the store refuses, because the slot is frozen or has moved, Do refreshes
 // the topology and calls fn again, so fn should have no other effects. When ctx
 // ends first, the error wraps [ErrUnavailable] and ctx's error. No other failure
-// is retried: a write that timed out may have been committed.
+// is retried: a write that timed out may have been committed. If the node is
+// down, the error is a [NodeError] that wraps [ErrUnreachable].
 func (c *Client[Tx]) Do(ctx context.Context, key string, fn func(Tx) error) error {
+	var event CallEvent
+	if c.events == nil {
+		return c.do(ctx, key, fn, &event)
+	}
+	start := time.Now()
+	event.Err = c.do(ctx, key, fn, &event)
+	event.Elapsed = time.Since(start)
+	c.events(ctx, event)
+	return event.Err
+}
+
+func (c *Client[Tx]) do(ctx context.Context, key string, fn func(Tx) error, event *CallEvent) error {
 	var waiting time.Time
-	for {
-		r, err := c.current()
-		if err != nil {
+	for ; ; event.Retries++ {
+		r := c.current()
+		if r.err != nil {
+			return r.err
+		}
+		if err := r.table.CheckKey(key); err != nil {
 			return err
 		}
-		call := Call{Keyspace: r.layout, Slot: r.layout.Slot(key), Key: key}
-		err = r.stores.store(r.layout.Locate(key)).Do(ctx, call, fn)
-		if !errors.Is(err, ErrFenced) {
+		call := Call{Keyspace: keyspaceOf(r.table), Slot: r.table.Slot(key), Key: key}
+		event.Node = r.table.Owner(call.Slot)
+		store := r.store(event.Node)
+		err := store.Do(ctx, call, fn)
+		if r.before != nil && errors.Is(err, ErrFenced) { // the store may be yet to follow the cut
+			err = store.Do(ctx, Call{Keyspace: keyspaceOf(r.before), Slot: r.before.Slot(key), Key: key}, fn)
+		}
+		switch {
+		case errors.Is(err, ErrUnreachable):
+			return blame(event.Node, err)
+		case !errors.Is(err, ErrFenced):
 			return err
 		}
-		if err := c.await(ctx, &waiting, r.version, err); err != nil {
+		err = c.await(ctx, &waiting, r.version, blame(event.Node, err))
+		if event.Held = time.Since(waiting); err != nil {
 			return err
 		}
 	}
@@ -89,7 +130,7 @@ func (c *Client[Tx]) await(ctx context.Context, since *time.Time, version uint64
 	}
 
 	var pause time.Duration
-	if r, _ := c.current(); r.version == version {
+	if c.current().version == version {
 		pause = min(max(waited/4, time.Millisecond), 250*time.Millisecond)
 	}
 	ended := sleep(ctx, pause)

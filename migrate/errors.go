@@ -1,6 +1,10 @@
 package migrate
 
-import "errors"
+import (
+	"errors"
+	"fmt"
+	"net"
+)
 
 // Errors of a store.
 var (
@@ -29,7 +33,8 @@ var (
 	// ErrStalePlan means that the topology has changed in a way that the plan
 	// does not account for. Plan again from the current layout.
 	ErrStalePlan = errors.New("migrate: stale plan")
-	// ErrUnprepared means that a store's fences or rows contradict the topology.
+	// ErrUnprepared means that a store's fences or rows contradict the topology,
+	// or that [Mover.Check] has found something else in a plan's way.
 	ErrUnprepared = errors.New("migrate: store does not match the topology")
 	// ErrAborted means that another mover aborted a move of this one.
 	ErrAborted = errors.New("migrate: aborted by another mover")
@@ -51,3 +56,32 @@ var (
 	// ErrStopped means that [Mover.Stop] ended a run.
 	ErrStopped = errors.New("migrate: stopped by an operator")
 )
+
+// A NodeError is a failure of one node.
+type NodeError struct {
+	Node string // its ID
+	Err  error
+}
+
+func (e *NodeError) Error() string { return fmt.Sprintf("node %q: %v", e.Node, e.Err) }
+
+func (e *NodeError) Unwrap() error { return e.Err }
+
+// blame names the node in an error of its store, and marks a failure of the
+// network that the adapter did not.
+func blame(node string, err error) error {
+	var named *NodeError
+	if err == nil || errors.As(err, &named) {
+		return err
+	}
+	if !errors.Is(err, ErrUnreachable) && isNetworkError(err) {
+		err = fmt.Errorf("%w: %w", ErrUnreachable, err)
+	}
+	return &NodeError{node, err}
+}
+
+func isNetworkError(err error) bool {
+	var failed *net.OpError
+	var unknown *net.DNSError
+	return errors.As(err, &failed) || errors.As(err, &unknown)
+}

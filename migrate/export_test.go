@@ -4,7 +4,7 @@ package migrate
 // It returns the fence that was there.
 func (m *Memory) ForceFence(keyspace Keyspace, slot int, to Fence) Fence {
 	m.adopt(keyspace)
-	s := &m.table.Load().slots[slot]
+	s := m.table.Load().slots[slot]
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	old := s.fence

@@ -159,8 +159,9 @@ func TestRateLimitsAndTimeLeft(t *testing.T) {
 			}
 			start := time.Now()
 			require.NoError(t, c.mover(cfg, nil).Run(t.Context(), c.plan("b")))
-			require.InDelta(t, 64, time.Since(start).Seconds(), 0.01)
-			require.InDelta(t, 64, (halfway.Elapsed + halfway.Remaining).Seconds(), 6)
+			const passes = 3 // to copy, to verify and to purge
+			require.InDelta(t, passes*64, time.Since(start).Seconds(), 0.01)
+			require.InDelta(t, passes*64, (halfway.Elapsed + halfway.Remaining).Seconds(), passes*6)
 		})
 	}
 }

@@ -61,3 +61,6 @@ func (f Fence) Before(next Fence) bool {
 
 // String returns the fence as in "frozen@7".
 func (f Fence) String() string { return fmt.Sprintf("%s@%d", f.State, f.Epoch) }
+
+// vacant reports whether the store has no part in the slot.
+func (f Fence) vacant() bool { return f.State == Unfenced || f.State == Gone }

@@ -15,11 +15,19 @@ import (
 type Memory struct {
 	table   atomic.Pointer[memoryTable] // nil until the first Advance
 	version atomic.Uint64               // of the latest mark
+	cutting sync.RWMutex                // held while a cut moves rows between slots
 }
+
+var (
+	_ Versioned = (*Memory)(nil)
+	_ Stamper   = (*Memory)(nil)
+	_ Cutter    = (*Memory)(nil)
+	_ Measurer  = (*Memory)(nil)
+)
 
 type memoryTable struct {
 	scheme string
-	slots  []memorySlot
+	slots  []*memorySlot
 }
 
 type memorySlot struct {
@@ -36,7 +44,7 @@ type memorySlot struct {
 func NewMemory() *Memory { return &Memory{} }
 
 // slots fails with ErrFenced if the store has never been fenced.
-func (m *Memory) slots(ctx context.Context, keyspace Keyspace) ([]memorySlot, error) {
+func (m *Memory) slots(ctx context.Context, keyspace Keyspace) ([]*memorySlot, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
@@ -44,14 +52,20 @@ func (m *Memory) slots(ctx context.Context, keyspace Keyspace) ([]memorySlot, er
 	if table == nil {
 		return nil, fmt.Errorf("%w: the store has no fences", ErrFenced)
 	}
-	if scheme := keyspace.Scheme(); scheme != table.scheme {
+	switch scheme := keyspace.Scheme(); {
+	case scheme == table.scheme:
+		return table.slots, nil
+	case Related(scheme, table.scheme):
+		return nil, fmt.Errorf("%w: the store has scheme %q, not %q", ErrFenced, table.scheme, scheme)
+	default:
 		return nil, fmt.Errorf("%w: it has %q, not %q", ErrScheme, table.scheme, scheme)
 	}
-	return table.slots, nil
 }
 
 // locked runs fn with every slot in scope locked, if allow accepts their fences.
-func (m *Memory) locked(ctx context.Context, scope Scope, allow func(Fence) bool, fn func([]memorySlot) error) error {
+func (m *Memory) locked(ctx context.Context, scope Scope, allow func(Fence) bool, fn func([]*memorySlot) error) error {
+	m.cutting.RLock()
+	defer m.cutting.RUnlock()
 	slots, err := m.slots(ctx, scope.Keyspace)
 	if err != nil {
 		return err
@@ -107,7 +121,10 @@ func (m *Memory) Fences(ctx context.Context, keyspace Keyspace) ([]Fence, error)
 
 // Advance implements [Store].
 func (m *Memory) Advance(ctx context.Context, scope Scope, to Fence) error {
-	m.adopt(scope.Keyspace)
+	expected := func(f Fence) bool { return len(scope.Expect.Fences) == 0 || slices.Contains(scope.Expect.Fences, f) }
+	if expected(Fence{}) {
+		m.adopt(scope.Keyspace)
+	}
 	slots, err := m.slots(ctx, scope.Keyspace)
 	if err != nil {
 		return err
@@ -120,8 +137,13 @@ func (m *Memory) Advance(ctx context.Context, scope Scope, to Fence) error {
 			defer slots[i].turn.Release(1)
 		}
 	}
-	allow := func(f Fence) bool { return f == to || f.Before(to) }
-	return m.locked(ctx, scope, allow, func(slots []memorySlot) error {
+	allow := func(f Fence) bool { return f == to || f.Before(to) && expected(f) }
+	return m.locked(ctx, scope, allow, func(slots []*memorySlot) error {
+		if first := slots[scope.Slots[0]]; first.fence.State == Importing {
+			if err := first.requireBatch(scope.Expect.Batch); err != nil {
+				return err
+			}
+		}
 		for _, i := range scope.Slots {
 			slots[i].advance(to)
 		}
@@ -134,11 +156,23 @@ func (m *Memory) adopt(keyspace Keyspace) {
 	if m.table.Load() != nil {
 		return
 	}
-	table := &memoryTable{scheme: keyspace.Scheme(), slots: make([]memorySlot, keyspace.Len())}
-	for i := range table.slots {
-		table.slots[i].turn = semaphore.NewWeighted(1)
+	m.table.CompareAndSwap(nil, newMemoryTable(keyspace, nil))
+}
+
+func newMemoryTable(keyspace Keyspace, kept []*memorySlot) *memoryTable {
+	table := &memoryTable{scheme: keyspace.Scheme(), slots: slices.Clone(kept)}
+	for len(table.slots) < keyspace.Len() {
+		table.slots = append(table.slots, &memorySlot{turn: semaphore.NewWeighted(1)})
 	}
-	m.table.CompareAndSwap(nil, table)
+	return table
+}
+
+// requireBatch needs s.mu.
+func (s *memorySlot) requireBatch(seq uint64) error {
+	if s.seq < seq {
+		return fmt.Errorf("%w: the last batch is %d, not %d", ErrFenced, s.seq, seq)
+	}
+	return nil
 }
 
 // advance needs s.mu.
@@ -157,7 +191,7 @@ func (s *memorySlot) advance(to Fence) {
 // Marks implements [Store].
 func (m *Memory) Marks(ctx context.Context, scope Scope, epoch uint64, limit int) ([]Mark, error) {
 	var marks []Mark
-	err := m.locked(ctx, scope, at(epoch, Tracking, Frozen), func(slots []memorySlot) error {
+	err := m.locked(ctx, scope, at(epoch, Tracking, Frozen), func(slots []*memorySlot) error {
 		for _, key := range scope.Keys {
 			if version, ok := slots[scope.Keyspace.Slot(key)].marks[key]; ok && len(marks) < limit {
 				marks = append(marks, Mark{key, version})
@@ -181,9 +215,9 @@ func (m *Memory) Marks(ctx context.Context, scope Scope, epoch uint64, limit int
 
 // Unmark implements [Store].
 func (m *Memory) Unmark(ctx context.Context, scope Scope, epoch uint64, marks []Mark) error {
-	return m.locked(ctx, scope, at(epoch, Tracking, Frozen), func(slots []memorySlot) error {
+	return m.locked(ctx, scope, at(epoch, Tracking, Frozen), func(slots []*memorySlot) error {
 		for _, mark := range marks {
-			if s := &slots[scope.Keyspace.Slot(mark.Key)]; s.marks[mark.Key] == mark.Version {
+			if s := slots[scope.Keyspace.Slot(mark.Key)]; s.marks[mark.Key] == mark.Version {
 				delete(s.marks, mark.Key)
 			}
 		}
@@ -193,10 +227,16 @@ func (m *Memory) Unmark(ctx context.Context, scope Scope, epoch uint64, marks []
 
 // Purge implements [Store].
 func (m *Memory) Purge(ctx context.Context, scope Scope, epoch uint64) error {
-	return m.locked(ctx, scope, at(epoch, Gone), func(slots []memorySlot) error {
+	var deleted int
+	err := m.locked(ctx, scope, at(epoch, Gone), func(slots []*memorySlot) error {
 		for _, i := range scope.Slots {
+			deleted += len(slots[i].rows)
 			slots[i].rows = nil
 		}
 		return nil
 	})
+	if err != nil || scope.Pace == nil {
+		return err
+	}
+	return scope.Pace(ctx, deleted)
 }

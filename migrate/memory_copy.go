@@ -40,6 +40,9 @@ func (m *Memory) rows(scope Scope) iter.Seq2[string, string] {
 		if table == nil {
 			return
 		}
+		if len(table.slots) < scope.Keyspace.Len() { // it has yet to follow a cut
+			table = newMemoryTable(scope.Keyspace, table.slots)
+		}
 		for _, key := range scope.Keys {
 			if value, ok := table.slots[scope.Keyspace.Slot(key)].get(key); ok && !yield(key, value) {
 				return
@@ -102,12 +105,12 @@ func (m *Memory) Import(ctx context.Context, scope Scope, epoch, seq uint64, bat
 	if !ok || len(fields)%2 != 0 {
 		return errors.New("migrate: the batch was not exported by a Memory")
 	}
-	return m.locked(ctx, scope, at(epoch, Importing), func(slots []memorySlot) error {
-		last := &slots[scope.Slots[0]].seq
-		if seq <= *last {
-			return nil
+	return m.locked(ctx, scope, at(epoch, Importing), func(slots []*memorySlot) error {
+		first := slots[scope.Slots[0]]
+		if err := first.requireBatch(scope.Expect.Batch); err != nil || seq <= first.seq {
+			return err
 		}
-		*last = seq
+		first.seq = seq
 		for _, key := range batch.Delete {
 			delete(slots[scope.Keyspace.Slot(key)].rows, key)
 		}

@@ -28,11 +28,14 @@ func (m *Memory) Do(ctx context.Context, call Call, fn func(*MemoryTx) error) er
 	if err != nil {
 		return err
 	}
-	s := &slots[call.Slot]
+	s := slots[call.Slot]
 	if err := s.turn.Acquire(ctx, 1); err != nil {
 		return err
 	}
 	defer s.turn.Release(1)
+	if _, err := m.slots(ctx, call.Keyspace); err != nil { // a cut may have had the turn
+		return err
+	}
 	if fence := s.currentFence(); !fence.State.Admits() {
 		return refusal(call.Slot, fence)
 	}
@@ -69,6 +72,11 @@ func (m *Memory) View(ctx context.Context, scope Scope, fn func(*MemoryTx) error
 		}
 	}
 	err = fn(&MemoryTx{store: m, scope: scope, readOnly: true})
+	m.cutting.RLock()
+	defer m.cutting.RUnlock()
+	if _, cut := m.slots(context.WithoutCancel(ctx), scope.Keyspace); cut != nil {
+		return cut
+	}
 	for n, i := range scope.Slots {
 		if after := slots[i].currentFence(); after != before[n] {
 			return refusal(i, after)
@@ -82,7 +90,7 @@ func (tx *MemoryTx) slot(key string) (*memorySlot, error) {
 	if _, ok := slices.BinarySearch(tx.scope.Slots, i); !ok {
 		return nil, fmt.Errorf("%w: %q is in slot %d", ErrWrongSlot, key, i)
 	}
-	return &tx.store.table.Load().slots[i], nil
+	return tx.store.table.Load().slots[i], nil
 }
 
 // Get returns the value of key, and whether it has one.

@@ -67,7 +67,7 @@ func TestStepsOfAMove(t *testing.T) {
 	require.Equal(t, []string{
 		"swap", "swap copying", "b importing", "a tracking",
 		"a scan", "b import", "b scan",
-		"a frozen", "a lookup", "b import", "a unmark", "b lookup", // and no scan
+		"a frozen", "a lookup", "b import", "a unmark", "b lookup", "b frozen", // and no scan
 		"swap committed", "b serving", "a gone", "a purge", "swap", "swap",
 	}, calls)
 	c.requireIntact()

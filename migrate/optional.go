@@ -3,8 +3,9 @@ package migrate
 import (
 	"context"
 	"iter"
-	"strings"
 	"time"
+
+	"github.com/sharding/sharding/internal/keyspace"
 )
 
 // This file has what a Store may offer beyond its required methods. The mover
@@ -116,14 +117,7 @@ type Cutter interface {
 }
 
 // Related reports whether two schemes stem from the same one by cuts.
-func Related(scheme, other string) bool { return firstScheme(scheme) == firstScheme(other) }
-
-func firstScheme(scheme string) string {
-	if first, cut := strings.CutSuffix(strings.TrimRight(scheme, "0123456789"), "#"); cut {
-		return first
-	}
-	return scheme
-}
+func Related(scheme, other string) bool { return keyspace.Origin(scheme) == keyspace.Origin(other) }
 
 // An Inspector is a [Store] that can find its own faults for [Mover.Check]. It
 // changes nothing, and reports every problem rather than the first.

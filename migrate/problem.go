@@ -72,3 +72,10 @@ func describeSlots(slots []int) string {
 		return fmt.Sprint("slots ", list)
 	}
 }
+
+// A problemError is a problem that has stopped something.
+type problemError struct{ Problem }
+
+func (e problemError) Error() string { return e.String() }
+
+func (e problemError) Unwrap() error { return e.Err }

@@ -2,27 +2,58 @@ package migrate
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"slices"
+	"sync"
 	"time"
 
-	"github.com/sharding/sharding"
+	"github.com/sharding/sharding/internal/panics"
 	"github.com/sharding/sharding/topology"
 )
 
 // Recover ends every move in the topology: it aborts those still being copied
-// and finishes the rest. Each slot is then served by its owner alone.
+// and finishes the rest, and any cut. Each slot is then served by its owner
+// alone, and Recover fails with [ErrUnprepared] if it sees otherwise.
 //
 // It is safe at any time, from any process. If the mover of an aborted move is
-// still alive, its Run fails with [ErrAborted]. A move whose store cannot be
-// reached stays in the topology for the next call, and does not stop the others.
+// still alive, its Run fails with [ErrAborted]. A move whose store is down or
+// hangs stays in the topology for the next call, and does not delay the others.
 func (m *Mover) Recover(ctx context.Context) error {
-	doc, _, err := m.load(ctx)
+	if err := m.recoverAll(ctx); err != nil {
+		return err
+	}
+	c, err := m.load(ctx)
 	if err != nil {
 		return err
 	}
-	return m.settle(ctx, doc.Moves)
+	return m.requireNoContradiction(ctx, c)
+}
+
+func (m *Mover) recoverAll(ctx context.Context) error {
+	c, err := m.load(ctx)
+	if err != nil {
+		return err
+	}
+	if c.cut() != nil {
+		return m.settleCut(ctx, c, newMeter(m))
+	}
+	return independently(c.Moves, func(_ int, move topology.Move) error { return m.settle(ctx, move) })
+}
+
+// settle ends a move, whoever began it.
+func (m *Mover) settle(ctx context.Context, move topology.Move) error {
+	start := time.Now()
+	o, err := m.decide(ctx, move)
+	if err == nil {
+		g := newMeter(m).gauge(move)
+		err = m.finish(ctx, o, g, g.paceRows)
+	}
+	if err != nil {
+		err = fmt.Errorf("migrate: recovering %s: %w", describe(move), err)
+	}
+	event := eventOf(Recovered, move)
+	event.Elapsed, event.Err = time.Since(start), err
+	m.emit(event)
+	return err
 }
 
 // Supervise recovers stuck moves until ctx ends, so that a mover's death does
@@ -30,148 +61,151 @@ func (m *Mover) Recover(ctx context.Context) error {
 // it beside a live mover.
 //
 // It looks once every interval, which should exceed Config.FreezeTimeout. A move
-// is stuck if two looks in a row find it frozen, or committed, or aborted. One
-// that is only being copied is left alone. Failures go to report, which may be
-// nil, and are tried again.
+// is stuck if two looks in a row find it frozen, committed or aborted, and so is
+// a cut. A move that is being copied, or purged by a live mover, is left alone.
+// Each is looked after by itself, so a node that hangs delays only its own.
+// Failures go to report, which may be nil, one at a time, and are tried again.
 func (m *Mover) Supervise(ctx context.Context, interval time.Duration, report func(error)) error {
 	if interval <= 0 {
 		return fmt.Errorf("%w config: the interval is %v; it must be positive", ErrInvalid, interval)
 	}
-	var suspects []topology.Move
+	s := &supervisor{mover: m, interval: interval, report: report, wards: map[uint64]*ward{}}
+	defer s.looking.Wait()
+	ticks := time.NewTicker(interval)
+	defer ticks.Stop()
 	for {
-		var err error
-		if suspects, err = m.inspect(ctx, suspects); err != nil && ctx.Err() == nil && report != nil {
-			report(err)
-		}
-		if err := sleep(ctx, interval); err != nil {
-			return err
+		s.fail(ctx, s.round(ctx))
+		select {
+		case <-ticks.C:
+		case <-ctx.Done():
+			return ctx.Err()
 		}
 	}
 }
 
-// inspect returns the moves that should soon change phase, and settles those
-// that were already suspects.
-func (m *Mover) inspect(ctx context.Context, earlier []topology.Move) (suspects []topology.Move, err error) {
-	doc, layout, err := m.load(ctx)
+type supervisor struct {
+	mover    *Mover
+	interval time.Duration
+	wards    map[uint64]*ward // by epoch
+	beat     uint64           // the version of the heartbeat at the last round
+	looking  sync.WaitGroup
+
+	reporting sync.Mutex
+	report    func(error)
+}
+
+// A ward is a move or a cut that a supervisor has seen.
+type ward struct {
+	busy    sync.Mutex     // held through a look
+	suspect topology.Phase // in which the last look found it holding something up
+}
+
+func (s *supervisor) fail(ctx context.Context, err error) {
+	if err == nil || ctx.Err() != nil {
+		return
+	}
+	s.mover.cfg.Logger.Error("supervising failed", "error", err)
+	if s.report != nil {
+		s.reporting.Lock()
+		defer s.reporting.Unlock()
+		s.report(err)
+	}
+}
+
+// round starts a look at everything under way that has none going on.
+func (s *supervisor) round(ctx context.Context) error {
+	c, err := s.mover.load(ctx)
 	if err != nil {
-		return earlier, err
-	}
-	var stuck []topology.Move
-	var errs []error
-	for _, move := range doc.Moves {
-		if move.Phase == topology.Copying {
-			fences, err := m.fences(ctx, layout, move.From)
-			errs = append(errs, err)
-			if err != nil || fences[move.Slots[0]].State != Frozen {
-				continue
-			}
-		}
-		suspects = append(suspects, move)
-		if slices.ContainsFunc(earlier, func(e topology.Move) bool { return e.Epoch == move.Epoch && e.Phase == move.Phase }) {
-			stuck = append(stuck, move)
-		}
-	}
-	return suspects, errors.Join(append(errs, m.settle(ctx, stuck))...)
-}
-
-// settle ends moves. It frees all their slots before it starts a purge.
-func (m *Mover) settle(ctx context.Context, moves []topology.Move) error {
-	var released []outcome
-	var errs []error
-	note := func(move topology.Move, err error) {
-		if err != nil {
-			errs = append(errs, fmt.Errorf("migrate: recovering %s: %w", describe(move), err))
-		}
-	}
-	for _, move := range moves {
-		o, err := m.decide(ctx, move)
-		if err == nil {
-			err = m.checkOwner(ctx, o)
-		}
-		if err == nil {
-			err = m.release(ctx, o)
-		}
-		if note(move, err); err == nil {
-			released = append(released, o)
-		}
-	}
-	for _, o := range released {
-		note(o.move, m.clean(ctx, o))
-	}
-	return errors.Join(errs...)
-}
-
-// sides returns the node that keeps the slots and the one that must drop them.
-func (o outcome) sides() (owner, other string) {
-	if o.move.Phase == topology.Committed {
-		return o.move.To, o.move.From
-	}
-	return o.move.From, o.move.To
-}
-
-// checkOwner refuses to go on if the owner has been emptied since the move
-// stopped. The other node's copy, which is about to be purged, may be all there is.
-func (m *Mover) checkOwner(ctx context.Context, o outcome) error {
-	owner, _ := o.sides()
-	return m.finishOn(ctx, o, owner, func(store Store, scope Scope) error {
-		fences, err := store.Fences(ctx, scope.Keyspace)
-		if err != nil {
-			return err
-		}
-		slot := scope.Slots[0]
-		if f := fences[slot]; f.State == Unfenced || o.move.Phase == topology.Committed && f.Epoch < o.move.Epoch {
-			return fmt.Errorf("%w: slot %d is %v; has the node lost its data?", ErrUnprepared, slot, f)
-		}
-		return nil
-	})
-}
-
-// release lets the owner serve.
-func (m *Mover) release(ctx context.Context, o outcome) error {
-	owner, _ := o.sides()
-	return m.finishOn(ctx, o, owner, func(store Store, scope Scope) error {
-		return store.Advance(ctx, scope, Fence{o.move.Epoch, Serving})
-	})
-}
-
-// clean removes the other node's copy, and then the move.
-func (m *Mover) clean(ctx context.Context, o outcome) error {
-	_, other := o.sides()
-	err := m.finishOn(ctx, o, other, func(store Store, scope Scope) error {
-		if err := store.Advance(ctx, scope, Fence{o.move.Epoch, Gone}); err != nil {
-			return err
-		}
-		return store.Purge(ctx, scope, o.move.Epoch)
-	})
-	if err != nil || o.finished {
 		return err
 	}
-	return m.forget(ctx, o.move.Epoch)
-}
-
-// finishOn takes a finishing step on one node. A failure does not count if
-// another mover has finished the move meanwhile: later moves may have advanced
-// the fences, or removed the node.
-func (m *Mover) finishOn(ctx context.Context, o outcome, node string, step func(Store, Scope) error) error {
-	if o.finished {
-		return nil
+	var live heartbeat
+	if c.busy() {
+		live = s.liveMover(ctx)
 	}
-	err := retry(ctx, func() error {
-		store, err := m.store(o.layout, node)
-		if err != nil {
-			return err
+	wards := map[uint64]*ward{}
+	start := func(epoch uint64, look func(*ward) error) {
+		w := s.wards[epoch]
+		if w == nil {
+			w = &ward{}
 		}
-		return step(store, scopeOf(o.layout, o.move))
-	})
-	if err == nil {
-		return nil
+		if wards[epoch] = w; !w.busy.TryLock() {
+			return
+		}
+		s.looking.Add(1)
+		go func() {
+			defer s.looking.Done()
+			defer w.busy.Unlock()
+			s.fail(ctx, panics.Catch(func() error { return look(w) }))
+		}()
 	}
-	if doc, _, loadErr := m.load(ctx); loadErr == nil && find(&doc, o.move.Epoch) == nil {
-		return nil
+	for _, move := range c.Moves {
+		if !live.at(move.Epoch, Purging) {
+			start(move.Epoch, func(w *ward) error { return s.lookAtMove(ctx, c, move, w) })
+		}
 	}
-	return fmt.Errorf("node %q: %w", node, err)
+	if cut := c.cut(); cut != nil && !live.at(cut.Epoch, Cutting) {
+		start(cut.Epoch, func(w *ward) error {
+			if !w.stillIn(topology.Committed) {
+				return nil
+			}
+			return s.mover.settleCut(ctx, c, newMeter(s.mover))
+		})
+	}
+	s.wards = wards
+	return nil
 }
 
-func scopeOf(layout *sharding.Slots, move topology.Move) Scope {
-	return Scope{Keyspace: layout, Slots: slices.Sorted(slices.Values(move.Slots))}
+// liveMover returns the heartbeat, if it has changed since the last round.
+func (s *supervisor) liveMover(ctx context.Context) (live heartbeat) {
+	ctx, cancel := context.WithTimeout(ctx, s.interval/4)
+	defer cancel()
+	beat, version, err := s.mover.readHeartbeat(ctx)
+	if err == nil && version != s.beat {
+		s.beat, live = version, beat
+	}
+	return live
+}
+
+func (w *ward) stillIn(phase topology.Phase) bool {
+	was := w.suspect
+	w.suspect = phase
+	return was == phase
+}
+
+func (s *supervisor) lookAtMove(ctx context.Context, c *cluster, move topology.Move, w *ward) error {
+	if move.Phase == topology.Copying {
+		var frozen bool
+		err := within(ctx, max(s.interval, glance), func(ctx context.Context) error {
+			source, err := s.mover.nodeOf(ctx, c, move.From)
+			if err != nil {
+				return err
+			}
+			fences, err := source.fences(ctx, keyspaceOf(c.table))
+			frozen = err == nil && fences[move.Slots[0]].State == Frozen
+			return err
+		})
+		if err != nil {
+			return fmt.Errorf("migrate: looking at %s: %w", describe(move), err)
+		}
+		if !frozen {
+			return nil
+		}
+	}
+	if !w.stillIn(move.Phase) {
+		return nil
+	}
+	return s.mover.settle(ctx, move)
+}
+
+// requireNoContradiction fails if a node that answers has the wrong fences.
+func (m *Mover) requireNoContradiction(ctx context.Context, c *cluster) error {
+	s, err := m.survey(ctx, c, c.Layout.Nodes(), glance)
+	if err != nil {
+		return err
+	}
+	problems := s.problems()
+	for i, p := range problems {
+		problems[i].Warning = p.Warning || p.Kind == Unreachable
+	}
+	return m.refuse(problems)
 }

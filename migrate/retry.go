@@ -3,15 +3,19 @@ package migrate
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
+	"github.com/sharding/sharding/internal/panics"
 	"github.com/sharding/sharding/topology"
 )
 
 // verdicts are the errors that another try would not change.
 var verdicts = []error{
-	ErrFenced, ErrScheme, ErrInvalid, ErrStalePlan, ErrUnprepared, ErrAborted,
+	ErrFenced, ErrScheme, ErrInvalid, ErrStalePlan, ErrUnprepared, ErrAborted, ErrNeedsUpgrade, ErrSchemaChanged,
 	topology.ErrNotFound, topology.ErrInvalid,
 }
 
@@ -53,4 +57,56 @@ func outlasting(ctx context.Context) (context.Context, context.CancelFunc) {
 		cancel()
 	})
 	return longer, func() { stop(); cancel() }
+}
+
+// A recess runs a part of a watched operation that is not the store's doing.
+type recess func(part func() error) error
+
+// watched runs an operation of any length, but ends it if the store takes more
+// than limit to get from one recess to the next.
+func watched(ctx context.Context, limit time.Duration, op func(context.Context, recess) error) error {
+	silence := fmt.Errorf("%w: no answer for %v", ErrUnreachable, limit)
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	timer := time.AfterFunc(limit, func() { cancel(silence) })
+	defer timer.Stop()
+	err := op(ctx, func(part func() error) error {
+		timer.Stop()
+		defer timer.Reset(limit)
+		return part()
+	})
+	if err != nil && errors.Is(context.Cause(ctx), silence) {
+		return fmt.Errorf("%w (%s)", silence, err.Error())
+	}
+	return err
+}
+
+// spawn runs job in a group, where neither a panic nor runtime.Goexit can pass for success.
+func spawn(group *errgroup.Group, job func() error) {
+	group.Go(func() error {
+		result := make(chan error, 1)
+		go func() {
+			err := panics.ErrGoexit
+			defer func() { result <- err }()
+			err = panics.Catch(job)
+		}()
+		return <-result
+	})
+}
+
+// independently calls fn on the items at once, and returns every failure.
+func independently[T any](items []T, fn func(i int, item T) error) error {
+	const most = 256
+	errs := make([]error, len(items))
+	var group errgroup.Group
+	group.SetLimit(most)
+	for i, item := range items {
+		errs[i] = panics.ErrGoexit
+		group.Go(func() error {
+			errs[i] = panics.Catch(func() error { return fn(i, item) })
+			return nil
+		})
+	}
+	_ = group.Wait() // the failures are in errs
+	return errors.Join(errs...)
 }

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/sharding/sharding/internal/keyspace"
 	"github.com/sharding/sharding/internal/panics"
 )
 
@@ -24,35 +25,33 @@ import (
 func Scatter[Tx, R any](ctx context.Context, c *Client[Tx], fn func(ctx context.Context, tx Tx, slots []int) (R, error)) ([]R, error) {
 	var results []R
 	var waiting time.Time
-	var read []bool // by slot
+	var scheme string
+	var unread []int
 	for {
-		r, err := c.current()
-		if err != nil {
-			return nil, err
+		r := c.current()
+		if r.err != nil {
+			return nil, r.err
 		}
-		if read == nil {
-			read = make([]bool, r.layout.Len())
-		} else if len(read) != r.layout.Len() {
-			return nil, fmt.Errorf("%w layout: the slot count changed from %d to %d", ErrInvalid, len(read), r.layout.Len())
+		if r.table.Scheme() != scheme { // after a cut, a slot no longer has the keys that were read
+			scheme, results, unread = r.table.Scheme(), nil, r.table.Scan("", "")
 		}
-		parts, err := viewUnread(ctx, r, read, fn)
+		parts, err := viewAll(ctx, r, unread, fn)
 		if err != nil {
 			return nil, err
 		}
 		var refusal error
+		unread = nil
 		for _, p := range parts {
 			if p.refusal != nil {
-				refusal = p.refusal
-				continue
-			}
-			results = append(results, p.result)
-			for _, slot := range p.slots {
-				read[slot] = true
+				refusal, unread = p.refusal, append(unread, p.slots...)
+			} else {
+				results = append(results, p.result)
 			}
 		}
 		if refusal == nil {
 			return results, nil
 		}
+		slices.Sort(unread)
 		if err := c.await(ctx, &waiting, r.version, refusal); err != nil {
 			return nil, err
 		}
@@ -66,30 +65,46 @@ type part[R any] struct {
 	refusal error
 }
 
-func viewUnread[Tx, R any](ctx context.Context, r routes[Tx], read []bool, fn func(context.Context, Tx, []int) (R, error)) ([]*part[R], error) {
+func viewAll[Tx, R any](ctx context.Context, r *routes[Tx], slots []int, fn func(context.Context, Tx, []int) (R, error)) ([]*part[R], error) {
+	wanted := map[string][]int{}
+	for _, slot := range slots {
+		wanted[r.table.Owner(slot)] = append(wanted[r.table.Owner(slot)], slot)
+	}
 	var parts []*part[R]
 	group, ctx := errgroup.WithContext(ctx)
-	owned := slotsByOwner(r.layout)
-	for _, id := range slices.Sorted(maps.Keys(owned)) {
-		p := &part[R]{slots: slices.DeleteFunc(owned[id], func(slot int) bool { return read[slot] })}
-		if len(p.slots) == 0 {
-			continue
-		}
+	for _, id := range slices.Sorted(maps.Keys(wanted)) {
+		p := &part[R]{slots: wanted[id]}
 		parts = append(parts, p)
-		group.Go(func() error {
-			err := panics.Catch(func() error {
-				return r.stores.store(id).View(ctx, Scope{Keyspace: r.layout, Slots: p.slots}, func(tx Tx) (err error) {
-					p.result, err = fn(ctx, tx, slices.Clone(p.slots))
-					return err
-				})
+		spawn(group, func() error {
+			err := r.view(ctx, id, p.slots, func(tx Tx, slots []int) (err error) {
+				p.result, err = fn(ctx, tx, slots)
+				return err
 			})
 			if errors.Is(err, ErrFenced) {
-				p.refusal = err
+				p.refusal = blame(id, err)
 			} else if err != nil {
-				return fmt.Errorf("migrate: reading node %q: %w", id, err)
+				return fmt.Errorf("migrate: reading %w", blame(id, err))
 			}
 			return nil
 		})
 	}
 	return parts, group.Wait()
+}
+
+// view reads some of a node's slots. During a cut a row may carry either of its
+// slots, and nothing moves, so fn is given all that the node has.
+func (r *routes[Tx]) view(ctx context.Context, id string, slots []int, fn func(Tx, []int) error) error {
+	under := func(t *keyspace.Table, slots []int) error {
+		return panics.Catch(func() error {
+			return r.store(id).View(ctx, Scope{Keyspace: keyspaceOf(t), Slots: slots}, func(tx Tx) error { return fn(tx, slices.Clone(slots)) })
+		})
+	}
+	if r.before == nil {
+		return under(r.table, slots)
+	}
+	old := r.before.Owned()[id]
+	if err := under(r.table, sortedUnion(old, r.table.Owned()[id])); !errors.Is(err, ErrFenced) {
+		return err
+	}
+	return under(r.before, old)
 }

@@ -1,200 +1,234 @@
 package migrate
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
+	"time"
 
 	"github.com/sharding/sharding"
+	"github.com/sharding/sharding/internal/keyspace"
 	"github.com/sharding/sharding/topology"
 )
 
 // firstFence is below the fence of any move, so a late Init can undo nothing.
 var firstFence = Fence{Epoch: 1, State: Serving}
 
-// Init prepares a new cluster: it saves layout as the topology's first document
-// and fences each store to serve its slots. Rows already there must be on their
-// owners.
+// Init prepares a new cluster, in the latest format: it saves layout as the
+// topology's first document and fences each store to serve its slots. Rows
+// already there must be on their owners.
 //
 // It is safe to repeat, after a crash or whenever an instance starts. Once there
 // is a document, its layout counts, and the argument need only have the same
-// slot scheme. Init then only checks: it fails with [ErrUnprepared] if a store
-// has lost its fences, or if the stores have fences and the document is lost.
+// slot scheme. Init then only checks, and passes over nodes that are down: it
+// fails with [ErrUnprepared] if a store's fences contradict the document, or if
+// the stores have fences and the document is lost.
 func (m *Mover) Init(ctx context.Context, layout *sharding.Slots) error {
-	if _, err := slotsOf(layout); err != nil {
-		return err
-	}
-	if _, err := ownersOf(layout); err != nil {
-		return err
-	}
-	doc, current, err := m.load(ctx)
-	if errors.Is(err, topology.ErrNotFound) {
-		doc, current, err = m.create(ctx, layout)
-	}
-	if err != nil {
-		return err
-	}
-	if current.Scheme() != layout.Scheme() {
-		return fmt.Errorf("%w layout: its slot scheme is %q, and the topology's %q", ErrInvalid, layout.Scheme(), current.Scheme())
-	}
+	return m.InitLayout(ctx, layout)
+}
 
-	missing, fenced, err := m.survey(ctx, current)
+// InitLayout is [Mover.Init] for any table: slots or key ranges, with or without pins.
+func (m *Mover) InitLayout(ctx context.Context, layout sharding.Rebalancer) error {
+	given, err := tableOf(layout)
 	if err != nil {
 		return err
 	}
-	for _, id := range slices.Sorted(maps.Keys(missing)) {
-		if doc.Version > 1 && fenced != "" {
-			return fmt.Errorf("%w: node %q has no fence for its slot %d; has it lost its data?", ErrUnprepared, id, missing[id][0])
+	c, err := m.load(ctx)
+	if errors.Is(err, topology.ErrNotFound) {
+		c, err = m.create(ctx, given)
+	}
+	if err != nil {
+		return err
+	}
+	if c.table.Kind() != given.Kind() || c.table.Plain() != nil && c.table.Scheme() != given.Scheme() {
+		return fmt.Errorf("%w layout: its slot scheme is %q, and the topology's %q", ErrInvalid, given.Scheme(), c.table.Scheme())
+	}
+	if fresh, err := m.isFresh(ctx, c); err != nil {
+		return err
+	} else if !fresh {
+		return m.requireNoContradiction(ctx, c)
+	}
+	return m.fenceFirst(ctx, c)
+}
+
+// create saves the first document, unless another instance is quicker. It tries
+// the stores first, so that a mistyped address is not saved.
+func (m *Mover) create(ctx context.Context, given *keyspace.Table) (*cluster, error) {
+	first, err := given.First()
+	if err != nil {
+		return nil, fmt.Errorf("%w layout: %w", ErrInvalid, err)
+	}
+	c := &cluster{Document: topology.Document{Version: 1, Fencing: &topology.Fencing{}}}
+	c.setTable(first)
+	fenced, failure := m.anyFenced(ctx, c, m.cfg.CallTimeout)
+	if failure == nil && fenced == "" {
+		err = within(ctx, m.cfg.CallTimeout, func(ctx context.Context) error {
+			return retry(ctx, func() error {
+				if err := m.topology.CompareAndSwap(ctx, c.Document); !errors.Is(err, topology.ErrConflict) {
+					return err
+				}
+				return nil
+			})
+		})
+		if err != nil {
+			return nil, err
 		}
-		if err := m.fence(ctx, current, id, missing[id]); err != nil {
+	}
+	c, err = m.load(ctx)
+	switch {
+	case !errors.Is(err, topology.ErrNotFound):
+		return c, err
+	case fenced != "":
+		return nil, fmt.Errorf("%w: node %q has fences, but there is no document; has the topology been lost?", ErrUnprepared, fenced)
+	}
+	return nil, fmt.Errorf("migrate: %w", cmp.Or(failure, err))
+}
+
+// anyFenced returns a node that has a fence, and the failures of those that could not say.
+func (m *Mover) anyFenced(ctx context.Context, c *cluster, limit time.Duration) (string, error) {
+	members := c.Layout.Nodes()
+	fenced := make([]string, len(members))
+	err := independently(members, func(i int, member sharding.Node) error {
+		sight := m.look(ctx, c, member, limit)
+		if latestEpoch(sight.fences) > 0 || errors.Is(sight.err, ErrFenced) {
+			fenced[i] = member.ID
+		}
+		return sight.err
+	})
+	return cmp.Or(fenced...), err
+}
+
+// isFresh reports whether the first layout is yet to be fenced. A document of
+// format 1 does not say, but is at its first version, or has no store with a fence.
+func (m *Mover) isFresh(ctx context.Context, c *cluster) (bool, error) {
+	switch {
+	case c.Fencing != nil:
+		return c.Fencing.Epochs == nil && !c.busy(), nil
+	case c.Version == 1:
+		return true, nil
+	}
+	fenced, err := m.anyFenced(ctx, c, glance)
+	if fenced != "" {
+		return false, nil
+	}
+	if err != nil {
+		return false, fmt.Errorf("migrate: %w", err)
+	}
+	return true, nil
+}
+
+func (m *Mover) fenceFirst(ctx context.Context, c *cluster) error {
+	owned := c.table.Owned()
+	err := independently(c.Layout.Nodes(), func(_ int, member sharding.Node) error {
+		n, err := m.node(ctx, member)
+		if err == nil && c.Fencing != nil {
+			err = n.upgrade(ctx)
+		}
+		if err != nil || len(owned[n.id]) == 0 {
 			return err
 		}
+		err = n.advance(ctx, c.scope(owned[n.id]), firstFence, Expectation{})
+		if errors.Is(err, ErrFenced) { // others have finished, and begun moving slots
+			return nil
+		}
+		return err
+	})
+	if err != nil {
+		return fmt.Errorf("migrate: %w", err)
 	}
-	// A second version records that the stores were fenced.
-	_, _, err = m.update(ctx, func(doc *topology.Document, _ *sharding.Slots) error {
-		if doc.Version > 1 {
+	// Two nodes may have been given one address.
+	if err := m.requireSound(ctx, c, c.Layout.Nodes()); err != nil {
+		return err
+	}
+	_, err = m.update(ctx, func(c *cluster) error {
+		if c.Fencing == nil && c.Version > 1 || c.Fencing != nil && c.Fencing.Epochs != nil {
 			return errUnchanged
 		}
+		c.markFenced() // in format 1, a second version says as much
 		return nil
 	})
 	return err
 }
 
-// create saves the first document, unless another instance is quicker. It tries
-// the stores first, so that a mistyped address is not saved.
-func (m *Mover) create(ctx context.Context, layout *sharding.Slots) (topology.Document, *sharding.Slots, error) {
-	_, fenced, err := m.survey(ctx, layout)
-	if err == nil && fenced == "" {
-		err = retry(ctx, func() error {
-			err := m.topology.CompareAndSwap(ctx, topology.Document{Version: 1, Layout: layout})
-			if errors.Is(err, topology.ErrConflict) {
-				return nil
-			}
+// markFenced records that every owner has fences.
+func (c *cluster) markFenced() {
+	if c.Fencing == nil {
+		return
+	}
+	c.Fencing.Epochs = map[string]uint64{}
+	for id := range c.table.Owned() {
+		c.noteFenced(id, firstFence.Epoch)
+	}
+}
+
+// Upgrade raises every store, and then the document, to the latest format.
+// Instances of an earlier release refuse that format, so replace them all first.
+// It finishes what a dead mover has left, fails with [ErrBusy] beside a live
+// one, and may be repeated.
+func (m *Mover) Upgrade(ctx context.Context) error {
+	return m.alone(ctx, func(ctx context.Context, c *cluster, nodes []*node) error {
+		if err := m.requireSound(ctx, c, c.Layout.Nodes()); err != nil {
 			return err
+		}
+		if err := independently(nodes, func(_ int, n *node) error { return n.upgrade(ctx) }); err != nil {
+			return fmt.Errorf("migrate: %w", err)
+		}
+		_, err := m.update(ctx, func(c *cluster) error {
+			switch {
+			case c.Fencing != nil:
+				return errUnchanged
+			case c.busy():
+				return errOvertaken
+			}
+			c.Fencing = &topology.Fencing{}
+			c.markFenced()
+			return nil
 		})
-	}
-	if err != nil {
-		return topology.Document{}, nil, err
-	}
-	doc, current, err := m.load(ctx)
-	if errors.Is(err, topology.ErrNotFound) {
-		err = fmt.Errorf("%w: node %q has fences, but there is no document; has the topology been lost?", ErrUnprepared, fenced)
-	}
-	return doc, current, err
-}
-
-// survey returns the slots that their owners have no fence for, and a node that
-// has any fence at all.
-func (m *Mover) survey(ctx context.Context, layout *sharding.Slots) (missing map[string][]int, fenced string, err error) {
-	missing = slotsByOwner(layout)
-	for _, node := range layout.Nodes() {
-		fences, err := m.fences(ctx, layout, node.ID)
-		if err != nil {
-			return nil, "", err
-		}
-		if slices.ContainsFunc(fences, func(f Fence) bool { return f.State != Unfenced }) {
-			fenced = node.ID
-		}
-		missing[node.ID] = slices.DeleteFunc(missing[node.ID], func(slot int) bool { return fences[slot].State != Unfenced })
-		if len(missing[node.ID]) == 0 {
-			delete(missing, node.ID)
-		}
-	}
-	return missing, fenced, nil
-}
-
-func (m *Mover) fence(ctx context.Context, layout *sharding.Slots, id string, slots []int) error {
-	store, err := m.store(layout, id)
-	if err != nil {
-		return err
-	}
-	err = retry(ctx, func() error { return store.Advance(ctx, Scope{Keyspace: layout, Slots: slots}, firstFence) })
-	if err != nil && !errors.Is(err, ErrFenced) { // a refusal means that others have finished, and begun moving slots
-		return fmt.Errorf("migrate: fencing node %q: %w", id, err)
-	}
-	return nil
-}
-
-func (m *Mover) fences(ctx context.Context, layout *sharding.Slots, id string) (fences []Fence, err error) {
-	store, err := m.store(layout, id)
-	if err != nil {
-		return nil, err
-	}
-	err = retry(ctx, func() (err error) {
-		fences, err = store.Fences(ctx, layout)
 		return err
 	})
-	if err != nil {
-		return nil, fmt.Errorf("migrate: reading the fences of node %q: %w", id, err)
-	}
-	return fences, nil
 }
 
-// checkStores refuses a plan that would harm data because an address is wrong:
-// an empty source would be copied as if it were the data, a target's old and new
-// slots would end up on two servers, and an abort would purge whatever the
-// target held before. next is current with the plan's new and edited nodes.
-func (m *Mover) checkStores(ctx context.Context, version uint64, current, next *sharding.Slots, moves []topology.Move) error {
-	affected, arriving := map[string]bool{}, map[string][]int{}
-	for _, move := range moves {
-		affected[move.From], affected[move.To] = true, true
-		arriving[move.To] = append(arriving[move.To], move.Slots...)
-	}
-	before, owned := nodesByID(current), slotsByOwner(current)
-	for _, node := range next.Nodes() {
-		if old, existed := before[node.ID]; existed && old.Addr == node.Addr && !affected[node.ID] {
-			continue
+// Exclusively calls fn with every node, in order of ID, and its store, while no
+// keys move: for a schema change, say. It finishes what a dead mover has left,
+// and fails with [ErrBusy] beside a live one. Meanwhile even [Mover.Run] gives way.
+//
+// The lock is a heartbeat, so it needs a topology store that keeps
+// [topology.Notes], and fn's context ends if it is lost. Without it a move stays
+// safe, because a [Stamper] makes it abort.
+func (m *Mover) Exclusively(ctx context.Context, fn func(ctx context.Context, nodes []sharding.Node, stores []Store) error) error {
+	return m.alone(ctx, func(ctx context.Context, c *cluster, nodes []*node) error {
+		stores := make([]Store, len(nodes))
+		for i, n := range nodes {
+			stores[i] = n.store
 		}
-		fences, err := m.fences(ctx, next, node.ID)
+		return fn(ctx, sortedMembers(c), stores)
+	})
+}
+
+func (m *Mover) alone(ctx context.Context, fn func(context.Context, *cluster, []*node) error) error {
+	return m.holding(ctx, keepOut, nil, func(ctx context.Context) error {
+		if err := m.recoverAll(ctx); err != nil {
+			return err
+		}
+		c, err := m.load(ctx)
 		if err != nil {
 			return err
 		}
-		slots := slices.Sorted(slices.Values(arriving[node.ID]))
-		if err := checkFences(fences, version, owned[node.ID], slots); err != nil {
-			return fmt.Errorf("%w: node %q: %w", ErrUnprepared, node.ID, err)
-		}
-		if len(slots) > 0 {
-			if err := m.requireEmpty(ctx, next, node.ID, slots); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
-}
-
-// checkFences requires a node to serve the slots it owns and none that it is to
-// receive, with no fence from beyond the document's version.
-func checkFences(fences []Fence, version uint64, owned, arriving []int) error {
-	for _, slot := range owned {
-		if fences[slot].State != Serving {
-			return fmt.Errorf("its slot %d is %v, not serving", slot, fences[slot])
-		}
-	}
-	for _, slot := range arriving {
-		if state := fences[slot].State; state != Gone && state != Unfenced {
-			return fmt.Errorf("slot %d, which it is to receive, is already %v", slot, fences[slot])
-		}
-	}
-	if slot := slices.IndexFunc(fences, func(f Fence) bool { return f.Epoch > version }); slot >= 0 {
-		return fmt.Errorf("slot %d is %v, but the topology is at version %d; is the store from another cluster?", slot, fences[slot], version)
-	}
-	return nil
-}
-
-func (m *Mover) requireEmpty(ctx context.Context, layout *sharding.Slots, id string, slots []int) error {
-	store, err := m.store(layout, id)
-	if err != nil {
-		return err
-	}
-	for keys, err := range store.Keys(ctx, Scope{Keyspace: layout, Slots: slots}) {
+		members := sortedMembers(c)
+		nodes := make([]*node, len(members))
+		err = independently(members, func(i int, member sharding.Node) (err error) {
+			nodes[i], err = m.node(ctx, member)
+			return err
+		})
 		if err != nil {
-			return fmt.Errorf("migrate: listing the keys of node %q: %w", id, err)
+			return fmt.Errorf("migrate: %w", err)
 		}
-		if len(keys) > 0 {
-			return fmt.Errorf("%w: node %q already holds key %q, of a slot that it is to receive", ErrUnprepared, id, keys[0])
-		}
-	}
-	return nil
+		return fn(ctx, c, nodes)
+	})
+}
+
+func sortedMembers(c *cluster) []sharding.Node {
+	return slices.SortedFunc(slices.Values(c.Layout.Nodes()), func(a, b sharding.Node) int { return cmp.Compare(a.ID, b.ID) })
 }

@@ -16,109 +16,168 @@ import (
 )
 
 // move takes one move through its whole life.
-func (m *Mover) move(ctx context.Context, move topology.Move, meter *meter) error {
+func (m *Mover) move(ctx context.Context, move topology.Move, scheme string, meter *meter) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
 	lasting, cancel := outlasting(ctx)
 	defer cancel()
-	layout, err := m.begin(lasting, &move)
+	c, err := m.begin(lasting, &move, scheme)
 	if err != nil {
 		return err
 	}
 
-	var committed *sharding.Slots
+	t := &transfer{mover: m, gauge: meter.gauge(move), scope: c.scope(move.Slots), epoch: move.Epoch}
+	t.scope.Mover, t.scope.Gentle = move.Epoch, meter.throttle.gentle()
+	defer t.gauge.close()
+	o := outcome{move: move}
+	o.move.Phase = topology.Committed
 	failure := panics.Catch(func() (err error) {
-		committed, err = m.transfer(ctx, layout, move, meter)
+		o.cluster, err = t.run(ctx, c, move)
 		return err
 	})
-	o := outcome{move: move, layout: committed}
-	o.move.Phase = topology.Committed
 	if failure != nil { // which does not prove that the commit failed
-		o, err = m.decide(lasting, move)
-		if err == nil && o.move.Phase == topology.Committed {
-			failure = nil
-		} else if err == nil && !o.aborted {
-			failure = ErrAborted
-		}
-		if err == nil {
-			err = m.checkOwner(lasting, o)
-		}
+		o, failure, err = m.abandon(lasting, move, failure)
 	}
 	if err == nil {
-		err = m.release(lasting, o)
-	}
-	if err == nil {
-		err = m.clean(lasting, o)
+		o.transfer = t
+		err = m.finish(lasting, o, t.gauge, func(_ context.Context, rows int) error {
+			_ = t.gauge.paceRows(ctx, rows) // once the run is cancelled, the purge is to end soon
+			return nil
+		})
 	}
 	if err != nil {
 		failure = errors.Join(failure, fmt.Errorf("left for Recover to finish: %w", err))
 	}
 	if failure != nil {
-		return fmt.Errorf("migrate: %s: %w", describe(move), failure)
+		failure = fmt.Errorf("migrate: %s: %w", describe(move), failure)
+		t.gauge.fail(failure)
+		return failure
 	}
-	meter.finish(len(move.Slots))
+	t.gauge.succeed()
 	return nil
+}
+
+// abandon decides a move whose transfer failed, and says what that failure means.
+func (m *Mover) abandon(ctx context.Context, move topology.Move, failure error) (o outcome, meaning, err error) {
+	switch o, err = m.decide(ctx, move); {
+	case err != nil:
+	case o.move.Phase == topology.Committed:
+		failure = nil
+	case !o.aborted:
+		failure = ErrAborted
+	case errors.Is(failure, ErrFenced): // and no rival has touched the move
+		failure = fmt.Errorf("%w: a node has been emptied, replaced or restored: %w", ErrUnprepared, failure)
+	}
+	return o, failure, err
 }
 
 // A transfer copies the slots of one move. Only the epoch's creator has one.
 type transfer struct {
-	cfg            Config
-	meter          *meter
-	source, target Store
+	mover          *Mover
+	gauge          *gauge
+	source, target *node
 	scope          Scope
 	epoch          uint64
-	seq            uint64 // of the last batch sent
+
+	stamps       [2]Stamp // of the source and the target, from before their fences were read
+	patcher      Patcher  // the source, if both stores can
+	seq, applied uint64   // of the last batch sent, and the last that the target confirmed
 }
 
-// transfer copies a move's slots and commits it. It returns the new layout.
-func (m *Mover) transfer(ctx context.Context, layout *sharding.Slots, move topology.Move, meter *meter) (committed *sharding.Slots, err error) {
-	t := &transfer{cfg: m.cfg, meter: meter, scope: scopeOf(layout, move), epoch: move.Epoch}
-	if t.source, err = m.store(layout, move.From); err != nil {
-		return nil, err
-	}
-	if t.target, err = m.store(layout, move.To); err != nil {
-		return nil, err
-	}
-	if err := t.advance(ctx, t.target, Importing); err != nil {
-		return nil, err
-	}
-	if err := t.briefly(ctx, func(ctx context.Context) error { return t.advance(ctx, t.source, Tracking) }); err != nil {
+// run copies a move's slots and commits it.
+func (t *transfer) run(ctx context.Context, c *cluster, move topology.Move) (committed *cluster, err error) {
+	if err := t.open(ctx, c, move); err != nil {
 		return nil, err
 	}
 	start := time.Now()
 	if err := t.copyAll(ctx); err != nil {
 		return nil, err
 	}
-	if err := t.catchUp(ctx, cmp.Or(t.cfg.CatchUpTimeout, time.Minute+2*time.Since(start))); err != nil {
+	// Standbys catch up with the bulk now, so that they have little left in the freeze.
+	if err := t.both(func(_ int, n *node) error { return n.awaitStandbys(ctx, t.mover.cfg.StandbyTimeout) }); err != nil {
 		return nil, err
 	}
+	if err := t.catchUp(ctx, cmp.Or(t.mover.cfg.CatchUpTimeout, time.Minute+2*time.Since(start))); err != nil {
+		return nil, err
+	}
+	t.gauge.freeze()
 	err = t.briefly(ctx, func(ctx context.Context) (err error) {
 		if err := t.freeze(ctx); err != nil {
 			return err
 		}
-		committed, err = m.commit(ctx, move.Epoch)
+		committed, err = t.mover.commit(ctx, move.Epoch)
 		return err
 	})
 	return committed, err
 }
 
+func (t *transfer) both(fn func(i int, n *node) error) error {
+	return independently([]*node{t.source, t.target}, fn)
+}
+
+// open starts the move in both stores, over exactly the fences that it has checked.
+func (t *transfer) open(ctx context.Context, c *cluster, move topology.Move) (err error) {
+	t.gauge.step(Copying)
+	if t.source, err = t.mover.nodeOf(ctx, c, move.From); err != nil {
+		return err
+	}
+	if t.target, err = t.mover.nodeOf(ctx, c, move.To); err != nil {
+		return err
+	}
+	var features [2]Features
+	err = t.both(func(i int, n *node) (err error) {
+		if t.stamps[i], err = n.stamp(ctx); err == nil {
+			features[i], err = n.learn(ctx)
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	if features[0].Patches && features[1].Patches {
+		t.patcher, _ = t.source.store.(Patcher)
+	}
+
+	from, _ := c.member(move.From)
+	to, _ := c.member(move.To)
+	s, err := t.mover.survey(ctx, c, []sharding.Node{from, to}, t.mover.cfg.CallTimeout)
+	if err != nil {
+		return err
+	}
+	if err := t.mover.refuse(s.problems()); err != nil {
+		return err
+	}
+	served, vacant := distinct(s.sights[0].fences, t.scope.Slots), distinct(s.sights[1].fences, t.scope.Slots)
+	if slices.ContainsFunc(served, func(f Fence) bool { return f.State != Serving }) || !all(vacant, Fence.vacant) {
+		return fmt.Errorf("%w: the slots are %v on the source and %v on the target", ErrFenced, served, vacant)
+	}
+	if err := t.advance(ctx, t.target, Importing, Expectation{Fences: vacant}); err != nil {
+		return err
+	}
+	return t.briefly(ctx, func(ctx context.Context) error {
+		return t.advance(ctx, t.source, Tracking, Expectation{Fences: served})
+	})
+}
+
+func all[T any](items []T, ok func(T) bool) bool {
+	return !slices.ContainsFunc(items, func(item T) bool { return !ok(item) })
+}
+
 // briefly runs a step that holds up requests.
 func (t *transfer) briefly(ctx context.Context, step func(context.Context) error) error {
-	limited, cancel := context.WithTimeout(ctx, t.cfg.FreezeTimeout)
+	limit := t.mover.cfg.FreezeTimeout
+	limited, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	err := step(limited)
-	if err != nil && limited.Err() != nil && ctx.Err() == nil {
-		return fmt.Errorf("%w after %v: %w", ErrFreezeTimeout, t.cfg.FreezeTimeout, err)
+	if err != nil && expired(limited) && !expired(ctx) {
+		return fmt.Errorf("%w after %v: %w", ErrFreezeTimeout, limit, err)
 	}
 	return err
 }
 
-func (t *transfer) advance(ctx context.Context, store Store, state State) error {
-	if err := retry(ctx, func() error { return store.Advance(ctx, t.scope, Fence{t.epoch, state}) }); err != nil {
-		return fmt.Errorf("advancing to %v: %w", state, err)
-	}
-	return nil
+func (t *transfer) advance(ctx context.Context, n *node, state State, expect Expectation) error {
+	return n.advance(ctx, t.scope, Fence{t.epoch, state}, expect)
 }
 
 // copyAll makes the first copy, reading each batch while the last is written,
@@ -127,149 +186,90 @@ func (t *transfer) copyAll(ctx context.Context) error {
 	var sent digest
 	batches := make(chan Batch, 1)
 	group, groupCtx := errgroup.WithContext(ctx)
-	group.Go(func() error {
+	spawn(group, func() error {
 		defer close(batches)
-		return panics.Catch(func() error { return t.read(groupCtx, batches) })
-	})
-	group.Go(func() error {
-		return panics.Catch(func() error {
-			for batch := range batches {
-				if err := t.meter.pace(groupCtx, batch); err != nil {
-					return err
-				}
-				if err := t.send(groupCtx, batch); err != nil {
-					return err
-				}
-				sent.add(batch)
-				t.meter.report()
+		return t.source.export(groupCtx, t.scope, func(batch Batch) error {
+			select {
+			case batches <- batch:
+				return nil
+			case <-groupCtx.Done():
+				return groupCtx.Err()
 			}
-			return nil
 		})
+	})
+	spawn(group, func() error {
+		for batch := range batches {
+			if err := t.gauge.pace(groupCtx, batch); err != nil {
+				return err
+			}
+			if err := t.send(groupCtx, batch); err != nil {
+				return err
+			}
+			sent.add(batch)
+			t.gauge.report()
+		}
+		return nil
 	})
 	if err := group.Wait(); err != nil {
 		return err
 	}
+	t.gauge.step(Verifying)
 	return t.verifyAll(ctx, sent)
-}
-
-func (t *transfer) read(ctx context.Context, batches chan<- Batch) error {
-	for batch, err := range t.source.Export(ctx, t.scope) {
-		if err != nil {
-			return fmt.Errorf("exporting: %w", err)
-		}
-		select {
-		case batches <- batch:
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
-	return nil
 }
 
 func (t *transfer) send(ctx context.Context, batch Batch) error {
 	t.seq++
-	if err := retry(ctx, func() error { return t.target.Import(ctx, t.scope, t.epoch, t.seq, batch) }); err != nil {
-		return fmt.Errorf("importing: %w", err)
-	}
-	t.meter.count(batch)
-	return nil
-}
-
-// catchUp copies changed keys until a round starts with few of them.
-func (t *transfer) catchUp(ctx context.Context, timeout time.Duration) error {
-	deadline := time.Now().Add(timeout)
-	for {
-		lag, err := t.drain(ctx)
-		if err != nil || lag <= t.cfg.MaxLag {
-			return err
-		}
-		if time.Now().After(deadline) {
-			return fmt.Errorf("%w: at least %d keys behind after %v, and MaxLag is %d", ErrLagging, lag, timeout, t.cfg.MaxLag)
-		}
-		t.meter.report()
-	}
-}
-
-// freeze stops the source and copies the last changes.
-func (t *transfer) freeze(ctx context.Context) error {
-	if err := t.advance(ctx, t.source, Frozen); err != nil {
-		return err
-	}
-	for {
-		if lag, err := t.drain(ctx); err != nil || lag == 0 {
-			return err
-		}
-	}
-}
-
-// drain copies one round of marked keys, and returns how many it found.
-func (t *transfer) drain(ctx context.Context) (int, error) {
-	const most = 1 << 30 // keeps the limit from overflowing
-	marks, err := t.marks(ctx, t.scope, min(t.cfg.MaxLag, most)+pageSize)
-	if err != nil {
-		return 0, err
-	}
-	for page := range slices.Chunk(marks, pageSize) {
-		if err := t.recopy(ctx, page); err != nil {
-			return 0, err
-		}
-	}
-	return len(marks), nil
-}
-
-func (t *transfer) marks(ctx context.Context, scope Scope, limit int) (marks []Mark, err error) {
-	err = retry(ctx, func() (err error) {
-		marks, err = t.source.Marks(ctx, scope, t.epoch, limit)
-		return err
-	})
-	if err != nil {
-		return nil, fmt.Errorf("reading marks: %w", err)
-	}
-	return marks, nil
-}
-
-// recopy replaces the marked keys on the target, and verifies them. The marks
-// were read before the rows, so one that is unchanged has been copied.
-func (t *transfer) recopy(ctx context.Context, marks []Mark) error {
-	keys := make([]string, len(marks))
-	for i, mark := range marks {
-		keys[i] = mark.Key
-	}
-	var sent digest
-	err := retry(ctx, func() (err error) {
-		sent, err = t.replace(ctx, keys)
-		return err
-	})
-	if err != nil {
-		return err
-	}
-	if err := retry(ctx, func() error { return t.source.Unmark(ctx, t.scope, t.epoch, marks) }); err != nil {
-		return fmt.Errorf("clearing marks: %w", err)
-	}
-	return t.verifyKeys(ctx, keys, sent)
-}
-
-// replace sends the keys' rows, the first batch deleting what the target has.
-func (t *transfer) replace(ctx context.Context, keys []string) (sent digest, err error) {
-	stale := keys
-	for batch, err := range t.source.Export(ctx, t.only(keys)) {
-		if err != nil {
-			return sent, fmt.Errorf("exporting: %w", err)
-		}
-		batch.Delete, stale = stale, nil
-		if err := t.send(ctx, batch); err != nil {
-			return sent, err
-		}
-		sent.add(batch)
-	}
-	if stale != nil {
-		err = t.send(ctx, Batch{Delete: stale})
-	}
-	return sent, err
-}
-
-func (t *transfer) only(keys []string) Scope {
 	scope := t.scope
-	scope.Keys = keys
-	return scope
+	scope.Expect.Batch = t.applied
+	err := t.target.callWithin(ctx, t.target.batchTimeout(), "importing", func(ctx context.Context) error {
+		return t.target.store.Import(ctx, scope, t.epoch, t.seq, batch)
+	})
+	if err == nil {
+		t.applied = t.seq
+		t.gauge.count(batch)
+	}
+	return err
+}
+
+// freeze stops the source, copies the last changes, and seals the copy: a target
+// that is Frozen has every batch, as any later mover can see.
+func (t *transfer) freeze(ctx context.Context) error {
+	if err := t.advance(ctx, t.source, Frozen, over(t.epoch, Tracking)); err != nil {
+		return err
+	}
+	for lag := 1; lag > 0; {
+		var err error
+		if lag, err = t.round(ctx); err != nil {
+			return err
+		}
+	}
+	whole := over(t.epoch, Importing)
+	whole.Batch = t.applied
+	if err := t.advance(ctx, t.target, Frozen, whole); err != nil {
+		return err
+	}
+	return t.both(func(i int, n *node) error {
+		if err := n.awaitStandbys(ctx, t.mover.cfg.StandbyTimeout); err != nil {
+			return err
+		}
+		return t.unchanged(ctx, i, n)
+	})
+}
+
+// unchanged fails if a store's stamp is not the one that the move began with.
+func (t *transfer) unchanged(ctx context.Context, i int, n *node) error {
+	now, err := t.sameLife(ctx, i, n)
+	if err == nil && now.Schema != t.stamps[i].Schema {
+		return blame(n.id, ErrSchemaChanged)
+	}
+	return err
+}
+
+// sameLife fails if a store may have gone back in time, even within the epoch.
+func (t *transfer) sameLife(ctx context.Context, i int, n *node) (Stamp, error) {
+	now, err := n.stamp(ctx)
+	if err == nil && now.Life != t.stamps[i].Life {
+		err = blame(n.id, fmt.Errorf("%w: it has restarted, failed over or been restored during the move", ErrUnprepared))
+	}
+	return now, err
 }

@@ -1,6 +1,7 @@
 package migrate
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -17,16 +18,16 @@ func (d *digest) add(batch Batch) {
 	d.sum += batch.Sum
 }
 
-func digestOf(ctx context.Context, store Store, scope Scope) (d digest, err error) {
+// digestOf calls pace, if there is one, with each batch.
+func digestOf(ctx context.Context, n *node, scope Scope, pace func(context.Context, Batch) error) (d digest, err error) {
 	err = retry(ctx, func() error {
 		d = digest{}
-		for batch, err := range store.Export(ctx, scope) {
-			if err != nil {
-				return fmt.Errorf("verifying: %w", err)
+		return n.export(ctx, scope, func(batch Batch) error {
+			if d.add(batch); pace == nil {
+				return nil
 			}
-			d.add(batch)
-		}
-		return nil
+			return pace(ctx, batch)
+		})
 	})
 	return d, err
 }
@@ -34,23 +35,34 @@ func digestOf(ctx context.Context, store Store, scope Scope) (d digest, err erro
 // verifyAll checks the first copy. Nothing but this mover writes to the target,
 // so it normally holds exactly what was sent, however busy the source is.
 func (t *transfer) verifyAll(ctx context.Context, sent digest) error {
-	if !t.cfg.CompareKeys {
-		if held, err := digestOf(ctx, t.target, t.scope); err != nil || held == sent {
+	if !t.mover.cfg.CompareKeys {
+		if held, err := digestOf(ctx, t.target, t.scope, t.gauge.pace); err != nil || held == sent {
 			return err
 		}
 	}
+	return comparison{t, t.gauge.pace}.all(ctx)
+}
+
+// A comparison reads the same keys from both stores.
+type comparison struct {
+	*transfer
+	pace func(context.Context, Batch) error
+}
+
+func (t comparison) all(ctx context.Context) error {
 	// The source's keys show what is missing or wrong, the target's what is extra.
-	for _, store := range []Store{t.source, t.target} {
-		for keys, err := range store.Keys(ctx, t.scope) {
-			if err != nil {
-				return fmt.Errorf("verifying: %w", err)
-			}
+	for _, n := range []*node{t.source, t.target} {
+		err := n.keys(ctx, t.scope, func(keys []string) error {
 			slices.Sort(keys)
 			for page := range slices.Chunk(slices.Compact(keys), pageSize) {
 				if err := t.compare(ctx, page); err != nil {
 					return err
 				}
 			}
+			return nil
+		})
+		if err != nil {
+			return err
 		}
 	}
 	return nil
@@ -58,14 +70,14 @@ func (t *transfer) verifyAll(ctx context.Context, sent digest) error {
 
 // verifyKeys checks keys that were copied again.
 func (t *transfer) verifyKeys(ctx context.Context, keys []string, sent digest) error {
-	if held, err := digestOf(ctx, t.target, t.only(keys)); err != nil || held == sent {
+	if held, err := digestOf(ctx, t.target, t.only(keys), nil); err != nil || held == sent {
 		return err
 	}
-	return t.compare(ctx, keys)
+	return comparison{transfer: t}.compare(ctx, keys)
 }
 
 // compare fails if any of the keys differs between the stores and is not marked.
-func (t *transfer) compare(ctx context.Context, keys []string) error {
+func (t comparison) compare(ctx context.Context, keys []string) error {
 	suspects, err := t.suspects(ctx, keys)
 	switch {
 	case err != nil || len(suspects) == 0:
@@ -83,19 +95,19 @@ func (t *transfer) compare(ctx context.Context, keys []string) error {
 		if suspects, err := t.suspects(ctx, keys); err != nil || len(suspects) == 0 {
 			return err
 		}
-		return fmt.Errorf("%w: key %q", ErrMismatch, keys[0])
+		return t.mismatch(ctx, keys[0])
 	})
 }
 
 // suspects returns nothing if the stores agree on the keys, and otherwise the
 // unmarked ones. It reads the marks last, so they cover every write that it saw.
-func (t *transfer) suspects(ctx context.Context, keys []string) ([]string, error) {
+func (t comparison) suspects(ctx context.Context, keys []string) ([]string, error) {
 	scope := t.only(keys)
-	want, err := digestOf(ctx, t.source, scope)
+	want, err := digestOf(ctx, t.source, scope, t.pace)
 	if err != nil {
 		return nil, err
 	}
-	if held, err := digestOf(ctx, t.target, scope); err != nil || held == want {
+	if held, err := digestOf(ctx, t.target, scope, t.pace); err != nil || held == want {
 		return nil, err
 	}
 	marks, err := t.marks(ctx, scope, len(keys))
@@ -107,4 +119,13 @@ func (t *transfer) suspects(ctx context.Context, keys []string) ([]string, error
 		marked[mark.Key] = true
 	}
 	return slices.DeleteFunc(slices.Clone(keys), func(key string) bool { return marked[key] }), nil
+}
+
+// mismatch blames the key, unless a store has changed under the move.
+func (t comparison) mismatch(ctx context.Context, key string) error {
+	err := fmt.Errorf("%w: key %q", ErrMismatch, key)
+	if t.stamps == [2]Stamp{} {
+		return err
+	}
+	return cmp.Or(t.both(func(i int, n *node) error { return t.unchanged(ctx, i, n) }), err)
 }

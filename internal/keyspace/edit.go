@@ -141,3 +141,8 @@ func (t *Table) Like(nodes []sharding.Node, goal *Table) (*Table, error) {
 	d.wrapped = goal.pinned != nil
 	return d.build()
 }
+
+// SameForm reports whether the layouts have one type, and dedicate the same nodes.
+func (t *Table) SameForm(other *Table) bool {
+	return (t.pinned == nil) == (other.pinned == nil) && maps.Equal(t.dedicated(), other.dedicated())
+}

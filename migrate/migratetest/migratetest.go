@@ -60,6 +60,15 @@ func Run[Tx any, S Adapter[Tx]](t *testing.T, cfg Config[S, Tx]) {
 	t.Run("a tombstone deletes", s.tombstones)
 	t.Run("an import is fenced", s.fencedImport)
 	t.Run("a purge is fenced", s.fencedPurge)
+
+	// These skip a store that does not claim the feature.
+	t.Run("an advance is only over what is expected", s.expectedFences)
+	t.Run("a forgotten batch is noticed", s.expectedBatch)
+	t.Run("a purge is paced", s.pacedPurge)
+	t.Run("a stamp holds through a move", s.stamp)
+	t.Run("patches catch up", s.patches)
+	t.Run("a cut switches keyspaces", s.cut)
+	t.Run("a cut needs what it starts from", s.fencedCut)
 }
 
 type suite[Tx any, S Adapter[Tx]] struct {

@@ -1,0 +1,127 @@
+package migrate
+
+import (
+	"context"
+	"fmt"
+	"iter"
+	"math"
+	"slices"
+	"time"
+)
+
+// catchUp copies changes until a round is short enough to make while frozen,
+// and is not getting much shorter.
+func (t *transfer) catchUp(ctx context.Context, timeout time.Duration) error {
+	t.gauge.step(CatchingUp)
+	cfg, deadline := t.mover.cfg, time.Now().Add(timeout)
+	for previous := time.Duration(math.MaxInt64); ; {
+		start := time.Now()
+		lag, err := t.round(ctx)
+		if err != nil {
+			return err
+		}
+		took := time.Since(start)
+		t.gauge.behind(took)
+		ready := lag <= cfg.MaxLag && took < cfg.FreezeTimeout
+		shrinking := lag > 0 && took > cfg.FreezeTimeout/100 && took < previous/4*3
+		switch late := time.Now().After(deadline); {
+		case ready && (late || !shrinking):
+			return nil
+		case late:
+			return fmt.Errorf("%w: after %v, a round of %d changes took %v; MaxLag is %d, and FreezeTimeout %v",
+				ErrLagging, timeout, lag, took, cfg.MaxLag, cfg.FreezeTimeout)
+		}
+		previous = took
+		t.gauge.report()
+	}
+}
+
+// round copies what is marked, and returns how many changes it found.
+func (t *transfer) round(ctx context.Context) (int, error) {
+	if t.patcher != nil {
+		return t.patch(ctx)
+	}
+	const most = 1 << 30 // keeps the limit from overflowing
+	marks, err := t.marks(ctx, t.scope, min(t.mover.cfg.MaxLag, most)+pageSize)
+	if err != nil {
+		return 0, err
+	}
+	for page := range slices.Chunk(marks, pageSize) {
+		if err := t.recopy(ctx, page); err != nil {
+			return 0, fmt.Errorf("copying %d changed keys again, such as %.80q: %w", len(page), page[0].Key, err)
+		}
+	}
+	return len(marks), nil
+}
+
+func (t *transfer) patch(ctx context.Context) (changes int, err error) {
+	var receipts [][]byte
+	patches := func(ctx context.Context) iter.Seq2[Patch, error] { return t.patcher.Patches(ctx, t.scope, t.epoch) }
+	err = retry(ctx, func() error {
+		changes, receipts = 0, nil
+		return each(ctx, t.source, "reading its changes", patches, func(patch Patch) error {
+			if changes += max(patch.Batch.Rows, 1); len(patch.Receipt) > 0 {
+				receipts = append(receipts, patch.Receipt)
+			}
+			return t.send(ctx, patch.Batch)
+		})
+	})
+	for i := 0; err == nil && i < len(receipts); i++ {
+		err = t.source.call(ctx, "clearing its marks", func(ctx context.Context) error {
+			return t.patcher.Acknowledge(ctx, t.scope, t.epoch, receipts[i])
+		})
+	}
+	return changes, err
+}
+
+func (t *transfer) marks(ctx context.Context, scope Scope, limit int) (marks []Mark, err error) {
+	err = t.source.callWithin(ctx, t.source.batchTimeout(), "reading its marks", func(ctx context.Context) (err error) {
+		marks, err = t.source.store.Marks(ctx, scope, t.epoch, limit)
+		return err
+	})
+	return marks, err
+}
+
+// recopy replaces the marked keys on the target, and verifies them. The marks
+// were read before the rows, so one that is unchanged has been copied.
+func (t *transfer) recopy(ctx context.Context, marks []Mark) error {
+	keys := make([]string, len(marks))
+	for i, mark := range marks {
+		keys[i] = mark.Key
+	}
+	var sent digest
+	err := retry(ctx, func() (err error) {
+		sent, err = t.replace(ctx, keys)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	err = t.source.callWithin(ctx, t.source.batchTimeout(), "clearing its marks", func(ctx context.Context) error {
+		return t.source.store.Unmark(ctx, t.scope, t.epoch, marks)
+	})
+	if err != nil {
+		return err
+	}
+	return t.verifyKeys(ctx, keys, sent)
+}
+
+// replace sends the keys' rows, the first batch deleting what the target has.
+func (t *transfer) replace(ctx context.Context, keys []string) (sent digest, err error) {
+	stale := keys
+	err = t.source.export(ctx, t.only(keys), func(batch Batch) error {
+		batch.Delete, stale = stale, nil
+		sent.add(batch)
+		return t.send(ctx, batch)
+	})
+	if err == nil && stale != nil {
+		err = t.send(ctx, Batch{Delete: stale})
+	}
+	return sent, err
+}
+
+func (t *transfer) only(keys []string) Scope {
+	scope := t.scope
+	scope.Keys = keys
+	return scope
+}

@@ -1,0 +1,134 @@
+package migrate
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/sharding/sharding"
+	"github.com/sharding/sharding/internal/keyspace"
+	"github.com/sharding/sharding/topology"
+)
+
+// A cluster is one version of the topology, as the protocol sees it.
+type cluster struct {
+	topology.Document
+	table  *keyspace.Table
+	before *keyspace.Table // during a cut, the table that it replaces
+}
+
+func clusterOf(doc topology.Document) (c *cluster, err error) {
+	c = &cluster{Document: doc}
+	var numbering topology.Numbering
+	if doc.Fencing != nil {
+		numbering = doc.Fencing.Numbering
+	}
+	c.table, err = keyspace.New(doc.Layout, keyspace.Numbering(numbering))
+	if cut := c.cut(); err == nil && cut != nil {
+		c.before, err = keyspace.New(cut.Layout, keyspace.Numbering(cut.Numbering))
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%w layout: %w", ErrInvalid, err)
+	}
+	return c, nil
+}
+
+// tableOf returns a plan's or a new cluster's layout as a table.
+func tableOf(layout sharding.Rebalancer) (*keyspace.Table, error) {
+	t, err := keyspace.Unnumbered(layout)
+	if err == nil {
+		err = t.SingleCopy()
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%w layout: %w", ErrInvalid, err)
+	}
+	return t, nil
+}
+
+// keyspaceOf gives stores the layout itself where that will do, as the first release did.
+func keyspaceOf(t *keyspace.Table) Keyspace {
+	if slots := t.Plain(); slots != nil {
+		return slots
+	}
+	return t
+}
+
+func (c *cluster) setTable(t *keyspace.Table) {
+	c.table, c.Layout = t, t.Layout()
+	if c.Fencing != nil {
+		c.Fencing.Numbering = topology.Numbering(t.Numbering())
+	}
+}
+
+func (c *cluster) cut() *topology.Cut {
+	if c.Fencing == nil {
+		return nil
+	}
+	return c.Fencing.Cut
+}
+
+// busy reports whether a move or a cut is under way.
+func (c *cluster) busy() bool { return len(c.Moves) > 0 || c.cut() != nil }
+
+// fencedAt returns the latest epoch at which a node is known to have been fenced.
+func (c *cluster) fencedAt(id string) uint64 {
+	if c.Fencing == nil {
+		return 0
+	}
+	return c.Fencing.Epochs[id]
+}
+
+func (c *cluster) noteFenced(id string, epoch uint64) {
+	if c.Fencing != nil && c.Fencing.Epochs != nil {
+		c.Fencing.Epochs[id] = max(c.Fencing.Epochs[id], epoch)
+	}
+}
+
+func (c *cluster) scope(slots []int) Scope {
+	return Scope{Keyspace: keyspaceOf(c.table), Slots: slices.Sorted(slices.Values(slots))}
+}
+
+// move returns the move of that epoch, or nil.
+func (c *cluster) move(epoch uint64) *topology.Move {
+	for i := range c.Moves {
+		if c.Moves[i].Epoch == epoch {
+			return &c.Moves[i]
+		}
+	}
+	return nil
+}
+
+// moving returns each moving slot's move.
+func (c *cluster) moving() map[int]*topology.Move {
+	moving := map[int]*topology.Move{}
+	for i, move := range c.Moves {
+		for _, slot := range move.Slots {
+			moving[slot] = &c.Moves[i]
+		}
+	}
+	return moving
+}
+
+func (c *cluster) member(id string) (sharding.Node, error) {
+	node, ok := c.table.Node(id)
+	if !ok {
+		return node, fmt.Errorf("%w: node %q is not in the layout", ErrStalePlan, id)
+	}
+	return node, nil
+}
+
+func describe(move topology.Move) string {
+	return fmt.Sprintf("move %d (%d slots from %q to %q)", move.Epoch, len(move.Slots), move.From, move.To)
+}
+
+// sides returns the node that keeps a move's slots and the one that does not.
+func sides(move topology.Move) (owner, other string) {
+	if move.Phase == topology.Committed {
+		return move.To, move.From
+	}
+	return move.From, move.To
+}
+
+// sortedUnion returns the distinct slots of the lists, in ascending order.
+func sortedUnion(lists ...[]int) []int {
+	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(lists...))))
+}

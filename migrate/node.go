@@ -1,0 +1,301 @@
+package migrate
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/sharding/sharding"
+	"github.com/sharding/sharding/internal/panics"
+)
+
+// A node is a store whose calls are retried, have deadlines, and name it when they fail.
+type node struct {
+	id       string
+	store    Store
+	timeout  time.Duration
+	features atomic.Pointer[Features] // as last read
+}
+
+// opened is one call of the mover's open function, which cannot be cancelled.
+type opened struct {
+	done chan struct{}
+	node *node
+	err  error
+}
+
+func (m *Mover) node(ctx context.Context, member sharding.Node) (*node, error) {
+	key := sharding.Node{ID: member.ID, Addr: member.Addr}
+	m.mu.Lock()
+	o := m.nodes[key]
+	if o == nil {
+		o = &opened{done: make(chan struct{}), err: panics.ErrGoexit}
+		m.nodes[key] = o
+		go m.connect(key, member, o)
+	}
+	m.mu.Unlock()
+
+	err := within(ctx, m.cfg.CallTimeout, func(ctx context.Context) error {
+		select {
+		case <-o.done:
+			return o.err
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	})
+	if err != nil {
+		return nil, blame(member.ID, fmt.Errorf("opening: %w", err))
+	}
+	return o.node, nil
+}
+
+func (m *Mover) connect(key, member sharding.Node, o *opened) {
+	defer func() {
+		if o.err != nil {
+			m.mu.Lock()
+			delete(m.nodes, key)
+			m.mu.Unlock()
+		}
+		close(o.done)
+	}()
+	// The first release never called open concurrently, so only a hung call is overtaken.
+	m.turn <- struct{}{}
+	pass := sync.OnceFunc(func() { <-m.turn })
+	defer pass()
+	defer time.AfterFunc(500*time.Millisecond, pass).Stop()
+
+	o.node = &node{id: member.ID, timeout: m.cfg.CallTimeout}
+	o.err = panics.Catch(func() (err error) {
+		o.node.store, err = m.open(member)
+		return err
+	})
+}
+
+func (m *Mover) nodeOf(ctx context.Context, c *cluster, id string) (*node, error) {
+	member, err := c.member(id)
+	if err != nil {
+		return nil, err
+	}
+	return m.node(ctx, member)
+}
+
+// within gives op a deadline, and takes its passing to mean that a node hangs.
+func within(ctx context.Context, limit time.Duration, op func(context.Context) error) error {
+	limited, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	err := op(limited)
+	if err != nil && expired(limited) && !expired(ctx) && !errors.Is(err, ErrUnreachable) {
+		return fmt.Errorf("%w: no answer within %v (%w)", ErrUnreachable, limit, err)
+	}
+	return err
+}
+
+// expired does not wait for ctx's timer, which a socket's deadline may beat.
+func expired(ctx context.Context) bool {
+	deadline, ok := ctx.Deadline()
+	return ctx.Err() != nil || ok && !time.Now().Before(deadline)
+}
+
+// call makes a short call, which must be safe to repeat.
+func (n *node) call(ctx context.Context, doing string, op func(context.Context) error) error {
+	return n.callWithin(ctx, n.timeout, doing, op)
+}
+
+func (n *node) callWithin(ctx context.Context, limit time.Duration, doing string, op func(context.Context) error) error {
+	return n.failure(doing, within(ctx, limit, func(ctx context.Context) error {
+		return retry(ctx, func() error { return op(ctx) })
+	}))
+}
+
+func (n *node) failure(doing string, err error) error {
+	var named *NodeError
+	if err == nil || errors.As(err, &named) {
+		return err
+	}
+	return blame(n.id, fmt.Errorf("%s: %w", doing, err))
+}
+
+// batchTimeout allows for a scan that finds nothing for long, and for a huge row.
+func (n *node) batchTimeout() time.Duration { return 30 * min(n.timeout, time.Hour) }
+
+// learn reads what the store can do now.
+func (n *node) learn(ctx context.Context) (Features, error) {
+	features := Features{Format: 1}
+	if store, ok := n.store.(Versioned); ok {
+		err := n.call(ctx, "reading its format", func(ctx context.Context) (err error) {
+			features, err = store.Features(ctx)
+			return err
+		})
+		if err != nil {
+			return features, err
+		}
+	}
+	n.features.Store(&features)
+	return features, nil
+}
+
+// honoursScope needs no fresh answer, since no upgrade changes it.
+func (n *node) honoursScope(ctx context.Context) (bool, error) {
+	if known := n.features.Load(); known != nil {
+		return known.Scope, nil
+	}
+	features, err := n.learn(ctx)
+	return features.Scope, err
+}
+
+func (n *node) upgrade(ctx context.Context) error {
+	store, ok := n.store.(Versioned)
+	if !ok {
+		return nil
+	}
+	if features, err := n.learn(ctx); err != nil || features.Format >= 2 {
+		return err
+	}
+	return n.callWithin(ctx, n.batchTimeout(), "upgrading", store.Upgrade)
+}
+
+func (n *node) fences(ctx context.Context, keyspace Keyspace) (fences []Fence, err error) {
+	err = n.call(ctx, "reading its fences", func(ctx context.Context) (err error) {
+		fences, err = n.store.Fences(ctx, keyspace)
+		return err
+	})
+	return fences, err
+}
+
+// distinct returns the fences that the slots have.
+func distinct(fences []Fence, slots []int) (found []Fence) {
+	for _, slot := range slots {
+		if !slices.Contains(found, fences[slot]) {
+			found = append(found, fences[slot])
+		}
+	}
+	return found
+}
+
+// advance sets a fence, but only over those expected, if any are.
+func (n *node) advance(ctx context.Context, scope Scope, to Fence, expect Expectation) error {
+	scope.Expect = expect
+	if len(expect.Fences) > 0 {
+		if err := n.lookFirst(ctx, scope, to); err != nil {
+			return err
+		}
+	}
+	return n.call(ctx, fmt.Sprint("advancing to ", to), func(ctx context.Context) error { return n.store.Advance(ctx, scope, to) })
+}
+
+// lookFirst is the next best thing for a store that ignores expectations.
+func (n *node) lookFirst(ctx context.Context, scope Scope, to Fence) error {
+	if honours, err := n.honoursScope(ctx); err != nil || honours {
+		return err
+	}
+	fences, err := n.fences(ctx, scope.Keyspace)
+	if err != nil {
+		return err
+	}
+	for _, slot := range scope.Slots {
+		if fences[slot] != to && !slices.Contains(scope.Expect.Fences, fences[slot]) {
+			return blame(n.id, refusal(slot, fences[slot]))
+		}
+	}
+	return nil
+}
+
+// over expects any of the states at one epoch.
+func over(epoch uint64, states ...State) (expect Expectation) {
+	for _, state := range states {
+		expect.Fences = append(expect.Fences, Fence{epoch, state})
+	}
+	return expect
+}
+
+func (n *node) stamp(ctx context.Context) (stamp Stamp, err error) {
+	if store, ok := n.store.(Stamper); ok {
+		err = n.call(ctx, "reading its stamp", func(ctx context.Context) (err error) {
+			stamp, err = store.Stamp(ctx)
+			return err
+		})
+	}
+	return stamp, err
+}
+
+func (n *node) awaitStandbys(ctx context.Context, limit time.Duration) error {
+	store, ok := n.store.(Replicated)
+	if !ok {
+		return nil
+	}
+	limited, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	err := retry(limited, func() error { return store.AwaitStandbys(limited) })
+	if err != nil && expired(limited) && !errors.Is(ctx.Err(), context.Canceled) {
+		err = fmt.Errorf("%w: %w", ErrStandby, err)
+	}
+	return n.failure("waiting for its standbys", err)
+}
+
+func (n *node) evict(ctx context.Context, epoch uint64) error {
+	store, ok := n.store.(Evictor)
+	if !ok {
+		return nil
+	}
+	return n.call(ctx, "ending what the mover left open", func(ctx context.Context) error { return store.Evict(ctx, epoch) })
+}
+
+// each reads a stream of the store's, and gives fn all the time it wants.
+func each[T any](ctx context.Context, n *node, doing string, stream func(context.Context) iter.Seq2[T, error], fn func(T) error) error {
+	var fnErr error
+	err := watched(ctx, n.batchTimeout(), func(ctx context.Context, apart recess) error {
+		for item, err := range stream(ctx) {
+			if err != nil {
+				return err
+			}
+			if fnErr = apart(func() error { return fn(item) }); fnErr != nil {
+				break
+			}
+		}
+		return nil
+	})
+	return cmp.Or(fnErr, n.failure(doing, err))
+}
+
+func (n *node) export(ctx context.Context, scope Scope, fn func(Batch) error) error {
+	return each(ctx, n, "exporting", func(ctx context.Context) iter.Seq2[Batch, error] { return n.store.Export(ctx, scope) }, fn)
+}
+
+func (n *node) keys(ctx context.Context, scope Scope, fn func([]string) error) error {
+	return each(ctx, n, "listing its keys", func(ctx context.Context) iter.Seq2[[]string, error] { return n.store.Keys(ctx, scope) }, fn)
+}
+
+// anyKey returns a key that has rows in scope, if one does.
+func (n *node) anyKey(ctx context.Context, scope Scope) (key string, found bool, err error) {
+	err = n.keys(ctx, scope, func(keys []string) error {
+		if len(keys) == 0 {
+			return nil
+		}
+		key, found = keys[0], true
+		return errUnchanged
+	})
+	if found {
+		err = nil
+	}
+	return key, found, err
+}
+
+// purge calls pace between steps, if the store can.
+func (n *node) purge(ctx context.Context, scope Scope, epoch uint64, pace func(context.Context, int) error) error {
+	limit := n.timeout
+	if stepwise, err := n.honoursScope(ctx); err != nil {
+		return err
+	} else if !stepwise {
+		limit = n.batchTimeout()
+	}
+	return n.failure("purging", watched(ctx, limit, func(ctx context.Context, apart recess) error {
+		scope.Pace = func(ctx context.Context, rows int) error { return apart(func() error { return pace(ctx, rows) }) }
+		return retry(ctx, func() error { return n.store.Purge(ctx, scope, epoch) })
+	}))
+}

@@ -1,0 +1,127 @@
+package migrate
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	"github.com/sharding/sharding"
+	"github.com/sharding/sharding/internal/keyspace"
+)
+
+const planNote = "plan"
+
+// ErrNoPlan means that no plan has been saved with the cluster.
+var ErrNoPlan = errors.New("migrate: no saved plan")
+
+// savedPlan is frozen.
+type savedPlan struct {
+	Format int             `json:"format"`
+	From   json.RawMessage `json:"from"`
+	To     json.RawMessage `json:"to"`
+	Done   bool            `json:"done"`
+
+	version uint64 // of the note, once it is saved
+}
+
+// savePlan lets anyone resume a run. A run can do without that, as the first release's did.
+func (m *Mover) savePlan(ctx context.Context, r route) (saved savedPlan) {
+	var fromErr, toErr error
+	saved.Format = 1
+	saved.From, fromErr = r.from.Layout().MarshalJSON()
+	saved.To, toErr = r.to.Layout().MarshalJSON()
+	err := errors.Join(fromErr, toErr)
+	if err == nil {
+		err = retry(ctx, func() error {
+			version, err := readNote(ctx, m, planNote, new(struct{}))
+			saved.version = version + 1
+			if err != nil {
+				return err
+			}
+			return swapNote(ctx, m, planNote, version, saved)
+		})
+	}
+	if err != nil {
+		saved.version = 0
+		m.cfg.Logger.Warn("the plan was not saved", "error", err)
+	}
+	return saved
+}
+
+func (m *Mover) finishPlan(ctx context.Context, saved savedPlan) {
+	if saved.Done = true; saved.version == 0 {
+		return
+	}
+	if err := swapNote(ctx, m, planNote, saved.version, saved); err != nil {
+		m.cfg.Logger.Warn("the plan was not marked as done", "error", err)
+	}
+}
+
+// SavedPlan returns the plan of the last run that got past its checks, and
+// whether that run finished. Its nodes have their present addresses. It fails
+// with [ErrNoPlan] if there is none, or the topology store keeps no notes.
+func (m *Mover) SavedPlan(ctx context.Context) (plan *sharding.Plan, done bool, err error) {
+	from, to, _, done, err := m.loadPlan(ctx)
+	if err != nil {
+		return nil, false, err
+	}
+	plan, err = sharding.Diff(from.Layout(), to.Layout())
+	return plan, done, err
+}
+
+// ReversePlan returns a plan from the present layout back to where the saved
+// plan began, however far that got.
+func (m *Mover) ReversePlan(ctx context.Context) (*sharding.Plan, error) {
+	from, _, c, _, err := m.loadPlan(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return sharding.Diff(c.Layout, from.Layout())
+}
+
+// Resume gives the saved plan to [Mover.TryRun], unless it is done.
+func (m *Mover) Resume(ctx context.Context) error {
+	from, to, _, done, err := m.loadPlan(ctx)
+	if err != nil || done {
+		return err
+	}
+	return m.TryRun(ctx, &sharding.Plan{From: from.Layout(), To: to.Layout()})
+}
+
+func (m *Mover) loadPlan(ctx context.Context) (from, to *keyspace.Table, c *cluster, done bool, err error) {
+	var saved savedPlan
+	if c, err = m.load(ctx); err == nil {
+		_, err = readNote(ctx, m, planNote, &saved)
+	}
+	switch {
+	case err != nil:
+	case saved.Format == 0:
+		err = ErrNoPlan
+	case saved.Format != 1:
+		err = fmt.Errorf("%w saved plan: this release does not know its format, %d", ErrInvalid, saved.Format)
+	default:
+		if from, err = m.loadEnd(saved.From, c); err == nil {
+			to, err = m.loadEnd(saved.To, c)
+		}
+	}
+	return from, to, c, saved.Done, err
+}
+
+func (m *Mover) loadEnd(data []byte, c *cluster) (*keyspace.Table, error) {
+	layout, err := sharding.Unmarshal(data, m.cfg.Options...)
+	if err != nil {
+		return nil, fmt.Errorf("%w saved plan: %w", ErrInvalid, err)
+	}
+	t, err := tableOf(layout)
+	if err != nil {
+		return nil, err
+	}
+	nodes, present := layout.Nodes(), nodesByID(c.table)
+	for i, member := range nodes {
+		if now, ok := present[member.ID]; ok {
+			nodes[i].Addr = now.Addr
+		}
+	}
+	return t.WithNodes(nodes, t)
+}
