@@ -35,11 +35,15 @@ type Stamper interface {
 }
 
 // A Stamp is read from both stores before a move copies, and again before it
-// commits. If either has changed, the move aborts.
+// commits. If its Life or Schema has changed, the move aborts.
 type Stamp struct {
 	// Life changes, never to return, whenever the store may have gone back in
 	// time: with a restart, a failover or a restore.
 	Life string
+	// Boot may stand in for Life at a restart, which mostly loses nothing. If it
+	// changes before the freeze, the move goes on provided that the two stores
+	// still agree, key by key. After that it counts as Life.
+	Boot string
 	// Schema changes with any definition that decides what a copy must contain.
 	Schema string
 }

@@ -94,11 +94,17 @@ func (t *transfer) run(ctx context.Context, c *cluster, move topology.Move) (com
 	if err := t.copyAll(ctx); err != nil {
 		return nil, err
 	}
+	if err := t.outliveRestarts(ctx); err != nil {
+		return nil, err
+	}
 	// Standbys catch up with the bulk now, so that they have little left in the freeze.
 	if err := t.both(func(_ int, n *node) error { return n.awaitStandbys(ctx, t.mover.cfg.StandbyTimeout) }); err != nil {
 		return nil, err
 	}
 	if err := t.catchUp(ctx, cmp.Or(t.mover.cfg.CatchUpTimeout, time.Minute+2*time.Since(start))); err != nil {
+		return nil, err
+	}
+	if err := t.outliveRestarts(ctx); err != nil {
 		return nil, err
 	}
 	t.gauge.freeze()
@@ -254,22 +260,4 @@ func (t *transfer) freeze(ctx context.Context) error {
 		}
 		return t.unchanged(ctx, i, n)
 	})
-}
-
-// unchanged fails if a store's stamp is not the one that the move began with.
-func (t *transfer) unchanged(ctx context.Context, i int, n *node) error {
-	now, err := t.sameLife(ctx, i, n)
-	if err == nil && now.Schema != t.stamps[i].Schema {
-		return blame(n.id, ErrSchemaChanged)
-	}
-	return err
-}
-
-// sameLife fails if a store may have gone back in time, even within the epoch.
-func (t *transfer) sameLife(ctx context.Context, i int, n *node) (Stamp, error) {
-	now, err := n.stamp(ctx)
-	if err == nil && now.Life != t.stamps[i].Life {
-		err = blame(n.id, fmt.Errorf("%w: it has restarted, failed over or been restored during the move", ErrUnprepared))
-	}
-	return now, err
 }
