@@ -1,0 +1,191 @@
+package mysql
+
+import (
+	"bytes"
+	"encoding/hex"
+	"fmt"
+	"regexp"
+	"strings"
+
+	"github.com/sharding/sharding/migrate"
+)
+
+// slotColumn is the column that Setup adds, and also the name of its index.
+const slotColumn = "sharding_slot"
+
+// A column is one of a table's, as the server describes it.
+type column struct {
+	name               string
+	dataType, fullType string // as in "varchar" and "varchar(20)"
+	charset, collation string // empty unless it holds text
+	nullable           bool
+	generated          bool
+	autoIncrement      bool
+	touched            bool // it is ON UPDATE CURRENT_TIMESTAMP
+}
+
+// A family is the types whose values travel alike. None passes through the
+// driver's decoders, which round floats and shift times.
+type family uint8
+
+const (
+	unknownFamily family = iota
+	exactNumber          // its digits
+	enumerated           // its number, since an ENUM's error value has no name, and YEAR '0' is 2000
+	floating             // as a double, whose text is exact
+	printed              // its text, in UTC
+	raw                  // its bytes, in its own character set
+	binaryJSON           // see json.go; MariaDB's JSON is text
+)
+
+var families = func() map[string]family {
+	byType := map[string]family{}
+	for family, types := range map[family]string{
+		exactNumber: "tinyint smallint mediumint int bigint decimal",
+		enumerated:  "bit enum set year",
+		floating:    "float double",
+		printed:     "date time datetime timestamp uuid inet4 inet6",
+		raw: `char varchar tinytext text mediumtext longtext binary varbinary tinyblob blob mediumblob longblob vector
+			geometry point linestring polygon multipoint multilinestring multipolygon geometrycollection geomcollection`,
+		binaryJSON: "json",
+	} {
+		for name := range strings.FieldsSeq(types) {
+			byType[name] = family
+		}
+	}
+	return byType
+}()
+
+func (c *column) family() family { return families[c.dataType] }
+
+func (c *column) integer() bool { return strings.HasSuffix(c.dataType, "int") }
+
+// displayWidth is what MariaDB prints and MySQL does not, and changes no value.
+var displayWidth = regexp.MustCompile(`^(\w*int|year)\(\d+\)`)
+
+// definition is equal for columns that take the same values and compare them alike.
+func (c *column) definition() string {
+	text := displayWidth.ReplaceAllString(c.fullType, "$1")
+	if c.collation != "" {
+		text += " COLLATE " + c.collation
+	}
+	if !c.nullable {
+		text += " NOT NULL"
+	}
+	return text
+}
+
+// read returns an expression for the column's value as bytes. The prefix is
+// empty or ends in a dot.
+func (c *column) read(prefix string) string {
+	name := prefix + quote(c.name)
+	switch c.family() {
+	case enumerated:
+		return "concat(CAST(" + name + " AS UNSIGNED))"
+	case floating:
+		return "concat(CAST(" + name + " AS DOUBLE))"
+	case exactNumber, printed:
+		return "concat(" + name + ")"
+	default:
+		return name // a function would turn a value above max_allowed_packet into null
+	}
+}
+
+// appendLiteral appends, for a session of the adapter's, what read returned.
+func (c *column) appendLiteral(dst, value []byte) []byte {
+	if value == nil {
+		return append(dst, "NULL"...)
+	}
+	switch c.family() {
+	case exactNumber, enumerated:
+		return appendNumber(dst, value)
+	case floating:
+		return appendDouble(dst, value)
+	case printed:
+		return appendString(dst, value)
+	case binaryJSON:
+		return appendJSON(dst, value)
+	}
+	if c.charset == "" {
+		return appendString(append(dst, "_binary"...), value)
+	}
+	return appendString(append(append(dst, '_'), c.charset...), value)
+}
+
+func (c *column) literal(value []byte) string { return string(c.appendLiteral(nil, value)) }
+
+// appendNumber quotes whatever is not a number, so that even a forged mark stays a value.
+func appendNumber(dst, value []byte) []byte {
+	for i, b := range value {
+		if (b < '0' || b > '9') && b != '.' && (b != '-' || i > 0) {
+			return appendString(dst, value)
+		}
+	}
+	return append(dst, value...)
+}
+
+// appendDouble adds an exponent, without which the literal is a decimal and has no -0.
+func appendDouble(dst, value []byte) []byte {
+	if dst = append(dst, value...); !bytes.ContainsAny(value, "eE") {
+		dst = append(dst, "e0"...)
+	}
+	return dst
+}
+
+func appendString(dst, value []byte) []byte {
+	dst = append(dst, '\'')
+	start := 0
+	for i, b := range value {
+		if b == '\'' || b == '\\' {
+			dst = append(append(dst, value[start:i]...), '\\')
+			start = i
+		}
+	}
+	return append(append(dst, value[start:]...), '\'')
+}
+
+// An identity is the columns by which a mark names a row: a primary or unique key,
+// or the start of one. It then stands for all the rows that share that start.
+type identity struct {
+	index   string
+	columns []*column // none if the table has no such key
+	unique  bool
+}
+
+// identifies reports whether a trigger can write a value down alike in any session.
+func (c *column) identifies() bool {
+	return !c.nullable && !c.generated && c.family() != floating && c.dataType != "timestamp"
+}
+
+// expression returns a row's identity as a mark holds it.
+func (id identity) expression(prefix string) string {
+	if len(id.columns) == 0 {
+		return "NULL"
+	}
+	return "concat_ws(',', " + joinEach(id.columns, ", ", func(c *column) string { return "hex(" + c.read(prefix) + ")" }) + ")"
+}
+
+// condition selects the rows of some results of expression.
+func (id identity) condition(marked []string) (string, error) {
+	terms := make([]string, len(marked))
+	for i, text := range marked {
+		parts := strings.Split(text, ",")
+		if len(parts) != len(id.columns) {
+			return "", fmt.Errorf("%w: a row was marked under another primary key", migrate.ErrSchemaChanged)
+		}
+		for j, part := range parts {
+			value, err := hex.AppendDecode([]byte{}, []byte(part))
+			if err != nil {
+				return "", err
+			}
+			if parts[j] = id.columns[j].literal(value); len(parts) > 1 {
+				parts[j] = quote(id.columns[j].name) + " = " + parts[j]
+			}
+		}
+		terms[i] = strings.Join(parts, " AND ")
+	}
+	if len(id.columns) == 1 {
+		return quote(id.columns[0].name) + " IN (" + strings.Join(terms, ",") + ")", nil
+	}
+	return "(" + strings.Join(terms, " OR ") + ")", nil
+}

@@ -1,0 +1,149 @@
+package mysql
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/sharding/sharding/migrate"
+)
+
+// outwaitLongCalls waits for the calls that are open on tracking slots, so that one
+// which is already long uses up the mover's time while the slots still serve.
+func (c *session) outwaitLongCalls(slots []int, epoch uint64) error {
+	if tracking, err := c.countFences(slots, epoch, migrate.Tracking); tracking == 0 {
+		return err
+	}
+	err := c.write(func() error {
+		rows, err := c.lockFences(slots)
+		if err != nil {
+			return err
+		}
+		return c.saveFences(rows)
+	})
+	if err != nil {
+		return err
+	}
+	return c.closeOldGates(slots, true)
+}
+
+// closeOldGates deletes the gates of earlier fences, and brings the doors up to
+// date. With wait, no transaction that passed an old one is still open when it returns.
+func (c *session) closeOldGates(slots []int, wait bool) error {
+	for page := range slices.Chunk(slots, pageSize) {
+		if err := c.closePage(page, wait); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *session) closePage(slots []int, wait bool) error {
+	staleDoor := "d.state <> f.state"
+	if wait {
+		staleDoor = "d.gate < f.gate"
+	}
+	var gates []slotted
+	var doors []int
+	for pass, pause := 0, time.Duration(0); ; pass, pause = pass+1, min(pause*5/4+200*time.Microsecond, 50*time.Millisecond) {
+		var gatesLeft, doorsLeft int
+		err := sleep(c.ctx, pause)
+		if err == nil {
+			err = c.write(func() (err error) {
+				doors, err = list[int](c, "SELECT slot FROM sharding_doors d JOIN sharding_fences f USING (slot) WHERE "+among("slot", slots)+" AND "+staleDoor)
+				if err != nil {
+					return err
+				}
+				if doorsLeft, err = c.updateDoors(doors, pass > 0); err != nil {
+					return err
+				}
+				old, err := c.listSlotted("SELECT slot, g.gate FROM sharding_gates g JOIN sharding_fences f USING (slot) WHERE " +
+					among("slot", slots) + " AND g.gate < f.gate")
+				if err != nil {
+					return err
+				}
+				gates = old
+				gatesLeft, err = c.deleteUnlocked("sharding_gates", "gate", gates)
+				return err
+			})
+		}
+		if err != nil {
+			return fmt.Errorf("waiting for %s: %w", describeHolders(gates, doors), err)
+		}
+		if doorsLeft == 0 && (gatesLeft == 0 || !wait) {
+			return nil
+		}
+	}
+}
+
+func describeHolders(gates []slotted, doors []int) string {
+	const where = "; information_schema.INNODB_TRX lists them"
+	switch {
+	case len(doors) > 0:
+		return fmt.Sprint("transactions that wrote to slot ", doors[0], " outside guarded calls", where)
+	case len(gates) > 0:
+		return fmt.Sprint("the guarded transactions that are open on slot ", gates[0].slot, where)
+	}
+	return "open transactions"
+}
+
+// updateDoors copies their fences to the doors that nobody holds, and returns how
+// many are left. Writers may keep a door busy for ever, so it can queue for the
+// first. It holds nothing then, and so is the victim of any deadlock.
+func (c *session) updateDoors(slots []int, queue bool) (left int, err error) {
+	if len(slots) == 0 {
+		return 0, nil
+	}
+	const lock = "SELECT slot FROM sharding_doors FORCE INDEX (PRIMARY) WHERE "
+	if queue {
+		if _, err := list[int](c, lock+exactly("slot", slots[:1])+" FOR UPDATE"); err != nil {
+			return 0, err
+		}
+	}
+	free, err := list[int](c, lock+exactly("slot", slots)+" FOR UPDATE SKIP LOCKED")
+	if err != nil || len(free) == 0 {
+		return len(slots), err
+	}
+	// The fences are read under the locks, so a slow mover cannot put back an old one.
+	var values []byte
+	var row fenceRow
+	err = c.each("SELECT slot, state, gate FROM sharding_fences WHERE "+among("slot", free), []any{&row.slot, &row.State, &row.gate},
+		func() { values = fmt.Appendf(values, ",(%d,%d,%d)", row.slot, row.State, row.gate) })
+	if err != nil {
+		return 0, err
+	}
+	return len(slots) - len(free), c.exec("INSERT INTO sharding_doors VALUES " + string(values[1:]) +
+		" ON DUPLICATE KEY UPDATE state = VALUES(state), gate = VALUES(gate)")
+}
+
+// A slotted is the primary key of a gate or a mark.
+type slotted struct {
+	slot   int
+	number uint64
+}
+
+func (c *session) listSlotted(query string) (rows []slotted, err error) {
+	var row slotted
+	err = c.each(query, []any{&row.slot, &row.number}, func() { rows = append(rows, row) })
+	return rows, err
+}
+
+// deleteUnlocked deletes those of the rows that nobody holds, and returns how many
+// it did not. It names each by its whole key, so that it touches no other.
+func (c *session) deleteUnlocked(table, column string, rows []slotted) (left int, err error) {
+	from := func(rows []slotted) string {
+		return " FROM " + table + " FORCE INDEX (PRIMARY) WHERE " +
+			joinEach(rows, " OR ", func(row slotted) string { return fmt.Sprintf("slot = %d AND %s = %d", row.slot, column, row.number) })
+	}
+	for page := range slices.Chunk(rows, pageSize) {
+		free, err := c.listSlotted("SELECT slot, " + column + from(page) + " FOR UPDATE SKIP LOCKED")
+		if err == nil && len(free) > 0 {
+			err = c.exec("DELETE " + table + from(free))
+		}
+		if err != nil {
+			return 0, err
+		}
+		left += len(page) - len(free)
+	}
+	return left, nil
+}

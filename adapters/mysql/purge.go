@@ -1,0 +1,93 @@
+package mysql
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/sharding/sharding/migrate"
+)
+
+// Purge implements [migrate.Store].
+func (s *Store) Purge(ctx context.Context, scope migrate.Scope, epoch uint64) error {
+	step := func(fn func(*session) (int, error)) (rows int, err error) {
+		err = s.session(ctx, scope.Mover, func(c *session) error {
+			return c.write(func() error {
+				// This only keeps a late purge from locking rows in use. The last check is the one that counts.
+				if err := c.checkFences(scope.Slots[:1], epoch, migrate.Gone); err != nil {
+					return err
+				}
+				if rows, err = fn(c); err != nil {
+					return err
+				}
+				// Fences never go back, so if they still stand, no row that fn saw was a later move's.
+				return c.checkFences(scope.Slots, epoch, migrate.Gone)
+			})
+		})
+		return rows, pace(ctx, scope.Pace, rows, err)
+	}
+
+	var tables []*table
+	_, err := step(func(c *session) (_ int, err error) {
+		tables, err = c.purgeable(scope.Slots)
+		return 0, err
+	})
+	limit := stepRows(scope.Gentle)
+	for _, t := range tables {
+		for page := range slices.Chunk(scope.Slots, pageSize) {
+			statement := fmt.Sprintf("DELETE FROM %s WHERE %s ORDER BY %s LIMIT %d", t, exactly(slotColumn, page), slotColumn, limit)
+			for rows := limit; err == nil && rows == limit; {
+				rows, err = step(func(c *session) (int, error) { return c.change(statement) })
+			}
+		}
+	}
+	return err
+}
+
+// purgeable returns the tables that have rows in the slots, unless a row that is to
+// stay refers to one of them, or a trigger would take the purge for the application.
+func (c *session) purgeable(slots []int) (tables []*table, err error) {
+	found, err := c.readCatalog()
+	if err != nil {
+		return nil, err
+	}
+	for _, t := range found.of(Sharded) {
+		if t.column(slotColumn) == nil {
+			continue
+		}
+		filled, err := c.exists(inSlots(slots).of(t))
+		if err != nil {
+			return nil, err
+		}
+		if !filled {
+			continue
+		}
+		if err := refusal(t.triggerProblems("DELETE")); err != nil {
+			return nil, err
+		}
+		if r := first(t.children, func(r *reference) bool { return !r.child.sharded() }); r != nil {
+			return nil, fmt.Errorf("%w: table %s is referred to by %s, which is not sharded; drop %s", ErrSchema, t, r.child, r.Name)
+		}
+		if err := c.checkReferences(t, inSlots(slots)); err != nil {
+			return nil, err
+		}
+		tables = append(tables, t)
+	}
+	return tables, nil
+}
+
+// stepRows is how many rows a step of a purge or a relabelling changes.
+func stepRows(gentle bool) int {
+	if gentle {
+		return 200
+	}
+	return 5000
+}
+
+// pace calls fn, if there is one, after a step that did not fail.
+func pace(ctx context.Context, fn func(context.Context, int) error, rows int, err error) error {
+	if err != nil || fn == nil {
+		return err
+	}
+	return fn(ctx, rows)
+}

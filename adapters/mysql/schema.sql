@@ -1,0 +1,187 @@
+-- Format 2, the first that this adapter has had. These objects live in users'
+-- databases: a change needs a new format. A blank line ends a statement.
+
+CREATE TABLE IF NOT EXISTS sharding_store (
+    single    boolean PRIMARY KEY DEFAULT true,
+    format    int NOT NULL,
+    scheme    varbinary(100), -- null until the first fence is set
+    id_step   int,            -- null until InterleaveIDs
+    id_offset int
+) ENGINE = InnoDB;
+
+-- What a standby must show to have caught up.
+CREATE TABLE IF NOT EXISTS sharding_pulse (
+    single boolean PRIMARY KEY,
+    sent   datetime(6) NOT NULL
+) ENGINE = InnoDB;
+
+CREATE TABLE IF NOT EXISTS sharding_tables (
+    name       varbinary(256) PRIMARY KEY,
+    kind       varbinary(16) NOT NULL,
+    key_column varbinary(256) NOT NULL,
+    key_form   varbinary(32) NOT NULL,
+    adoption   tinyint NOT NULL DEFAULT 0, -- 1: new rows need a slot; 2: every row has one
+    strict     boolean NOT NULL DEFAULT false
+) ENGINE = InnoDB;
+
+-- A state is the number of a migrate.State: 2 is tracking, and 4 serving.
+CREATE TABLE IF NOT EXISTS sharding_fences (
+    slot  int PRIMARY KEY,
+    epoch bigint unsigned NOT NULL,
+    state tinyint NOT NULL,
+    batch bigint unsigned NOT NULL, -- the last one imported, kept on a move's first slot
+    gate  bigint unsigned NOT NULL  -- rises with every change
+) ENGINE = InnoDB;
+
+-- A guarded call holds a share lock on the gate of the fence that admitted it.
+-- Nobody new comes to an old gate, so the mover waits for it without a queue.
+CREATE TABLE IF NOT EXISTS sharding_gates (
+    slot int,
+    gate bigint unsigned,
+    PRIMARY KEY (slot, gate)
+) ENGINE = InnoDB;
+
+-- A trigger locks whatever it reads, so other writers get a copy of the fence.
+-- They can then delay the mover and each other, but never a guarded call.
+CREATE TABLE IF NOT EXISTS sharding_doors (
+    slot  int PRIMARY KEY,
+    state tinyint NOT NULL,
+    gate  bigint unsigned NOT NULL
+) ENGINE = InnoDB;
+
+-- Writers only append. A version is a UUID_SHORT, which takes no table lock as AUTO_INCREMENT may.
+CREATE TABLE IF NOT EXISTS sharding_marks (
+    slot       int,
+    version    bigint unsigned,
+    table_name varbinary(256) NOT NULL,
+    row_key    varbinary(3072) NOT NULL,
+    row_id     blob, -- null for all of the key's rows in the table
+    PRIMARY KEY (slot, version)
+) ENGINE = InnoDB;
+
+CREATE TABLE IF NOT EXISTS sharding_migrations (
+    name     varbinary(255) PRIMARY KEY,
+    digest   varbinary(64) NOT NULL,
+    progress int NOT NULL,     -- statements done, or for a backfill the next slot
+    doubtful boolean NOT NULL, -- the next statement was sent, and its result never came
+    done     boolean NOT NULL
+) ENGINE = InnoDB;
+
+-- Takes the place of BEGIN, and admits the transaction to one key. The tag is
+-- the part of the key that is hashed, or null in a layout without hash tags.
+CREATE PROCEDURE sharding_admit(call_scheme varbinary(255), call_slot int, call_key varbinary(3072),
+    call_tag varbinary(3072), isolation_level int, only_reads boolean)
+admit: BEGIN
+    DECLARE known_scheme varbinary(100);
+    DECLARE slot_state, step, first_id, held int;
+    DECLARE slot_gate bigint unsigned;
+    DECLARE attempts int DEFAULT 0;
+    DECLARE message varchar(128) CHARACTER SET utf8mb4;
+    REPEAT
+        -- Inside the transaction, this would fix its snapshot before the application's first lock.
+        SELECT s.scheme, s.id_step, s.id_offset, f.state, f.gate INTO known_scheme, step, first_id, slot_state, slot_gate
+        FROM sharding_store s LEFT JOIN sharding_fences f ON f.slot = call_slot WHERE s.single = true;
+        IF NOT (known_scheme <=> call_scheme AND slot_state IN (2, 4) IS TRUE) THEN
+            IF known_scheme <> call_scheme THEN
+                SET message = concat('the database has scheme ', known_scheme);
+                SIGNAL SQLSTATE 'SH002' SET MESSAGE_TEXT = message;
+            END IF;
+            SET message = concat('slot ', call_slot, ' is ',
+                coalesce(elt(slot_state, 'importing', 'tracking', 'frozen', 'serving', 'gone'), 'unfenced'));
+            SIGNAL SQLSTATE 'SH001' SET MESSAGE_TEXT = message;
+        END IF;
+        IF isolation_level > 0 THEN
+            CASE isolation_level
+                WHEN 1 THEN SET TRANSACTION ISOLATION LEVEL READ UNCOMMITTED;
+                WHEN 2 THEN SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
+                WHEN 3 THEN SET TRANSACTION ISOLATION LEVEL REPEATABLE READ;
+                WHEN 4 THEN SET TRANSACTION ISOLATION LEVEL SERIALIZABLE;
+            END CASE;
+        END IF;
+        IF only_reads THEN
+            START TRANSACTION READ ONLY;
+        ELSE
+            START TRANSACTION;
+        END IF;
+        SELECT count(*) INTO held FROM sharding_gates WHERE slot = call_slot AND gate = slot_gate LOCK IN SHARE MODE;
+        IF held THEN
+            -- Without autocommit, what follows a deadlock waits for a commit that sharding_end refuses.
+            SET autocommit = 0, @sharding_slot = call_slot, @sharding_key = call_key, @sharding_tag = call_tag,
+                @sharding_gate = slot_gate, @sharding_marked_slot = if(slot_state = 2, call_slot, NULL);
+            IF step IS NOT NULL THEN
+                SET @sharding_step = @@auto_increment_increment, @sharding_offset = @@auto_increment_offset,
+                    auto_increment_increment = step, auto_increment_offset = first_id;
+            END IF;
+            SAVEPOINT sharding_call;
+            LEAVE admit;
+        END IF;
+        ROLLBACK AND NO CHAIN NO RELEASE;
+        SET attempts = attempts + 1;
+    UNTIL attempts = 10 END REPEAT;
+    SIGNAL SQLSTATE 'SH001' SET MESSAGE_TEXT = 'the fence keeps changing';
+END;
+
+-- Ends what sharding_admit began. The savepoint is missing if something else has.
+CREATE PROCEDURE sharding_end(keep_changes boolean)
+BEGIN
+    DECLARE ended boolean DEFAULT false;
+    DECLARE CONTINUE HANDLER FOR 1305 SET ended = true;
+    IF keep_changes THEN
+        RELEASE SAVEPOINT sharding_call;
+    END IF;
+    IF keep_changes AND NOT ended THEN
+        COMMIT AND NO CHAIN NO RELEASE;
+    ELSE
+        ROLLBACK AND NO CHAIN NO RELEASE;
+    END IF;
+    SET autocommit = 1, @sharding_slot = NULL, @sharding_key = NULL;
+    IF @sharding_step IS NOT NULL THEN
+        SET auto_increment_increment = @sharding_step, auto_increment_offset = @sharding_offset, @sharding_step = NULL;
+    END IF;
+    IF ended THEN
+        SIGNAL SQLSTATE 'SH005' SET MESSAGE_TEXT = 'a deadlock, COMMIT, ROLLBACK or DDL ended the transaction early; what came after is undone';
+    END IF;
+END;
+
+-- Refuses a changed row that is outside the guard, and says in which slot to mark
+-- it, if at all. The arrival is 1 for a new row, 2 for a new key or slot, or else 0.
+CREATE PROCEDURE sharding_check(row_table varbinary(256), row_key varbinary(3072), row_slot int, arrival int, OUT marked_slot int)
+checking: BEGIN
+    DECLARE held, table_adoption, table_strict, slot_state, opening, closing int;
+    DECLARE message varchar(128) CHARACTER SET utf8mb4;
+    IF @sharding_key IS NOT NULL THEN
+        IF NOT row_key <=> @sharding_key THEN
+            SET opening = locate('{', row_key);
+            SET closing = locate('}', row_key, opening + 1);
+            IF (@sharding_tag = if(opening > 0 AND closing > opening + 1,
+                    substring(row_key, opening + 1, closing - opening - 1), row_key)) IS NOT TRUE THEN
+                SET message = concat('the call changed a row of another key in ', convert(row_table USING utf8mb4));
+                SIGNAL SQLSTATE 'SH003' SET MESSAGE_TEXT = message;
+            END IF;
+        END IF;
+        IF arrival > 0 AND row_slot <> @sharding_slot THEN
+            SIGNAL SQLSTATE 'SH003' SET MESSAGE_TEXT = 'the call gave a row another sharding_slot than its own';
+        END IF;
+        SELECT count(*) INTO held FROM sharding_gates WHERE slot = @sharding_slot AND gate = @sharding_gate LOCK IN SHARE MODE;
+        IF NOT held THEN
+            SIGNAL SQLSTATE 'SH005' SET MESSAGE_TEXT = 'the guarded transaction has ended';
+        END IF;
+        SET marked_slot = @sharding_marked_slot;
+        LEAVE checking;
+    END IF;
+    SELECT max(adoption), max(strict) INTO table_adoption, table_strict FROM sharding_tables WHERE name = row_table LOCK IN SHARE MODE;
+    IF table_strict THEN
+        SET message = 'strict mode refuses writes outside guarded calls';
+    ELSEIF row_slot IS NULL THEN
+        SET message = if(arrival > 0 AND table_adoption > 0, 'a row written outside a guarded call needs its sharding_slot', NULL);
+    ELSEIF arrival = 2 THEN
+        SET message = 'a row''s key or slot cannot change outside a guarded call';
+    ELSE
+        SELECT max(state) INTO slot_state FROM sharding_doors WHERE slot = row_slot LOCK IN SHARE MODE;
+        SET message = if(slot_state IN (2, 4), NULL, concat('slot ', row_slot, ' is not served here, or is frozen for a moment')),
+            marked_slot = if(slot_state = 2, row_slot, NULL);
+    END IF;
+    IF message IS NOT NULL THEN
+        SIGNAL SQLSTATE 'SH004' SET MESSAGE_TEXT = message;
+    END IF;
+END;
