@@ -1,6 +1,7 @@
 package compat
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -23,6 +24,7 @@ var plainText = strings.NewReplacer("\ufeff", "", "\r\n", "\n", "\r", "\n")
 // ParseClusterNodes reads the reply to CLUSTER NODES, or a nodes.conf file, of
 // Redis or Valkey. It returns a single-copy table of the masters, each with its
 // node id as ID and ip:port as Addr, in which Locate agrees with the cluster.
+// The port of a node that serves only TLS is its tls-port.
 //
 // A master without slots is a member, so that a rebalance can fill it, unless it
 // is flagged fail or noaddr. A slot that is migrating belongs to its source.
@@ -37,6 +39,12 @@ func ParseClusterNodes(r io.Reader) (*sharding.Slots, error) {
 	}
 	if len(data) > maxClusterBytes {
 		return nil, badText(sharding.ErrLimit, "cluster nodes take more than %d bytes", maxClusterBytes)
+	}
+
+	// No reply holds a zero byte, and ASCII in UTF-16 is half zeros.
+	if before, _, found := bytes.Cut(data, []byte{0}); found {
+		return nil, badText(sharding.ErrFormat, "line %d: the text is not UTF-8 but UTF-16 or binary; save it as UTF-8",
+			1+bytes.Count(before, []byte("\n")))
 	}
 
 	c := cluster{nodeLines: map[string]int{}, slotLines: make([]int, redisSlots)}

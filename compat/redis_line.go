@@ -31,6 +31,7 @@ var (
 	decimal = regexp.MustCompile(`^\d+$`)
 	// ip:port@busport,hostname,name=value. An IPv6 address comes without brackets.
 	clusterAddress  = regexp.MustCompile(`^\[?([\w.:%-]*)\]?:(\d+)(?:@\d+)?(?:,.*)?$`)
+	tlsPort         = regexp.MustCompile(`,tls-port=(\d+)`)
 	migrationMarker = regexp.MustCompile(`^\[\d+-[<>]-[0-9a-z]{40}\]$`)
 )
 
@@ -79,6 +80,9 @@ func parseClusterNode(fields []string) (*clusterNode, error) {
 func parseClusterAddress(field string) (string, error) {
 	match := clusterAddress.FindStringSubmatch(field)
 	ip, digits := match[1], match[2]
+	if tls := tlsPort.FindStringSubmatch(field); digits == "0" && tls != nil {
+		digits = tls[1]
+	}
 	port, err := strconv.ParseUint(digits, 10, 16)
 	if err != nil {
 		return "", fmt.Errorf("%.60q is not a port", digits)

@@ -99,11 +99,14 @@ func TestWhichNodesAreMembers(t *testing.T) {
 
 func TestClusterAddressesCanBeDialled(t *testing.T) {
 	for field, want := range map[string]string{
-		"192.0.2.1:7000":                    "192.0.2.1:7000",
-		"192.0.2.1:7000@17000,host,a=b:1@2": "192.0.2.1:7000",
-		"2001:db8::1:7000@17000":            "[2001:db8::1]:7000",
-		"[2001:db8::1]:7000@17000":          "[2001:db8::1]:7000",
-		":0@0":                              "",
+		"192.0.2.1:7000":                              "192.0.2.1:7000",
+		"192.0.2.1:7000@17000,host,a=b:1@2":           "192.0.2.1:7000",
+		"2001:db8::1:7000@17000":                      "[2001:db8::1]:7000",
+		"[2001:db8::1]:7000@17000":                    "[2001:db8::1]:7000",
+		"192.0.2.1:0@17000,,tls-port=7000,shard-id=a": "192.0.2.1:7000",
+		"192.0.2.1:6000@17000,,tls-port=7000":         "192.0.2.1:6000",
+		":0@0,,tls-port=0":                            "",
+		":0@0":                                        "",
 	} {
 		assert.Equal(t, want, parse(t, nodeLine(idA, field, "master", "0-16383")).Nodes()[0].Addr)
 	}
@@ -130,6 +133,15 @@ func TestABadLineIsReportedByNumber(t *testing.T) {
 		_, err := compat.ParseClusterNodes(strings.NewReader(nodeLine(idA, ":3@4", "master", "0-100") + "\r\n" + line))
 		require.ErrorIs(t, err, sharding.ErrFormat, line)
 		assert.ErrorContains(t, err, "line 3: "+message)
+	}
+}
+
+func TestUTF16IsNamed(t *testing.T) {
+	wide := strings.Join(strings.Split(nodeLine(idA, ":1@2", "master", "0-16383"), ""), "\x00")
+	for _, text := range []string{"\xff\xfe" + wide + "\x00", "\xfe\xff\x00" + wide, wide + "\x00"} {
+		_, err := compat.ParseClusterNodes(strings.NewReader(text))
+		require.ErrorIs(t, err, sharding.ErrFormat)
+		assert.ErrorContains(t, err, "UTF-16")
 	}
 }
 

@@ -61,7 +61,7 @@ func run(cfg config, out io.Writer) error {
 		return err
 	}
 
-	title := fmt.Sprintf("%d keys, from %s to %s nodes", len(keys), cfg.from, cfg.to)
+	title := fmt.Sprintf("%d keys, from %s to %s nodes", len(keys), describeNodes(cfg.from, from), describeNodes(cfg.to, to))
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	fmt.Fprintf(table, "%s\nstrategy\tpeak/mean before\tpeak/mean after\tkeys moved\n", title)
 	for _, r := range results {

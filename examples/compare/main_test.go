@@ -43,9 +43,16 @@ func TestBadFlagsAreNamed(t *testing.T) {
 	assert.ErrorContains(t, run(config{from: "2", to: "3", count: -1}, io.Discard), "-count: -1")
 }
 
+func TestACountIsNotTakenForAList(t *testing.T) {
+	assert.ErrorContains(t, run(config{from: "1,000", to: "1,001", count: 1}, io.Discard), `-from: "1,000" could be a count or a list`)
+	var out strings.Builder
+	require.NoError(t, run(config{from: "101,102", to: "1e3", count: 1}, &out))
+	assert.Contains(t, out.String(), `from 2 (named "101,102") to 1 (named "1e3") nodes`)
+}
+
 func TestNodeIDsStayTextInTheChart(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "chart.svg")
-	require.NoError(t, run(config{from: "<a>,b&c", to: "2", count: 100, svgPath: path}, io.Discard))
+	require.NoError(t, run(config{from: "<a>,b&c", to: "\x1b[0m,\ufffe", count: 100, svgPath: path}, io.Discard))
 	data, err := os.ReadFile(path)
 	require.NoError(t, err)
 	var svg struct {

@@ -36,6 +36,7 @@ type options struct {
 	input, key, out     string
 	delimiter           rune
 	rows, shards, batch int
+	keepTotals          bool
 }
 
 func main() {
@@ -70,6 +71,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) (err erro
 		return err
 	}
 	defer func() { err = errors.Join(err, src.file.Close()) }()
+	src.keepTotals = opts.keepTotals
 	db, err := createStore(cmp.Or(opts.out, scratch), opts.shards, src.header)
 	if err != nil {
 		return err
@@ -128,6 +130,9 @@ func report(w io.Writer, src *source, db *store, sent tally) {
 	if src.titles > 0 {
 		fmt.Fprintf(w, "title rows skipped above the header: %d\n", src.titles)
 	}
+	if src.repeats > 0 {
+		fmt.Fprintf(w, "repeats of the header skipped: %d\n", src.repeats)
+	}
 	for _, s := range db.shards {
 		fmt.Fprintf(w, "%-9s %10d rows\n", s.id, s.rows)
 	}
@@ -146,6 +151,7 @@ func parseOptions(args []string, stderr io.Writer) (options, error) {
 	flags.StringVar(&opts.key, "key", "id", "`name` of the key column")
 	delimiter := flags.String("delimiter", ",", "`character` between cells, or \"tab\"")
 	flags.StringVar(&opts.out, "out", "", "`directory` in which to keep the shards (default: a temporary one)")
+	flags.BoolVar(&opts.keepTotals, "keep-totals", false, "import a row that begins with \"Total\" or \"Sum\", which is otherwise refused")
 	flags.IntVar(&opts.rows, "rows", 1_000_000, "rows to generate")
 	flags.IntVar(&opts.shards, "shards", 8, "number of shards")
 	flags.IntVar(&opts.batch, "batch", 500, "rows in a batch")

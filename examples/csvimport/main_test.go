@@ -67,6 +67,8 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		"byte order mark": {"\uFEFF\"id\",v\na,1\nb,\na,3\n", ","},
 		"blank rows":      {"\nid,v\na,1\n,\n \nb,\n\na,3\n,\n", ","},
 		"title":           {"Accounts,\n\nid,v\na,1\nb,\na,3\n", ","},
+		"dated title":     {"Exported,2024-03-01\nid,v\na,1\nb,\na,3\n", ","},
+		"joined files":    {"id,v\na,1\nid,v\nb,\n\uFEFFID, v\na,3\n", ","},
 		"case and spaces": {" ID , v\na, \"1\"\nb, \na, 3\n", ","},
 		"trailing commas": {"id,v,\na,1,\nb,,\na,3,\n", ","},
 		"semicolons":      {"sep=;\nid;v\na;1\nb;\na;3\n", ";"},
@@ -92,6 +94,10 @@ func TestBadFileIsNamedAndLeavesNoShards(t *testing.T) {
 		`no column "id"`:                       "k,v\na,1\nid,2\nb,3\n",
 		`more than one column is named "id"`:   "id,ID\na,1\n",
 		`line 3: the key column "id" is empty`: "id,v\r\na,1\r\n,2\r\n",
+		`begins ["" "name" "state"]`:           ",name,state\n0,Bob,ID\n1,Ann,WA\n",
+		"line 2: if this row is the header":    "name,state\nBob,ID\nAnn,WA\n",
+		`line 3: ["Total" "1"] looks like`:     "id,v\na,1\nTotal,1\n",
+		`["" "Grand total:" "1"] looks like`:   "n,id,v\n1,a,1\n,Grand total:,1\n",
 		"this row has 1":                       "id,v\na,1\nb",
 		"this row has 3":                       "id,v\na,1,5\n",
 		`line 2: "Zo\xeb" is not UTF-8`:        "id,v\na,Zo\xeb\n",
@@ -105,6 +111,12 @@ func TestBadFileIsNamedAndLeavesNoShards(t *testing.T) {
 		require.NoError(t, err)
 		assert.Empty(t, left, want)
 	}
+}
+
+func TestAKeyMayBeCalledTotal(t *testing.T) {
+	out, err := csvimport(t.Context(), "-keep-totals", save(t, "id,v\ntotal,1\nid,2\n"))
+	require.NoError(t, err)
+	assert.Regexp(t, `total +2 rows`, out)
 }
 
 func TestBadFlagsAreNamed(t *testing.T) {

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"slices"
 	"strings"
 	"unicode/utf8"
 )
@@ -17,7 +16,6 @@ const (
 	// the file into memory.
 	maxRowBytes   = 1 << 20
 	readAhead     = 4096 // the buffer of a csv.Reader
-	maxTitles     = 10
 	byteOrderMark = "\uFEFF"
 )
 
@@ -35,10 +33,12 @@ type source struct {
 	budget io.LimitedReader // renewed for each row
 	csv    *csv.Reader
 
-	header    []string
-	keyColumn int
-	titles    int // rows above the header
-	rows      int64
+	keepTotals bool
+	header     []string
+	keyColumn  int
+	titles     int // rows above the header
+	repeats    int // of the header, further down
+	rows       int64
 }
 
 func openSource(path, key string, delimiter rune) (*source, error) {
@@ -65,46 +65,17 @@ func openSource(path, key string, delimiter rune) (*source, error) {
 	return s, nil
 }
 
-// findHeader reads up to the row that names the key column. It passes over
-// titles, which it knows by their having fewer cells filled than that row.
-func (s *source) findHeader(key string) error {
-	isKey := func(cell string) bool { return strings.EqualFold(strings.TrimSpace(cell), key) }
-	cells, err := s.read()
-	if errors.Is(err, io.EOF) {
-		return fmt.Errorf("%s is empty", s.file.Name())
-	}
-	if err != nil {
-		return fmt.Errorf("%w (reading the header with -delimiter %q)", err, s.csv.Comma)
-	}
-	missing := fmt.Errorf("%s: no column %q in a file that begins %.80q; check -key and -delimiter", s.file.Name(), key, cells)
-	for widest := 0; ; s.titles++ {
-		s.keyColumn = slices.IndexFunc(cells, isKey)
-		if s.keyColumn >= 0 && countFilled(cells) > widest {
-			break
-		}
-		widest = max(widest, countFilled(cells))
-		if cells, err = s.read(); errors.Is(err, io.EOF) || s.titles == maxTitles {
-			return missing
-		}
-		if err != nil {
-			return errors.Join(missing, err)
-		}
-	}
-	if slices.ContainsFunc(cells[s.keyColumn+1:], isKey) {
-		return s.errorf("more than one column is named %q", key)
-	}
-	for isBlank(cells[len(cells)-1]) { // left by a delimiter at the end of the line
-		cells = cells[:len(cells)-1]
-	}
-	s.header = cells
-	return nil
-}
-
 // next returns the next row, or io.EOF.
 func (s *source) next() (row, error) {
 	cells, err := s.read()
+	for ; err == nil && s.repeatsHeader(cells); cells, err = s.read() {
+		s.repeats++
+	}
 	if err != nil {
 		return row{}, err
+	}
+	if !s.keepTotals && isTotals(cells) {
+		return row{}, s.errorf("%.80q looks like a row of totals; remove it, or give -keep-totals if it is data", cells)
 	}
 	width := len(s.header)
 	if len(cells) < width || countFilled(cells[width:]) > 0 {
