@@ -137,6 +137,21 @@ func TestRingAndRendezvousMatchTheirNaiveTwins(t *testing.T) {
 	}
 }
 
+func TestRingsWithRareZonesMatchTheirNaiveTwin(t *testing.T) {
+	r := seeded.Rand(t)
+	for _, sizes := range [][]int{{40, 1}, {20, 20, 1}, {80, 9, 1}, {60, 2, 1, 1, 1}, {3, 3, 3}} {
+		nodes := zoned(sizes...)
+		nodes[len(nodes)-1].Weight, nodes[len(nodes)-2].Weight = 0.1, 0.5
+		ring := must(sharding.NewRing(nodes, sharding.WithVirtualNodes(9)))
+		for _, key := range testKeys(50) {
+			want := naiveReplicas(naiveRingOrder(nodes, 9, key))
+			for _, n := range []int{1, 2, 3, 4, 7, 9, 1 + r.IntN(len(nodes)), len(nodes)} {
+				require.Equal(t, want[:n], ring.AppendReplicas(nil, key, n), "zones of %v", sizes)
+			}
+		}
+	}
+}
+
 func TestLongRendezvousListsMatchTheirNaiveTwin(t *testing.T) {
 	r := seeded.Rand(t)
 	nodes := zoned(50, 20, 1)

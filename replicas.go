@@ -8,7 +8,8 @@ import (
 
 // zoning numbers the zones of a list of nodes.
 type zoning struct {
-	of []uint16 // by node
+	of    []uint16 // by node
+	sizes []int    // by zone
 	// width[r] is the number of zones with more than r nodes: those that can
 	// supply a replica in round r.
 	width []int
@@ -17,19 +18,18 @@ type zoning struct {
 func newZoning(nodes []Node) zoning {
 	z := zoning{of: make([]uint16, len(nodes))}
 	numbers := map[string]int{}
-	var sizes []int
 	for i, node := range nodes {
 		zone, known := numbers[node.Zone]
 		if !known {
-			zone, sizes = len(sizes), append(sizes, 0)
+			zone, z.sizes = len(z.sizes), append(z.sizes, 0)
 			numbers[node.Zone] = zone
 		}
-		if sizes[zone] == len(z.width) {
+		if z.sizes[zone] == len(z.width) {
 			z.width = append(z.width, 0)
 		}
 		z.of[i] = uint16(zone)
-		z.width[sizes[zone]]++
-		sizes[zone]++
+		z.width[z.sizes[zone]]++
+		z.sizes[zone]++
 	}
 	return z
 }
@@ -88,7 +88,26 @@ func (p *picker) roundFor(node int) (round int, wanted bool) {
 			}
 		}
 	}
-	return round, round < p.lastRound || round == p.lastRound && p.lastPlaces > 0
+	return round, p.hasPlace(round)
+}
+
+// sated reports whether a zone can supply no further replica.
+func (p *picker) sated(zone uint16) bool {
+	round := 0
+	if p.many != nil {
+		round = int(p.many.perZone[zone])
+	} else {
+		for _, earlier := range p.few[:p.count] {
+			if earlier.zone == zone {
+				round++
+			}
+		}
+	}
+	return round == p.members.zones.sizes[zone] || !p.hasPlace(round)
+}
+
+func (p *picker) hasPlace(round int) bool {
+	return round < p.lastRound || round == p.lastRound && p.lastPlaces > 0
 }
 
 func (p *picker) wants(node int) bool {

@@ -21,6 +21,7 @@ type Ring struct {
 	align        uint // shifts the top bit of a hash to bit 63
 	circle       *ring.Ring[uint32]
 	virtualNodes int
+	stages       []stage // nil unless some zones are rare
 	members
 }
 
@@ -52,7 +53,8 @@ func newRing(nodes []Node, h hasher, virtualNodes int) (*Ring, error) {
 		return nil, fmt.Errorf("%w: %d points, at most %d for %d nodes: lower the weights or the %d virtual nodes",
 			ErrLimit, total, limit, len(nodes), virtualNodes)
 	}
-	r.circle = ring.New(int(total), r.tokensByNode)
+	r.circle = ring.New(int(total), r.tokensOf(func(int) bool { return true }))
+	r.stages = r.newStages(total)
 	return r, nil
 }
 
@@ -62,20 +64,30 @@ func (r *Ring) pointCount(node int) uint64 {
 	return max(1, whole*n+(fraction*n+weightScale/2)/weightScale)
 }
 
-func (r *Ring) tokensByNode(yield func(int, []uint32) bool) {
+// tokensOf yields each included node with its tokens.
+func (r *Ring) tokensOf(included func(node int) bool) iter.Seq2[int, []uint32] {
 	// Points are as coarse as the tokens of a narrow hash, which keeps Shares exact.
-	reachable := ^uint64(0) << r.align
-	var tokens []uint32
-	for node, id := range r.ids {
-		count, state := int(r.pointCount(node)), xxhash.Sum64String(id)
-		tokens = slices.Grow(tokens[:0], count)[:count]
-		for i := range tokens {
-			state += hashing.Gamma
-			tokens[i] = uint32(hashing.Mix(state) & reachable >> 32)
+	reachable := uint32(^uint64(0) << r.align >> 32)
+	return func(yield func(int, []uint32) bool) {
+		var tokens []uint32
+		for node, id := range r.ids {
+			if !included(node) {
+				continue
+			}
+			count := int(r.pointCount(node))
+			tokens = slices.Grow(tokens[:0], count)[:count]
+			fillTokens(tokens, xxhash.Sum64String(id), reachable)
+			if !yield(node, tokens) {
+				return
+			}
 		}
-		if !yield(node, tokens) {
-			return
-		}
+	}
+}
+
+func fillTokens(tokens []uint32, state uint64, reachable uint32) {
+	for i := range tokens {
+		state += hashing.Gamma
+		tokens[i] = uint32(hashing.Mix(state)>>32) & reachable
 	}
 }
 
@@ -100,6 +112,9 @@ func (r *Ring) owner(key string) int { return int(r.circle.Owner(r.Token(key))) 
 func (r *Ring) AppendReplicas(dst []string, key string, n int) []string {
 	if n < 1 {
 		return dst
+	}
+	if r.stages != nil {
+		return r.appendByStages(dst, r.Token(key), n)
 	}
 	points, i := r.circle.Points(), r.circle.Search(r.Token(key))
 	if n == 3 && r.zones.single() && i+3 <= len(points) {

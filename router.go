@@ -34,8 +34,6 @@ type Routes[T any] struct {
 	indexOf map[string]int
 }
 
-type locator interface{ owner(key string) int }
-
 // NewRouter opens a client for each node. discard, which may be nil, closes
 // the clients of a call that fails part-way, and those left at Close.
 func NewRouter[T any](layout Partitioner, open func(Node) (T, error), discard func(T)) (*Router[T], error) {
@@ -156,29 +154,4 @@ func (s *Routes[T]) absentFrom(other *Routes[T], n int) []T {
 		}
 	}
 	return absent
-}
-
-func newLocator(layout Partitioner, indexOf map[string]int) locator {
-	// Not an assertion to locator: a type that embeds one of these would pass
-	// it, and its own Locate would be bypassed.
-	switch layout.(type) {
-	case *HashMod, *Jump, *Rendezvous, *Ring, *Slots, *KeyRange, *Pinned:
-		return layout.(locator)
-	}
-	return &foreignLocator{layout, indexOf}
-}
-
-type foreignLocator struct {
-	layout  Partitioner
-	indexOf map[string]int
-}
-
-func (f *foreignLocator) owner(key string) int {
-	id := f.layout.Locate(key)
-	node, ok := f.indexOf[id]
-	if !ok {
-		// Any other node would take the key's writes in silence.
-		panic(fmt.Errorf("%w: %T located a key on %q, outside its Nodes", ErrUnknownNode, f.layout, id))
-	}
-	return node
 }

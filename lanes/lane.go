@@ -16,43 +16,71 @@ type batch[T any] struct {
 // A lane is a bounded queue with many writers and one worker. Writers fill the
 // batches themselves, so the worker is woken once a batch and not once an item.
 type lane[T any] struct {
+	// What each item changes comes first, in one cache line.
+	mu      sync.Mutex
+	filling batch[T]
+	own     atomic.Int64
+	count   *atomic.Int64 // one of accepted, perhaps own; raised only under mu
+	closed  bool
+	full    bool // more batches are sealed than Backlog
+
 	cfg      *Config
-	accepted *atomic.Int64 // shared by the pool's lanes; raised only under a lane's mu
+	accepted counters
+	sealed   []batch[T]    // oldest first; a batch leaves only once it has succeeded
+	due      time.Time     // when filling stops waiting for more items
+	spare    [][]T         // emptied buffers
+	room     chan struct{} // if not nil, blocked writers wait for it to be closed
 	wake     chan struct{} // tells the worker to look again
 	timer    *time.Timer   // fires at due
-
-	mu      sync.Mutex
-	sealed  []batch[T] // oldest first; a batch leaves only once it has succeeded
-	filling batch[T]
-	due     time.Time     // when filling stops waiting for more items
-	spare   [][]T         // emptied buffers
-	room    chan struct{} // if not nil, blocked writers wait for it to be closed
-	closed  bool
 }
 
-func newLane[T any](cfg *Config, accepted *atomic.Int64) *lane[T] {
-	timer := time.NewTimer(cfg.Delay)
-	timer.Stop()
-	return &lane[T]{cfg: cfg, accepted: accepted, wake: make(chan struct{}, 1), timer: timer}
+// counters add up to the number of items that a pool has accepted.
+type counters []*atomic.Int64
+
+func (c counters) sum() (n int64) {
+	for _, counter := range c {
+		n += counter.Load()
+	}
+	return n
+}
+
+// newLanes gives each lane a counter of its own, since writers would fight over
+// a shared one, unless batches are too short to pay for adding them all up.
+func newLanes[T any](cfg *Config, n int) ([]*lane[T], counters) {
+	lanes, accepted := make([]*lane[T], n), make(counters, 1)
+	if n <= cfg.BatchSize/4 {
+		accepted = make(counters, n)
+	}
+	for i := range lanes {
+		l := &lane[T]{cfg: cfg, accepted: accepted, wake: make(chan struct{}, 1), timer: time.NewTimer(cfg.Delay)}
+		l.timer.Stop()
+		if i < len(accepted) {
+			accepted[i] = &l.own
+		}
+		lanes[i], l.count = l, accepted[i%len(accepted)]
+	}
+	return lanes, accepted
 }
 
 // offer adds item or, if the lane is full, returns a channel that is closed
 // when it is worth offering again.
 func (l *lane[T]) offer(item T) (room <-chan struct{}, err error) {
-	l.mu.Lock()
+	if !l.mu.TryLock() {
+		l.lockBusy()
+	}
 	switch {
 	case l.closed:
 		err = ErrClosed
-	case len(l.sealed) > l.cfg.Backlog:
+	case l.full:
 		if l.room == nil {
 			l.room = make(chan struct{})
 		}
 		room = l.room
 	default:
-		number := l.accepted.Add(1)
 		if len(l.filling.items) == 0 {
-			l.begin(number)
+			l.begin()
 		}
+		l.count.Add(1)
 		l.filling.items = append(l.filling.items, item)
 		if len(l.filling.items) == l.cfg.BatchSize {
 			l.seal()
@@ -61,6 +89,17 @@ func (l *lane[T]) offer(item T) (room <-chan struct{}, err error) {
 	}
 	l.mu.Unlock() // not deferred, since this runs for every item
 	return room, err
+}
+
+// lockBusy tries for a moment before it sleeps. The lock is held for nanoseconds,
+// but a Mutex parks its caller at once whenever other goroutines wait to run.
+func (l *lane[T]) lockBusy() {
+	for range 1000 {
+		if l.mu.TryLock() {
+			return
+		}
+	}
+	l.mu.Lock()
 }
 
 // next waits for the oldest batch. It reports false once ctx is done, or the
@@ -99,6 +138,7 @@ func (l *lane[T]) finish(b batch[T]) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.sealed = l.sealed[1:]
+	l.full = len(l.sealed) > l.cfg.Backlog
 	l.spare = append(l.spare, b.items[:0])
 	l.wakeWriters()
 }
@@ -123,8 +163,9 @@ func (l *lane[T]) close() {
 
 // The methods below need mu held.
 
-func (l *lane[T]) begin(first int64) {
-	l.filling.first = first
+func (l *lane[T]) begin() {
+	// Items that other lanes accept meanwhile can only make this too low, which is safe.
+	l.filling.first = l.accepted.sum() + 1
 	if last := len(l.spare) - 1; last >= 0 {
 		l.filling.items, l.spare = l.spare[last], l.spare[:last]
 	}
@@ -136,7 +177,7 @@ func (l *lane[T]) begin(first int64) {
 
 func (l *lane[T]) seal() {
 	l.sealed = append(l.sealed, l.filling)
-	l.filling = batch[T]{}
+	l.filling, l.full = batch[T]{}, len(l.sealed) > l.cfg.Backlog
 }
 
 func (l *lane[T]) wakeWorker() {

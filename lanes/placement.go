@@ -31,7 +31,7 @@ func newPlacement(perNode int, layout sharding.Partitioner) (placement, error) {
 		}
 	}
 	if len(nodes) == 0 {
-		return placement{}, fmt.Errorf("%w: Layout has no nodes", ErrInvalid)
+		return placement{}, fmt.Errorf("%w: Layout has no nodes, or is a nil pointer", ErrInvalid)
 	}
 	if most := maxLanes / len(nodes); perNode > most {
 		return placement{}, fmt.Errorf("%w: Lanes is %d, above the limit of %d (%d for all nodes together)",

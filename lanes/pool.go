@@ -9,7 +9,6 @@ import (
 	"errors"
 	"fmt"
 	"sync"
-	"sync/atomic"
 
 	"github.com/cespare/xxhash/v2"
 
@@ -33,7 +32,7 @@ type Pool[T any] struct {
 
 	placement placement
 	lanes     []*lane[T]
-	accepted  *atomic.Int64
+	accepted  counters
 
 	ctx     context.Context // done once the pool has stopped; its cause says why
 	stop    context.CancelCauseFunc
@@ -72,12 +71,11 @@ func NewMerging[T any](ctx context.Context, cfg Config, key func(T) string, merg
 		return nil, err
 	}
 
-	p := &Pool[T]{cfg: cfg, key: key, merge: merge, handle: handle, placement: placement, accepted: new(atomic.Int64)}
+	p := &Pool[T]{cfg: cfg, key: key, merge: merge, handle: handle, placement: placement}
 	p.ctx, p.stop = context.WithCancelCause(ctx)
 	p.close = sync.OnceValue(p.drain)
-	for range placement.total {
-		l := newLane[T](&p.cfg, p.accepted)
-		p.lanes = append(p.lanes, l)
+	p.lanes, p.accepted = newLanes[T](&p.cfg, placement.total)
+	for _, l := range p.lanes {
 		p.workers.Add(1)
 		go func() {
 			defer p.workers.Done()
@@ -150,7 +148,7 @@ func (p *Pool[T]) misplaced(err error) error {
 func (p *Pool[T]) Checkpoint() int64 {
 	// Read first: an item counted here is in its lane by the time that lane's
 	// lock can be had.
-	n := p.accepted.Load()
+	n := p.accepted.sum()
 	for _, l := range p.lanes {
 		if oldest, ok := l.oldest(); ok {
 			n = min(n, oldest-1)

@@ -3,17 +3,22 @@ package query_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"runtime"
 	"slices"
+	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
 
+	"github.com/cespare/xxhash/v2"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/sharding/sharding"
+	"github.com/sharding/sharding/internal/harness/seeded"
 	"github.com/sharding/sharding/query"
 )
 
@@ -136,6 +141,43 @@ func TestAggregate(t *testing.T) {
 func TestGroupByNode(t *testing.T) {
 	assert.Equal(t, map[string][]string{"a": {"a2", "a1"}, "c": {"c"}},
 		query.GroupByNode(byInitial(), []string{"a2", "c", "a1", "a2"}))
+}
+
+func TestGroupByNodeAgreesWithALoop(t *testing.T) {
+	random := seeded.Rand(t)
+	nodes := sharding.Nodes(strings.Split("abcdefghijklmnopqrstuvwxyz", "")...)
+	ring := must(sharding.NewRing(nodes))
+	layouts := []sharding.Partitioner{
+		ring, must(sharding.NewRing(nodes[:2], sharding.WithHashTags())), must(sharding.NewSlots(nodes[:5])),
+		must(sharding.NewPinned(ring).Dedicate("{1}1", sharding.Node{ID: "own"})), struct{ *sharding.Ring }{ring},
+	}
+	// These agree in the low bits of their hashes.
+	var colliding []string
+	for i := 0; len(colliding) < 20; i++ {
+		if key := strconv.Itoa(i); xxhash.Sum64String(key)%512 == 0 {
+			colliding = append(colliding, key)
+		}
+	}
+	for trial := range 200 {
+		keys := make([]string, random.IntN(1<<random.IntN(10)))
+		for i := range keys {
+			keys[i] = fmt.Sprintf("{%d}%d", random.IntN(20), random.IntN(20))
+		}
+		if trial < len(layouts) {
+			keys = slices.Concat(colliding, colliding)
+		}
+		layout, want := layouts[trial%len(layouts)], map[string][]string{}
+		for _, key := range keys {
+			if node := layout.Locate(key); !slices.Contains(want[node], key) {
+				want[node] = append(want[node], key)
+			}
+		}
+		got := query.GroupByNode(layout, keys)
+		for _, group := range got {
+			_ = append(group, "must not reach another group")
+		}
+		require.Equal(t, want, got)
+	}
 }
 
 func TestANilLayoutOrSaltTableIsRefused(t *testing.T) {

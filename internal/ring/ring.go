@@ -38,7 +38,6 @@ type cell struct {
 const (
 	lanes     = 6
 	laneBits  = 10
-	lastLane  = (lanes - 1) * laneBits
 	guard     = 1 << (laneBits - 1)
 	maxOffset = guard - 1
 	everyLane = (1<<(lanes*laneBits) - 1) / (1<<laneBits - 1)
@@ -50,30 +49,33 @@ const (
 func New[T Token](count int, tokens iter.Seq2[int, []T]) *Ring[T] {
 	// At 3.2 points a cell, 97% of lookups need nothing else.
 	r := &Ring[T]{cells: make([]cell, count*5/16+1), points: sorted(count, tokens)}
-	for i, p := range slices.Backward(r.points) {
-		r.cells[r.position(p.Token)>>32].first = uint32(count - i) // for now, counted from the end
+	for _, p := range r.points {
+		r.cells[r.position(p.Token)>>32].first++ // for now, the points in the cell
 	}
-	var remaining uint32
-	for i := len(r.cells) - 1; i >= 0; i-- {
-		remaining = max(remaining, r.cells[i].first) // an empty cell starts where the next does
-		r.describe(i, count-int(remaining))
+	first := 0
+	for i := range r.cells {
+		size := int(r.cells[i].first)
+		r.describe(i, first)
+		first += size
 	}
 	return r
 }
 
 func (r *Ring[T]) describe(i, first int) {
-	c, next := &r.cells[i], r.points[first:min(first+lanes, len(r.points))]
-	cells, start := uint64(len(r.cells)), uint64(i)<<32
-	var offsets uint64
-	for lane, p := range next {
-		offsets = offsets>>laneBits | min((top32(p.Token)*cells-start)>>(33-laneBits), maxOffset)<<lastLane
-		c.nodes[lane] = uint16(p.Node)
+	c, next := &r.cells[i], r.points[first:]
+	if len(next) < lanes {
+		// Tokens past the last point wrap around to the first.
+		padded := slices.Repeat([]Point[T]{{Token: ^T(0), Node: r.points[0].Node}}, lanes)
+		copy(padded, next)
+		next = padded
 	}
-	for lane := len(next); lane < lanes; lane++ {
-		offsets = offsets>>laneBits | maxOffset<<lastLane
-		c.nodes[lane] = uint16(r.points[0].Node)
+	cells, start, p := uint64(len(r.cells)), uint64(i)<<32, (*[lanes]Point[T])(next)
+	offset := func(lane int) uint64 {
+		c.nodes[lane] = uint16(p[lane].Node)
+		return min((top32(p[lane].Token)*cells-start)>>(33-laneBits), maxOffset) << (lane * laneBits)
 	}
-	c.offsets, c.first = offsets|guard*everyLane, uint32(first)
+	c.offsets = offset(0) | offset(1) | offset(2) | offset(3) | offset(4) | offset(5) | guard*everyLane
+	c.first = uint32(first)
 }
 
 func top32[T Token](token T) uint64 { return uint64(token) >> (bits.Len64(uint64(^T(0))) - 32) }
@@ -102,6 +104,20 @@ func (r *Ring[T]) Owner(token T) uint32 {
 		return uint32(c.nodes[lane])
 	}
 	return r.points[r.searchCell(int(position>>32), token)].Node
+}
+
+// ReplaceByOwners turns each token into its Owner, without a call for each.
+func (r *Ring[T]) ReplaceByOwners(tokens []T) {
+	cells := r.cells
+	for i, token := range tokens {
+		position := top32(token) * uint64(len(cells))
+		c := &cells[position>>32]
+		if lane, sure := c.find(position); sure {
+			tokens[i] = T(c.nodes[lane])
+		} else {
+			tokens[i] = T(r.points[r.searchCell(int(position>>32), token)].Node)
+		}
+	}
 }
 
 // Search returns the index of the first point at or after token, wrapping around.

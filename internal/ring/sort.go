@@ -39,7 +39,7 @@ func sorted[T Token](count int, tokens iter.Seq2[int, []T]) []Point[T] {
 }
 
 const (
-	placeBits  = 10
+	placeBits  = 11
 	maxEvenBin = 1024 // twice what uniform tokens give
 )
 
@@ -51,21 +51,32 @@ func sortBin[T Token](bin, scratch []Point[T], shift uint) {
 		return
 	}
 	scratch = scratch[:copy(scratch, bin)]
-	var next [1 << placeBits]uint32
-	for _, p := range scratch {
-		next[top32(p.Token)>>(shift&63)%(1<<placeBits)]++
-	}
-	var total uint32
-	for place, size := range &next {
-		next[place], total = total, total+size
+	// Four 16-bit counters share a word, so that one product sums them.
+	var next [1 << placeBits / 4]uint64
+	counter := func(p Point[T]) (word *uint64, offset uint64) {
+		place := top32(p.Token) >> (shift & 63) % (1 << placeBits)
+		return &next[place/4], place % 4 * 16
 	}
 	for _, p := range scratch {
-		slot := &next[top32(p.Token)>>(shift&63)%(1<<placeBits)]
-		bin[*slot] = p
-		*slot++
+		word, offset := counter(p)
+		*word += 1 << offset
+	}
+	const everyCounter = 0x0001000100010001
+	var total uint64
+	for i, sizes := range &next {
+		ends := sizes * everyCounter
+		next[i], total = ends<<16+total*everyCounter, total+ends>>48
+	}
+	for _, p := range scratch {
+		word, offset := counter(p)
+		bin[uint16(*word>>offset)] = p
+		*word += 1 << offset
 	}
 	for i := 1; i < len(bin); i++ {
 		p, j := bin[i], i
+		if bin[i-1].Token < p.Token {
+			continue
+		}
 		for ; j > 0 && (bin[j-1].Token > p.Token || bin[j-1].Token == p.Token && bin[j-1].Node > p.Node); j-- {
 			bin[j] = bin[j-1]
 		}

@@ -4,7 +4,7 @@ import "slices"
 
 // spareLeaders reorders what each node gives up: first the leaderships that it
 // must lose anyway, then the copies it follows, and its other leaderships last.
-func (c *change) spareLeaders(held [][]int32) {
+func (c *planner) spareLeaders(held [][]int32) {
 	var led, followed []int32
 	for node, rows := range held {
 		led, followed = led[:0], followed[:0]
@@ -22,7 +22,7 @@ func (c *change) spareLeaders(held [][]int32) {
 
 // elect moves a leader to the front of each row, changing as few as balance
 // allows. It returns the leaders, as rows of one.
-func (c *change) elect(rows [][]uint16) [][]uint16 {
+func (c *planner) elect(rows [][]uint16) [][]uint16 {
 	elected, cells := make([][]uint16, len(rows)), make([]uint16, len(rows))
 	counts := make([]int, len(c.nodes))
 	seat := func(row int, node uint16) {

@@ -131,5 +131,5 @@ func nameHeirs(nodes []Node, rows [][]uint16, inherited []int) {
 func lessPerWeight(x int, a Node, y int, b Node) bool {
 	xHigh, xLow := bits.Mul64(uint64(x), b.Weight)
 	yHigh, yLow := bits.Mul64(uint64(y), a.Weight)
-	return slices.Compare([]uint64{xHigh, xLow}, []uint64{yHigh, yLow}) < 0
+	return xHigh < yHigh || xHigh == yHigh && xLow < yLow
 }

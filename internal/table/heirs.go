@@ -15,18 +15,18 @@ const (
 
 // An estate is a table whose heirs are being evened.
 type estate struct {
-	*change
+	*planner
 	rows     [][]uint16
-	led      [][][]uint16 // by node: the rows it leads that have followers
-	eligible []float64    // by node: the weight of those that may follow it
+	led      [][]int32 // by node: the rows it leads that have followers
+	eligible []float64 // by node: the weight of those that may follow it
 
 	leastProgress float64 // the part of the excess that a round must remove to earn another
 }
 
 // scatterHeirs evens the heirs without costing a transfer. Reordering followers
 // is usually enough, but with two copies there is no order to choose.
-func (c *change) scatterHeirs(rows [][]uint16) {
-	e := &estate{change: c, rows: rows, eligible: c.eligibleWeights(), leastProgress: 0.1}
+func (c *planner) scatterHeirs(rows [][]uint16) {
+	e := &estate{planner: c, rows: rows, led: make([][]int32, len(c.nodes)), eligible: c.eligibleWeights(), leastProgress: 0.1}
 	tolerated := crowded
 	if slices.Min(c.wanted) == 2 {
 		tolerated, e.leastProgress = uneven, 0.02
@@ -40,14 +40,19 @@ func (c *change) scatterHeirs(rows [][]uint16) {
 // crowding. It reports whether any is left.
 func (e *estate) improve(crowding float64, round func(*trader)) bool {
 	excess := e.orderHeirs(crowding)
+	if excess == 0 {
+		return false
+	}
+	t := newTrader(e)
 	for before := math.Inf(1); excess > 0 && excess < before*(1-e.leastProgress); {
-		round(newTrader(e))
+		t.recount()
+		round(t)
 		before, excess = excess, e.orderHeirs(crowding)
 	}
 	return excess > 0
 }
 
-func (c *change) eligibleWeights() []float64 {
+func (c *planner) eligibleWeights() []float64 {
 	total, inZone := 0.0, make([]float64, len(c.zones.members))
 	for i, node := range c.nodes {
 		total += float64(node.Weight)
@@ -71,33 +76,38 @@ func (e *estate) excess(leader, heir uint16, inherited int, crowding float64) fl
 
 // orderHeirs reorders followers while that helps, and returns the total excess.
 func (e *estate) orderHeirs(crowding float64) (excess float64) {
-	e.led = make([][][]uint16, len(e.nodes))
-	for _, owners := range e.rows {
+	for node := range e.led {
+		e.led[node] = e.led[node][:0]
+	}
+	for row, owners := range e.rows {
 		if len(owners) > 1 {
-			e.led[owners[0]] = append(e.led[owners[0]], owners)
+			e.led[owners[0]] = append(e.led[owners[0]], int32(row))
 		}
 	}
 	inherited := make([]int, len(e.nodes))
-	for _, rows := range e.led {
-		for _, owners := range rows {
-			inherited[owners[1]]++
+	for leader, rows := range e.led {
+		for _, row := range rows {
+			inherited[e.rows[row][1]]++
 		}
 		for changed := true; changed; {
 			changed = e.reorder(rows, inherited)
 		}
-		for _, owners := range rows {
-			excess += e.excess(owners[0], owners[1], inherited[owners[1]], crowding)
-			inherited[owners[1]] = 0
+		for _, row := range rows {
+			if heir := e.rows[row][1]; inherited[heir] > 0 {
+				excess += e.excess(uint16(leader), heir, inherited[heir], crowding)
+				inherited[heir] = 0
+			}
 		}
 	}
 	return excess
 }
 
-func (c *change) reorder(rows [][]uint16, inherited []int) (changed bool) {
-	for _, owners := range rows {
+func (e *estate) reorder(rows []int32, inherited []int) (changed bool) {
+	for _, row := range rows {
+		owners := e.rows[row]
 		for i := 2; i < len(owners); i++ {
 			heir, other := owners[1], owners[i]
-			if lessPerWeight(inherited[other]+1, c.nodes[other], inherited[heir], c.nodes[heir]) {
+			if lessPerWeight(inherited[other]+1, e.nodes[other], inherited[heir], e.nodes[heir]) {
 				owners[1], owners[i] = other, heir
 				inherited[heir]--
 				inherited[other]++

@@ -17,7 +17,7 @@ type Partition struct {
 // quotas and as few copies as possible are new. It is deterministic but not
 // frozen: a later release may choose another such table.
 func Rebalance(nodes []Node, current []Partition) *Table {
-	c := newChange(nodes, current)
+	c := newPlanner(nodes, current)
 	rows := c.bestDraft().rows
 	unchanged := func(owners []uint16, p Partition) bool { return !p.LeaderLeft && slices.Equal(owners, p.Owners) }
 	if !slices.EqualFunc(rows, current, unchanged) {
@@ -27,8 +27,8 @@ func Rebalance(nodes []Node, current []Partition) *Table {
 	return fromRows(rows)
 }
 
-// A change is one call of Rebalance.
-type change struct {
+// A planner is one call of Rebalance.
+type planner struct {
 	*quotas
 	nodes   []Node
 	spreads []spread   // by number of copies
@@ -38,8 +38,8 @@ type change struct {
 	rand    *rand.Rand
 }
 
-func newChange(nodes []Node, current []Partition) *change {
-	c := &change{
+func newPlanner(nodes []Node, current []Partition) *planner {
+	c := &planner{
 		nodes: nodes, wanted: make([]int, len(current)), rand: rand.New(rand.NewPCG(1, uint64(len(nodes)))),
 		homes: make([][]uint16, len(current)), leaders: make([][]uint16, len(current)),
 	}
@@ -66,7 +66,7 @@ type draft struct {
 // numbers of copies and no capped quota, balanced copies always allow balanced
 // leaders. Otherwise they may not, and the two together are no flow problem, so
 // it tries further drafts, half of them with the leaders placed first.
-func (c *change) bestDraft() draft {
+func (c *planner) bestDraft() draft {
 	const maxRetries, retryCopies = 200, 100_000
 	best := c.draft(nil)
 	ideal := draft{transfers: best.transfers}
@@ -94,7 +94,7 @@ func (d draft) beats(other draft) bool {
 }
 
 // draft gives each row a copy on its pin, if there are pins.
-func (c *change) draft(pins [][]uint16) draft {
+func (c *planner) draft(pins [][]uint16) draft {
 	f := c.newFlow(c.startRows(c.wanted, pins, c.copies), c.homes, c.copies)
 	f.pinned = pins != nil
 	c.spareLeaders(f.held)
@@ -102,7 +102,7 @@ func (c *change) draft(pins [][]uint16) draft {
 	return c.finish(f.rows)
 }
 
-func (c *change) finish(rows [][]uint16) draft {
+func (c *planner) finish(rows [][]uint16) draft {
 	d := draft{rows: rows, misfit: misfit(rows, c.copies) + misfit(c.elect(rows), c.leads)}
 	for row, owners := range rows {
 		d.transfers += newcomers(c.homes[row], owners)
@@ -128,7 +128,7 @@ func newcomers(homes, owners []uint16) int {
 }
 
 // placeLeaders picks balanced leaders, on nodes that have the data if it can.
-func (c *change) placeLeaders() [][]uint16 {
+func (c *planner) placeLeaders() [][]uint16 {
 	single := slices.Repeat([]int{1}, len(c.homes))
 	rows := c.startRows(single, nil, c.leads)
 	c.newFlow(rows, c.homes, c.leads).solve()

@@ -6,7 +6,7 @@ const vacant = -1
 
 // joinRuns chooses again which of the single-copy partitions move, and where,
 // so that they form few runs. Each node keeps its number of them.
-func (c *change) joinRuns(rows [][]uint16) {
+func (c *planner) joinRuns(rows [][]uint16) {
 	s := strip{surplus: make([]int, len(c.nodes))}
 	var singles [][]uint16
 	for row, owners := range rows {

@@ -5,18 +5,24 @@ import (
 	"slices"
 )
 
-func (c *change) newFlow(rows, homes [][]uint16, bands []band) *flow {
-	held := rowsByNode(rows, len(c.nodes))
+func (c *planner) newFlow(rows, homes [][]uint16, bands []band) *flow {
+	held := rowsByNode(rows, len(c.nodes), nil)
 	for _, list := range held {
 		shuffle(c.rand, list)
 	}
 	return &flow{zones: c.zones, spreads: c.spreads, bands: bands, rand: c.rand, rows: rows, homes: homes, held: held}
 }
 
-func rowsByNode(rows [][]uint16, nodes int) [][]int32 {
-	held := make([][]int32, nodes)
-	for node, count := range tally(rows, nodes) {
-		held[node] = make([]int32, 0, count)
+// rowsByNode reuses an earlier result, if it is given one.
+func rowsByNode(rows [][]uint16, nodes int, held [][]int32) [][]int32 {
+	if held == nil {
+		held = make([][]int32, nodes)
+		for node, count := range tally(rows, nodes) {
+			held[node] = make([]int32, count)
+		}
+	}
+	for node := range held {
+		held[node] = held[node][:0]
 	}
 	for row, owners := range rows {
 		for _, node := range owners {
@@ -28,7 +34,7 @@ func rowsByNode(rows [][]uint16, nodes int) [][]int32 {
 
 // startRows returns rows that obey the zone rule and keep all the copies it
 // lets them. The gaps go to nodes with room, where one is found quickly.
-func (c *change) startRows(wanted []int, pins [][]uint16, bands []band) [][]uint16 {
+func (c *planner) startRows(wanted []int, pins [][]uint16, bands []band) [][]uint16 {
 	total := 0
 	for _, copies := range wanted {
 		total += copies
@@ -65,7 +71,7 @@ func (c *change) startRows(wanted []int, pins [][]uint16, bands []band) [][]uint
 
 // shortRows lists the rows with gaps. Those without a leader come first, while
 // the nodes with room are still a fair sample of those that need leaderships.
-func (c *change) shortRows(rows [][]uint16) []int {
+func (c *planner) shortRows(rows [][]uint16) []int {
 	var leaderless, led []int
 	for row, owners := range rows {
 		switch {
@@ -84,12 +90,12 @@ func shuffle[T any](r *rand.Rand, list []T) []T {
 	return list
 }
 
-func (c *change) fits(owners []uint16, copies int, node uint16) bool {
+func (c *planner) fits(owners []uint16, copies int, node uint16) bool {
 	return !slices.Contains(owners, node) && c.zones.admits(c.spreads[copies], owners, c.zones.of[node])
 }
 
 // anyFit draws by zone, so that a small zone that must have a copy is soon found.
-func (c *change) anyFit(owners []uint16, copies int) uint16 {
+func (c *planner) anyFit(owners []uint16, copies int) uint16 {
 	for {
 		members := c.zones.members[c.rand.IntN(len(c.zones.members))]
 		if node := members[c.rand.IntN(len(members))]; c.fits(owners, copies, node) {

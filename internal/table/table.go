@@ -1,5 +1,24 @@
 // Package table decides which nodes hold each partition of a Slots or KeyRange
 // layout. It knows nodes and partitions by index only.
+//
+// A table has a row of owners for each partition: its leader, its heir, who
+// leads if the leader fails, and any further followers. Two rules bind it. The
+// zone rule (zones.go) says how a row spreads over zones, and quotas (quota.go)
+// say how many rows each node is in and how many it leads.
+//
+// A first table (first.go, followers.go) meets both by a frozen procedure, so
+// that every release builds the same one. A later table is planned by
+// [Rebalance], in steps that each keep what the earlier ones achieved:
+//
+//  1. Keep every copy that the zone rule allows, and fill the gaps (start.go).
+//  2. Move copies until each node is within its quota, with the fewest
+//     transfers, by min-cost flow (flow.go, search.go).
+//  3. Elect leaders among the copies, by a second such flow (elect.go).
+//  4. Choose among tables of equal cost: join a node's slots into runs
+//     (runs.go), and scatter each leader's heirs (heirs.go, trade.go).
+//
+// [LowerPeak] and [EvenLoad] (relieve.go) ignore the quotas, and move measured
+// load greedily within the zone rule.
 package table
 
 import "slices"
@@ -31,7 +50,11 @@ func (t *Table) Grow(partitions, owners int) {
 }
 
 func fromRows(rows [][]uint16) *Table {
-	t := &Table{leaders: make([]uint16, 0, len(rows)), ends: make([]uint32, 0, len(rows))}
+	t, copies := new(Table), 0
+	for _, owners := range rows {
+		copies += len(owners)
+	}
+	t.Grow(len(rows), copies)
 	for _, owners := range rows {
 		t.Append(owners...)
 	}

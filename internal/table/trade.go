@@ -6,20 +6,60 @@ import "slices"
 // keeps those that lower the sum of inherited²/weight over all leaders and heirs.
 type trader struct {
 	*estate
-	inherited map[uint32]int // by pair
+	inherited pairCounts // by leader and heir
 	trial     [2][]uint16
+	moved     []placed
+	held      [][]int32 // by node: its rows when the round began
 }
 
-func pair(leader, heir uint16) uint32 { return uint32(leader)<<16 | uint32(heir) }
+// pairCounts is a matrix while that is small, as a map is several times slower.
+type pairCounts struct {
+	nodes  int
+	dense  []int32
+	sparse map[uint32]int32
+}
+
+func newPairCounts(nodes int) pairCounts {
+	if nodes <= 512 {
+		return pairCounts{nodes: nodes, dense: make([]int32, nodes*nodes)}
+	}
+	return pairCounts{sparse: map[uint32]int32{}}
+}
+
+// add returns the new count.
+func (p *pairCounts) add(a, b uint16, n int32) int {
+	if p.dense == nil {
+		return p.addSparse(uint32(a)<<16|uint32(b), n)
+	}
+	count := &p.dense[int(a)*p.nodes+int(b)]
+	*count += n
+	return int(*count)
+}
+
+func (p *pairCounts) addSparse(pair uint32, n int32) int {
+	count := p.sparse[pair] + n
+	if n != 0 {
+		p.sparse[pair] = count
+	}
+	return int(count)
+}
+
+func (p *pairCounts) of(a, b uint16) int { return p.add(a, b, 0) }
 
 func newTrader(e *estate) *trader {
-	t := &trader{estate: e, inherited: map[uint32]int{}}
-	for _, owners := range e.rows {
+	copies := len(e.spreads)
+	return &trader{estate: e, inherited: newPairCounts(len(e.nodes)), trial: [2][]uint16{make([]uint16, copies), make([]uint16, copies)}}
+}
+
+// recount starts a round.
+func (t *trader) recount() {
+	clear(t.inherited.dense)
+	clear(t.inherited.sparse)
+	for _, owners := range t.rows {
 		if len(owners) > 1 {
-			t.inherited[pair(owners[0], owners[1])]++
+			t.inherited.add(owners[0], owners[1], 1)
 		}
 	}
-	return t
 }
 
 // leastTries is the number of tries in a round, unless the change is larger.
@@ -32,7 +72,7 @@ type placed struct {
 
 // tradeCopies looks for trades between two rows that cost neither a transfer nor a leader change.
 func (t *trader) tradeCopies() {
-	var moved []placed
+	moved := t.moved[:0]
 	for row, owners := range t.rows {
 		for _, node := range owners {
 			if len(owners) > 1 && !slices.Contains(t.homes[row], node) {
@@ -40,10 +80,11 @@ func (t *trader) tradeCopies() {
 			}
 		}
 	}
-	if len(moved) == 0 {
+	if t.moved = moved; len(moved) == 0 {
 		return
 	}
-	held := rowsByNode(t.rows, len(t.nodes))
+	t.held = rowsByNode(t.rows, len(t.nodes), t.held)
+	held := t.held
 	for try := range max(len(moved), leastTries) {
 		// A new copy trades for free with another, or with a node that the row gave up.
 		a, b := moved[try%len(moved)], moved[t.rand.IntN(len(moved))]
@@ -57,10 +98,11 @@ func (t *trader) tradeCopies() {
 }
 
 func (t *trader) trade(a, b placed) {
-	if !t.propose(0, a, b.node) || !t.propose(1, b, a.node) {
+	if !t.mayGive(a, b.node) || !t.mayGive(b, a.node) || dearer(t.homes, a, b, b.node, a.node) {
 		return
 	}
-	oldA, oldB, newA, newB := t.rows[a.row], t.rows[b.row], t.trial[0], t.trial[1]
+	oldA, oldB := t.rows[a.row], t.rows[b.row]
+	newA, newB := replaced(t.trial[0], oldA, a.node, b.node), replaced(t.trial[1], oldB, b.node, a.node)
 	// The same two nodes must lead, though each may lead the other row.
 	leaderA, leaderB := oldA[0], oldB[0]
 	if !slices.Contains(newA, leaderA) || !slices.Contains(newB, leaderB) {
@@ -69,15 +111,11 @@ func (t *trader) trade(a, b placed) {
 	if !slices.Contains(newA, leaderA) || !slices.Contains(newB, leaderB) {
 		return
 	}
-	lead(newA, leaderA)
-	lead(newB, leaderB)
-	dearer := func(homes [][]uint16, owners int) bool {
-		price := func(row int32, list []uint16) int { return newcomers(homes[row], list[:min(owners, len(list))]) }
-		return price(a.row, newA)+price(b.row, newB) > price(a.row, oldA)+price(b.row, oldB)
-	}
-	if dearer(t.homes, len(t.nodes)) || dearer(t.leaders, 1) {
+	if dearer(t.leaders, placed{a.row, oldA[0]}, placed{b.row, oldB[0]}, leaderA, leaderB) {
 		return
 	}
+	lead(newA, leaderA)
+	lead(newB, leaderB)
 	saved := t.withdraw(oldA) + t.withdraw(oldB)
 	if spent := t.enterWithBestHeir(newA) + t.enterWithBestHeir(newB); spent < saved {
 		copy(oldA, newA)
@@ -90,16 +128,25 @@ func (t *trader) trade(a, b placed) {
 	t.enter(oldB)
 }
 
-// propose writes into a trial row the result of giving a copy to another node.
-func (t *trader) propose(trial int, from placed, to uint16) bool {
+// dearer reports whether giving a and b to other nodes leaves more of the two away from home.
+func dearer(homes [][]uint16, a, b placed, toA, toB uint16) bool {
+	homesA, homesB := homes[a.row], homes[b.row]
+	return cost(homesA, toA)+cost(homesB, toB) > cost(homesA, a.node)+cost(homesB, b.node)
+}
+
+func (t *trader) mayGive(from placed, to uint16) bool {
 	owners := t.rows[from.row]
-	at := slices.Index(owners, from.node)
-	if at < 0 || len(owners) == 1 || !t.zones.allowsSwap(t.spreads[len(owners)], owners, from.node, to) {
-		return false
+	return len(owners) > 1 && slices.Contains(owners, from.node) && t.zones.allowsSwap(t.spreads[len(owners)], owners, from.node, to)
+}
+
+// replaced writes into scratch the result of giving a copy to another node.
+func replaced(scratch, owners []uint16, from, to uint16) []uint16 {
+	for i, node := range owners {
+		if scratch[i] = node; node == from {
+			scratch[i] = to
+		}
 	}
-	t.trial[trial] = append(t.trial[trial][:0], owners...)
-	t.trial[trial][at] = to
-	return true
+	return scratch[:len(owners)]
 }
 
 // rotateLeaders lets a crowded heir lead one of its rows, and hand one of its own
@@ -109,7 +156,7 @@ func (t *trader) rotateLeaders() {
 	chain := make([][]uint16, 0, longest)
 	for range leastTries {
 		owners := t.rows[t.rand.IntN(len(t.rows))]
-		if len(owners) == 1 || t.excess(owners[0], owners[1], t.inherited[pair(owners[0], owners[1])], crowded) == 0 {
+		if len(owners) == 1 || t.excess(owners[0], owners[1], t.inherited.of(owners[0], owners[1]), crowded) == 0 {
 			continue
 		}
 		first, gain := owners[0], 0.0
@@ -120,7 +167,7 @@ func (t *trader) rotateLeaders() {
 			if next == first || len(t.led[next]) == 0 {
 				break
 			}
-			if owners = t.led[next][t.rand.IntN(len(t.led[next]))]; owners[0] != next {
+			if owners = t.rows[t.led[next][t.rand.IntN(len(t.led[next]))]]; owners[0] != next {
 				break
 			}
 		}
@@ -142,17 +189,17 @@ func (t *trader) flip(owners []uint16) float64 {
 
 // step is what the next partition that an heir inherits adds to the sum.
 func (t *trader) step(leader, heir uint16) float64 {
-	return float64(2*t.inherited[pair(leader, heir)]+1) / float64(t.nodes[heir].Weight)
+	return float64(2*t.inherited.of(leader, heir)+1) / float64(t.nodes[heir].Weight)
 }
 
 func (t *trader) withdraw(owners []uint16) float64 {
-	t.inherited[pair(owners[0], owners[1])]--
+	t.inherited.add(owners[0], owners[1], -1)
 	return t.step(owners[0], owners[1])
 }
 
 func (t *trader) enter(owners []uint16) float64 {
 	step := t.step(owners[0], owners[1])
-	t.inherited[pair(owners[0], owners[1])]++
+	t.inherited.add(owners[0], owners[1], 1)
 	return step
 }
 

@@ -30,7 +30,7 @@ type spread struct {
 	spare int // how many zones hold limit copies
 }
 
-func (z zones) spread(copies int) spread {
+func (z *zones) spread(copies int) spread {
 	for limit, below := 1, 0; ; limit++ {
 		room := 0
 		for zone := range z.members {
@@ -44,7 +44,7 @@ func (z zones) spread(copies int) spread {
 }
 
 // spreadsUpTo is indexed by the number of copies.
-func (z zones) spreadsUpTo(copies int) []spread {
+func (z *zones) spreadsUpTo(copies int) []spread {
 	spreads := make([]spread, copies+1)
 	for i := range spreads {
 		spreads[i] = z.spread(i)
@@ -52,10 +52,10 @@ func (z zones) spreadsUpTo(copies int) []spread {
 	return spreads
 }
 
-func (z zones) clip(zone, copies int) int { return min(len(z.members[zone]), copies) }
+func (z *zones) clip(zone, copies int) int { return min(len(z.members[zone]), copies) }
 
 // count returns how many of the owners are in a zone.
-func (z zones) count(owners []uint16, zone int) int {
+func (z *zones) count(owners []uint16, zone int) int {
 	count := 0
 	for _, node := range owners {
 		if z.of[node] == zone {
@@ -67,7 +67,7 @@ func (z zones) count(owners []uint16, zone int) int {
 
 // admits reports whether a partial list of owners can take one more in a zone
 // and still be completed.
-func (z zones) admits(s spread, owners []uint16, zone int) bool {
+func (z *zones) admits(s spread, owners []uint16, zone int) bool {
 	if held := z.count(owners, zone); held != s.limit-1 {
 		return held < s.limit
 	}
@@ -81,11 +81,11 @@ func (z zones) admits(s spread, owners []uint16, zone int) bool {
 }
 
 // allowsShift reports whether a full list of owners can move a copy between two zones.
-func (z zones) allowsShift(s spread, owners []uint16, from, to int) bool {
+func (z *zones) allowsShift(s spread, owners []uint16, from, to int) bool {
 	return from == to || z.count(owners, to) < s.limit && z.count(owners, from) >= s.limit
 }
 
 // allowsSwap reports whether a full list of owners can replace one of them.
-func (z zones) allowsSwap(s spread, owners []uint16, from, to uint16) bool {
+func (z *zones) allowsSwap(s spread, owners []uint16, from, to uint16) bool {
 	return !slices.Contains(owners, to) && z.allowsShift(s, owners, z.of[from], z.of[to])
 }
