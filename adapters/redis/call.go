@@ -12,6 +12,7 @@ import (
 	goredis "github.com/redis/go-redis/v9"
 
 	"github.com/sharding/sharding/migrate"
+	"github.com/sharding/sharding/ownership"
 )
 
 // await returns the result of a command of the store's own, or ctx's error as
@@ -56,6 +57,7 @@ var refusals = map[string]error{
 	"SHARDING_SCHEME":   migrate.ErrScheme,
 	"SHARDING_MISMATCH": migrate.ErrMismatch,
 	"SHARDING_UPGRADE":  migrate.ErrNeedsUpgrade,
+	"SHARDING_TOKEN":    ownership.ErrStaleToken,
 	"SHARDING_FORMAT":   ErrFormat,
 }
 

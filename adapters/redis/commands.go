@@ -95,7 +95,9 @@ func (s *Store) checkedKeys(ctx context.Context, t commandTable, cmd goredis.Cmd
 		return nil, err
 	}
 	for _, key := range keys {
-		switch {
+		switch invalid := checkKey(scope.Keyspace, key); {
+		case invalid != nil:
+			return nil, invalid
 		case isOwn(key):
 			return nil, fmt.Errorf("%w: key %q starts with the reserved %q", ErrUnsupported, key, ownPrefix)
 		case !covers(scope, key):
@@ -103,6 +105,14 @@ func (s *Store) checkedKeys(ctx context.Context, t commandTable, cmd goredis.Cmd
 		}
 	}
 	return keys, nil
+}
+
+// checkKey refuses a key that the keyspace's hash cannot take.
+func checkKey(keyspace migrate.Keyspace, key string) error {
+	if strict, ok := keyspace.(interface{ CheckKey(string) error }); ok {
+		return strict.CheckKey(key)
+	}
+	return nil
 }
 
 // unguardable returns what is wrong with a command, or "".

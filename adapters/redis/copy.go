@@ -39,8 +39,13 @@ func isOwn(key string) bool { return strings.HasPrefix(key, ownPrefix) }
 // together, because every move scans both its servers whole.
 func (*Store) SlotsPerMove() int { return math.MaxInt }
 
-// scan takes one step through the database, and returns the keys that are in scope.
-func (s *Store) scan(ctx context.Context, scope migrate.Scope, cursor uint64) (keys []string, next uint64, err error) {
+// within drops the keys that scope does not cover.
+func within(scope migrate.Scope, keys []string) []string {
+	return slices.DeleteFunc(keys, func(key string) bool { return !covers(scope, key) })
+}
+
+// scan takes one step through the application's keys.
+func (s *Store) scan(ctx context.Context, size stride, cursor uint64) (keys []string, next uint64, err error) {
 	if _, err := s.commands(ctx); err != nil {
 		return nil, 0, err
 	}
@@ -49,10 +54,10 @@ func (s *Store) scan(ctx context.Context, scope migrate.Scope, cursor uint64) (k
 		next uint64
 	}
 	p, err := await(ctx, func() (p page, err error) {
-		p.keys, p.next, err = s.client.Scan(ctx, cursor, "", int64(strideOf(scope).keys)).Result()
+		p.keys, p.next, err = s.client.Scan(ctx, cursor, "", int64(size.keys)).Result()
 		return p, err
 	})
-	return slices.DeleteFunc(p.keys, func(key string) bool { return !covers(scope, key) }), p.next, err
+	return slices.DeleteFunc(p.keys, isOwn), p.next, err
 }
 
 // Keys implements [migrate.Store]. Redis has no index by slot, so it scans the
@@ -62,12 +67,12 @@ func (s *Store) Keys(ctx context.Context, scope migrate.Scope) iter.Seq2[[]strin
 		var page []string
 		size := strideOf(scope).keys
 		for cursor, more := uint64(0), true; more; more = cursor != 0 {
-			keys, next, err := s.scan(ctx, scope, cursor)
+			keys, next, err := s.scan(ctx, strideOf(scope), cursor)
 			if err != nil {
 				yield(nil, err)
 				return
 			}
-			for cursor, page = next, append(page, keys...); len(page) >= size; page = page[size:] {
+			for cursor, page = next, append(page, within(scope, keys)...); len(page) >= size; page = page[size:] {
 				if !yield(slices.Clip(page[:size]), nil) {
 					return
 				}
@@ -114,8 +119,8 @@ func (s *Store) Purge(ctx context.Context, scope migrate.Scope, epoch uint64) er
 func (s *Store) purgeStep(ctx context.Context, scope migrate.Scope, epoch, cursor uint64) (rows int, next uint64, err error) {
 	ctx, cancel := context.WithTimeout(ctx, purgeStepTimeout)
 	defer cancel()
-	keys, next, err := s.scan(ctx, scope, cursor)
-	if err == nil && (len(keys) > 0 || cursor == 0) { // the first step is fenced even if it finds nothing
+	keys, next, err := s.scan(ctx, strideOf(scope), cursor)
+	if keys = within(scope, keys); err == nil && (len(keys) > 0 || cursor == 0) { // the first step is fenced even if it finds nothing
 		err = s.run(ctx, purgeScript, at(scope, epoch, migrate.Gone), keys).Err()
 	}
 	return len(keys), next, err

@@ -11,6 +11,7 @@ import (
 	goredis "github.com/redis/go-redis/v9"
 
 	"github.com/sharding/sharding/migrate"
+	"github.com/sharding/sharding/ownership"
 )
 
 // maxArgs keeps a command below the 8,000 values that Lua can unpack.
@@ -83,8 +84,9 @@ func (g *guard) send(ctx context.Context, cmds []goredis.Cmder) error {
 	}
 	// No fence changes during a transaction: if it refused one command, it admitted none.
 	for _, cmd := range cmds {
-		if g.refused = refusal(cmd.Err()); g.refused != nil {
-			return failAll(cmds, g.refused)
+		if refused := refusal(cmd.Err()); refused != nil && !errors.Is(refused, ownership.ErrStaleToken) {
+			g.refused = refused
+			return failAll(cmds, refused)
 		}
 	}
 	return err

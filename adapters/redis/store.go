@@ -61,6 +61,8 @@ var _ interface {
 	migrate.Replicated
 	migrate.Patcher
 	migrate.Cutter
+	migrate.Inspector
+	migrate.Measurer
 } = (*Store)(nil)
 
 // NewStore connects to a server and checks its settings, unless cfg.Lazy is

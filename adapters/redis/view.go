@@ -57,7 +57,7 @@ func (s *Store) read(ctx context.Context, scope migrate.Scope, cmds []goredis.Cm
 	err = s.transact(ctx, cmds)
 	for _, scan := range scans {
 		keys, cursor := scan.Val()
-		scan.SetVal(slices.DeleteFunc(keys, func(key string) bool { return !covers(scope, key) }), cursor)
+		scan.SetVal(within(scope, keys), cursor)
 	}
 	return err
 }

@@ -1,0 +1,155 @@
+package redis
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	goredis "github.com/redis/go-redis/v9"
+
+	"github.com/sharding/sharding/migrate"
+)
+
+const (
+	// glanceKeys is how many keys are looked at when none are to leave.
+	glanceKeys = 2000
+	// namedKeys is how many oversized keys get a problem each.
+	namedKeys = 20
+)
+
+// A census is what an inspection finds among the keys.
+type census struct {
+	*inspection
+	fences    []migrate.Fence
+	strays    map[int]string // a key of each slot that this node has never had
+	invalid   error          // of a key that the hash cannot take
+	oversized map[string]size
+	dumped    map[dumpRoute]size // the smallest key that goes each way
+}
+
+type dumpRoute struct{ kind, node string }
+
+func (in *inspection) checkKeys(ctx context.Context) error {
+	fences, err := in.store.Fences(ctx, in.Keyspace)
+	if err != nil {
+		return err
+	}
+	c := census{inspection: in, fences: fences, strays: map[int]string{}, oversized: map[string]size{}, dumped: map[dumpRoute]size{}}
+	start := time.Now()
+	deadline, hurried := ctx.Deadline()
+	seen, err := in.store.sample(ctx, in.Keyspace, func(keys []string, seen int64) (bool, error) {
+		more := len(in.Leaving) > 0 && (!hurried || time.Since(start) < time.Until(deadline)) || seen < glanceKeys
+		return more || in.Thorough, c.count(ctx, keys)
+	})
+	c.reportMisplaced()
+	c.reportOversized()
+	if err != nil {
+		return err
+	}
+	if len(in.Leaving) > 0 && seen.seen < seen.total {
+		in.warn(migrate.Oversized, "verify the cluster, which reads them all", "there was time to look for large values in only %d of its %d keys", seen.seen, seen.total)
+	}
+	return c.tryDumps(ctx)
+}
+
+func (c *census) count(ctx context.Context, keys []string) error {
+	var wanted []string
+	for _, key := range keys {
+		slot := c.Keyspace.Slot(key)
+		if err := checkKey(c.Keyspace, key); err != nil {
+			c.invalid = err
+		} else if c.fences[slot].State == migrate.Unfenced && !has(c.Owned, slot) {
+			c.strays[slot] = key
+		}
+		if c.Thorough || c.targetOf(slot) != "" {
+			wanted = append(wanted, key)
+		}
+	}
+	sizes, err := c.store.sizes(ctx, wanted, largeBytes)
+	for _, size := range sizes {
+		kind, byElements := collections[size.kind]
+		if size.bytes >= largeBytes && (kind.remove == "" || size.elements <= fewElements || !c.patches) {
+			c.oversized[size.key] = size
+		}
+		route := dumpRoute{size.kind, c.targetOf(c.Keyspace.Slot(size.key))}
+		if smallest, ok := c.dumped[route]; !byElements && size.kind != "string" && (!ok || size.bytes < smallest.bytes) {
+			c.dumped[route] = size
+		}
+	}
+	return err
+}
+
+func (c *census) targetOf(slot int) string {
+	for _, departure := range c.Leaving {
+		if has(departure.Slots, slot) {
+			return departure.Node
+		}
+	}
+	return ""
+}
+
+// reportMisplaced only warns once the node is fenced, since such keys stop no move.
+func (c *census) reportMisplaced() {
+	report := c.warn
+	if c.Thorough || len(c.Owned) > 0 && c.fences[c.Owned[0]].State == migrate.Unfenced {
+		report = c.refuse
+	}
+	if c.invalid != nil {
+		report(migrate.Misplaced, "rename or delete such keys", "it holds a key that no guarded call can reach: %v", c.invalid)
+	}
+	if slots := slices.Sorted(maps.Keys(c.strays)); len(slots) > 0 && !c.Thorough { // Verify lists them itself
+		report(migrate.Misplaced, "copy to the owner any that are wanted, and delete them here",
+			"it holds keys of slots that it does not own, such as %.80q, which no call reads and no move carries", c.strays[slots[0]])
+		c.problems[len(c.problems)-1].Slots = slots
+	}
+}
+
+func (c *census) reportOversized() {
+	sizes := slices.SortedFunc(maps.Values(c.oversized), func(a, b size) int { return cmp.Or(cmp.Compare(b.bytes, a.bytes), cmp.Compare(a.key, b.key)) })
+	for _, size := range sizes[:min(len(sizes), namedKeys)] {
+		how, cure := "is copied whole, while each server waits, and again whenever it changes", "pause its writers during the move, or raise FreezeTimeout"
+		if kind, ok := collections[size.kind]; ok {
+			how = "is copied again whole whenever it changes"
+			if kind.remove != "" && size.elements > fewElements {
+				cure = "upgrade the cluster to format 2, which catches up by element"
+			}
+		}
+		c.warn(migrate.Oversized, cure, "the %s %.80q, of %s, %s", size.kind, size.key, megabytes(size.bytes), how)
+		c.problems[len(c.problems)-1].Slots = []int{c.Keyspace.Slot(size.key)}
+	}
+	if len(sizes) > namedKeys {
+		c.warn(migrate.Oversized, "treat them as the larger ones", "%d more keys, of up to %s, go whole", len(sizes)-namedKeys, megabytes(sizes[namedKeys].bytes))
+	}
+}
+
+// tryDumps has each target read one dump of each kind that it is to be sent. A
+// key that is restored with an expiry in the past is checked, and never stored.
+func (c *census) tryDumps(ctx context.Context) error {
+	for departure, target := range c.targets {
+		for route, size := range c.dumped {
+			if route.node != departure.Node {
+				continue
+			}
+			if size.bytes >= largeBytes { // any dump shows the version, and this one stalls nobody
+				size.key = ownPrefix + "store"
+			}
+			dump, err := await(ctx, func() (string, error) { return c.store.client.Dump(ctx, size.key).Result() })
+			if errors.Is(err, goredis.Nil) {
+				continue
+			} else if err != nil {
+				return err
+			}
+			_, err = await(ctx, func() (any, error) {
+				return target.client.Do(ctx, "restore", ownPrefix+"probe", 1, dump, "absttl").Result()
+			})
+			if answered(err) {
+				c.refuse(migrate.Settings, "give the target this server's product, version and modules, and allow it RESTORE",
+					"a %s travels as a dump, and %q refuses this server's (%v)", route.kind, route.node, err)
+			}
+		}
+	}
+	return nil
+}

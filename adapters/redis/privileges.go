@@ -1,0 +1,115 @@
+package redis
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/sharding/sharding/migrate"
+)
+
+// These are the commands that are first needed in a move. docs/reference/redis.md
+// lists each role's in full.
+const (
+	trackingCommands = "exists hset incr incrby zadd"
+	moverCommands    = "exists hdel hget hmget hrandfield hset scan set setrange unlink zrangebyscore zrem"
+	// Which of these a mover needs depends on its data, its format and its replicas.
+	copyingCommands = "dump get hlen hpexpireat hpexpiretime hscan lrange mget mset persist pexpireat pexpiretime restore rpush " +
+		"sadd scard sismember srem sscan time type wait xrange zadd zcard zscan zscore"
+)
+
+// trials returns each command that the server has, with enough arguments to ask whether it is allowed.
+func (t commandTable) trials(names string) (lines []string) {
+	for name := range strings.FieldsSeq(names) {
+		if info := t[name]; info != nil {
+			lines = append(lines, name+strings.Repeat(" "+ownPrefix, int(max(info.Arity, -info.Arity))-1))
+		}
+	}
+	return lines
+}
+
+func grants(trials []string) string {
+	names := make([]string, len(trials))
+	for i, line := range trials {
+		name, _, _ := strings.Cut(line, " ")
+		names[i] = "+" + name
+	}
+	return strings.Join(names, " ")
+}
+
+func (in *inspection) checkPrivileges(ctx context.Context) error {
+	if len(in.Leaving) == 0 && !in.Arriving {
+		return nil
+	}
+	for _, need := range []struct {
+		names, verb string
+		report      func(migrate.Kind, string, string, ...any)
+	}{{moverCommands, "needs", in.refuse}, {copyingCommands, "may need", in.warn}} {
+		forbidden, err := in.store.eval(ctx, forbiddenScript, nil, strings.Join(in.commands.trials(need.names), "\n")).StringSlice()
+		if err != nil {
+			return err
+		}
+		if len(forbidden) > 0 {
+			need.report(migrate.Settings, "add to its ACL: "+grants(forbidden), "the mover's user may not run commands that a move %s", need.verb)
+		}
+	}
+	return nil
+}
+
+// checkClients goes by each connection's last command, which is all that Redis
+// tells. A plain script or transaction looks like a guarded one.
+func (in *inspection) checkClients(ctx context.Context) error {
+	list, err := await(ctx, func() (string, error) { return in.store.client.ClientList(ctx).Result() })
+	if err != nil {
+		return err
+	}
+	var writers []info
+	guardedUsers := map[string]bool{}
+	for line := range strings.Lines(list) {
+		client := fieldsOf(strings.TrimSpace(line), " ", "=")
+		switch command := in.commands[client["cmd"]]; {
+		case command == nil || client.number("db") != int64(in.store.client.Options().DB):
+		case slices.Contains(command.Flags, "write"):
+			writers = append(writers, client)
+		case isScript(client["cmd"]) || client["cmd"] == "exec":
+			guardedUsers[client["user"]] = true
+		}
+	}
+	if len(writers) > 0 {
+		first := writers[0]
+		in.warn(migrate.Settings, "send their writes through a migrate.Client, or take their access away",
+			"writes that bypass the guard can be lost in a move, and %d of its connections last sent one: %s sent %s %d s ago, as user %q with the name %q",
+			len(writers), first["addr"], strings.ToUpper(first["cmd"]), first.number("idle"), first["user"], first["name"])
+	}
+	if len(in.Leaving) == 0 {
+		return nil
+	}
+	for _, user := range slices.Sorted(maps.Keys(guardedUsers)) {
+		if err := in.checkApplication(ctx, user); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (in *inspection) checkApplication(ctx context.Context, user string) error {
+	var forbidden []string
+	for _, line := range in.commands.trials(trackingCommands) {
+		args := []any{"acl", "dryrun", user}
+		for word := range strings.FieldsSeq(line) {
+			args = append(args, word)
+		}
+		verdict, err := await(ctx, func() (string, error) { return in.store.client.Do(ctx, args...).Text() })
+		if err != nil {
+			return err
+		}
+		if verdict != "OK" {
+			forbidden = append(forbidden, line)
+		}
+	}
+	if len(forbidden) > 0 {
+		in.warn(migrate.Settings, "add to its ACL: ~"+ownPrefix+"* "+grants(forbidden), "guarded writes of user %q will fail while their slots move", user)
+	}
+	return nil
+}
