@@ -78,7 +78,7 @@ func NewConnector(ctx context.Context, topo topology.Store, d dialect.Dialect, c
 	c.follower, err = topology.NewFollower(ctx, topo, topology.FollowerConfig[*node]{
 		Open:    c.openNode,
 		Discard: (*node).close,
-		OnError: func(err error) { cfg.Logger.Warn("shardsql: following the topology", "error", err) },
+		Logger:  cfg.Logger,
 	})
 	if err != nil {
 		return nil, err

@@ -53,7 +53,7 @@ func (c *conn) tryStandbys(ctx context.Context, n *node, staleness time.Duration
 		if !errors.Is(err, errBehind) && !errors.Is(err, migrate.ErrFenced) && ctx.Err() == nil {
 			now := time.Now()
 			s.failed.Store(&now)
-			c.cluster.cfg.Logger.WarnContext(ctx, "shardsql: passing over a standby", "node", n.id, "error", err)
+			c.cluster.cfg.Logger.WarnContext(ctx, "passing over a standby", "node", n.id, "error", err)
 		}
 	}
 	return false, nil

@@ -23,7 +23,7 @@ import (
 type sqlCluster struct {
 	t      testing.TB
 	server *testserver.Server
-	topo   *topology.Memory
+	topo   topology.Store
 	nodes  []sharding.Node
 	pools  map[string]*pgxpool.Pool
 	stores map[string]*postgres.Store
@@ -49,19 +49,20 @@ func newSQLCluster(t testing.TB, server *testserver.Server, nodes int, ddl strin
 }
 
 func prepareSQLCluster(t testing.TB, server *testserver.Server, nodes int, ddl string, tables ...postgres.Table) *sqlCluster {
-	c := &sqlCluster{
-		t: t, server: server, topo: topology.NewMemory(),
-		pools: map[string]*pgxpool.Pool{}, stores: map[string]*postgres.Store{},
-	}
+	c := &sqlCluster{t: t, server: server, pools: map[string]*pgxpool.Pool{}, stores: map[string]*postgres.Store{}}
 	for i := range nodes {
 		name, pool := newSQLDatabase(t, server, ddl)
 		require.NoError(t, postgres.Setup(t.Context(), pool, tables...))
 		node := sharding.Node{ID: string(rune('a' + i)), Addr: name}
 		c.nodes, c.pools[node.ID], c.stores[node.ID] = append(c.nodes, node), pool, must(postgres.NewStore(t.Context(), pool, lax))
 	}
-	open := func(node sharding.Node) (*postgres.Store, error) { return c.stores[node.ID], nil }
-	c.mover = must(migrate.NewMover(c.topo, open, migrate.Config{SlotsPerMove: 16}))
+	c.use(topology.NewMemory())
 	return c
+}
+
+func (c *sqlCluster) use(topo topology.Store) {
+	open := func(node sharding.Node) (*postgres.Store, error) { return c.stores[node.ID], nil }
+	c.topo, c.mover = topo, must(migrate.NewMover(topo, open, migrate.Config{SlotsPerMove: 16}))
 }
 
 func (c *sqlCluster) dsn(node sharding.Node) string { return c.server.PostgresURL(node.Addr) }

@@ -1,0 +1,229 @@
+package postgres_test
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"iter"
+	"testing"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/stretchr/testify/require"
+
+	"github.com/sharding/sharding"
+	"github.com/sharding/sharding/adapters/postgres"
+	"github.com/sharding/sharding/internal/harness/testserver"
+	"github.com/sharding/sharding/migrate"
+	"github.com/sharding/sharding/shardsql"
+	"github.com/sharding/sharding/topology"
+)
+
+const selectValue = `SELECT value FROM items WHERE key = $1`
+
+// unwatched is a topology whose followers learn of a move only from a refusal.
+type unwatched struct{ topology.Store }
+
+func (unwatched) Watch(ctx context.Context) iter.Seq2[topology.Document, error] {
+	return func(func(topology.Document, error) bool) { <-ctx.Done() }
+}
+
+// ways are the kinds of call that the driver guards, each returning the value of the key "k".
+var ways = map[string]func(context.Context, *sql.DB) (string, error){
+	"query": func(ctx context.Context, db *sql.DB) (string, error) { return scalar[string](ctx, db, selectValue, "k") },
+	"read-only query": func(ctx context.Context, db *sql.DB) (string, error) {
+		return scalar[string](shardsql.WithReadOnly(ctx), db, selectValue, "k")
+	},
+	"simple statement": func(ctx context.Context, db *sql.DB) (string, error) {
+		_, err := db.ExecContext(ctx, `SELECT 1 / count(*) FROM items`)
+		return "v", err
+	},
+	"transaction":              inTransaction(nil),
+	"serializable transaction": inTransaction(&sql.TxOptions{Isolation: sql.LevelSerializable, ReadOnly: true}),
+	"snapshot":                 inTransaction(&sql.TxOptions{Isolation: sql.LevelRepeatableRead, ReadOnly: true}),
+}
+
+func inTransaction(opts *sql.TxOptions) func(context.Context, *sql.DB) (string, error) {
+	return func(ctx context.Context, db *sql.DB) (string, error) {
+		tx, err := db.BeginTx(ctx, opts)
+		if err != nil {
+			return "", err
+		}
+		defer func() { _ = tx.Rollback() }()
+		return scalar[string](ctx, tx, selectValue, "k")
+	}
+}
+
+func (s *Suite) TestEveryKindOfCallIsGuarded() {
+	c := newSQLCluster(s.T(), s.server, 2, itemsDDL, items)
+	must(c.open(postgres.DBConfig{}).ExecContext(c.as("k"), upsert, "k", "v"))
+	c.topo = unwatched{c.topo}
+	stale := map[string]*sql.DB{}
+	for name, read := range ways {
+		stale[name] = c.open(postgres.DBConfig{})
+		s.Equal("v", must(read(c.as("k"), stale[name])), name)
+	}
+	c.spread(c.nodes[1])
+	for name, read := range ways {
+		value, err := read(c.as("k"), stale[name])
+		s.NoError(err, name)
+		s.Equal("v", value, name)
+	}
+
+	c.fence("b", "k", 100, migrate.Frozen)
+	for name, read := range ways {
+		ctx, cancel := context.WithTimeout(c.as("k"), 30*time.Millisecond)
+		_, err := read(ctx, stale[name])
+		cancel()
+		s.ErrorIs(err, context.DeadlineExceeded, name)
+	}
+}
+
+func (s *Suite) TestTheDriverKeepsWritesInsideTheGuard() {
+	c := newSQLCluster(s.T(), s.server, 1, itemsDDL, items)
+	db, ctx := c.open(postgres.DBConfig{MaxConns: 1}), c.as("k")
+
+	_, err := db.ExecContext(ctx, upsert, "other", "v")
+	s.ErrorIs(err, migrate.ErrWrongSlot)
+	_, err = scalar[string](ctx, db, upsert+` RETURNING key`, "other", "v")
+	s.ErrorIs(err, migrate.ErrWrongSlot)
+	for _, key := range []string{"a\x00", "\xff"} {
+		_, err = db.ExecContext(c.as(key), `SELECT`)
+		s.ErrorIs(err, migrate.ErrInvalid)
+	}
+
+	var failure *pgconn.PgError
+	_, err = db.ExecContext(shardsql.WithReadOnly(ctx), upsert, "k", "v")
+	s.Require().ErrorAs(err, &failure)
+	s.Equal("25006", failure.Code)
+
+	_, err = db.ExecContext(ctx, `BEGIN; INSERT INTO items VALUES ('k', 'v')`)
+	s.ErrorContains(err, "use BeginTx")
+	_, err = scalar[string](ctx, db, `BEGIN`)
+	s.ErrorContains(err, "use BeginTx")
+	tx := must(db.BeginTx(ctx, nil))
+	must(tx.Exec(`ROLLBACK`))
+	_, err = tx.Exec(upsert, "k", "v")
+	s.ErrorContains(err, "ended as SQL")
+	s.Error(tx.Commit())
+
+	_, err = db.ExecContext(ctx, `DO $$ BEGIN RAISE SQLSTATE 'SH001'; END $$`)
+	s.NotErrorIs(err, migrate.ErrFenced, "the statement had begun")
+	s.ErrorAs(err, &failure)
+	s.Equal("0", must(scalar[string](ctx, db, count)))
+
+	const awkward = `'); DROP TABLE items; \' $2 é`
+	must(db.ExecContext(c.as(awkward), `INSERT INTO items VALUES ($q$`+awkward+`$q$, 'v')`))
+	s.Equal("v", must(scalar[string](c.as(awkward), db, selectValue, awkward)))
+	s.Equal(c.layout().Slot(awkward), must(scalar[int](c.as(awkward), db, `SELECT sharding_slot FROM items`)))
+}
+
+func (s *Suite) TestAStatementNeverRunsTwice() {
+	c := newSQLCluster(s.T(), s.server, 1, itemsDDL+`; CREATE SEQUENCE runs`, items)
+	db, ctx := c.open(postgres.DBConfig{}), c.as("k")
+	const fatal = `SELECT nextval('runs'), pg_terminate_backend(pg_backend_pid()), pg_sleep($1)`
+	_, err := db.ExecContext(ctx, fatal, 60)
+	s.ErrorIs(err, migrate.ErrUnreachable)
+	_, err = scalar[int](ctx, db, fatal, 60)
+	s.ErrorIs(err, migrate.ErrUnreachable)
+	s.Equal(3, must(scalar[int](ctx, db, `SELECT nextval('runs')`)))
+
+	// A transaction on a connection that died while idle has lost nothing.
+	must(c.pools["a"].Exec(ctx, `SELECT pg_terminate_backend($1, 60000)`, must(scalar[int](ctx, db, `SELECT pg_backend_pid()`))))
+	s.NoError(must(db.BeginTx(ctx, nil)).Commit())
+}
+
+func (s *Suite) TestAStatementHoldsUpAFreezeUnlessItOnlyReads() {
+	c := newSQLCluster(s.T(), s.server, 1, itemsDDL, items)
+	db := c.open(postgres.DBConfig{})
+	const endless = `SELECT generate_series(1, 1e15::bigint)`
+	scope := migrate.Scope{Keyspace: c.layout(), Slots: []int{c.layout().Slot("k")}}
+
+	ctx, cancel := context.WithCancel(c.as("k"))
+	must(db.QueryContext(ctx, endless))
+	brief, stop := context.WithTimeout(ctx, 100*time.Millisecond)
+	defer stop()
+	s.ErrorIs(c.stores["a"].Advance(brief, scope, migrate.Fence{Epoch: 5, State: migrate.Tracking}), context.DeadlineExceeded)
+	cancel()
+
+	ctx, cancel = context.WithCancel(shardsql.WithReadOnly(c.as("k")))
+	defer cancel()
+	must(db.QueryContext(ctx, endless))
+	c.fence("a", "k", 5, migrate.Frozen)
+}
+
+func (s *Suite) TestAConnSurvivesDiscardAll() {
+	c := newSQLCluster(s.T(), s.server, 1, itemsDDL, items)
+	conn, ctx := must(c.open(postgres.DBConfig{}).Conn(s.T().Context())), c.as("k")
+	must(conn.ExecContext(ctx, `SET application_name = 'mine'`))
+	s.Equal("mine", must(scalar[string](ctx, conn, `SHOW application_name`)))
+	must(conn.ExecContext(ctx, `DEALLOCATE ALL`))
+	_, err := conn.ExecContext(ctx, upsert, "k", "v")
+	s.Error(err, "as with pgx's own statements, it fails once")
+	must(conn.ExecContext(ctx, upsert, "k", "v"))
+	s.NoError(conn.Close())
+}
+
+func TestStandbyReads(t *testing.T) {
+	server := testserver.Postgres(t, "fsync=off")
+	c := newSQLCluster(t, server, 2, itemsDDL, items)
+	standby := server.PostgresStandby(t, "fsync=off")
+	control := connect(t, standby.PostgresURL("postgres"))
+	db := c.open(postgres.DBConfig{Standbys: func(node sharding.Node) []string { return []string{standby.PostgresURL(node.Addr)} }})
+	read := func(staleness time.Duration) string {
+		const query = `SELECT value || CASE WHEN pg_is_in_recovery() THEN ' from the standby' ELSE '' END FROM items`
+		return must(scalar[string](shardsql.WithStandby(c.as("k"), staleness), db, query))
+	}
+	eventually := func(want string, staleness time.Duration) {
+		require.Eventually(t, func() bool { return read(staleness) == want }, time.Minute, 5*time.Millisecond)
+	}
+	pause := func() {
+		must(control.Exec(t.Context(), `SELECT pg_wal_replay_pause()`))
+		for state := ""; state != "paused"; {
+			require.NoError(t, control.QueryRow(t.Context(), `SELECT pg_get_wal_replay_pause_state()`).Scan(&state))
+		}
+	}
+
+	must(db.ExecContext(c.as("k"), upsert, "k", "old"))
+	eventually("old from the standby", 0)
+	tx := must(db.BeginTx(shardsql.WithStandby(c.as("k"), time.Hour), nil))
+	require.True(t, must(scalar[bool](t.Context(), tx, `SELECT pg_is_in_recovery()`)))
+	require.NoError(t, tx.Commit())
+	client := must(shardsql.Client(db))
+	require.Equal(t, []bool{true}, must(migrate.Scatter(shardsql.WithStandby(t.Context(), time.Hour), client,
+		func(ctx context.Context, tx *sql.Tx, _ []int) (bool, error) {
+			return scalar[bool](ctx, tx, `SELECT pg_is_in_recovery()`)
+		})))
+
+	// The new node's standby is within the bound, but has not heard of the move.
+	stale := shardsql.WithStandby(c.as("k"), time.Hour)
+	require.NoError(t, c.mover.Run(t.Context(), must(c.layout().Rebalance(c.nodes))))
+	var moved string
+	for i := 0; c.layout().Locate(moved) == c.layout().Locate("k") || moved == ""; i++ {
+		moved = fmt.Sprint(i)
+	}
+	require.Eventually(t, func() bool {
+		return must(scalar[bool](shardsql.WithKey(stale, moved), db, `SELECT pg_is_in_recovery()`))
+	}, time.Minute, 5*time.Millisecond)
+	eventually("old from the standby", 0)
+	pause()
+	must(db.ExecContext(c.as("k"), upsert, "k", "new"))
+	require.Equal(t, "old from the standby", read(time.Hour))
+	require.Equal(t, "new", read(0))
+
+	other := c.nodes[0]
+	if c.layout().Locate("k") == other.ID {
+		other = c.nodes[1]
+	}
+	c.spread(other)
+	eventually("new", time.Hour) // the first reads may go by the old topology
+	must(control.Exec(t.Context(), `SELECT pg_wal_replay_resume()`))
+	eventually("new from the standby", time.Hour)
+
+	misled := c.open(postgres.DBConfig{DSN: func(node sharding.Node) string { return standby.PostgresURL(node.Addr) }})
+	_, err := scalar[string](shardsql.WithReadOnly(c.as("k")), misled, selectValue, "k")
+	require.ErrorIs(t, err, postgres.ErrSettings)
+
+	standby.Stop()
+	require.Equal(t, "new", read(time.Hour))
+}
