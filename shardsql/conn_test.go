@@ -98,11 +98,11 @@ func TestAFrozenSlotHoldsNoConnection(t *testing.T) {
 		time.Sleep(time.Minute)
 		f.where(f.as("2"), db)
 
-		f.place("x/c", "x/b")
+		f.place("x/a2", "x/b")
 		for range 5 {
 			require.NoError(t, <-ended)
 		}
-		assert.Equal(t, 5, f.state("x/c").ran)
+		assert.Equal(t, 5, f.state("x/a2").ran)
 		time.Sleep(time.Minute)
 		assert.Zero(t, f.state("x/a").open, "a node that has left keeps no connection")
 	})

@@ -28,8 +28,8 @@ func (unwatched) Watch(ctx context.Context) iter.Seq2[topology.Document, error] 
 	return func(func(topology.Document, error) bool) { <-ctx.Done() }
 }
 
-// ways are the kinds of call that the driver guards, each returning the value of the key "k".
-var ways = map[string]func(context.Context, *sql.DB) (string, error){
+// sqlCalls are the kinds of call that the driver guards, each returning the value of the key "k".
+var sqlCalls = map[string]func(context.Context, *sql.DB) (string, error){
 	"query": func(ctx context.Context, db *sql.DB) (string, error) { return scalar[string](ctx, db, selectValue, "k") },
 	"read-only query": func(ctx context.Context, db *sql.DB) (string, error) {
 		return scalar[string](shardsql.WithReadOnly(ctx), db, selectValue, "k")
@@ -59,19 +59,19 @@ func (s *Suite) TestEveryKindOfCallIsGuarded() {
 	must(c.open(postgres.DBConfig{}).ExecContext(c.as("k"), upsert, "k", "v"))
 	c.topo = unwatched{c.topo}
 	stale := map[string]*sql.DB{}
-	for name, read := range ways {
+	for name, read := range sqlCalls {
 		stale[name] = c.open(postgres.DBConfig{})
 		s.Equal("v", must(read(c.as("k"), stale[name])), name)
 	}
 	c.spread(c.nodes[1])
-	for name, read := range ways {
+	for name, read := range sqlCalls {
 		value, err := read(c.as("k"), stale[name])
 		s.NoError(err, name)
 		s.Equal("v", value, name)
 	}
 
 	c.fence("b", "k", 100, migrate.Frozen)
-	for name, read := range ways {
+	for name, read := range sqlCalls {
 		ctx, cancel := context.WithTimeout(c.as("k"), 30*time.Millisecond)
 		_, err := read(ctx, stale[name])
 		cancel()
