@@ -15,6 +15,7 @@ import (
 type traits struct {
 	header
 	standby  bool
+	origins  bool // logical decoding is on, and the role may say where a change comes from
 	keyTypes []keyType
 }
 
@@ -27,7 +28,10 @@ func readTraits(ctx context.Context, db querier, cfg Config) (*traits, error) {
 	err := db.QueryRow(ctx, `
 		SELECT pg_is_in_recovery(), to_regclass('sharding.store') IS NOT NULL, current_setting('client_encoding'),
 			ARRAY(SELECT name FROM unnest('{fsync,full_page_writes,synchronous_commit}'::text[]) name
-				WHERE current_setting(name) = 'off'), (`+keyTypesSQL+`)`).Scan(&known.standby, &installed, &encoding, &disabled, &known.keyTypes)
+				WHERE current_setting(name) = 'off'), (`+keyTypesSQL+`),
+			current_setting('wal_level') = 'logical' AND (SELECT bool_and(has_function_privilege('pg_replication_origin_' || name, 'EXECUTE'))
+				FROM unnest('{create(text),oid(text),session_setup(text),session_reset()}'::text[]) name)`,
+	).Scan(&known.standby, &installed, &encoding, &disabled, &known.keyTypes, &known.origins)
 	switch {
 	case err != nil:
 		return nil, wrap(err)

@@ -3,27 +3,30 @@ package postgres
 import (
 	"context"
 	_ "embed"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/sharding/sharding/migrate"
+	"github.com/sharding/sharding/shardsql/schema"
 )
 
-//go:embed catalog.sql
-var catalogSQL string
+var (
+	//go:embed catalog.sql
+	catalogSQL string
+	//go:embed version.sql
+	versionSQL string
+)
 
-// A table is a sharded table as the database defines it now. It is read afresh
-// for each operation, since a column that was left out would be lost.
+// A table is a sharded table as the database defines it now.
 type table struct {
 	Schema, Name string
 	Key          string
 	Ordered      bool // a row's key is keys.IntText or keys.TimeText of that column
 	Keyed        bool // the key column still exists
 	ExactKey     bool // equal keys are spelled alike, unlike 1 and 1.0
+	Numbered     bool // the key column is of a numeric type
 	OID          uint32
 	Partitioned  bool
 	Adopted      bool // every row has a slot
@@ -31,10 +34,14 @@ type table struct {
 	Inherited    bool
 	Tracked      bool // our triggers are enabled
 	Ruled        bool
-	Triggers     events   // those that fire a trigger of the user's
-	Columns      []string // those that are not generated, by name
+	Triggers     events            // those that fire a trigger of the user's
+	Columns      []string          // those that are not generated, by name
+	Types        map[string]string // of all the columns, without their lengths
 	Serials      []serial
-	Children     []reference
+	Links        []link // the foreign keys from it and to it
+	Exclusions   []exclusion
+
+	identity []string // in format 2, the columns that tell rows apart, if any do
 }
 
 // events are bits of pg_trigger.tgtype.
@@ -48,16 +55,42 @@ const (
 
 func (t *table) reactsTo(e events) bool { return t.Ruled || t.Triggers&e != 0 }
 
-// A reference is a foreign key to a sharded table.
-type reference struct {
-	Name, Table string
-	OID         uint32
-	Pairs       []columnPair
+// A link is a foreign key from or to a sharded table.
+type link struct {
+	Name          string
+	Valid         bool
+	Child, Parent uint32 // whole tables
+	Part          uint32 // Child, or the partition of it that has the key
+	Label         string // Part's name
+	Referred      string // Parent or a partition of it, for use after FROM
+	Pairs         []columnPair
 }
 
 type columnPair struct{ Child, Parent string }
 
+// An exclusion is a deferrable unique or exclusion constraint.
+type exclusion struct {
+	Name       string
+	Part       uint32
+	Predicate  string
+	NullsEqual bool
+	Operands   []struct{ Value, Operator string }
+}
+
 func quote(parts ...string) string { return pgx.Identifier(parts).Sanitize() }
+
+// commaList returns a piece of SQL for each column, which it is given quoted.
+func commaList(columns []string, piece func(i int, quoted string) string) string {
+	pieces := make([]string, len(columns))
+	for i, column := range columns {
+		pieces[i] = piece(i, quote(column))
+	}
+	return strings.Join(pieces, ", ")
+}
+
+func quoteAll(columns []string) string {
+	return commaList(columns, func(_ int, quoted string) string { return quoted })
+}
 
 // String returns the table's name for use in SQL.
 func (t *table) String() string { return quote(t.Schema, t.Name) }
@@ -70,88 +103,111 @@ func (t *table) key(alias string) string {
 	return `(` + alias + quote(t.Key) + `::text COLLATE "C")`
 }
 
-func (t *table) columnList() string {
-	quoted := make([]string, len(t.Columns))
-	for i, column := range t.Columns {
-		quoted[i] = quote(column)
-	}
-	return strings.Join(quoted, ", ")
+func (t *table) columnList() string { return quoteAll(t.Columns) }
+
+// parents returns the table's own foreign keys.
+func (t *table) parents() []link {
+	return slices.DeleteFunc(slices.Clone(t.Links), func(l link) bool { return l.Child != t.OID })
 }
 
-// A selection is a scope in the form that SQL takes.
-type selection struct {
-	slots []int
-	keys  []string // if not empty, keys[i] is in slots[i]
+// children returns the foreign keys that refer to the table.
+func (t *table) children() []link {
+	return slices.DeleteFunc(slices.Clone(t.Links), func(l link) bool { return l.Parent != t.OID })
 }
 
-func selectScope(scope migrate.Scope) (selection, error) {
-	if len(scope.Keys) == 0 {
-		return selection{slots: scope.Slots}, nil
-	}
-	slots := make([]int, len(scope.Keys))
-	for i, key := range scope.Keys {
-		slots[i] = scope.Keyspace.Slot(key)
-		if _, ok := slices.BinarySearch(scope.Slots, slots[i]); !ok {
-			return selection{}, fmt.Errorf("%w: %q is not in the move", migrate.ErrWrongSlot, key)
-		}
-	}
-	return selection{slots: slots, keys: scope.Keys}, nil
-}
-
-// where returns the condition on t's rows and its arguments. The statement is
-// not prepared, so it is planned for these values and its results are text.
-func (s selection) where(t *table, alias string) (string, []any) {
-	if len(s.keys) == 0 {
-		return alias + `sharding_slot = ANY ($1::integer[])`, []any{pgx.QueryExecModeExec, s.slots}
-	}
-	return `(` + alias + `sharding_slot, ` + t.key(alias) + `) IN (SELECT * FROM unnest($1::integer[], $2::text[]))`,
-		[]any{pgx.QueryExecModeExec, s.slots, s.keys}
-}
-
-// A catalog is all the sharded tables of a database.
+// A catalog is all the sharded tables of a database. It does not change.
 type catalog struct {
-	tables []*table // parents first
-	cyclic bool     // no order satisfies every foreign key
+	tables  []*table // parents first
+	cyclic  bool     // no order satisfies every foreign key
+	byOID   map[uint32]*table
+	summary string // the tables and their keys, alike for databases that shard the same
+	version catalogVersion
+}
+
+// A catalogVersion is much cheaper to read than the catalog that it stands for.
+type catalogVersion struct {
+	format      int
+	definitions string
+}
+
+func readCatalogVersion(ctx context.Context, db querier) (v catalogVersion, err error) {
+	var format *int
+	switch err := db.QueryRow(ctx, versionSQL).Scan(&format, &v.definitions); {
+	case err != nil:
+		return v, err
+	case format == nil:
+		return v, errNotSetUp
+	}
+	v.format = *format
+	return v, nil
 }
 
 func (s *Store) catalog(ctx context.Context) (c *catalog, err error) {
 	err = s.transact(ctx, reading, func(tx pgx.Tx) error {
-		c, err = readCatalog(ctx, tx)
+		c, err = s.currentCatalog(ctx, tx)
 		return err
 	})
 	return c, err
 }
 
-func readCatalog(ctx context.Context, tx pgx.Tx) (*catalog, error) {
-	rows, _ := tx.Query(ctx, catalogSQL)
-	rest, err := pgx.CollectRows(rows, pgx.RowTo[*table])
+// currentCatalog asks each time whether the catalog has changed, since a column
+// that was left out would be lost. The version is read first, so it is never the newer.
+func (s *Store) currentCatalog(ctx context.Context, tx pgx.Tx) (*catalog, error) {
+	version, err := readCatalogVersion(ctx, tx)
+	if known := s.lastCatalog.Load(); err != nil || known != nil && known.version == version {
+		return known, err
+	}
+	c, err := readCatalog(ctx, tx)
+	if err == nil && version.format == latestFormat {
+		err = c.readIdentities(ctx, tx)
+	}
 	if err != nil {
 		return nil, err
 	}
-	c := &catalog{}
-	for len(rest) > 0 {
-		next := slices.IndexFunc(rest, func(t *table) bool { return !slices.ContainsFunc(rest, t.refersTo) })
-		if next < 0 {
-			next, c.cyclic = 0, true
-		}
-		c.tables = append(c.tables, rest[next])
-		rest = slices.Delete(rest, next, next+1)
-	}
+	c.version = version
+	s.lastCatalog.Store(c)
 	return c, nil
 }
 
-func (t *table) refersTo(parent *table) bool {
-	return slices.ContainsFunc(parent.Children, func(r reference) bool { return r.OID == t.OID })
-}
-
-// describe lists the tables and their keys, alike for databases that shard the same.
-func (c *catalog) describe() string {
-	names := make([]string, len(c.tables))
-	for i, t := range c.tables {
-		names[i] = t.String() + " by " + quote(t.Key)
+func readCatalog(ctx context.Context, tx pgx.Tx) (*catalog, error) {
+	rows, _ := tx.Query(ctx, catalogSQL)
+	tables, err := pgx.CollectRows(rows, pgx.RowTo[*table])
+	if err != nil {
+		return nil, err
+	}
+	c := &catalog{byOID: map[uint32]*table{}}
+	names := make([]string, len(tables))
+	for i, t := range tables {
+		c.byOID[t.OID], names[i] = t, t.String()+" by "+quote(t.Key)
+		if t.Ordered {
+			names[i] += " in order"
+		}
 	}
 	slices.Sort(names)
-	return strings.Join(names, ", ")
+	c.summary = strings.Join(names, ", ")
+	ordered, cycles := schema.Order(tables, func(t *table) (parents []*table) {
+		for _, l := range t.parents() {
+			if parent := c.byOID[l.Parent]; parent != nil {
+				parents = append(parents, parent)
+			}
+		}
+		return parents
+	})
+	c.tables, c.cyclic = ordered, len(cycles) > 0
+	return c, nil
+}
+
+func (c *catalog) readIdentities(ctx context.Context, tx pgx.Tx) error {
+	rows, _ := tx.Query(ctx, `SELECT name::oid, columns::text[] FROM sharding.tables, sharding.identity(name) WHERE is_unique`)
+	var oid uint32
+	var columns []string
+	_, err := pgx.ForEachRow(rows, []any{&oid, &columns}, func() error {
+		if t := c.byOID[oid]; t != nil {
+			t.identity = slices.Clone(columns)
+		}
+		return nil
+	})
+	return err
 }
 
 func (c *catalog) find(match func(*table) bool) *table {
@@ -161,13 +217,9 @@ func (c *catalog) find(match func(*table) bool) *table {
 	return nil
 }
 
-func (c *catalog) child(r reference) *table {
-	return c.find(func(t *table) bool { return t.OID == r.OID })
-}
-
-// prepareToRead returns the catalog, unless moving its tables could lose rows.
-func (s *Store) prepareToRead(ctx context.Context, tx pgx.Tx) (*catalog, error) {
-	c, err := readCatalog(ctx, tx)
+// movableCatalog returns the catalog, unless moving its tables could lose rows.
+func (s *Store) movableCatalog(ctx context.Context, tx pgx.Tx) (*catalog, error) {
+	c, err := s.currentCatalog(ctx, tx)
 	if err != nil {
 		return nil, err
 	}
@@ -185,9 +237,9 @@ func (s *Store) prepareToRead(ctx context.Context, tx pgx.Tx) (*catalog, error) 
 		case t.Unlogged && !s.cfg.SkipDurabilityCheck:
 			problem = "is unlogged; make it logged, or set Config.SkipDurabilityCheck"
 		}
-		for _, r := range t.Children {
-			if c.child(r) == nil {
-				problem = "is referred to by " + r.Table + ", which is not sharded; give that to Setup too, or drop " + r.Name
+		for _, l := range t.Links {
+			if c.byOID[l.Child] == nil {
+				problem = "is referred to by " + l.Label + ", which is not sharded; give that to Setup too, or drop " + l.Name
 			}
 		}
 		if problem != "" {
@@ -197,64 +249,11 @@ func (s *Store) prepareToRead(ctx context.Context, tx pgx.Tx) (*catalog, error) 
 	return c, nil
 }
 
-// prepareToWrite is prepareToRead for a transaction that adds or removes rows.
-func (s *Store) prepareToWrite(ctx context.Context, tx pgx.Tx) (*catalog, error) {
-	c, err := s.prepareToRead(ctx, tx)
-	if err != nil {
-		return nil, err
-	}
-	if c.cyclic || c.find(func(t *table) bool { return t.reactsTo(onInsert | onDelete) }) != nil {
-		if err := silenceTriggers(ctx, tx); err != nil {
-			return nil, err
-		}
-	}
-	_, err = tx.Exec(ctx, byIndex)
-	return c, err
-}
-
-// silenceTriggers keeps triggers, rules and foreign keys from taking a row that
-// is only being moved for one that the application has changed.
-func silenceTriggers(ctx context.Context, tx pgx.Tx) error {
-	const insufficientPrivilege = "42501"
-	_, err := tx.Exec(ctx, `SET LOCAL session_replication_role = replica`)
-	if sqlState(err) == insufficientPrivilege {
-		return fmt.Errorf("%w: with triggers, rules or circular foreign keys, the role needs "+
-			"GRANT SET ON PARAMETER session_replication_role: %w", ErrSchema, err)
-	}
-	return err
-}
-
-// checkReferences fails if a foreign key joins a selected row to a row of
-// another key: moving one would break it, and deleting one might cascade.
-func (c *catalog) checkReferences(ctx context.Context, tx pgx.Tx, rows selection) error {
-	for _, parent := range c.tables {
-		for _, r := range parent.Children {
-			if err := r.check(ctx, tx, c.child(r), parent, rows); err != nil {
-				return err
-			}
-		}
+// checkOrder refuses to place by their order keys whose text has another.
+func (c *catalog) checkOrder(scheme string) error {
+	if t := c.find(func(t *table) bool { return t.Numbered && !t.Ordered }); t != nil && strings.HasPrefix(scheme, "ranges") {
+		return fmt.Errorf(`%w: key ranges would put "10" before "9" in column %s of %s; `+
+			`set it up as an integer with Table.Ordered, and route by keys.IntText`, ErrSchema, quote(t.Key), t)
 	}
 	return nil
-}
-
-func (r reference) check(ctx context.Context, tx pgx.Tx, child, parent *table, rows selection) error {
-	if child.ExactKey && parent.ExactKey && slices.Contains(r.Pairs, columnPair{child.Key, parent.Key}) {
-		return nil
-	}
-	join := fmt.Sprintf(`SELECT %[1]s, %[2]s FROM %[3]s c JOIN %[4]s p ON %[1]s <> %[2]s`, child.key("c."), parent.key("p."), child, parent)
-	for _, pair := range r.Pairs {
-		join += ` AND c.` + quote(pair.Child) + ` = p.` + quote(pair.Parent)
-	}
-	children, args := rows.where(child, "c.")
-	parents, _ := rows.where(parent, "p.")
-
-	var from, to string
-	err := tx.QueryRow(ctx, join+` WHERE `+children+` UNION ALL `+join+` WHERE `+parents+` LIMIT 1`, args...).Scan(&from, &to)
-	switch {
-	case errors.Is(err, pgx.ErrNoRows):
-		return nil
-	case err != nil:
-		return err
-	}
-	return fmt.Errorf("%w: through %s, a row of %s with key %q refers to a row of %s with key %q", ErrSchema, r.Name, child, from, parent, to)
 }

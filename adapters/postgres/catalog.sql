@@ -8,6 +8,7 @@ SELECT json_build_object(
     'ExactKey', EXISTS (SELECT FROM pg_type WHERE oid = k.atttypid
         AND typoutput = ANY ('{textout,varcharout,int2out,int4out,int8out,uuid_out}'::regproc[])
         AND NOT EXISTS (SELECT FROM pg_collation WHERE oid = k.attcollation AND NOT collisdeterministic)),
+    'Numbered', EXISTS (SELECT FROM pg_type WHERE oid = k.atttypid AND typcategory = 'N'),
     'OID', c.oid::bigint,
     'Partitioned', c.relkind = 'p',
     'Adopted', EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attname = 'sharding_slot' AND attnotnull),
@@ -25,15 +26,32 @@ SELECT json_build_object(
         WHERE a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped AND a.attname <> t.key
             AND (a.atthasdef OR a.attidentity <> '') AND s.name IS NOT NULL
             AND EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisunique AND a.attnum = ANY (indkey))),
-    'Children', ARRAY(SELECT json_build_object(
+    'Types', (SELECT json_object_agg(attname, format_type(atttypid, -1)) FROM pg_attribute
+        WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped),
+    'Links', ARRAY(SELECT json_build_object(
             'Name', f.conname,
-            'Table', f.conrelid::regclass::text,
-            'OID', coalesce(pg_partition_root(f.conrelid)::oid, f.conrelid)::bigint,
+            'Valid', f.convalidated,
+            'Label', f.conrelid::regclass::text,
+            'Child', coalesce(pg_partition_root(f.conrelid)::oid, f.conrelid)::bigint,
+            'Parent', coalesce(pg_partition_root(f.confrelid)::oid, f.confrelid)::bigint,
+            'Part', f.conrelid::bigint,
+            'Referred', (SELECT format('%s%s.%I', CASE relkind WHEN 'r' THEN 'ONLY ' END, relnamespace::regnamespace, relname)
+                FROM pg_class WHERE oid = f.confrelid),
             'Pairs', ARRAY(SELECT json_build_object('Child', ca.attname, 'Parent', pa.attname)
                 FROM unnest(f.conkey, f.confkey) pair (child, parent)
                 JOIN pg_attribute ca ON (ca.attrelid, ca.attnum) = (f.conrelid, pair.child)
-                JOIN pg_attribute pa ON (pa.attrelid, pa.attnum) = (f.confrelid, pair.parent)))
-        FROM pg_constraint f WHERE f.contype = 'f' AND f.confrelid = ANY (t.parts) AND f.conparentid = 0))
+                JOIN pg_attribute pa ON (pa.attrelid, pa.attnum) = (f.confrelid, pair.parent) ORDER BY ca.attname))
+        FROM pg_constraint f WHERE f.contype = 'f' AND f.conparentid = 0 AND (f.confrelid = ANY (t.parts) OR f.conrelid = ANY (t.parts))),
+    'Exclusions', ARRAY(SELECT json_build_object(
+            'Name', x.conname,
+            'Part', x.conrelid::bigint,
+            'Predicate', coalesce(pg_get_expr(i.indpred, i.indrelid), 'true'),
+            'NullsEqual', to_jsonb(i) -> 'indnullsnotdistinct',
+            'Operands', ARRAY(SELECT json_build_object('Value', pg_get_indexdef(i.indexrelid, nth, false), 'Operator', coalesce(
+                    (SELECT format('OPERATOR(%s.%s)', oprnamespace::regnamespace, oprname) FROM pg_operator WHERE oid = x.conexclop[nth]), '='))
+                FROM generate_series(1, i.indnkeyatts) nth))
+        FROM pg_constraint x JOIN pg_index i ON i.indexrelid = x.conindid
+        WHERE x.conrelid = ANY (t.parts) AND x.contype IN ('p', 'u', 'x') AND x.condeferrable AND x.conparentid = 0))
 FROM (SELECT name, key, to_jsonb(tables) -> 'ordered' AS ordered, -- the first release has no such column
         ARRAY(SELECT name::oid UNION SELECT relid FROM pg_partition_tree(name)) AS parts
     FROM sharding.tables OFFSET 0) t -- or the planner repeats the array for each use

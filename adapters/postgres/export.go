@@ -1,13 +1,10 @@
 package postgres
 
 import (
-	"bytes"
 	"context"
-	"encoding/gob"
 	"errors"
 	"fmt"
 	"iter"
-	"slices"
 
 	"github.com/cespare/xxhash/v2"
 	"github.com/jackc/pgx/v5"
@@ -15,35 +12,17 @@ import (
 	"github.com/sharding/sharding/migrate"
 )
 
-const (
-	batchBytes = 1 << 20
-	pageKeys   = 1000
-)
+const pageKeys = 1000
 
-// A payload is the data of a batch.
-type payload struct {
-	Catalog  string // as the source describes it
-	Sections []section
-}
-
-// A section is the rows of one table in a batch. They are in COPY's text
-// format, because the binary one holds type OIDs that differ between databases.
-type section struct {
-	Table   string
-	Columns string
-	Lines   []byte
-}
-
-var errStopped = errors.New("the caller stopped iterating")
-
-// Export implements [migrate.Store]. It reads one snapshot, so that no row
-// comes without its parent.
+// Export implements [migrate.Store]. It reads one snapshot, so that no row comes
+// without its parent. It fails with [migrate.ErrSchemaChanged] rather than keep
+// an ALTER TABLE waiting, since every query on the table would queue behind that.
 func (s *Store) Export(ctx context.Context, scope migrate.Scope) iter.Seq2[migrate.Batch, error] {
 	return func(yield func(migrate.Batch, error) bool) {
-		out := &batcher{yield: yield}
-		err := s.transact(ctx, reading, func(tx pgx.Tx) error { return s.export(ctx, tx, scope, out) })
+		out := newBatcher(scope, func(batch migrate.Batch) bool { return yield(batch, nil) })
+		err := s.readSnapshot(ctx, scope, func(tx pgx.Tx) error { return s.export(ctx, tx, scope, out) })
 		if err == nil {
-			err = out.flush()
+			err = out.finish()
 		}
 		if err != nil && !errors.Is(err, errStopped) {
 			yield(migrate.Batch{}, err)
@@ -56,153 +35,127 @@ func (s *Store) export(ctx context.Context, tx pgx.Tx, scope migrate.Scope, out 
 	if err != nil {
 		return err
 	}
-	c, err := s.prepareToRead(ctx, tx)
+	c, err := s.movableCatalog(ctx, tx)
 	if err != nil {
 		return err
 	}
-	out.catalog = c.describe()
-	if len(scope.Keys) > 0 {
-		if _, err := tx.Exec(ctx, byIndex); err != nil {
-			return err
+	out.Catalog, out.Keys = c.summary, scope.Keys
+	tables, err := c.occupiedIn(ctx, tx, scope.Slots)
+	if err == nil {
+		err = checkUnrewritten(ctx, tx)
+	}
+	switch {
+	case err != nil:
+	case len(scope.Keys) > 0:
+		_, err = tx.Exec(ctx, byIndex)
+	case c.version.format == latestFormat && c.find(func(t *table) bool { return t.identity == nil }) != nil:
+		// The target must learn which changes the copy already has, even if that is empty.
+		err = tx.QueryRow(ctx, `SELECT pg_current_snapshot()::text,
+			EXISTS (SELECT FROM sharding.fences WHERE slot = $1 AND state = 'tracking' AND by_row = epoch)`,
+			scope.Slots[0]).Scan(&out.Snapshot, &out.due)
+	}
+	for i := 0; err == nil && i < len(tables); i++ {
+		if err = c.vouch(ctx, tx, tables[i], selected, out.Excuses); err == nil {
+			err = c.checkChildren(ctx, tx, tables[i], selected)
 		}
 	}
-	if err := c.checkReferences(ctx, tx, selected); err != nil {
-		return err
+	for i := 0; err == nil && i < len(tables); i++ {
+		err = out.addRows(ctx, tx, tables[i], selected)
 	}
-	for _, t := range c.tables {
-		if err := exportTable(ctx, tx, t, selected, out); err != nil {
-			return err
-		}
-	}
-	return nil
+	return err
 }
 
-func exportTable(ctx context.Context, tx pgx.Tx, t *table, selected selection, out *batcher) error {
+// checkUnrewritten fails if a table was rewritten between the snapshot and its
+// lock, since it would look empty. pg_relation_filenode ignores the snapshot.
+func checkUnrewritten(ctx context.Context, tx pgx.Tx) error {
+	var name *string
+	err := tx.QueryRow(ctx, `SELECT min(oid::regclass::text) FROM pg_class WHERE relfilenode <> pg_relation_filenode(oid)
+		AND oid = ANY (ARRAY(SELECT name::oid FROM sharding.tables UNION SELECT relid FROM sharding.tables, pg_partition_tree(name)))`).Scan(&name)
+	if err == nil && name != nil {
+		return fmt.Errorf("%w: table %s was rewritten", migrate.ErrSchemaChanged, *name)
+	}
+	return err
+}
+
+func (b *batcher) addRows(ctx context.Context, tx pgx.Tx, t *table, rows selection) error {
+	head := section{Table: t.String(), Columns: t.columnList()}
+	return b.addLines(ctx, tx, head, `SELECT `+head.Columns+` FROM `+rows.from(t)+` t`, rows.args)
+}
+
+// addLines streams a query's rows, which must be text.
+func (b *batcher) addLines(ctx context.Context, tx pgx.Tx, head section, query string, args []any) error {
 	ctx, cancel := context.WithCancel(ctx)
-	header := section{Table: t.String(), Columns: t.columnList()}
-	// Equal rows of different tables must sum differently. An odd factor loses no bit.
-	factor := xxhash.Sum64String(header.Table+header.Columns) | 1
-	condition, args := selected.where(t, "")
-	rows, _ := tx.Query(ctx, `SELECT `+header.Columns+` FROM `+header.Table+` WHERE `+condition, args...)
+	rows, _ := tx.Query(ctx, query, args...)
 	defer rows.Close()
 	defer cancel() // or Close would read every remaining row
 
 	var line []byte
-	for rows.Next() {
+	for factor := head.factor(); rows.Next(); {
 		line = appendLine(line[:0], rows.RawValues())
-		if err := out.add(header, line, factor*xxhash.Sum64(line)); err != nil {
+		if err := b.add(head, line, factor*xxhash.Sum64(line)); err != nil {
 			return err
 		}
 	}
 	return rows.Err()
 }
 
-var escapes = [256]byte{'\\': '\\', '\t': 't', '\n': 'n', '\r': 'r'}
-
-// appendLine appends a row in COPY's text format. COPY TO would write the same,
-// but takes no parameters.
-func appendLine(dst []byte, values [][]byte) []byte {
-	for _, value := range values {
-		if value == nil {
-			dst = append(dst, `\N`...)
-		}
-		start := 0
-		for i, b := range value {
-			if escapes[b] != 0 {
-				dst = append(append(dst, value[start:i]...), '\\', escapes[b])
-				start = i + 1
-			}
-		}
-		dst = append(append(dst, value[start:]...), '\t')
-	}
-	dst[len(dst)-1] = '\n'
-	return dst
-}
-
-// A batcher gathers lines into batches.
-type batcher struct {
-	yield    func(migrate.Batch, error) bool
-	catalog  string
-	sections []section
-	size     int
-	batch    migrate.Batch
-}
-
-func (b *batcher) add(header section, line []byte, hash uint64) error {
-	if b.size+len(line) > batchBytes {
-		if err := b.flush(); err != nil {
-			return err
-		}
-	}
-	if len(b.sections) == 0 || b.sections[len(b.sections)-1].Table != header.Table {
-		b.sections = append(b.sections, header)
-	}
-	last := &b.sections[len(b.sections)-1]
-	last.Lines = append(last.Lines, line...)
-	b.size += len(line)
-	b.batch.Rows++
-	b.batch.Sum += hash
-	return nil
-}
-
-func (b *batcher) flush() error {
-	if b.batch.Rows == 0 {
-		return nil
-	}
-	var data bytes.Buffer
-	if err := gob.NewEncoder(&data).Encode(payload{b.catalog, b.sections}); err != nil {
-		return err
-	}
-	batch := b.batch
-	batch.Data = data.Bytes()
-	*b = batcher{yield: b.yield, catalog: b.catalog}
-	if !b.yield(batch, nil) {
-		return errStopped
-	}
-	return nil
-}
-
 // Keys implements [migrate.Store].
 func (s *Store) Keys(ctx context.Context, scope migrate.Scope) iter.Seq2[[]string, error] {
 	return func(yield func([]string, error) bool) {
-		c, err := s.catalog(ctx)
-		for i := 0; err == nil && i < len(c.tables); i++ {
-			err = s.tableKeys(ctx, c.tables[i], scope.Slots, yield)
-		}
+		err := s.walkKeys(ctx, scope.Slots, func(_ *table, _ []int, keys []string) error {
+			if len(keys) > 0 && !yield(keys, nil) {
+				return errStopped
+			}
+			return nil
+		})
 		if err != nil && !errors.Is(err, errStopped) {
 			yield(nil, err)
 		}
 	}
 }
 
-func (s *Store) tableKeys(ctx context.Context, t *table, slots []int, yield func([]string, error) bool) error {
-	query := fmt.Sprintf(`SELECT DISTINCT sharding_slot, %[2]s FROM %[1]s
-		WHERE sharding_slot = ANY ($1) AND (sharding_slot, %[2]s) > ($2, $3) ORDER BY 1, 2 LIMIT $4`, t, t.key(""))
-	slot, key := -1, ""
-	for {
-		var page []string
-		err := s.transact(ctx, reading, func(tx pgx.Tx) error {
-			if _, err := tx.Exec(ctx, byIndex); err != nil {
-				return err
-			}
-			rows, _ := tx.Query(ctx, query, slotsFrom(slots, slot), slot, key, pageKeys)
-			_, err := pgx.ForEachRow(rows, []any{&slot, &key}, func() error {
-				page = append(page, key)
-				return nil
-			})
-			return err
-		})
-		if err != nil || len(page) == 0 {
-			return err
+// walkKeys visits each table's keys with their slots, in pages that may be empty,
+// while it holds no connection. It leaps over the rows of a large key.
+func (s *Store) walkKeys(ctx context.Context, slots []int, visit func(t *table, slots []int, keys []string) error) error {
+	var tables []*table
+	err := s.transact(ctx, reading, func(tx pgx.Tx) error {
+		c, err := s.currentCatalog(ctx, tx)
+		if err == nil {
+			tables, err = c.occupiedIn(ctx, tx, slots)
 		}
-		if !yield(page, nil) {
-			return errStopped
+		return err
+	})
+	for _, t := range tables {
+		for at := (cursor{slots: slots}); err == nil && len(at.slots) > 0; {
+			var labels []int
+			var keys []string
+			err = s.transact(ctx, readingByIndex, func(tx pgx.Tx) (err error) {
+				labels, keys, at, err = t.keysAt(ctx, tx, at)
+				return err
+			})
+			if err == nil {
+				err = visit(t, labels, keys)
+			}
 		}
 	}
+	return err
 }
 
-// slotsFrom drops the slots below first.
-func slotsFrom(slots []int, first int) []int {
-	i, _ := slices.BinarySearch(slots, first)
-	return slots[i:]
+func (t *table) keysAt(ctx context.Context, tx pgx.Tx, at cursor) (slots []int, keys []string, next cursor, err error) {
+	from, args := at.query(t, pageKeys)
+	rows, _ := tx.Query(ctx, `SELECT sharding_slot, `+t.key("")+from, args...)
+	var slot int
+	var key string
+	tag, err := pgx.ForEachRow(rows, []any{&slot, &key}, func() error {
+		if n := len(keys); n == 0 || slots[n-1] != slot || keys[n-1] != key {
+			slots, keys = append(slots, slot), append(keys, key)
+		}
+		return nil
+	})
+	if tag.RowsAffected() < pageKeys {
+		return slots, keys, at.past(), err
+	}
+	next = at.after(slot, key+"\x01") // the least text above key
+	next.inside = true
+	return slots, keys, next, err
 }

@@ -3,20 +3,12 @@ package postgres
 import (
 	"context"
 	"fmt"
-	"time"
+	"slices"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/sharding/sharding/internal/runs"
 	"github.com/sharding/sharding/migrate"
-)
-
-// Advisory locks of the class "shrd" have a slot for their second key, or one of these.
-const (
-	lockClass     = 0x73687264
-	installLock   = -1 // instances that start together take turns
-	unguardedLock = -2 // see sharding.admit_unguarded
-	markingLock   = -3
 )
 
 // states are the values that sharding.fences allows.
@@ -29,14 +21,18 @@ var states = map[string]migrate.State{
 func (s *Store) Fences(ctx context.Context, keyspace migrate.Keyspace) ([]migrate.Fence, error) {
 	fences := make([]migrate.Fence, keyspace.Len())
 	err := s.transact(ctx, reading, func(tx pgx.Tx) error {
-		if _, err := checkScheme(ctx, tx, keyspace); err != nil {
+		h, err := readHeader(ctx, tx)
+		if err == nil {
+			err = h.checkScheme(keyspace)
+		}
+		if err != nil {
 			return err
 		}
 		rows, _ := tx.Query(ctx, `SELECT slot, epoch, state FROM sharding.fences WHERE slot >= 0 AND slot < $1`, len(fences))
 		var slot int
 		var epoch uint64
 		var state string
-		_, err := pgx.ForEachRow(rows, []any{&slot, &epoch, &state}, func() error {
+		_, err = pgx.ForEachRow(rows, []any{&slot, &epoch, &state}, func() error {
 			fences[slot] = migrate.Fence{Epoch: epoch, State: states[state]}
 			return nil
 		})
@@ -52,116 +48,143 @@ func (s *Store) Fences(ctx context.Context, keyspace migrate.Keyspace) ([]migrat
 // for earlier transactions, holding no lock, so that nothing queues behind it.
 // If ctx ends meanwhile the fence stays set.
 func (s *Store) Advance(ctx context.Context, scope migrate.Scope, to migrate.Fence) error {
-	if to.State == migrate.Frozen {
-		// A transaction that is already long should use up ctx while the slots still serve.
-		if err := s.awaitAdmitted(ctx, scope.Slots); err != nil {
-			return err
-		}
+	starting := to.State == migrate.Importing || to.State == migrate.Tracking
+	// A target that is being sealed has admitted nobody.
+	freezing := to.State == migrate.Frozen && !slices.Equal(scope.Expect.Fences, []migrate.Fence{{Epoch: to.Epoch, State: migrate.Importing}})
+	var err error
+	switch {
+	case starting: // a setting may have changed since the store was opened
+		_, err = s.recheck(ctx)
+	case freezing: // a transaction that is already long should use up ctx while the slots still serve
+		err = s.awaitAdmitted(ctx, scope.Slots, markingLock)
 	}
-	err := s.transact(ctx, writing, func(tx pgx.Tx) error {
-		if to.State == migrate.Importing || to.State == migrate.Tracking {
-			if _, err := s.prepareToWrite(ctx, tx); err != nil { // what would stop the purge must stop the move now
+	if err != nil {
+		return err
+	}
+
+	var h header
+	err = s.transact(ctx, evictable(writingByIndex, scope), func(tx pgx.Tx) (err error) {
+		if starting {
+			if err := s.checkMovable(ctx, tx); err != nil {
 				return err
 			}
 		}
-		if err := recordScheme(ctx, tx, scope.Keyspace); err != nil {
+		if h, err = s.holdScheme(ctx, tx, scope.Keyspace); err != nil {
 			return err
 		}
-		return setFences(ctx, tx, scope.Slots, to)
+		return setFences(ctx, tx, h, scope, to)
 	})
-	if err != nil || to.State != migrate.Tracking && to.State != migrate.Frozen {
+	switch {
+	case err != nil:
 		return err
+	case to.State == migrate.Tracking:
+		return s.awaitAdmitted(ctx, scope.Slots, unguardedLock)
+	case freezing:
+		return s.awaitAdmitted(ctx, scope.Slots, markingLock)
+	case h.Format == latestFormat && (to.State == migrate.Serving || to.State == migrate.Gone):
+		return s.dropChanges(ctx, scope.Slots, to.Epoch)
 	}
-	return s.awaitAdmitted(ctx, scope.Slots)
+	return nil
 }
 
-func setFences(ctx context.Context, tx pgx.Tx, slots []int, to migrate.Fence) error {
-	var earlier []string
+// checkMovable stops a move at its start for what would stop its purge.
+func (s *Store) checkMovable(ctx context.Context, tx pgx.Tx) error {
+	c, err := s.movableCatalog(ctx, tx)
+	if err != nil || !c.needsSilence() {
+		return err
+	}
+	return silenceTriggers(ctx, tx)
+}
+
+// holdScheme records the scheme or checks it, and keeps a cut from changing it.
+func (s *Store) holdScheme(ctx context.Context, tx pgx.Tx, keyspace migrate.Keyspace) (header, error) {
+	// The first release needs a row for every slot. In format 2 a slot gets one with its first fence.
+	var first bool
+	err := tx.QueryRow(ctx, `
+		WITH first AS (UPDATE sharding.store SET scheme = $1 WHERE scheme IS NULL RETURNING format),
+		rows AS (INSERT INTO sharding.fences (slot) SELECT generate_series(0, $2::integer - 1) FROM first WHERE format = 1)
+		SELECT EXISTS (TABLE first)`, keyspace.Scheme(), keyspace.Len()).Scan(&first)
+	if err == nil && first {
+		var c *catalog
+		if c, err = s.currentCatalog(ctx, tx); err == nil {
+			err = c.checkOrder(keyspace.Scheme())
+		}
+	}
+	if err != nil {
+		return header{}, err
+	}
+	h, err := lockHeader(ctx, tx, `FOR SHARE`)
+	if err != nil {
+		return h, err
+	}
+	return h, h.checkScheme(keyspace)
+}
+
+func setFences(ctx context.Context, tx pgx.Tx, h header, scope migrate.Scope, to migrate.Fence) error {
+	if scope.Expect.Batch > 0 {
+		if _, err := lockBatch(ctx, tx, scope, to.Epoch); err != nil {
+			return err
+		}
+	}
+	advanced, err := advanceRows(ctx, tx, h, scope, to)
+	if err != nil || advanced == len(scope.Slots) {
+		return err
+	}
+	if h.Format == latestFormat {
+		if _, err := tx.Exec(ctx, `INSERT INTO sharding.fences (slot) SELECT unnest($1::integer[]) ON CONFLICT DO NOTHING`, scope.Slots); err != nil {
+			return err
+		}
+		if _, err := advanceRows(ctx, tx, h, scope, to); err != nil {
+			return err
+		}
+	}
+	// Only a commit that has written waits for synchronous standbys, which the first attempt may not have.
+	if _, err := tx.Exec(ctx, `UPDATE sharding.fences SET epoch = epoch WHERE slot = $1`, scope.Slots[0]); err != nil {
+		return err
+	}
+	return checkFences(ctx, tx, scope.Slots, to.Epoch, to.State)
+}
+
+// advanceRows advances the slots that may be, and counts them.
+func advanceRows(ctx context.Context, tx pgx.Tx, h header, scope migrate.Scope, to migrate.Fence) (advanced int, err error) {
+	var earlier, expected []string
 	for name, state := range states {
 		if state.Rank() < to.State.Rank() {
 			earlier = append(earlier, name)
 		}
 	}
+	for _, fence := range scope.Expect.Fences {
+		expected = append(expected, fence.String())
+	}
+	var others string
+	if h.complete() {
+		others = `, scheme = (SELECT scheme FROM sharding.store), copied = NULL`
+	}
+	if h.Format == latestFormat && to.State == migrate.Tracking {
+		others += `, by_row = $2`
+	}
 	// Locked marks are skipped: a paused mover must not delay a thaw, and a mark too many does no harm.
-	var advanced int
-	err := tx.QueryRow(ctx, `
+	err = tx.QueryRow(ctx, `
 		WITH advanced AS (
-			UPDATE sharding.fences SET epoch = $2, state = $3, batch = 0
-			WHERE slot = ANY ($1) AND (epoch < $2 OR epoch = $2 AND state = ANY ($4)) RETURNING slot
+			UPDATE sharding.fences SET epoch = $2, state = $3, batch = 0`+others+`
+			WHERE slot = ANY ($1) AND (epoch < $2 OR epoch = $2 AND state = ANY ($4))
+				AND ($5::text[] IS NULL OR state || '@' || epoch = ANY ($5)) RETURNING slot
 		), unmarked AS (
 			DELETE FROM sharding.marks WHERE $3 <> 'frozen' AND ctid = ANY (ARRAY(
 				SELECT ctid FROM sharding.marks WHERE slot = ANY (ARRAY(TABLE advanced)) FOR UPDATE SKIP LOCKED))
 		)
 		SELECT count(*) FROM advanced`,
-		slots, to.Epoch, to.State.String(), earlier).Scan(&advanced)
-	if err != nil || advanced == len(slots) {
+		scope.Slots, to.Epoch, to.State.String(), earlier, expected).Scan(&advanced)
+	return advanced, err
+}
+
+// dropChanges clears up after a move. There may be many, so the fence does not wait for it.
+func (s *Store) dropChanges(ctx context.Context, slots []int, epoch uint64) error {
+	return s.transact(ctx, writingByIndex, func(tx pgx.Tx) error {
+		_, err := tx.Exec(ctx, `DELETE FROM sharding.changes WHERE ctid = ANY (ARRAY(
+			SELECT ctid FROM sharding.changes WHERE slot = ANY ($1) AND epoch <= $2 FOR UPDATE SKIP LOCKED))`, slots, epoch)
 		return err
-	}
-	return checkFences(ctx, tx, slots, to.Epoch, to.State)
-}
-
-// awaitAdmitted returns when the guarded transactions now open on the slots
-// have ended. One that it does not see will read the fence after this call began.
-//
-// pg_locks reads advisory locks all at one instant: only relations' locks take
-// the fast path, which it reads piecemeal. A lock is released after its commit is
-// visible, and outlives PREPARE TRANSACTION, which takes away its pid and, in
-// some releases or after a restart, its virtual ID.
-func (s *Store) awaitAdmitted(ctx context.Context, slots []int) error {
-	const holders = `SELECT ARRAY(SELECT virtualtransaction FROM pg_locks
-		WHERE locktype = 'advisory' AND classid::bigint = $1 AND objsubid = 2 AND objid::bigint = ANY ($2)
-			AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
-			AND ($3::text[] IS NULL OR pid IS NULL OR virtualtransaction = ANY ($3)))`
-	var open []string
-	for pause := time.Millisecond; ; pause = min(pause*5/4, 50*time.Millisecond) {
-		err := s.pool.QueryRow(ctx, holders, lockClass, slots, open).Scan(&open)
-		if err == nil && len(open) == 0 {
-			return nil
-		}
-		if err == nil {
-			err = sleep(ctx, pause)
-		}
-		if err != nil {
-			return fmt.Errorf("postgres: waiting for open transactions %v: %w", open, err)
-		}
-	}
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(d):
-		return nil
-	}
-}
-
-// checkScheme reports whether the database has a scheme, and fails if it is another.
-func checkScheme(ctx context.Context, tx pgx.Tx, keyspace migrate.Keyspace) (bool, error) {
-	var scheme *string
-	if err := tx.QueryRow(ctx, `SELECT scheme FROM sharding.store`).Scan(&scheme); err != nil || scheme == nil {
-		return false, err
-	}
-	if *scheme != keyspace.Scheme() {
-		return true, fmt.Errorf("%w: the database has scheme %s, not %s", migrate.ErrScheme, *scheme, keyspace.Scheme())
-	}
-	return true, nil
-}
-
-// recordScheme also gives every slot a row, so that there is always one to lock.
-func recordScheme(ctx context.Context, tx pgx.Tx, keyspace migrate.Keyspace) error {
-	if recorded, err := checkScheme(ctx, tx, keyspace); recorded || err != nil {
-		return err
-	}
-	_, err := tx.Exec(ctx, `
-		WITH first AS (UPDATE sharding.store SET scheme = $1 WHERE scheme IS NULL RETURNING 1)
-		INSERT INTO sharding.fences (slot) SELECT generate_series(0, $2::integer - 1) FROM first`,
-		keyspace.Scheme(), keyspace.Len())
-	if err != nil {
-		return err
-	}
-	_, err = checkScheme(ctx, tx, keyspace) // a rival may have been first
-	return err
+	})
 }
 
 // checkFences fails unless every slot is at the epoch, in one of the wanted states.

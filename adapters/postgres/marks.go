@@ -27,7 +27,7 @@ func (s *Store) Marks(ctx context.Context, scope migrate.Scope, epoch uint64, li
 		SELECT key, versions[1] FROM chosen WHERE cardinality(versions) = 1
 		UNION ALL SELECT key, version FROM added`
 	var marks []migrate.Mark
-	err := s.transact(ctx, writing, func(tx pgx.Tx) (err error) {
+	err := s.transact(ctx, evictable(writingByIndex, scope), func(tx pgx.Tx) (err error) {
 		rows, _ := tx.Query(ctx, collapse, scope.Slots, scope.Keys, limit)
 		marks, err = pgx.CollectRows(rows, pgx.RowToStructByPos[migrate.Mark])
 		if err != nil {
@@ -45,14 +45,18 @@ func (s *Store) Unmark(ctx context.Context, scope migrate.Scope, epoch uint64, m
 	for i, mark := range marks {
 		slots[i], versions[i] = scope.Keyspace.Slot(mark.Key), mark.Version
 	}
-	return s.transact(ctx, writing, func(tx pgx.Tx) error {
+	return s.clearMarks(ctx, scope, epoch, `DELETE FROM sharding.marks
+		WHERE (slot, version) IN (SELECT * FROM unnest($1::integer[], $2::bigint[]))`, slots, versions)
+}
+
+func (s *Store) clearMarks(ctx context.Context, scope migrate.Scope, epoch uint64, deletion string, args ...any) error {
+	kind := evictable(writingByIndex, scope)
+	kind.BeginQuery += `; SET LOCAL synchronous_commit = off` // a mark that a crash brings back does no harm
+	return s.transact(ctx, kind, func(tx pgx.Tx) error {
 		if err := checkFences(ctx, tx, scope.Slots, epoch, migrate.Tracking, migrate.Frozen); err != nil {
 			return err
 		}
-		var batch pgx.Batch
-		batch.Queue(`SET LOCAL synchronous_commit = off`) // a mark that a crash brings back does no harm
-		batch.Queue(`DELETE FROM sharding.marks
-			WHERE (slot, version) IN (SELECT * FROM unnest($1::integer[], $2::bigint[]))`, slots, versions)
-		return tx.SendBatch(ctx, &batch).Close()
+		_, err := tx.Exec(ctx, deletion, args...)
+		return err
 	})
 }
