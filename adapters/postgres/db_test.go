@@ -30,7 +30,9 @@ func (unwatched) Watch(ctx context.Context) iter.Seq2[topology.Document, error] 
 
 // sqlCalls are the kinds of call that the driver guards, each returning the value of the key "k".
 var sqlCalls = map[string]func(context.Context, *sql.DB) (string, error){
-	"query": func(ctx context.Context, db *sql.DB) (string, error) { return scalar[string](ctx, db, selectValue, "k") },
+	"query": func(ctx context.Context, db *sql.DB) (string, error) {
+		return scalar[string](ctx, db, selectValue, "k")
+	},
 	"read-only query": func(ctx context.Context, db *sql.DB) (string, error) {
 		return scalar[string](shardsql.WithReadOnly(ctx), db, selectValue, "k")
 	},

@@ -89,7 +89,8 @@ DECLARE
 BEGIN
     FOR announcement IN REVERSE -2..-3 LOOP
         unused := pg_advisory_xact_lock_shared(1936224868, announcement);
-        SELECT s.is_strict, s.format > 1 AND s.scheme IS NOT NULL AS enforced, coalesce(f.state, 'unfenced') AS state,
+        SELECT s.is_strict AND current_setting('sharding.maintenance', true) IS DISTINCT FROM 'on' AS is_strict,
+            s.format > 1 AND s.scheme IS NOT NULL AS enforced, coalesce(f.state, 'unfenced') AS state,
             CASE f.by_row WHEN f.epoch THEN f.epoch ELSE 0 END AS row_epoch, f.xmax = 0 AS settled
         INTO known FROM sharding.store s LEFT JOIN sharding.fences f ON f.slot = row_slot;
         EXIT WHEN known.state IS DISTINCT FROM 'tracking';
@@ -109,3 +110,11 @@ BEGIN
     END IF;
     RETURN CASE known.state WHEN 'tracking' THEN known.row_epoch END;
 END $$;
+
+-- Takes an instance's sample of its calls, and forgets old ones.
+CREATE OR REPLACE FUNCTION sharding.report(keys text[], calls_each real) RETURNS void
+LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    DELETE FROM sharding.calls WHERE ctid = ANY (ARRAY(SELECT ctid FROM sharding.calls
+        WHERE reported < now() - interval '1 minute' ORDER BY reported LIMIT 256 FOR UPDATE SKIP LOCKED));
+    INSERT INTO sharding.calls (key, calls) SELECT key, count(*) * calls_each FROM unnest(keys) key GROUP BY key;
+$$;

@@ -28,8 +28,8 @@ func install(ctx context.Context, tx pgx.Tx) error {
 		WITH objects AS (
 			SELECT relname AS name FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace WHERE nspname = 'sharding'
 			UNION ALL SELECT proname FROM pg_proc JOIN pg_namespace n ON n.oid = pronamespace WHERE nspname = 'sharding')
-		SELECT ARRAY(TABLE objects) @> '{store}', ARRAY(TABLE objects) @> '{store, tables, fences, marks, changes,
-			confirm, refuse_scheme, admit, admit_view, admit_unguarded,
+		SELECT ARRAY(TABLE objects) @> '{store}', ARRAY(TABLE objects) @> '{store, tables, fences, marks, changes, calls,
+			confirm, refuse_scheme, admit, admit_view, admit_unguarded, report,
 			hashed, ordered, identity, record_change, mark, check_row, track, truncating}'`).Scan(&present, &whole)
 	if err != nil {
 		return err

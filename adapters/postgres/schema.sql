@@ -62,7 +62,15 @@ CREATE TABLE IF NOT EXISTS sharding.changes (
     PRIMARY KEY (slot, epoch, id)
 );
 
--- A mover that was granted the marks needs the changes too.
+-- Samples of the last minute's calls, each standing for a number of them.
+CREATE UNLOGGED TABLE IF NOT EXISTS sharding.calls (
+    reported timestamptz NOT NULL DEFAULT now(),
+    key      text COLLATE "C" NOT NULL,
+    calls    real NOT NULL
+);
+CREATE INDEX IF NOT EXISTS calls_reported ON sharding.calls (reported);
+
+-- A mover that was granted the marks needs these too.
 DO $$
 DECLARE
     mover text;
@@ -70,6 +78,6 @@ BEGIN
     FOR mover IN SELECT CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END
         FROM pg_class, aclexplode(relacl) WHERE oid = 'sharding.marks'::regclass AND privilege_type = 'DELETE'
     LOOP
-        EXECUTE 'GRANT SELECT, INSERT, UPDATE, DELETE ON sharding.changes TO ' || mover;
+        EXECUTE 'GRANT SELECT, INSERT, UPDATE, DELETE ON sharding.changes, sharding.calls TO ' || mover;
     END LOOP;
 END $$;

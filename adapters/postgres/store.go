@@ -34,6 +34,7 @@ type Store struct {
 
 	traits      atomic.Pointer[traits] // nil until the server has passed its checks
 	lastCatalog atomic.Pointer[catalog]
+	load        tally
 }
 
 var (
@@ -44,6 +45,7 @@ var (
 	_ migrate.Replicated = (*Store)(nil)
 	_ migrate.Evictor    = (*Store)(nil)
 	_ migrate.Patcher    = (*Store)(nil)
+	_ migrate.Measurer   = (*Store)(nil)
 	_ migrate.Cutter     = (*Store)(nil)
 )
 

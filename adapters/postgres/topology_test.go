@@ -45,7 +45,9 @@ func (s *Suite) TestClustersShareATopologyTable() {
 	for i := range 4 {
 		store := openTopology(s.T(), s.server.PostgresURL(name), shardsql.TopologyConfig{Cluster: fmt.Sprint("it's ", i)})
 		stores = append(stores, store)
-		rivals.Go(func() error { return store.CompareAndSwap(s.T().Context(), topologytest.Document(s.T(), 1, fmt.Sprint(i))) })
+		rivals.Go(func() error {
+			return store.CompareAndSwap(s.T().Context(), topologytest.Document(s.T(), 1, fmt.Sprint(i)))
+		})
 	}
 	s.Require().NoError(rivals.Wait(), "all create the table at once")
 	for i, store := range stores {

@@ -165,7 +165,7 @@ BEGIN
     IF current_setting('transaction_isolation') IN ('repeatable read', 'serializable') THEN
         PERFORM sharding.confirm(slot) FROM sharding.fences WHERE NOT xmax = 0;
     END IF;
-    IF (SELECT is_strict FROM sharding.store) THEN
+    IF (SELECT is_strict FROM sharding.store) AND current_setting('sharding.maintenance', true) IS DISTINCT FROM 'on' THEN
         RAISE 'table % may be changed only in a guarded call', TG_RELID::regclass USING ERRCODE = 'SH004';
     ELSIF EXISTS (SELECT FROM sharding.fences WHERE state IN ('importing', 'tracking', 'frozen')) THEN
         RAISE 'table % cannot be truncated during a move', TG_RELID::regclass USING ERRCODE = 'SH004';

@@ -37,6 +37,12 @@ func (s *Store) Do(ctx context.Context, call migrate.Call, fn func(*Tx) error) e
 	if err := known.checkSpelling(call); err != nil {
 		return err
 	}
+	if known.Format == latestFormat {
+		s.load.count(call.Key)
+		if report := s.load.report(); report != nil {
+			_, _ = s.pool.Exec(ctx, report.SQL, report.Arguments...) // a lost sample is no reason to fail a call
+		}
+	}
 	return s.guard(ctx, `BEGIN`, known.admit(call), fn)
 }
 
