@@ -166,3 +166,17 @@ func ExampleRouter() {
 	// 10.0.0.1:6379
 	// close when idle: 10.0.0.2:6379
 }
+
+// A fleet that was sharded by hand as id % 3 becomes id % 4.
+func ExampleDiff_slotCount() {
+	byID := func(ids ...string) *sharding.Slots {
+		modulo := must(sharding.NewHashMod(sharding.Nodes(ids...), sharding.WithHash(sharding.Decimal)))
+		return must(modulo.ToSlots(len(ids)))
+	}
+	from, to := byID("db0", "db1", "db2"), byID("db0", "db1", "db2", "db3")
+	fmt.Println(from.Locate("43"), to.Locate("43"))       // db1 db3
+	fmt.Println(must(sharding.Diff(from, to)).Fraction()) // 0.75
+	// Output:
+	// db1 db3
+	// 0.75
+}

@@ -16,7 +16,7 @@ import (
 	"github.com/sharding/sharding/internal/harness/seeded"
 )
 
-// The functions here follow docs/placement.md, and share no code with the library.
+// The functions here follow docs/reference/placement.md, and share no code with the library.
 
 func naiveMix(x uint64) uint64 {
 	x = (x ^ x>>30) * 0xbf58476d1ce4e5b9
@@ -149,6 +149,14 @@ func TestRingsWithRareZonesMatchTheirNaiveTwin(t *testing.T) {
 				require.Equal(t, want[:n], ring.AppendReplicas(nil, key, n), "zones of %v", sizes)
 			}
 		}
+	}
+}
+
+func TestAHeavyRingNodeMatchesItsNaiveTwin(t *testing.T) {
+	nodes := []sharding.Node{{ID: "a", Weight: 2.5}, {ID: "b"}}
+	ring := must(sharding.NewRing(nodes, sharding.WithVirtualNodes(1024)))
+	for _, key := range testKeys(50) {
+		require.Equal(t, naiveReplicas(naiveRingOrder(nodes, 1024, key))[0], ring.Locate(key))
 	}
 }
 

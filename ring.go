@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"iter"
 	"math"
-	"slices"
 
 	"github.com/cespare/xxhash/v2"
 
@@ -69,26 +68,28 @@ func (r *Ring) tokensOf(included func(node int) bool) iter.Seq2[int, []uint32] {
 	// Points are as coarse as the tokens of a narrow hash, which keeps Shares exact.
 	reachable := uint32(^uint64(0) << r.align >> 32)
 	return func(yield func(int, []uint32) bool) {
-		var tokens []uint32
+		buffer := make([]uint32, 1024) // a heavy node is yielded in parts
 		for node, id := range r.ids {
 			if !included(node) {
 				continue
 			}
-			count := int(r.pointCount(node))
-			tokens = slices.Grow(tokens[:0], count)[:count]
-			fillTokens(tokens, xxhash.Sum64String(id), reachable)
-			if !yield(node, tokens) {
-				return
+			state := xxhash.Sum64String(id)
+			for left := int(r.pointCount(node)); left > 0; left -= len(buffer) {
+				tokens := buffer[:min(left, len(buffer))]
+				if state = fillTokens(tokens, state, reachable); !yield(node, tokens) {
+					return
+				}
 			}
 		}
 	}
 }
 
-func fillTokens(tokens []uint32, state uint64, reachable uint32) {
+func fillTokens(tokens []uint32, state uint64, reachable uint32) (next uint64) {
 	for i := range tokens {
 		state += hashing.Gamma
 		tokens[i] = uint32(hashing.Mix(state)>>32) & reachable
 	}
+	return state
 }
 
 // Token returns the key's position on the ring, as [Move.Tokens] counts it.

@@ -1,6 +1,6 @@
 // Package compat puts keys exactly where other systems put them: Redis Cluster,
 // Kafka, Cassandra, Elasticsearch, Akka, libmemcached, nginx and go-redis.
-// docs/compat.md gives the version of each that is matched.
+// docs/reference/compat.md gives the version of each that is matched.
 //
 // The layouts are immutable, and no lookup allocates.
 //

@@ -25,6 +25,16 @@ func Example() {
 	// seniors
 }
 
+func ExampleIntText() {
+	orders, err := sharding.NewKeyRange(sharding.Nodes("old", "new"), []string{keys.IntText(1_000_000)})
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(orders.Locate(keys.IntText(42))) // old
+	// Output:
+	// old
+}
+
 func ExampleTime() {
 	month := func(m time.Month) string { return keys.Time(time.Date(2026, m, 1, 0, 0, 0, 0, time.UTC)) }
 	months, err := sharding.NewKeyRange(sharding.Nodes("jan", "feb", "mar"), []string{month(2), month(3)})

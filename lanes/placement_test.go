@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 )
 
-// The vectors come from a separate implementation of the rule in docs/lanes.md.
+// The vectors come from a separate implementation of the rule in docs/reference/lanes.md.
 func TestLaneHashIsFrozen(t *testing.T) {
 	for _, v := range []struct {
 		key                  string

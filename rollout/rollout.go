@@ -57,7 +57,7 @@ func (r *Rollout) Includes(id string) bool {
 }
 
 // A seed selects one of many independent hashes. How it is made and how it
-// draws are frozen: docs/rollout.md specifies both.
+// draws are frozen: docs/reference/rollout.md specifies both.
 type seed uint64
 
 func newSeed(kind, name string) (seed, error) {

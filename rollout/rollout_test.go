@@ -52,7 +52,7 @@ func percentOf(match func(id string) bool) float64 {
 	return 100 * float64(n) / float64(len(ids))
 }
 
-// The vectors come from a separate implementation of docs/rollout.md.
+// The vectors come from a separate implementation of docs/reference/rollout.md.
 func TestAnswersAreFrozen(t *testing.T) {
 	data, err := os.ReadFile("testdata/golden.json")
 	require.NoError(t, err)

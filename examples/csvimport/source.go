@@ -98,6 +98,8 @@ func (s *source) read() ([]string, error) {
 		case s.budget.N == 0:
 			return nil, fmt.Errorf("%s: a row after data row %d is longer than %d bytes; is a quote left open?",
 				s.file.Name(), s.rows, maxRowBytes)
+		case errors.Is(err, csv.ErrBareQuote) || errors.Is(err, csv.ErrQuote):
+			return nil, fmt.Errorf("%s: %w; is -delimiter %q right?", s.file.Name(), err, s.csv.Comma)
 		case err != nil:
 			return nil, fmt.Errorf("%s: %w", s.file.Name(), err)
 		}

@@ -1,5 +1,5 @@
 // Package rendezvous picks the node with the highest weighted score for a key.
-// The scores are frozen, and docs/placement.md specifies them.
+// The scores are frozen, and docs/reference/placement.md specifies them.
 package rendezvous
 
 import "math/bits"

@@ -44,8 +44,9 @@ const (
 )
 
 // New returns a ring of count points, at least one. tokens yields each node's
-// tokens, and may reuse its slice. It is walked twice, to sort them without a
-// second copy. Of equal tokens the lower Node is first.
+// tokens, whole or in parts, and may reuse its slice.
+// It is walked twice, to sort them without a second copy. Of equal tokens the
+// lower Node is first.
 func New[T Token](count int, tokens iter.Seq2[int, []T]) *Ring[T] {
 	// At 3.2 points a cell, 97% of lookups need nothing else.
 	r := &Ring[T]{cells: make([]cell, count*5/16+1), points: sorted(count, tokens)}

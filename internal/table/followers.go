@@ -7,7 +7,7 @@ import (
 	"slices"
 )
 
-// Everything in this file is frozen: docs/tables.md specifies it.
+// Everything in this file is frozen: docs/reference/tables.md specifies it.
 
 // strides returns the fractional parts of the square roots of the first n
 // primes, in 64 bits. The multiples of each cover the unit interval evenly, and
