@@ -14,6 +14,7 @@ const (
 	installLock   = -1 // instances that start together take turns
 	unguardedLock = -2 // see sharding.admit_unguarded
 	markingLock   = -3
+	raisingLock   = -9 // imports take turns to set a sequence
 )
 
 // awaitAdmitted returns when the transactions that now hold the lock of one of the

@@ -1,0 +1,223 @@
+package postgres
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/sharding/sharding/migrate"
+	"github.com/sharding/sharding/shardsql/schema"
+)
+
+// A probe looks for rows that are in the way. Its query may use a list of slots
+// as $1, and returns a text array about one such row, or no row.
+type probe struct {
+	query string
+	found func(row []string)
+}
+
+// runProbes sends them all as one statement, after a list of WITH queries.
+func runProbes(ctx context.Context, tx pgx.Tx, parameter string, value any, with string, probes []probe) error {
+	if len(probes) == 0 {
+		return nil
+	}
+	values := make([]string, len(probes))
+	for n, p := range probes {
+		values[n] = fmt.Sprintf(`(%d, (%s LIMIT 1))`, n, p.query)
+	}
+	var n int
+	var row []string
+	rows, _ := tx.Query(ctx, `WITH given AS (SELECT $1::`+parameter+`)`+with+`
+		SELECT * FROM (VALUES `+strings.Join(values, ",\n")+`) probes (number, found) WHERE found IS NOT NULL`, pgx.QueryExecModeExec, value)
+	_, err := pgx.ForEachRow(rows, []any{&n, &row}, func() error {
+		probes[n].found(slices.Clone(row))
+		return nil
+	})
+	return err
+}
+
+// movable reports whether a table's rows can be picked by their slots.
+func (r *relation) movable() bool {
+	return r.kind == Sharded && r.readable() && r.has(slotColumn) && r.has(r.key)
+}
+
+func (i *inspector) checkDepartures(ctx context.Context) error {
+	var leaving []int
+	targets := map[string]migrate.Departure{}
+	for _, d := range i.Leaving {
+		leaving = append(leaving, d.Slots...)
+		d.Slots = slices.Concat(targets[d.Node].Slots, d.Slots)
+		targets[d.Node] = d
+	}
+	if len(leaving) == 0 {
+		return nil
+	}
+	with, probes := i.findStranded()
+	if err := runProbes(ctx, i.tx, "integer[]", leaving, with, append(probes, i.findCrossings(true)...)); err != nil {
+		return err
+	}
+	for _, node := range slices.Sorted(maps.Keys(targets)) {
+		target, ours := targets[node].Store.(*Store)
+		if !ours { // then Import refuses what it cannot take
+			continue
+		}
+		err := target.transact(ctx, reading, func(tx pgx.Tx) error { return i.checkTarget(ctx, targets[node], tx) })
+		if err != nil {
+			return fmt.Errorf("comparing with node %q: %w", node, err)
+		}
+	}
+	return nil
+}
+
+// findStranded looks in undeclared tables for the keys that are leaving.
+func (i *inspector) findStranded() (with string, probes []probe) {
+	var keys []string
+	for _, r := range i.relations {
+		switch {
+		case r.movable():
+			keys = append(keys, fmt.Sprintf(`SELECT %s::text COLLATE "C" FROM %s WHERE sharding_slot = ANY ($1)`, quote(r.key), r))
+		case r.kind == schema.Undeclared && r.readable() && r.column(slotColumn).Labels && !i.rebuilt(r):
+			probes = append(probes, probe{fmt.Sprintf(`SELECT '{}'::text[] FROM %s WHERE sharding_slot = ANY ($1)`, r), func([]string) {
+				i.refuse(migrate.Undeclared, fmt.Sprintf("table %s is not declared, and has rows of the slots that are to move", r),
+					"give it to Setup as a sharded or a local table")
+			}})
+		}
+	}
+	for _, s := range i.rules.Suspects() {
+		if r := i.byName[s.Table]; len(keys) > 0 && r.readable() && !i.rebuilt(r) {
+			with = `, moving (key) AS MATERIALIZED (` + strings.Join(keys, ` UNION `) + `)`
+			probes = append(probes, probe{
+				fmt.Sprintf(`SELECT ARRAY[moving.key] COLLATE "default" FROM %s t JOIN moving ON moving.key = t.%s::text COLLATE "C"`, r, quote(s.Column)),
+				func(row []string) { i.problems = append(i.problems, i.rules.Stranded(s, row[0])) },
+			})
+		}
+	}
+	return with, probes
+}
+
+// findCrossings looks for a row that refers to a row of another key: among all
+// rows, which is a warning, or where either is leaving.
+func (i *inspector) findCrossings(leaving bool) (probes []probe) {
+	for _, r := range i.ofKind(Sharded) {
+		for f, parent := range i.parents(r) {
+			if parent.kind != Sharded || f.Period || f.keepsKey(r, parent) || !r.readable() || !parent.readable() || !r.has(r.key) || !parent.has(parent.key) {
+				continue
+			}
+			query := fmt.Sprintf(`SELECT ARRAY[%[1]s, %[2]s] COLLATE "default" FROM %[3]s c JOIN %[4]s p ON %[5]s AND %[1]s <> %[2]s`,
+				r.table().key("c."), parent.table().key("p."), f.From, parent, f.join())
+			if leaving {
+				if !r.movable() || !parent.movable() {
+					continue
+				}
+				query += ` WHERE c.sharding_slot = ANY ($1) UNION ALL ` + query + ` WHERE p.sharding_slot = ANY ($1)`
+			}
+			probes = append(probes, probe{query, func(row []string) {
+				i.report(!leaving && !i.planning, migrate.Schema,
+					fmt.Sprintf("through %s, a row of %s with key %q refers to a row of %s with key %q", f.Name, r, row[0], parent, row[1]),
+					"keep such rows under one key, or drop the constraint", f.drop())
+			}})
+		}
+	}
+	return probes
+}
+
+// checkTarget compares the source, and the rows that are leaving it, with where they are to go.
+func (i *inspector) checkTarget(ctx context.Context, to migrate.Departure, there pgx.Tx) error {
+	target, err := takeSurvey(ctx, there)
+	if err != nil {
+		return err
+	}
+	i.problems = append(i.problems, i.rules.Compare(target.rules, to.Node)...)
+	for _, r := range i.relations {
+		other := target.byName[r.String()]
+		switch digest, compared := i.digests[r.String()]; {
+		case compared && digest != target.digests[r.String()]:
+			i.refuse(migrate.Diverged, fmt.Sprintf("reference table %s has other rows on node %q, or is not declared there", r, to.Node),
+				"give it to Setup there, and call CopyReference")
+		case other == nil || r.kind != Sharded:
+		case other.kind == Sharded && r.ordered != other.ordered:
+			i.refuse(migrate.Schema, fmt.Sprintf("table %s is Ordered on only one of this node and node %q", r, to.Node), "call Teardown and Setup on the new one")
+		case r.Published && !other.Published:
+			i.warn(migrate.Schema, fmt.Sprintf("table %s is published here and not on node %q, so subscribers will lose the rows that move", r, to.Node),
+				"publish it there, and subscribe")
+		}
+	}
+	var lookups parentLookups
+	probes := append(i.findRepeats(target, to.Node), i.findParents(target, to.Node, &lookups)...)
+	if err := runProbes(ctx, i.tx, "integer[]", to.Slots, "", probes); err != nil {
+		return err
+	}
+	return runProbes(ctx, there, "text[]", lookups.values, "", lookups.probes)
+}
+
+// findRepeats looks for an ID that the target's sequence has yet to give out.
+func (i *inspector) findRepeats(target survey, node string) (probes []probe) {
+	for _, c := range target.counters {
+		for _, p := range target.ids(c) {
+			other := target.byOID[p.Table]
+			r := i.byName[other.String()]
+			unique := slices.ContainsFunc(other.Indexes, func(x index) bool { return x.Unique && slices.Contains(x.Columns, p.Column) })
+			if r == nil || !r.movable() || !r.column(p.Column).integer() || !unique || !c.Readable {
+				continue
+			}
+			query := fmt.Sprintf(`SELECT ARRAY[%s::text] FROM %s WHERE sharding_slot = ANY ($1) AND %s`, quote(p.Column), r, c.willGive(quote(p.Column)))
+			probes = append(probes, probe{query, func(row []string) {
+				i.refuse(migrate.Collision, fmt.Sprintf("on node %q, sequence %s would later repeat %s in column %s of %s", node, c.Name, row[0], quote(p.Column), r), interleave)
+			}})
+		}
+		if at := slices.IndexFunc(i.counters, func(own *counter) bool { return own.Name == c.Name }); at >= 0 && target.makesIDs(c) && c.meets(i.counters[at]) {
+			i.warn(migrate.Collision, fmt.Sprintf("sequence %s will give out the same IDs here and on node %q", c.Name, node), interleave)
+		}
+	}
+	return probes
+}
+
+// meets reports whether two ascending counters of one step will give out a common value.
+func (c *counter) meets(other *counter) bool {
+	return c.Readable && other.Readable && c.Step == other.Step && c.last%c.Step == other.last%c.Step && c.last < other.Max && other.last < c.Max
+}
+
+// parentLookups are probes for the target, each of one element of values.
+type parentLookups struct {
+	values []string
+	probes []probe
+}
+
+// findParents gathers the rows of unsharded tables that leaving rows refer to,
+// for the target to look up. Past a limit, it is left to the move to notice.
+func (i *inspector) findParents(target survey, node string, lookups *parentLookups) (probes []probe) {
+	const limit = 100_000
+	for _, other := range target.ofKind(Sharded) {
+		for f, otherParent := range target.parents(other) {
+			r, parent := i.byName[other.String()], i.byName[otherParent.String()]
+			if r == nil || parent == nil || !r.movable() || f.Period || otherParent.kind == Sharded || parent.kind == Reference ||
+				!parent.readable() || !otherParent.readable() || !r.hasAll(f.Columns) || !parent.hasAll(f.ParentColumns) || !f.Whole {
+				continue
+			}
+			columns := list("", f.ParentColumns)
+			types := joined(f.ParentColumns, ", ", func(name string) string { return quote(name) + " " + otherParent.column(name).Type })
+			query := fmt.Sprintf(`SELECT ARRAY[json_agg(wanted)::text] FROM (SELECT %s FROM %s p
+				WHERE EXISTS (SELECT FROM %s c WHERE c.sharding_slot = ANY ($1) AND %s) LIMIT %d) wanted HAVING count(*) > 0`, columns, parent, r, f.join(), limit)
+			probes = append(probes, probe{query, func(row []string) {
+				lookups.values = append(lookups.values, row[0])
+				lookups.probes = append(lookups.probes, probe{
+					fmt.Sprintf(`SELECT ARRAY[c::text] FROM json_to_recordset($1[%d]::json) c (%s) WHERE NOT EXISTS (SELECT FROM %s p WHERE %s)`,
+						len(lookups.values), types, parent, equal("c.", f.ParentColumns, "p.", f.ParentColumns)),
+					func(row []string) {
+						i.refuse(migrate.Schema, fmt.Sprintf("through %s, rows of %s refer to %s in %s, which node %q lacks", f.Name, r, row[0], parent, node),
+							fmt.Sprintf("declare %s a reference table, and call CopyReference", parent))
+					},
+				})
+			}})
+		}
+	}
+	return probes
+}
+
+func (r *relation) hasAll(columns []string) bool {
+	return !slices.ContainsFunc(columns, func(name string) bool { return !r.has(name) })
+}

@@ -1,0 +1,225 @@
+package postgres
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/sharding/sharding/migrate"
+	"github.com/sharding/sharding/shardsql/schema"
+)
+
+var _ migrate.Inspector = (*Store)(nil)
+
+// Inspect implements [migrate.Inspector], in a number of queries that does not
+// depend on that of the tables.
+func (s *Store) Inspect(ctx context.Context, in migrate.Inspection) (migrate.Findings, error) {
+	if _, err := s.check(ctx); err != nil {
+		return migrate.Findings{}, err
+	}
+	return Inspect(ctx, s.pool, s.cfg, in)
+}
+
+// Inspect tells what would be wrong with a database if [Setup] were given the
+// tables, whether or not it has ever been called. It changes nothing.
+//
+// If in is Thorough it reads every row, and if it also has a Keyspace, it
+// reports the rows whose slots are not among those Owned.
+func Inspect(ctx context.Context, pool *pgxpool.Pool, cfg Config, in migrate.Inspection, tables ...Table) (migrate.Findings, error) {
+	i := &inspector{Inspection: in, cfg: cfg, planning: len(tables) > 0}
+	err := pgx.BeginTxFunc(ctx, pool, reading, func(tx pgx.Tx) (err error) {
+		i.tx = tx
+		if i.survey, err = takeSurvey(ctx, tx, tables...); err != nil {
+			return err
+		}
+		i.problems = i.refused
+		i.checkDefinitions()
+		i.checkCounters()
+		for _, step := range []func(context.Context) error{i.checkServer, i.checkRole, i.checkMigrations, i.checkDepartures, i.checkRows} {
+			if err := step(ctx); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		return migrate.Findings{}, wrap(err)
+	}
+	shared := i.rules.Definitions()
+	for name, digest := range i.digests {
+		shared["reference table "+name] = digest
+	}
+	return migrate.Findings{Problems: i.problems, Shared: shared}, nil
+}
+
+// A survey is what an inspection knows of one database.
+type survey struct {
+	*description
+	counters []*counter
+	rules    schema.Database
+	digests  map[string]string // of the reference tables' rows
+	refused  []migrate.Problem // declarations that Setup would refuse
+}
+
+func takeSurvey(ctx context.Context, tx pgx.Tx, tables ...Table) (s survey, err error) {
+	if s.description, err = describe(ctx, tx); err != nil {
+		return s, err
+	}
+	if s.refused, err = s.declare(ctx, tx, tables); err != nil {
+		return s, err
+	}
+	if s.counters, err = readCounters(ctx, tx); err != nil {
+		return s, err
+	}
+	s.rules = s.neutral(s.counters)
+	s.digests, err = digestRows(ctx, tx, s.ofKind(Reference))
+	return s, err
+}
+
+type inspector struct {
+	migrate.Inspection
+	survey
+	cfg      Config
+	tx       pgx.Tx
+	planning bool // Setup is yet to be called, so what it mends is no problem
+	problems []migrate.Problem
+}
+
+func obstacle(kind migrate.Kind, detail, cure string, sql ...string) migrate.Problem {
+	p := migrate.Problem{Kind: kind, Detail: detail, Cure: cure, SQL: strings.Join(sql, "\n"), Err: ErrSchema}
+	if kind == migrate.Settings {
+		p.Err = ErrSettings
+	}
+	return p
+}
+
+func (i *inspector) report(warning bool, kind migrate.Kind, detail, cure string, sql ...string) {
+	p := obstacle(kind, detail, cure, sql...)
+	p.Warning = warning
+	i.problems = append(i.problems, p)
+}
+
+func (i *inspector) refuse(kind migrate.Kind, detail, cure string, sql ...string) {
+	i.report(false, kind, detail, cure, sql...)
+}
+
+func (i *inspector) warn(kind migrate.Kind, detail, cure string, sql ...string) {
+	i.report(true, kind, detail, cure, sql...)
+}
+
+func (i *inspector) checkServer(ctx context.Context) error {
+	var standby, unawaited bool
+	var encoding string
+	var disabled []string
+	err := i.tx.QueryRow(ctx, `SELECT pg_is_in_recovery(), current_setting('client_encoding'),
+		ARRAY(SELECT name FROM unnest('{fsync,full_page_writes,synchronous_commit}'::text[]) name WHERE current_setting(name) = 'off'),
+		current_setting('synchronous_standby_names') = '' AND EXISTS (SELECT FROM pg_stat_replication
+			WHERE pid NOT IN (SELECT active_pid FROM pg_replication_slots WHERE slot_type = 'logical' AND active))`).
+		Scan(&standby, &encoding, &disabled, &unawaited)
+	if standby {
+		i.refuse(migrate.Settings, "the server is a standby", "use the primary's address")
+	}
+	if err == nil && encoding != "UTF8" {
+		i.refuse(migrate.Settings, "client_encoding is "+encoding, "connect with client_encoding=UTF8")
+	}
+	for _, name := range disabled {
+		if !i.cfg.SkipDurabilityCheck {
+			i.refuse(migrate.Settings, name+" is off, so a crash could rewind a fence", "turn it on, or set Config.SkipDurabilityCheck",
+				`ALTER SYSTEM SET `+name+` = on;`, `SELECT pg_reload_conf();`)
+		}
+	}
+	if unawaited {
+		i.warn(migrate.Settings, "commits wait for no standby, so a failover could lose writes and rewind a fence", "set synchronous_standby_names")
+	}
+	return err
+}
+
+// checkRole looks at the rights of whoever inspects, who is taken to be the mover.
+func (i *inspector) checkRole(ctx context.Context) error {
+	var role string
+	if err := i.tx.QueryRow(ctx, `SELECT current_user`).Scan(&role); err != nil {
+		return err
+	}
+	role = quote(role)
+	for _, r := range i.ofKind(Sharded) {
+		if denied := strings.Join(r.Denied, ", "); denied != "" {
+			i.refuse(migrate.Settings, fmt.Sprintf("role %s lacks %s on table %s", role, denied, r), "grant it",
+				fmt.Sprintf(`GRANT USAGE ON SCHEMA %[1]s TO %[2]s; GRANT %[3]s ON %[4]s TO %[2]s;`, quote(r.Schema), role, denied, r))
+		}
+		if r.Filtered {
+			i.refuse(migrate.Settings, fmt.Sprintf("row-level security hides rows of table %s from role %s", r, role),
+				"let the mover bypass it", `ALTER ROLE `+role+` BYPASSRLS;`)
+		}
+	}
+	for _, r := range i.ofKind(Reference) {
+		if !r.readable() {
+			i.refuse(migrate.Settings, fmt.Sprintf("role %s cannot read all of reference table %s", role, r), "let it",
+				fmt.Sprintf(`GRANT SELECT ON %s TO %s;`, r, role))
+		}
+	}
+	for _, c := range i.counters {
+		if i.makesIDs(c) && (!c.Readable || c.Step > 1 && !c.Writable) {
+			i.warn(migrate.Settings, fmt.Sprintf("role %s cannot keep sequence %s above the IDs that move here", role, c.Name), "let it",
+				fmt.Sprintf(`GRANT SELECT, UPDATE ON SEQUENCE %s TO %s;`, c.Name, role))
+		}
+	}
+	reason := i.needsReplica()
+	if reason == "" {
+		return nil
+	}
+	err := tentatively(ctx, i.tx, func(tx pgx.Tx) error { return silenceTriggers(ctx, tx) })
+	if errors.Is(err, ErrSchema) {
+		i.refuse(migrate.Schema, reason+", so the mover must write as a replica does",
+			"give role "+role+" GRANT SET ON PARAMETER session_replication_role, or before PostgreSQL 15 make it a superuser",
+			`GRANT SET ON PARAMETER session_replication_role TO `+role+`;`)
+		return nil
+	}
+	return err
+}
+
+// tentatively runs fn and undoes it.
+func tentatively(ctx context.Context, tx pgx.Tx, fn func(pgx.Tx) error) error {
+	nested, err := tx.Begin(ctx)
+	if err != nil {
+		return err
+	}
+	return errors.Join(fn(nested), nested.Rollback(ctx))
+}
+
+// needsReplica returns why moving rows takes session_replication_role, if it does.
+func (d *description) needsReplica() (reason string) {
+	sharded := d.ofKind(Sharded)
+	_, cyclic := schema.Order(sharded, func(r *relation) (parents []*relation) {
+		for _, parent := range d.parents(r) {
+			parents = append(parents, parent)
+		}
+		return parents
+	})
+	for _, r := range sharded {
+		switch {
+		case cyclic[r]:
+			return fmt.Sprintf("table %s is in a circle of foreign keys", r)
+		case r.reactsTo(onInsert | onDelete), r.reactsTo(onUpdate) && !r.adopted():
+			return fmt.Sprintf("table %s has triggers or rules", r)
+		}
+	}
+	return ""
+}
+
+func (i *inspector) checkMigrations(ctx context.Context) error {
+	if !i.recorded {
+		return nil
+	}
+	var name, literal string
+	rows, _ := i.tx.Query(ctx, `SELECT name, quote_literal(name) FROM sharding.migrations WHERE state <> 'finished' ORDER BY name`)
+	_, err := pgx.ForEachRow(rows, []any{&name, &literal}, func() error {
+		i.refuse(migrate.Diverged, fmt.Sprintf("migration %q has not reached every node, so rows that moved could miss it or get it twice", name),
+			"repeat it; or undo it by hand, and forget it", `DELETE FROM sharding.migrations WHERE name = `+literal+`;`)
+		return nil
+	})
+	return err
+}
