@@ -19,6 +19,8 @@ type Client[Tx any] struct {
 	current func() *routes[Tx]
 	refresh func(context.Context) error
 	events  func(context.Context, CallEvent)
+
+	start, end string // the keys that a read across shards covers
 }
 
 // routes is one version of the topology, without the stores' own type.

@@ -3,108 +3,101 @@ package migrate
 import (
 	"context"
 	"errors"
-	"fmt"
-	"maps"
+	"math"
 	"slices"
-	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/sharding/sharding/internal/keyspace"
-	"github.com/sharding/sharding/internal/panics"
+	"github.com/sharding/sharding/query"
 )
 
-// Scatter calls fn on every store at once, and returns the results in no
-// particular order. Each call is given slots that its store owns, in ascending
-// order, and must read only rows of those slots. Every slot counts towards
-// exactly one result, so no row is seen twice or missed during a move.
+// Between returns a client whose [Gather], [Aggregate], [Sorted] and [Scatter]
+// ask only the nodes that may hold a key from start up to, but not including,
+// end. An empty end is no bound. Only a layout of key ranges spares any node.
+// Slots hold other keys too, so the function that reads must also keep to the range.
+func (c *Client[Tx]) Between(start, end string) *Client[Tx] {
+	narrowed := *c
+	narrowed.start, narrowed.end = start, end
+	return &narrowed
+}
+
+// Gather calls fn on every store, and returns the results in no particular
+// order. Each call is given slots that its store owns, in ascending order, and
+// must read only rows of those slots. Every slot counts towards exactly one
+// result, so no row is seen twice or missed during a move.
 //
 // If slots move under a call, its result is dropped and they are read again from
-// their owners, until ctx ends as in [Client.Do]. Any other error ends the
-// scatter. The results are not a snapshot of all stores at one instant.
-func Scatter[Tx, R any](ctx context.Context, c *Client[Tx], fn func(ctx context.Context, tx Tx, slots []int) (R, error)) ([]R, error) {
-	var results []R
-	var waiting time.Time
-	var scheme string
-	var unread []int
+// their owners, until ctx ends as in [Client.Do]. Any other error ends the read,
+// or with cfg.Partial is put in the [*query.PartialError] that comes with the
+// other results. The results are not a snapshot of all stores at one instant.
+func Gather[Tx, R any](ctx context.Context, c *Client[Tx], cfg query.Config,
+	fn func(ctx context.Context, tx Tx, slots []int) (R, error),
+) ([]R, error) {
 	for {
 		r := c.current()
 		if r.err != nil {
 			return nil, r.err
 		}
-		if r.table.Scheme() != scheme { // after a cut, a slot no longer has the keys that were read
-			scheme, results, unread = r.table.Scheme(), nil, r.table.Scan("", "")
+		results, err := gatherSlots(ctx, c, cfg, r.table.Scheme(), r.table.Scan(c.start, c.end), fn)
+		if !errors.Is(err, errCut) {
+			return results, err
 		}
-		parts, err := viewAll(ctx, r, unread, fn)
-		if err != nil {
+	}
+}
+
+// Scatter is [Gather] on all the stores at once, with no partial result.
+func Scatter[Tx, R any](ctx context.Context, c *Client[Tx], fn func(ctx context.Context, tx Tx, slots []int) (R, error)) ([]R, error) {
+	return Gather(ctx, c, query.Config{Concurrency: math.MaxInt32}, fn)
+}
+
+// Aggregate is [Gather] for aggregates by group. It combines those of the same
+// group, as [query.Aggregate] does.
+func Aggregate[Tx any, G comparable, A any](ctx context.Context, c *Client[Tx], cfg query.Config,
+	fn func(ctx context.Context, tx Tx, slots []int) (map[G]A, error), combine func(a, b A) A,
+) (map[G]A, error) {
+	parts, err := Gather(ctx, c, cfg, fn)
+	if err != nil && len(parts) == 0 {
+		return nil, err
+	}
+	totals := map[G]A{}
+	for _, part := range parts {
+		for group, value := range part {
+			if total, ok := totals[group]; ok {
+				value = combine(total, value)
+			}
+			totals[group] = value
+		}
+	}
+	return totals, err
+}
+
+// errCut means that a read by slots must start again, because a slot no longer
+// has the keys that it had.
+var errCut = errors.New("migrate: the slots were cut")
+
+// gatherSlots is Gather for some slots of one scheme.
+func gatherSlots[Tx, R any](ctx context.Context, c *Client[Tx], cfg query.Config, scheme string, unread []int,
+	fn func(context.Context, Tx, []int) (R, error),
+) ([]R, error) {
+	var results []R
+	read := reading[Tx, int, R]{client: c, cfg: cfg}
+	read.slot = func(_ *keyspace.Table, slot int) int { return slot }
+	read.visit = func(ctx context.Context, r *routes[Tx], id string, slots []int) (result R, err error) {
+		err = r.view(ctx, id, Scope{Slots: slices.Sorted(slices.Values(slots))}, func(tx Tx, slots []int) (err error) {
+			result, err = fn(ctx, tx, slots)
+			return err
+		})
+		return result, err
+	}
+	read.keep = func(_ []int, result R) { results = append(results, result) }
+	for len(unread) > 0 {
+		r := c.current()
+		if r.err == nil && r.table.Scheme() != scheme {
+			return nil, errCut
+		}
+		var err error
+		if unread, err = read.round(ctx, r, unread); err != nil {
 			return nil, err
 		}
-		var refusal error
-		unread = nil
-		for _, p := range parts {
-			if p.refusal != nil {
-				refusal, unread = p.refusal, append(unread, p.slots...)
-			} else {
-				results = append(results, p.result)
-			}
-		}
-		if refusal == nil {
-			return results, nil
-		}
-		slices.Sort(unread)
-		if err := c.await(ctx, &waiting, r.version, refusal); err != nil {
-			return nil, err
-		}
 	}
-}
-
-// A part is one store's answer to a scatter.
-type part[R any] struct {
-	slots   []int
-	result  R
-	refusal error
-}
-
-func viewAll[Tx, R any](ctx context.Context, r *routes[Tx], slots []int, fn func(context.Context, Tx, []int) (R, error)) ([]*part[R], error) {
-	wanted := map[string][]int{}
-	for _, slot := range slots {
-		wanted[r.table.Owner(slot)] = append(wanted[r.table.Owner(slot)], slot)
-	}
-	var parts []*part[R]
-	group, ctx := errgroup.WithContext(ctx)
-	for _, id := range slices.Sorted(maps.Keys(wanted)) {
-		p := &part[R]{slots: wanted[id]}
-		parts = append(parts, p)
-		spawn(group, func() error {
-			err := r.view(ctx, id, p.slots, func(tx Tx, slots []int) (err error) {
-				p.result, err = fn(ctx, tx, slots)
-				return err
-			})
-			if errors.Is(err, ErrFenced) {
-				p.refusal = blame(id, err)
-			} else if err != nil {
-				return fmt.Errorf("migrate: reading %w", blame(id, err))
-			}
-			return nil
-		})
-	}
-	return parts, group.Wait()
-}
-
-// view reads some of a node's slots. During a cut a row may carry either of its
-// slots, and nothing moves, so fn is given all that the node has.
-func (r *routes[Tx]) view(ctx context.Context, id string, slots []int, fn func(Tx, []int) error) error {
-	under := func(t *keyspace.Table, slots []int) error {
-		return panics.Catch(func() error {
-			return r.store(id).View(ctx, Scope{Keyspace: keyspaceOf(t), Slots: slots}, func(tx Tx) error { return fn(tx, slices.Clone(slots)) })
-		})
-	}
-	if r.before == nil {
-		return under(r.table, slots)
-	}
-	old := r.before.Owned()[id]
-	if err := under(r.table, sortedUnion(old, r.table.Owned()[id])); !errors.Is(err, ErrFenced) {
-		return err
-	}
-	return under(r.before, old)
+	return results, read.shortfall()
 }

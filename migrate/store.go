@@ -22,7 +22,8 @@ type Scope struct {
 	Slots    []int // ascending, distinct, never empty
 	// Keys, if not empty, narrows Export and Marks to these distinct keys of
 	// Slots, at most 1,000. They must be looked up directly, never by a scan,
-	// because requests may be waiting.
+	// because requests may be waiting. View is given the keys of a [MultiGet],
+	// however many, only so that it may refuse one as Do would.
 	Keys []string
 
 	// A store may ignore the remaining fields, whose zero values ask nothing.

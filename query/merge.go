@@ -76,6 +76,7 @@ func (m *merger[T, K]) advance(ctx context.Context) error {
 		return ctx.Err()
 	}
 	first := m.streams[0]
+	dropped := first.rows[0].position
 	first.rows = first.rows[1:]
 	if len(first.rows) == 0 && !first.ended {
 		err := m.q.run(ctx, []string{first.node}, func(ctx context.Context, _ int) error { return m.refill(ctx, first) })
@@ -87,6 +88,9 @@ func (m *merger[T, K]) advance(ctx context.Context) error {
 		heap.Pop(m)
 	} else {
 		heap.Fix(m, 0)
+	}
+	if m.Unique && len(m.streams) > 0 && m.Compare(dropped.key, m.streams[0].rows[0].key) == 0 {
+		return fmt.Errorf("%w: nodes %q and %q both have the key %v", ErrUnsorted, dropped.node, m.streams[0].node, dropped.key)
 	}
 	return nil
 }
@@ -128,7 +132,7 @@ func (m *merger[T, K]) refill(ctx context.Context, s *shardStream[T, K]) error {
 
 func (m *merger[T, K]) before(a, b *position[K]) bool {
 	order := m.Compare(a.key, b.key)
-	return order < 0 || order == 0 && a.node < b.node
+	return order < 0 || order == 0 && !m.Unique && a.node < b.node
 }
 
 func (m *merger[T, K]) Less(i, j int) bool {

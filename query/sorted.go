@@ -29,6 +29,9 @@ type Sorted[T, K any] struct {
 	Compare func(a, b K) int
 	// BatchSize is the most new rows to fetch in one call; 0 means 256.
 	BatchSize int
+	// Unique says that no two nodes have the same key. A row that moves to
+	// another node between two pages is then not listed twice.
+	Unique bool
 }
 
 // All yields the rows of all the nodes in order, fetching as it goes. An error

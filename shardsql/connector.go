@@ -32,6 +32,9 @@ type Config struct {
 	// MaxIdleTime and MaxLifetime say when an unused connection is closed; 0
 	// means 5 minutes and an hour.
 	MaxIdleTime, MaxLifetime time.Duration
+	// Events hears of each statement outside a transaction, once it has a result
+	// or a first row, and of each transaction once it has begun.
+	Events func(context.Context, migrate.CallEvent)
 	// Logger hears of failures that no caller does, such as a topology that
 	// cannot be read or a standby that is down; nil means silence.
 	Logger *slog.Logger
@@ -83,7 +86,7 @@ func NewConnector(ctx context.Context, topo topology.Store, d dialect.Dialect, c
 	if err != nil {
 		return nil, err
 	}
-	c.client = migrate.NewClient(c.follower)
+	c.client = migrate.NewClient(c.follower).WithEvents(cfg.Events)
 	c.db = sql.OpenDB(unwrapped{c})
 	c.db.SetMaxIdleConns(idleConns)
 	return c, nil
@@ -127,7 +130,7 @@ func (clusterDriver) Open(string) (driver.Conn, error) {
 
 // Client returns a client for the cluster behind db, which came from an
 // adapter's OpenDB or from [Connector.DB]. It is what reads across shards take,
-// such as [migrate.Scatter], and is valid until db is closed.
+// such as [migrate.Gather], and is valid until db is closed.
 func Client(db *sql.DB) (*migrate.Client[*sql.Tx], error) {
 	d, ok := db.Driver().(clusterDriver)
 	if !ok {

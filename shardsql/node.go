@@ -90,7 +90,7 @@ func (n *node) Do(ctx context.Context, call migrate.Call, fn func(*sql.Tx) error
 
 // View implements [migrate.Guard].
 func (n *node) View(ctx context.Context, scope migrate.Scope, fn func(*sql.Tx) error) error {
-	to := destination{n, dialect.Admission{Call: migrate.Call{Keyspace: scope.Keyspace}, Slots: scope.Slots}}
+	to := destination{n, dialect.Admission{Call: migrate.Call{Keyspace: scope.Keyspace}, Slots: scope.Slots, Keys: scope.Keys}}
 	return to.transact(WithReadOnly(ctx), fn)
 }
 

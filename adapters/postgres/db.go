@@ -9,6 +9,7 @@ import (
 	"github.com/jackc/pgx/v5/stdlib"
 
 	"github.com/sharding/sharding"
+	"github.com/sharding/sharding/migrate"
 	"github.com/sharding/sharding/shardsql"
 	"github.com/sharding/sharding/topology"
 )
@@ -26,6 +27,7 @@ type DBConfig struct {
 	Standbys                 func(sharding.Node) []string
 	MaxConns, MaxServerConns int
 	MaxIdleTime, MaxLifetime time.Duration
+	Events                   func(context.Context, migrate.CallEvent)
 	Logger                   *slog.Logger
 }
 
@@ -46,6 +48,6 @@ func NewConnector(ctx context.Context, topo topology.Store, cfg DBConfig) (*shar
 		DSN: cfg.DSN, Standbys: cfg.Standbys,
 		MaxConns: cfg.MaxConns, MaxServerConns: cfg.MaxServerConns,
 		MaxIdleTime: cfg.MaxIdleTime, MaxLifetime: cfg.MaxLifetime,
-		Logger: cfg.Logger,
+		Events: cfg.Events, Logger: cfg.Logger,
 	})
 }

@@ -50,6 +50,15 @@ func (t *traits) checkSpelling(call migrate.Call) error {
 	return nil
 }
 
+func (t *traits) checkSpellings(keyspace migrate.Keyspace, list []string) error {
+	for _, key := range list {
+		if err := t.checkSpelling(migrate.Call{Keyspace: keyspace, Slot: keyspace.Slot(key), Key: key}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 func (k keyType) text() bool {
 	return strings.HasSuffix(k.Output, "textout") || k.Output == "varcharout"
 }

@@ -49,7 +49,11 @@ func (s *Store) Do(ctx context.Context, call migrate.Call, fn func(*Tx) error) e
 // View implements [migrate.Guard] with a read-only snapshot. fn must keep to
 // the slots, with "sharding_slot = ANY($1)".
 func (s *Store) View(ctx context.Context, scope migrate.Scope, fn func(*Tx) error) error {
-	if _, err := s.check(ctx); err != nil {
+	known, err := s.check(ctx)
+	if err == nil {
+		err = known.checkSpellings(scope.Keyspace, scope.Keys)
+	}
+	if err != nil {
 		return err
 	}
 	return s.guard(ctx, beginSnapshot, admitSnapshot(scope.Keyspace, scope.Slots), fn)

@@ -31,6 +31,8 @@ type Admission struct {
 	// Slots, if not empty, takes the place of the Call's Slot and Key, as in
 	// [migrate.Guard.View]. It is given only to Begin, and only with Snapshot.
 	Slots []int
+	// Keys are those that will be read in Slots, if they are known.
+	Keys []string
 }
 
 // A Session is one connection to a node, used by one goroutine at a time.
