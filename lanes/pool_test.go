@@ -137,6 +137,37 @@ func TestCheckpointIsSafeWhileRunningAndExactOnceStopped(t *testing.T) {
 	}
 }
 
+// Short batches share one counter, and long ones have one for each lane.
+func TestCheckpointIsSafeWithSeveralSubmitters(t *testing.T) {
+	const writers, each = 4, 2000
+	for _, batchSize := range []int{2, 32} {
+		var handled atomic.Int64
+		pool := start(t, lanes.Config{Lanes: 4, BatchSize: batchSize, Delay: time.Millisecond}, func(_ context.Context, batch []item) error {
+			handled.Add(int64(len(batch)))
+			return nil
+		})
+		var submitters sync.WaitGroup
+		for range writers {
+			submitters.Add(1)
+			go func() {
+				defer submitters.Done()
+				var last int64
+				for n := range each {
+					err := pool.Submit(t.Context(), item{strconv.Itoa(n), n})
+					checkpoint := pool.Checkpoint()
+					if !assert.NoError(t, err) || !assert.LessOrEqual(t, checkpoint, handled.Load()) || !assert.GreaterOrEqual(t, checkpoint, last) {
+						return
+					}
+					last = checkpoint
+				}
+			}()
+		}
+		submitters.Wait()
+		require.NoError(t, pool.Close())
+		assert.EqualValues(t, writers*each, pool.Checkpoint())
+	}
+}
+
 func TestSubmitAfterCloseIsAnError(t *testing.T) {
 	pool := start(t, lanes.Config{}, discard)
 	require.NoError(t, pool.Close())
