@@ -1,0 +1,175 @@
+package postgres_test
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/sharding/sharding"
+	"github.com/sharding/sharding/adapters/postgres"
+	"github.com/sharding/sharding/keys"
+	"github.com/sharding/sharding/migrate"
+)
+
+const kindsDDL = `CREATE TABLE kinds (name text PRIMARY KEY); INSERT INTO kinds VALUES ('v'), ('doomed');
+	CREATE TABLE items (key text PRIMARY KEY, value text REFERENCES kinds ON DELETE CASCADE, note text);`
+
+func (s *Suite) TestUnguardedWritesAreCarriedOverOrRefused() {
+	p := s.pair(kindsDDL, items)
+	p.a.write("k", upsert, "k", "v")
+	p.a.write("other", upsert, "other", "doomed")
+	refused := func(d *database, state string) {
+		s.ErrorContains(d.try(`UPDATE items SET note = 'lost'`), "is "+state+" here")
+		s.ErrorContains(d.try(`DELETE FROM kinds`), "is "+state+" here")
+	}
+	p.at(whileCopying, func() {
+		p.a.exec(`UPDATE items SET note = 'psql'`)
+		s.ErrorContains(p.a.try(`TRUNCATE kinds CASCADE`), "during a move")
+	}).at(beforeFreeze, func() {
+		p.a.exec(`DELETE FROM kinds WHERE name = 'doomed'`)
+		refused(p.b, "importing")
+		s.ErrorContains(p.b.try(`TRUNCATE items`), "during a move")
+	}).at(beforePurge, func() { refused(p.a, "frozen") })
+	s.Require().NoError(p.move())
+	s.Equal("k psql", p.b.text(`SELECT string_agg(key || ' ' || note, ', ') FROM items`))
+
+	s.ErrorContains(p.a.try(`INSERT INTO items VALUES ('k', 'v', '', 1)`), "is gone here")
+	s.ErrorContains(p.b.try(`UPDATE items SET key = 'elsewhere'`), "cannot change")
+	p.b.exec(`UPDATE items SET key = '{k}2'; TRUNCATE items`)
+}
+
+func (s *Suite) TestUnguardedWritesAreCarriedOverInFormat1() {
+	source, target := s.serving(itemsDDL, items), s.database(s.T(), itemsDDL).setup(items)
+	source.write("k", upsert, "k", "old")
+	s.Require().NoError(source.moveTo(target, func() { source.exec(`UPDATE items SET value = 'new'`) }))
+	s.Equal("new", target.text(`SELECT value FROM items`))
+}
+
+func (s *Suite) TestMoveWaitsForUnguardedWritersAndNamesThem() {
+	ctx, d := s.T().Context(), s.pair(itemsDDL, items).a
+	d.write("k", upsert, "k", "v")
+	for _, state := range []migrate.State{migrate.Tracking, migrate.Frozen} {
+		s.Require().NoError(pgx.BeginFunc(ctx, d.pool, func(tx pgx.Tx) error {
+			must(tx.Exec(ctx, `SET LOCAL application_name = 'backfill'; UPDATE items SET value = 'w'`))
+			s.Eventually(func() bool {
+				err := d.advanceBriefly(2, state)
+				s.ErrorIs(err, context.DeadlineExceeded)
+				return strings.Contains(fmt.Sprint(err), fmt.Sprintf("process %d (role postgres, application 'backfill')", tx.Conn().PgConn().PID()))
+			}, patience, tick)
+			return nil
+		}))
+		d.advance(2, state)
+	}
+}
+
+func (s *Suite) TestWriterOfOtherSlotsDoesNotDelayAFreeze() {
+	ctx, d := s.T().Context(), s.pair(itemsDDL, items).a
+	d.write("k", upsert, "k", "v")
+	moving := migrate.Scope{Keyspace: s.layout, Slots: []int{s.layout.Slot("k") ^ 1}}
+	s.Require().NoError(d.store.Advance(ctx, moving, migrate.Fence{Epoch: 2, State: migrate.Tracking}))
+	s.NoError(pgx.BeginFunc(ctx, d.pool, func(tx pgx.Tx) error {
+		must(tx.Exec(ctx, `UPDATE items SET value = 'w'`))
+		return d.store.Advance(ctx, moving, migrate.Fence{Epoch: 2, State: migrate.Frozen})
+	}))
+}
+
+func (s *Suite) TestUnguardedWriterDoesNotTrustAnOldSnapshot() {
+	ctx, d := s.T().Context(), s.pair(itemsDDL, items).a
+	d.write("k", upsert, "k", "v")
+	for i, sql := range []string{`UPDATE items SET value = 'w'`, `TRUNCATE items`} {
+		epoch := uint64(i + 2)
+		s.ErrorContains(pgx.BeginTxFunc(ctx, d.pool, pgx.TxOptions{IsoLevel: pgx.RepeatableRead}, func(tx pgx.Tx) error {
+			must(tx.Exec(ctx, `SELECT`))
+			d.advance(epoch, migrate.Tracking)
+			return second(tx.Exec(ctx, sql))
+		}), "has changed")
+		d.advance(epoch, migrate.Serving)
+	}
+}
+
+// The guard's statement takes its snapshot, and then is held up before its lock while the slot stops being simply served.
+func (s *Suite) TestQuickGuardDoesNotTrustAnOldSnapshot() {
+	ctx, d := s.T().Context(), s.pair(itemsDDL, items).a
+	for i, isolation := range []string{"read%20committed", "repeatable%20read", "serializable"} {
+		d.advance(uint64(i+2), migrate.Serving)
+		writer := d.with("default_transaction_isolation=" + isolation)
+		result := make(chan error, 1)
+		s.Require().NoError(pgx.BeginFunc(ctx, d.pool, func(tx pgx.Tx) error {
+			must(tx.Exec(ctx, `SELECT pg_advisory_xact_lock(1936224868, $1)`, s.layout.Slot("k")))
+			go func() { result <- writer.tryWrite("k", upsert, "k", "v") }()
+			d.awaitBlocked(result)
+			return second(tx.Exec(ctx, `UPDATE sharding.fences SET state = 'frozen'`))
+		}))
+		s.ErrorIs(<-result, migrate.ErrFenced, isolation)
+	}
+}
+
+func (s *Suite) TestServedCallRunsNoFunction() {
+	p := s.pair(itemsDDL, items)
+	s.Require().NoError(p.move())
+	s.NoError(p.b.with("track_functions=all").do("k", func(tx *postgres.Tx) error {
+		var calls int
+		must(tx.Exec(s.T().Context(), upsert, "k", "v"))
+		must(tx.Exec(s.T().Context(), upsert, "k", "w"))
+		err := tx.QueryRow(s.T().Context(), `SELECT count(*) FROM pg_stat_xact_user_functions`).Scan(&calls)
+		s.Zero(calls)
+		return err
+	}))
+}
+
+func (s *Suite) TestStrictMode() {
+	ctx := s.T().Context()
+	s.ErrorIs(s.serving(itemsDDL, items).store.SetStrict(ctx, true), migrate.ErrNeedsUpgrade)
+	p := s.pair(itemsDDL, items)
+	s.Require().NoError(p.a.store.SetStrict(ctx, true))
+	s.Require().NoError(p.b.store.SetStrict(ctx, true))
+	p.a.write("k", upsert, "k", "v")
+	for _, sql := range []string{`UPDATE items SET value = 'w'`, `DELETE FROM items`, `TRUNCATE items`, `INSERT INTO items VALUES ('{k}2', 'v', 1)`} {
+		s.ErrorContains(p.a.try(sql), "only in a guarded call", sql)
+	}
+	p.a.exec(`SET LOCAL sharding.maintenance = on; UPDATE items SET value = 'w'`)
+	p.requireFaithfulMove("items")
+	s.Require().NoError(p.b.store.SetStrict(ctx, false))
+	p.b.exec(`DELETE FROM items`)
+}
+
+func (s *Suite) TestWriterMayTakeAnotherRole() {
+	p := s.pair(itemsDDL, items)
+	p.a.exec(`CREATE ROLE tenant; GRANT ALL ON items TO tenant`)
+	p.at(beforeFreeze, func() { p.a.write("k", `SET LOCAL ROLE tenant; INSERT INTO items VALUES ('k', 'v')`) })
+	s.Require().NoError(p.move())
+	s.Equal("1", p.b.text(count))
+}
+
+func (s *Suite) TestMisspeltKeyIsAnError() {
+	const id = "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11"
+	layout := must(sharding.NewSlots(sharding.Nodes("a"), sharding.WithHash(sharding.XXHash)))
+	for _, c := range []struct {
+		table    postgres.Table
+		column   string
+		good, no []string
+	}{
+		{items, "uuid", []string{id, "no UUID"}, []string{strings.ToUpper(id), "{" + id + "}", strings.ReplaceAll(id, "-", "")}},
+		{items, "bigint", []string{"42", "-42", "0", "x"}, []string{"042", "+42", " 42", "-0"}},
+		{items, "numeric(9, 2)", []string{"1.50", "1.505"}, []string{"1.5", "15e-1", "01.50"}},
+		{items, "numeric", []string{"1", "1.0"}, []string{"+1", ".5", "1e2"}},
+		{items, "char(4)", []string{"ab"}, []string{"ab  "}},
+		{items, "text", []string{"042", strings.ToUpper(id), "ab  "}, nil},
+		{postgres.Table{Name: "items", Key: "key", Ordered: true}, "int", []string{keys.IntText(42), keys.IntText(-1 << 63)}, []string{"42"}},
+		{postgres.Table{Name: "items", Key: "key", Ordered: true}, "date", []string{"2026-03-01T00:00:00.000000Z"}, []string{"2026-03-01"}},
+	} {
+		s.Run(c.column, func() {
+			d := s.database(s.T(), `CREATE TABLE items (key `+c.column+`)`).setup(c.table)
+			d.layout = layout
+			s.Require().NoError(d.store.Upgrade(s.T().Context()))
+			for _, key := range c.good {
+				s.ErrorIs(d.tryWrite(key, count), migrate.ErrFenced, "%q reaches the fence", key)
+			}
+			for _, key := range c.no {
+				s.ErrorIs(d.tryWrite(key, count), migrate.ErrWrongSlot, key)
+			}
+		})
+	}
+}
