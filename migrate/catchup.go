@@ -1,6 +1,7 @@
 package migrate
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"iter"
@@ -57,15 +58,22 @@ func (t *transfer) round(ctx context.Context) (int, error) {
 func (t *transfer) patch(ctx context.Context) (changes int, err error) {
 	var receipts [][]byte
 	patches := func(ctx context.Context) iter.Seq2[Patch, error] { return t.patcher.Patches(ctx, t.scope, t.epoch) }
+	var refusal error // send has tried again already, and the slots may be frozen
 	err = retry(ctx, func() error {
 		changes, receipts = 0, nil
-		return each(ctx, t.source, "reading its changes", patches, func(patch Patch) error {
+		err := each(ctx, t.source, "reading its changes", patches, func(patch Patch) error {
 			if changes += max(patch.Batch.Rows, 1); len(patch.Receipt) > 0 {
 				receipts = append(receipts, patch.Receipt)
 			}
-			return t.send(ctx, patch.Batch)
+			refusal = t.send(ctx, patch.Batch)
+			return refusal
 		})
+		if refusal != nil {
+			return nil
+		}
+		return err
 	})
+	err = cmp.Or(err, refusal)
 	for i := 0; err == nil && i < len(receipts); i++ {
 		err = t.source.call(ctx, "clearing its marks", func(ctx context.Context) error {
 			return t.patcher.Acknowledge(ctx, t.scope, t.epoch, receipts[i])
