@@ -6,11 +6,11 @@ const (
 	// maxLoad keeps sums of loads finite.
 	maxLoad = 1e100
 	// smoothing is the weight of the latest sample of a slot's load.
-	smoothing = 1.0 / 3
-	// Slots move when the busiest member has more than tolerance fair shares in
+	smoothing = 0.25
+	// Slots move when a member has more than tolerance fair shares in
 	// so many samples in a row.
 	tolerance       = 1.08
-	lopsidedSamples = 3
+	lopsidedSamples = 4
 )
 
 // loads is what a planner has learnt of the slots' loads. It outlasts their moves.
@@ -18,7 +18,7 @@ type loads struct {
 	smoothed map[int]float64
 	slots    int
 	due      time.Duration
-	lopsided int
+	high     map[int]int // by seat: for how many samples in a row
 }
 
 // sample takes in the members' reports once in each period, and says if it did.
@@ -69,10 +69,18 @@ func (l *loads) estimates() []float64 {
 	return estimates
 }
 
-// staysLopsided is told the unevenness after each sample, and says when to act.
-func (l *loads) staysLopsided(unevenness float64) bool {
-	if l.lopsided++; unevenness <= tolerance {
-		l.lopsided = 0
+// staysLopsided is told each seat's fair shares after a sample, and says when to
+// act. In a large group somebody is always high by chance, so it must be the same one.
+func (l *loads) staysLopsided(shares []float64) (stays bool) {
+	high := map[int]int{}
+	for seat, share := range shares {
+		if share > tolerance {
+			high[seat] = l.high[seat] + 1
+			stays = stays || high[seat] >= lopsidedSamples
+		}
 	}
-	return l.lopsided >= lopsidedSamples
+	if l.high = high; stays {
+		l.high = nil
+	}
+	return stays
 }

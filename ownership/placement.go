@@ -16,6 +16,8 @@ const (
 	// leastGain is the part of a fair share by which a plan must relieve the
 	// busiest member to be worth its moves.
 	leastGain = 0.02
+	// evenEnough is the unevenness below which no costlier plan is tried.
+	evenEnough = 1.05
 )
 
 // A placement is where slots should end up, among the active members of a table.
@@ -88,13 +90,16 @@ func (p *placement) borne() []float64 {
 	return borne
 }
 
-// unevenness returns the busiest member's load in fair shares.
-func (p *placement) unevenness() (peak float64) {
-	for seat, load := range p.borne() {
-		peak = max(peak, load/p.weight(seat)/p.fair)
+// shares returns the load on each seat in fair shares.
+func (p *placement) shares() []float64 {
+	shares := p.borne()
+	for seat := range shares {
+		shares[seat] /= p.weight(seat) * p.fair
 	}
-	return peak
+	return shares
 }
+
+func (p *placement) unevenness() float64 { return slices.Max(p.shares()) }
 
 // house gives each slot without a target, the heaviest first, to the member that
 // it leaves least loaded, preferring the new release.
@@ -142,40 +147,70 @@ func (p *placement) mixedReleases() bool {
 	return slices.ContainsFunc(p.active, func(seat int) bool { return p.seats[seat].Release != p.seats[p.active[0]].Release })
 }
 
-// even has the root package's planner balance the targets, which must all be set.
+// even balances the targets, which must all be set.
 func (p *placement) even() error {
-	nodes := make([]sharding.Node, len(p.active))
+	if !p.byLoad {
+		evened, err := p.replanned(nil)
+		if err == nil {
+			p.targets = evened.targets
+		}
+		return err
+	}
+	best, err := p.replanned(p.loads)
+	// The root package makes only moves that help at once, so two heavy slots stay
+	// together if everyone else is full of light ones. Spreading the heavy ones by
+	// themselves gets past that.
+	for heavy := p.fair / 2; err == nil && heavy > p.fair/32 && best.unevenness() > evenEnough; heavy /= 2 {
+		loads := slices.Clone(p.loads)
+		for slot, load := range loads {
+			if load < heavy {
+				loads[slot] = 0
+			}
+		}
+		var other *placement
+		if other, err = p.replanned(loads); err == nil {
+			other, err = other.replanned(p.loads)
+		}
+		if err == nil && other.unevenness() < best.unevenness()-leastGain {
+			best = other
+		}
+	}
+	if err == nil && (p.hasIdle() || best.unevenness() < p.unevenness()-leastGain) {
+		p.targets = best.targets
+	}
+	return err
+}
+
+// replanned asks the root package's planner, which goes by weight alone if loads is nil.
+func (p *placement) replanned(loads []float64) (*placement, error) {
+	nodes, seatOf, owners := make([]sharding.Node, len(p.active)), map[string]int{}, make([][]string, len(p.seats))
 	for i, seat := range p.active {
-		nodes[i] = sharding.Node{ID: strconv.Itoa(seat), Weight: p.weight(seat)}
+		id := strconv.Itoa(seat)
+		nodes[i], seatOf[id], owners[seat] = sharding.Node{ID: id, Weight: p.weight(seat)}, seat, []string{id}
 	}
 	ranges := make([]sharding.SlotRange, len(p.targets))
 	for slot, target := range p.targets {
-		ranges[slot] = sharding.SlotRange{First: slot, Last: slot, Owners: []string{strconv.Itoa(target)}}
+		ranges[slot] = sharding.SlotRange{First: slot, Last: slot, Owners: owners[target]}
 	}
 	layout, err := sharding.NewSlotsFrom(nodes, ranges, sharding.WithSlotCount(len(ranges)))
 	if err != nil {
-		return err
+		return nil, err
 	}
 	var plan *sharding.Plan
-	if p.byLoad {
-		plan, _, err = layout.RebalanceByLoad(sharding.Usage{Loads: p.loads}, 1)
+	if loads != nil {
+		plan, _, err = layout.RebalanceByLoad(sharding.Usage{Loads: loads}, 1)
 	} else {
 		plan, err = layout.Rebalance(nodes)
 	}
 	if err != nil {
-		return err
+		return nil, err
 	}
-	evened := *p
-	evened.targets = make([]int, len(p.targets))
-	for slot := range evened.targets {
-		if evened.targets[slot], err = strconv.Atoi(plan.To.(*sharding.Slots).Owners(slot)[0]); err != nil {
-			return err
-		}
+	next := *p
+	next.targets = make([]int, len(p.targets))
+	for slot := range next.targets {
+		next.targets[slot] = seatOf[plan.To.(*sharding.Slots).Owners(slot)[0]]
 	}
-	if !p.byLoad || p.hasIdle() || evened.unevenness() < p.unevenness()-leastGain {
-		p.targets = evened.targets
-	}
-	return nil
+	return &next, nil
 }
 
 // hasIdle reports whether a member has no slot, as when it is new.

@@ -32,11 +32,11 @@ func (p *planner) plan(t *table, live roll, now time.Duration, wall time.Time) (
 	}
 	sampled := p.loads.sample(live, len(next.lines), now, p.ttl)
 
-	if next.hasActive() {
+	if next.hasActive() && (p.unsettled || sampled || !next.same(t)) {
 		place := newPlacement(next, p.loads.estimates())
 		place.house()
 		deploying := place.mixedReleases() && now-p.changedAt < deployPatience*p.ttl
-		lopsided := sampled && p.loads.staysLopsided(place.unevenness())
+		lopsided := sampled && p.loads.staysLopsided(place.shares())
 		if !deploying && (p.unsettled || lopsided) {
 			if err := place.even(); err != nil {
 				return nil, err
@@ -47,10 +47,14 @@ func (p *planner) plan(t *table, live roll, now time.Duration, wall time.Time) (
 			p.unsettled = true
 		}
 	}
-	if slices.Equal(t.seats, next.seats) && slices.Equal(t.lines, next.lines) {
+	if next.same(t) {
 		return nil, nil
 	}
 	return next, nil
+}
+
+func (t *table) same(other *table) bool {
+	return slices.Equal(t.seats, other.seats) && slices.Equal(t.lines, other.lines)
 }
 
 // succession returns the live runs, those with seats first. The first that is not

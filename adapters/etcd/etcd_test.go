@@ -21,7 +21,7 @@ import (
 	"github.com/sharding/sharding/topology/topologytest"
 )
 
-func connect(t *testing.T, server *testserver.Server) *clientv3.Client {
+func connect(t testing.TB, server *testserver.Server) *clientv3.Client {
 	client, err := clientv3.New(clientv3.Config{Endpoints: []string{server.Addr}, Logger: zap.NewNop()})
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = client.Close() })
