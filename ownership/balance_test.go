@@ -142,7 +142,7 @@ func TestALoadThatIsNoNumberIsReportedAndIgnored(t *testing.T) {
 	})
 }
 
-var trafficMembers = flag.Int("members", 40, "the size of the larger group whose traffic is counted")
+var trafficMembers = flag.Int("members", 60, "the size of the larger group whose traffic is counted")
 
 // TestTrafficGrowsNoFasterThanTheGroup counts the store's calls, and the bytes of
 // names and data, at rest and while one member crashes and is replaced.
@@ -172,20 +172,19 @@ func TestTrafficGrowsNoFasterThanTheGroup(t *testing.T) {
 			f.settle()
 			all[members/2] = f.join("replacement")
 			f.settle()
-			_, bytes, _ := count()
-			each.change = (bytes - 3*each.bytes) * f.ttl.Seconds()
+			each.change = float64(all[members-1].link.bytes.Load())
 			assert.Equal(t, slices.Repeat([]int{10}, members), shares(all...))
 		})
-		t.Logf("%d members, notices %v: each makes %.1f calls/s of %.0f B/s (the busiest %.0f B/s), and %.0f B more for a replacement",
+		t.Logf("%d members, notices %v: each makes %.1f calls/s of %.0f B/s (the busiest %.0f B/s), and the youngest %.0f B over a replacement",
 			members, notices, each.calls, each.bytes, each.peak, each.change)
 		return each
 	}
 	for _, notices := range []bool{false, true} {
-		const few = 10
+		const few = 20
 		small, large, growth := measure(few, notices), measure(*trafficMembers, notices), float64(*trafficMembers)/few
 		assert.LessOrEqual(t, large.calls, small.calls)
 		assert.Less(t, large.bytes, 1.1*small.bytes)
 		assert.Less(t, large.peak, 1.1*growth*small.peak)
-		assert.Less(t, large.change, 1.5*growth*small.change)
+		assert.Less(t, large.change, 2*growth*small.change, "the table is read once or twice in each step")
 	}
 }

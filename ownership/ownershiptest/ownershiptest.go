@@ -14,7 +14,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/sharding/sharding"
 	"github.com/sharding/sharding/ownership"
@@ -169,24 +168,28 @@ func renewalRacesExpiry(t *testing.T, store ownership.Store) {
 
 func concurrentSwaps(t *testing.T, store ownership.Store) {
 	const writers, each = 4, 10
-	var group errgroup.Group
-	for range writers {
-		group.Go(func() error {
-			for done := 0; done < each; {
-				record, err := store.Get(t.Context(), "a", 0)
-				if err == nil {
-					_, err = store.Swap(t.Context(), "a", record.Version, append(record.Data, 'x'))
-				}
-				if err == nil {
-					done++
-				} else if !errors.Is(err, ownership.ErrConflict) {
-					return err
-				}
+	increment := func() error {
+		for {
+			record, err := store.Get(t.Context(), "a", 0)
+			if err == nil {
+				_, err = store.Swap(t.Context(), "a", record.Version, append(record.Data, 'x'))
 			}
-			return nil
-		})
+			if !errors.Is(err, ownership.ErrConflict) {
+				return err
+			}
+		}
 	}
-	require.NoError(t, group.Wait())
+	errs := make(chan error)
+	for range writers {
+		go func() {
+			for range each {
+				errs <- increment()
+			}
+		}()
+	}
+	for range writers * each {
+		assert.NoError(t, <-errs)
+	}
 	record, err := store.Get(t.Context(), "a", 0)
 	require.NoError(t, err)
 	assert.Len(t, record.Data, writers*each)

@@ -10,7 +10,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/sharding/sharding/ownership"
 )
@@ -24,15 +23,18 @@ func FirstUse(t *testing.T, open Opener, dsn string, db *sql.DB, countTables str
 	require.NoError(t, db.QueryRow(countTables).Scan(&tables))
 	assert.Zero(t, tables)
 
-	var writers errgroup.Group
-	for i := range 4 {
+	const writers = 4
+	errs := make(chan error)
+	for i := range writers {
 		store := open(t, dsn, "first")
-		writers.Go(func() error {
+		go func() {
 			_, err := store.Swap(t.Context(), strconv.Itoa(i), 0, nil)
-			return err
-		})
+			errs <- err
+		}()
 	}
-	require.NoError(t, writers.Wait())
+	for range writers {
+		assert.NoError(t, <-errs)
+	}
 	require.NoError(t, db.QueryRow(countTables).Scan(&tables))
 	assert.Equal(t, 1, tables)
 }
