@@ -164,7 +164,7 @@ func (e examination) node(ctx context.Context, v sight) (found Findings) {
 		if errors.Is(err, ErrUnreachable) {
 			kind = Unreachable
 		}
-		found.Problems = append(found.Problems, Problem{Kind: kind, Detail: errors.Unwrap(err).Error(), Cure: "mend that, and check again", Err: err})
+		found.Problems = append(found.Problems, Problem{Kind: kind, Detail: detailOf(err), Cure: "mend that, and check again", Err: err})
 	}
 	for i := range found.Problems {
 		found.Problems[i].Node = cmp.Or(found.Problems[i].Node, v.id)
@@ -197,14 +197,15 @@ func (e examination) strays(ctx context.Context, v sight, slots []int) ([]Proble
 	const enough = 10_000
 	strays := map[int]string{} // a key of each slot
 	scope := Scope{Keyspace: keyspaceOf(v.table), Slots: slots}
-	err := v.node.keys(ctx, scope, func(keys []string) error {
+	note := func(keys []string) error {
 		for _, key := range keys {
 			if slot := v.table.Slot(key); v.table.Owner(slot) != v.id && len(strays) < enough {
 				strays[slot] = key
 			}
 		}
-		return nil
-	})
+		return ctx.Err()
+	}
+	err := retry(ctx, func() error { return v.node.keys(ctx, scope, note) })
 	if err != nil || len(strays) == 0 {
 		return nil, err
 	}

@@ -188,13 +188,12 @@ func sortedKeys(ctx context.Context, store migrate.Store, scope migrate.Scope) (
 	return keys
 }
 
-func keysIn(layout *sharding.Slots, slot, n int) (keys []string) {
-	for i := 0; len(keys) < n; i++ {
+func keyIn(layout *sharding.Slots, slot int) string {
+	for i := 0; ; i++ {
 		if key := fmt.Sprint("k", i); layout.Slot(key) == slot {
-			keys = append(keys, key)
+			return key
 		}
 	}
-	return keys
 }
 
 type hookedTopology struct {

@@ -1,7 +1,6 @@
 package migrate
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -86,13 +85,16 @@ func (m *Mover) settleCut(ctx context.Context, c *cluster, meter *meter) error {
 		case c.cut() == nil || c.cut().Epoch != epoch: // another mover has finished it
 			return errUnchanged
 		case failure != nil:
-			return errOvertaken // any verdict will do; the failure itself is returned
+			return errOvertaken // in place of the failure, which the update would retry
 		}
 		c.Fencing.Cut, c.before = nil, nil
 		return nil
 	})
+	if errors.Is(err, errOvertaken) {
+		err = failure
+	}
 	if err != nil {
-		return fmt.Errorf("migrate: cut %d, which is left for Recover to finish: %w", epoch, cmp.Or(failure, err))
+		return fmt.Errorf("migrate: cut %d, which is left for Recover to finish: %w", epoch, err)
 	}
 	return nil
 }

@@ -263,12 +263,12 @@ func TestFrozenSlotIsUnavailable(t *testing.T) {
 		}
 
 		start := time.Now()
-		c.put(keysIn(c.layout(), staying, 1)[0], "at once")
+		c.put(keyIn(c.layout(), staying), "at once")
 		require.Zero(t, time.Since(start))
 
 		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 		defer cancel()
-		err := c.client.Do(ctx, keysIn(c.layout(), frozen, 1)[0], func(*migrate.MemoryTx) error { return errBroken })
+		err := c.client.Do(ctx, keyIn(c.layout(), frozen), func(*migrate.MemoryTx) error { return errBroken })
 		require.ErrorIs(t, err, migrate.ErrUnavailable)
 		require.ErrorIs(t, err, context.DeadlineExceeded)
 		require.NotErrorIs(t, err, migrate.ErrFenced)

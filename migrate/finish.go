@@ -89,7 +89,7 @@ func (m *Mover) accountFor(ctx context.Context, o outcome, owner *node) ([]Fence
 	untouched := func(f Fence) bool { return f.Epoch < epoch && f.State == Serving }
 	tracked := func(f Fence) bool { return f.Epoch == epoch && f.State != Importing && f.State != Gone }
 	switch committed := o.move.Phase == topology.Committed; {
-	case all(found, tracked) && !(committed && slices.Contains(found, Fence{epoch, Tracking})):
+	case all(found, tracked) && (!committed || !slices.Contains(found, Fence{epoch, Tracking})):
 		return nil, nil
 	case committed && all(found, unsealed) && o.transfer == nil && o.cluster.Fencing == nil:
 		return found, m.compareUnsealed(ctx, o, owner)
@@ -144,7 +144,13 @@ func (m *Mover) requireNothingCopied(ctx context.Context, o outcome, source *nod
 	if err != nil {
 		return err
 	}
-	if _, copied, err := target.anyKey(ctx, o.cluster.scope(o.move.Slots)); err != nil || !copied {
+	fences, err := target.fences(ctx, keyspaceOf(o.cluster.table))
+	if errors.Is(err, ErrFenced) || err == nil && fences[o.move.Slots[0]].Epoch != o.move.Epoch {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	if copied, err := target.holds(ctx, o.cluster.scope(o.move.Slots)); err != nil || !copied {
 		return err
 	}
 	found, err := m.fencesOf(ctx, o, source) // the mover may have got that far since the last look

@@ -25,7 +25,7 @@ func (m *Memory) Stamp(ctx context.Context) (Stamp, error) {
 // Recut implements [Cutter], in one step.
 func (m *Memory) Recut(ctx context.Context, cut Cut) error {
 	if len(cut.Old) == 0 {
-		m.adopt(cut.To)
+		m.adopt(cut.From)
 	}
 	table := m.table.Load()
 	if err := table.admitsCut(cut); err != nil || table.scheme == cut.To.Scheme() {

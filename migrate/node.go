@@ -271,19 +271,19 @@ func (n *node) keys(ctx context.Context, scope Scope, fn func([]string) error) e
 	return each(ctx, n, "listing its keys", func(ctx context.Context) iter.Seq2[[]string, error] { return n.store.Keys(ctx, scope) }, fn)
 }
 
-// anyKey returns a key that has rows in scope, if one does.
-func (n *node) anyKey(ctx context.Context, scope Scope) (key string, found bool, err error) {
-	err = n.keys(ctx, scope, func(keys []string) error {
-		if len(keys) == 0 {
-			return nil
+// holds reports whether there are any rows in scope.
+func (n *node) holds(ctx context.Context, scope Scope) (bool, error) {
+	errFound := errors.New("found")
+	err := n.keys(ctx, scope, func(keys []string) error {
+		if len(keys) > 0 {
+			return errFound
 		}
-		key, found = keys[0], true
-		return errUnchanged
+		return nil
 	})
-	if found {
-		err = nil
+	if errors.Is(err, errFound) {
+		return true, nil
 	}
-	return key, found, err
+	return false, err
 }
 
 // purge calls pace between steps, if the store can.

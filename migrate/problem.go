@@ -1,6 +1,7 @@
 package migrate
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 
@@ -79,3 +80,17 @@ type problemError struct{ Problem }
 func (e problemError) Error() string { return e.String() }
 
 func (e problemError) Unwrap() error { return e.Err }
+
+// inconclusive reports whether all that is known is that a call failed.
+func (p Problem) inconclusive() bool {
+	var failed *NodeError
+	return p.Kind == Unreachable || p.Kind == Unready && errors.As(p.Err, &failed)
+}
+
+// detailOf leaves out the node's name, which a problem has anyway.
+func detailOf(err error) string {
+	if named := (*NodeError)(nil); errors.As(err, &named) {
+		err = named.Err
+	}
+	return err.Error()
+}

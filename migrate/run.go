@@ -128,7 +128,13 @@ func (m *Mover) enrol(ctx context.Context, c *cluster, member sharding.Node, cut
 		return nil
 	}
 	// A node that once left has missed the cuts since.
-	return n.recut(ctx, Cut{Epoch: keyspace.CutEpoch(c.table.Scheme()), From: c.table, To: c.table}, unpaced)
+	err = n.recut(ctx, Cut{Epoch: keyspace.CutEpoch(c.table.Scheme()), From: c.table, To: c.table}, unpaced)
+	if errors.Is(err, ErrFenced) {
+		if now, err := m.load(ctx); err != nil || now.table.Scheme() != c.table.Scheme() {
+			return cmp.Or(err, errOvertaken)
+		}
+	}
+	return err
 }
 
 // refuse returns an error that lists the problems, unless all are warnings.
@@ -145,7 +151,7 @@ func (m *Mover) refuse(problems []Problem) error {
 		return nil
 	}
 	err := errors.Join(errs...)
-	if !slices.ContainsFunc(problems, func(p Problem) bool { return !p.Warning && p.Kind != Unreachable }) {
+	if all(problems, func(p Problem) bool { return p.Warning || p.inconclusive() }) {
 		return fmt.Errorf("migrate: %w", err)
 	}
 	return fmt.Errorf("%w: %w", ErrUnprepared, err)

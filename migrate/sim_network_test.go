@@ -13,6 +13,8 @@ import (
 	"sync/atomic"
 	"testing/synctest"
 	"time"
+
+	"github.com/sharding/sharding/migrate"
 )
 
 const tick = 10 * time.Millisecond
@@ -28,6 +30,7 @@ type network struct {
 	random *rand.Rand
 	faults float64 // the chance that a call meets one
 	trace  []string
+	ruin   *migrate.Memory // what a disaster replaced
 
 	mu      sync.Mutex
 	step    int
@@ -45,6 +48,9 @@ type process struct {
 	crashFate   fate // of that call
 	crashed     atomic.Bool
 	pausedUntil int
+
+	talkingTo *server     // of a client's open transaction
+	sawHarm   atomic.Bool // it has read the fences of a server after a disaster
 }
 
 type request struct {
@@ -105,15 +111,18 @@ func (n *network) run(check func()) {
 		synctest.Wait()
 		n.mu.Lock()
 		n.step++
-		running, r := n.running, n.pick()
+		running, twins := n.running, n.pick()
 		n.mu.Unlock()
 		if running == 0 {
 			return
 		}
-		if r != nil {
+		if len(twins) > 0 {
+			r := twins[0]
 			v := n.judge(r.from)
 			n.trace = append(n.trace, r.label+[]string{"", ": lost", ": reply lost", ": delayed", ": duplicated"}[v.fate])
-			r.proceed <- v
+			for _, twin := range twins {
+				twin.proceed <- v
+			}
 			synctest.Wait()
 			check()
 		}
@@ -121,7 +130,9 @@ func (n *network) run(check func()) {
 	}
 }
 
-func (n *network) pick() *request {
+// pick returns a request, with any that a process made at the same time and that
+// cannot be told from it: to choose among those would not replay.
+func (n *network) pick() (twins []*request) {
 	slices.SortFunc(n.parked, func(a, b *request) int {
 		return cmp.Or(cmp.Compare(a.arrived, b.arrived), strings.Compare(a.label, b.label))
 	})
@@ -134,10 +145,15 @@ func (n *network) pick() *request {
 	if len(ready) == 0 {
 		return nil
 	}
-	i := ready[n.random.IntN(len(ready))]
-	r := n.parked[i]
-	n.parked = slices.Delete(n.parked, i, i+1)
-	return r
+	chosen := n.parked[ready[n.random.IntN(len(ready))]]
+	n.parked = slices.DeleteFunc(n.parked, func(r *request) bool {
+		twin := r == chosen || r.from != nil && r.label == chosen.label && r.arrived == chosen.arrived
+		if twin {
+			twins = append(twins, r)
+		}
+		return twin
+	})
+	return twins
 }
 
 func (n *network) judge(p *process) verdict {

@@ -8,6 +8,8 @@ import (
 	"iter"
 	"slices"
 	"strings"
+	"sync/atomic"
+	"time"
 
 	"github.com/sharding/sharding/migrate"
 	"github.com/sharding/sharding/topology"
@@ -36,57 +38,119 @@ func (remoteTopology) Watch(ctx context.Context) iter.Seq2[topology.Document, er
 
 // A remoteStore is one process's connection to one node.
 type remoteStore struct {
-	from  *process
-	node  string
-	store adapter
+	from *process
+	*server
 }
 
 func (r remoteStore) label(verb string, scope migrate.Scope, detail ...any) string {
-	return fmt.Sprint(verb, " ", r.node, " ", scope.Slots, scope.Keys, detail)
+	label := fmt.Sprint(verb, " ", r.id, " ", scope.Slots)
+	if len(scope.Keys) > 0 {
+		label += fmt.Sprint(" ", scope.Keys)
+	}
+	return strings.TrimSpace(label + " " + fmt.Sprintln(detail...))
+}
+
+// ask gives op the store that the server has when the request arrives. A hung
+// server takes it in, and acts on it when it wakes.
+func ask[R any](ctx context.Context, r remoteStore, label string, op func(context.Context, simStore) (R, error)) (R, error) {
+	return call(ctx, r.from, label, func(ctx context.Context) (result R, err error) {
+		if wait := r.hangsFor(); wait > 0 {
+			select {
+			case <-time.After(wait):
+				r.from.net.park(nil, "woken "+r.from.name+" "+label)
+			case <-ctx.Done():
+				if r.from.mover {
+					r.from.net.later(r.hangsFor(), label, func() { _, _ = op(context.WithoutCancel(ctx), r.store()) })
+				}
+				return result, ctx.Err()
+			}
+		}
+		return op(ctx, r.store())
+	})
+}
+
+func tell(ctx context.Context, r remoteStore, label string, op func(context.Context, simStore) error) error {
+	_, err := ask(ctx, r, label, func(ctx context.Context, s simStore) (struct{}, error) { return struct{}{}, op(ctx, s) })
+	return err
+}
+
+// Features never change, and so are not worth a step.
+func (r remoteStore) Features(ctx context.Context) (migrate.Features, error) {
+	return r.store().Features(ctx)
+}
+
+func (remoteStore) Upgrade(context.Context) error { return nil }
+
+func (r remoteStore) Stamp(ctx context.Context) (migrate.Stamp, error) {
+	if !r.stamps {
+		return migrate.Stamp{}, nil
+	}
+	return ask(ctx, r, "reads the stamp of "+r.id, func(ctx context.Context, s simStore) (migrate.Stamp, error) { return s.Stamp(ctx) })
+}
+
+func (r remoteStore) AwaitStandbys(ctx context.Context) error {
+	if !r.replicates {
+		return nil
+	}
+	return tell(ctx, r, "awaits the standby of "+r.id, func(context.Context, simStore) error {
+		r.replicate()
+		return nil
+	})
+}
+
+func (remoteStore) StandbyLag(context.Context) (time.Duration, error) { return 0, nil }
+
+func (r remoteStore) Recut(ctx context.Context, cut migrate.Cut) error {
+	return tell(ctx, r, fmt.Sprint("cuts ", r.id, " ", cut.Old, " into ", cut.New, " ", cut.Epoch), func(ctx context.Context, s simStore) error {
+		return s.Recut(ctx, cut)
+	})
 }
 
 func (r remoteStore) Fences(ctx context.Context, keyspace migrate.Keyspace) ([]migrate.Fence, error) {
-	return call(ctx, r.from, "reads the fences of "+r.node, func(ctx context.Context) ([]migrate.Fence, error) {
-		return r.store.Fences(ctx, keyspace)
+	var harmed atomic.Bool
+	fences, err := ask(ctx, r, "reads the fences of "+r.id+" "+keyspace.Scheme(), func(ctx context.Context, s simStore) ([]migrate.Fence, error) {
+		harmed.Store(r.harmed.Load())
+		return s.Fences(ctx, keyspace)
 	})
+	if err == nil && harmed.Load() {
+		r.from.sawHarm.Store(true)
+	}
+	return fences, err
 }
 
 func (r remoteStore) Advance(ctx context.Context, scope migrate.Scope, to migrate.Fence) error {
-	return send(ctx, r.from, r.label("advances", scope, to), func(ctx context.Context) error {
-		return r.store.Advance(ctx, scope, to)
-	})
+	return tell(ctx, r, r.label("advances", scope, "to", to), func(ctx context.Context, s simStore) error { return s.Advance(ctx, scope, to) })
 }
 
 func (r remoteStore) Import(ctx context.Context, scope migrate.Scope, epoch, seq uint64, batch migrate.Batch) error {
-	return send(ctx, r.from, r.label("imports to", scope, epoch, seq), func(ctx context.Context) error {
-		return r.store.Import(ctx, scope, epoch, seq, batch)
+	return tell(ctx, r, r.label("imports to", scope, "batch", seq, "of", epoch), func(ctx context.Context, s simStore) error {
+		return s.Import(ctx, scope, epoch, seq, batch)
 	})
 }
 
 func (r remoteStore) Marks(ctx context.Context, scope migrate.Scope, epoch uint64, limit int) ([]migrate.Mark, error) {
-	marks, err := call(ctx, r.from, r.label("reads the marks of", scope, epoch), func(ctx context.Context) ([]migrate.Mark, error) {
-		return r.store.Marks(ctx, scope, epoch, limit)
+	marks, err := ask(ctx, r, r.label("reads the marks of", scope, "in", epoch), func(ctx context.Context, s simStore) ([]migrate.Mark, error) {
+		return s.Marks(ctx, scope, epoch, limit)
 	})
 	slices.SortFunc(marks, func(a, b migrate.Mark) int { return strings.Compare(a.Key, b.Key) })
 	return marks, err
 }
 
 func (r remoteStore) Unmark(ctx context.Context, scope migrate.Scope, epoch uint64, marks []migrate.Mark) error {
-	return send(ctx, r.from, r.label("unmarks", scope, epoch), func(ctx context.Context) error {
-		return r.store.Unmark(ctx, scope, epoch, marks)
+	return tell(ctx, r, r.label("unmarks", scope, "in", epoch), func(ctx context.Context, s simStore) error {
+		return s.Unmark(ctx, scope, epoch, marks)
 	})
 }
 
 func (r remoteStore) Purge(ctx context.Context, scope migrate.Scope, epoch uint64) error {
-	return send(ctx, r.from, r.label("purges", scope, epoch), func(ctx context.Context) error {
-		return r.store.Purge(ctx, scope, epoch)
-	})
+	scope.Pace = nil // a late purge has no mover to call
+	return tell(ctx, r, r.label("purges", scope, "in", epoch), func(ctx context.Context, s simStore) error { return s.Purge(ctx, scope, epoch) })
 }
 
 func (r remoteStore) Keys(ctx context.Context, scope migrate.Scope) iter.Seq2[[]string, error] {
 	return func(yield func([]string, error) bool) {
-		yield(call(ctx, r.from, r.label("lists", scope), func(ctx context.Context) ([]string, error) {
-			return sortedKeys(ctx, r.store, scope), nil
+		yield(ask(ctx, r, r.label("lists", scope), func(ctx context.Context, s simStore) ([]string, error) {
+			return sortedKeys(ctx, s, scope), nil
 		}))
 	}
 }
@@ -96,12 +160,15 @@ func (r remoteStore) Export(ctx context.Context, scope migrate.Scope) iter.Seq2[
 	return func(yield func(migrate.Batch, error) bool) {
 		keys := scope.Keys
 		if len(keys) == 0 {
-			keys = sortedKeys(ctx, r.store, scope)
+			keys = sortedKeys(ctx, r.store(), scope)
 		}
 		for _, key := range keys {
 			one := migrate.Scope{Keyspace: scope.Keyspace, Slots: scope.Slots, Keys: []string{key}}
-			batch, err := call(ctx, r.from, r.label("exports", one), func(ctx context.Context) (migrate.Batch, error) {
-				for batch, err := range r.store.Export(ctx, one) {
+			batch, err := ask(ctx, r, r.label("exports", one), func(ctx context.Context, s simStore) (migrate.Batch, error) {
+				for batch, err := range s.Export(ctx, one) {
+					if r.unverified {
+						batch = migrate.Batch{Data: batch.Data}
+					}
 					return batch, err
 				}
 				return migrate.Batch{}, nil
@@ -115,9 +182,13 @@ func (r remoteStore) Export(ctx context.Context, scope migrate.Scope) iter.Seq2[
 
 // Do keeps the transaction open for a step, so that fences can move around it.
 func (r remoteStore) Do(ctx context.Context, c migrate.Call, fn func(*migrate.MemoryTx) error) error {
-	return send(ctx, r.from, "calls "+r.node+" for "+c.Key, func(ctx context.Context) error {
-		return r.store.Do(ctx, c, func(tx *migrate.MemoryTx) error {
-			r.from.net.park(nil, r.from.name+" commits on "+r.node)
+	return tell(ctx, r, "calls "+r.id+" for "+c.Key, func(ctx context.Context, s simStore) error {
+		life := r.memory()
+		return s.Do(ctx, c, func(tx *migrate.MemoryTx) error {
+			if r.from.net.park(nil, r.from.name+" commits on "+r.id); r.memory() != life {
+				return errLost
+			}
+			r.from.talkingTo = r.server
 			return fn(tx)
 		})
 	})
@@ -125,9 +196,9 @@ func (r remoteStore) Do(ctx context.Context, c migrate.Call, fn func(*migrate.Me
 
 // View is not subject to faults, which would only end the scatter.
 func (r remoteStore) View(ctx context.Context, scope migrate.Scope, fn func(*migrate.MemoryTx) error) error {
-	r.from.net.park(nil, r.from.name+" opens a view of "+r.node)
-	return r.store.View(ctx, scope, func(tx *migrate.MemoryTx) error {
-		r.from.net.park(nil, r.from.name+" reads the view of "+r.node)
+	r.from.net.park(nil, r.from.name+" opens a view of "+r.id)
+	return r.store().View(ctx, scope, func(tx *migrate.MemoryTx) error {
+		r.from.net.park(nil, r.from.name+" reads the view of "+r.id)
 		return fn(tx)
 	})
 }

@@ -104,10 +104,7 @@ func latestEpoch(fences []Fence) (latest uint64) {
 func (s *survey) problemOfNode(v sight, owned []int) (p Problem, found bool) {
 	p = Problem{Node: v.id, Slots: owned, Cure: restoreOrWriteOff, Err: v.err}
 	if v.err != nil {
-		var named *NodeError
-		if p.Detail = v.err.Error(); errors.As(v.err, &named) {
-			p.Detail = named.Err.Error()
-		}
+		p.Detail = detailOf(v.err)
 	}
 	switch latest := latestEpoch(v.fences); {
 	case errors.Is(v.err, ErrScheme):
@@ -115,7 +112,7 @@ func (s *survey) problemOfNode(v sight, owned []int) (p Problem, found bool) {
 	case errors.Is(v.err, ErrFenced):
 		// Having missed a cut is no fault in a node that was away.
 		p.Kind, p.Detail = Rewound, "it has not followed the latest cut: "+p.Detail
-		return p, len(owned) > 0
+		return p, len(owned) > 0 || slices.ContainsFunc(s.before.Moves, func(m topology.Move) bool { return m.From == v.id || m.To == v.id })
 	case errors.Is(v.err, ErrUnprepared) && len(owned) > 0:
 		p.Kind = Emptied
 	case errors.Is(v.err, ErrUnprepared):

@@ -154,6 +154,9 @@ func (t *transfer) open(ctx context.Context, c *cluster, move topology.Move) (er
 	if err := t.mover.refuse(s.problems()); err != nil {
 		return err
 	}
+	if err := errors.Join(s.sights[0].err, s.sights[1].err); err != nil {
+		return err
+	}
 	served, vacant := distinct(s.sights[0].fences, t.scope.Slots), distinct(s.sights[1].fences, t.scope.Slots)
 	if slices.ContainsFunc(served, func(f Fence) bool { return f.State != Serving }) || !all(vacant, Fence.vacant) {
 		return fmt.Errorf("%w: the slots are %v on the source and %v on the target", ErrFenced, served, vacant)

@@ -225,10 +225,10 @@ func (m *Mover) dropForeignSlots(ctx context.Context, n *node) error {
 	groups, moving := map[group][]int{}, c.moving()
 	for slot, f := range fences {
 		owner := c.table.Owner(slot)
-		if move := moving[slot]; owner == "" || owner == n.id || f.State == Unfenced || move != nil && (move.From == n.id || move.To == n.id) {
+		if move := moving[slot]; owner == "" || owner == n.id || move != nil && (move.From == n.id || move.To == n.id) {
 			continue
 		}
-		if f.State == Serving { // whose rank is Gone's
+		if f.State == Serving || f.State == Unfenced { // the first has Gone's rank, and the second no epoch
 			f.Epoch++
 		}
 		groups[group{owner, f.Epoch}] = append(groups[group{owner, f.Epoch}], slot)
@@ -245,7 +245,7 @@ func (m *Mover) drop(ctx context.Context, c *cluster, n *node, ownerID string, e
 	if err := n.advance(ctx, scope, Fence{epoch, Gone}, Expectation{}); err != nil {
 		return err
 	}
-	if _, held, err := n.anyKey(ctx, scope); err != nil || !held {
+	if held, err := n.holds(ctx, scope); err != nil || !held {
 		return err
 	}
 	owner, err := m.nodeOf(ctx, c, ownerID)
