@@ -1,12 +1,31 @@
 package mysql
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/sharding/sharding/migrate"
 )
+
+// departuresInTime leaves the caller time to hear of what was found. A move checks its own rows again.
+func (i *inspection) departuresInTime() error {
+	deadline, limited := i.ctx.Deadline()
+	if !limited {
+		return i.departures()
+	}
+	ctx, cancel := context.WithTimeout(i.ctx, time.Until(deadline)*3/4)
+	defer cancel()
+	i.session = &session{i.server, ctx, i.conn}
+	if err := i.departures(); ctx.Err() == nil {
+		return err
+	}
+	i.add(migrate.Problem{Kind: migrate.Schema, Warning: true,
+		Detail: "there was no time to check all the leaving rows beforehand", Cure: "raise Config.CallTimeout, or let the move find any that are in its way"})
+	return nil
+}
 
 // departures looks for what would stop the rows that are about to leave.
 func (i *inspection) departures() error {
@@ -22,6 +41,15 @@ func (i *inspection) departures() error {
 	rows := inSlots(slices.Compact(leaving))
 	if err := i.strandedTables(tables, rows); err != nil {
 		return err
+	}
+	for _, d := range i.Leaving {
+		if target, ok := d.Store.(*Store); ok {
+			if found, err := target.catalog(i.ctx); err == nil { // or its own inspection says why not
+				if detail := differences(i.catalog.shapes(), found.shapes()); detail != "" {
+					i.add(schemaProblem(fmt.Sprintf("for node %q, %s", d.Node, detail), defineAlike, ""))
+				}
+			}
+		}
 	}
 	for _, t := range tables {
 		if err := i.obstructingRows(t, rows); err != nil {

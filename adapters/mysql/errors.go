@@ -31,7 +31,7 @@ const (
 	fenced      = "SH001"
 	wrongScheme = "SH002"
 	wrongSlot   = "SH003"
-	endedEarly  = "SH005"
+	readOnly    = "SH006"
 )
 
 // The numbers of the server's errors, which MySQL and MariaDB share.

@@ -48,7 +48,7 @@ func (s *Store) inspect(ctx context.Context, in migrate.Inspection, definitions 
 		if err := c.exec("SET wait_timeout = 86400"); err != nil { // it holds no lock while it asks other nodes
 			return err
 		}
-		for _, step := range []func(*inspection) error{definitions, (*inspection).host, (*inspection).shared, (*inspection).rows, (*inspection).departures} {
+		for _, step := range []func(*inspection) error{definitions, (*inspection).host, (*inspection).shared, (*inspection).rows, (*inspection).departuresInTime} {
 			if err := step(i); err != nil {
 				return err
 			}
@@ -88,7 +88,16 @@ func (i *inspection) installation() error {
 			"call Setup again, or grant the mover's privileges"))
 	}
 	i.add(i.catalog.problems()...)
-	return nil
+	unfinished, err := list[string](i.session, "SELECT name FROM sharding_migrations WHERE NOT done")
+	for _, name := range unfinished {
+		problem := unready(fmt.Sprintf("migration %q has not finished here", name), "run it again, or forget it")
+		problem.SQL = "DELETE FROM sharding_migrations WHERE name = " + hexLiteral(name) + ";"
+		i.add(problem)
+	}
+	if hasNumber(err, unknownTable) {
+		return nil
+	}
+	return err
 }
 
 // host checks what only a user with the privilege PROCESS can see.

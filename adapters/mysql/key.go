@@ -1,7 +1,6 @@
 package mysql
 
 import (
-	"context"
 	"fmt"
 	"regexp"
 	"strconv"
@@ -149,13 +148,13 @@ func (f keyForm) expression(column string) string {
 // keyForms are those of all of a database's sharded tables.
 type keyForms []keyForm
 
-func readKeyForms(ctx context.Context, db querier) (forms keyForms, err error) {
-	var joined string
-	err = db.QueryRowContext(ctx, `SELECT coalesce(group_concat(DISTINCT key_form SEPARATOR ' '), '') FROM sharding_tables`).Scan(&joined)
+const selectKeyForms = `SELECT coalesce(group_concat(DISTINCT key_form SEPARATOR ' '), '') FROM sharding_tables`
+
+func parseKeyForms(joined string) (forms keyForms) {
 	for name := range strings.FieldsSeq(joined) {
 		forms = append(forms, keyForm(name))
 	}
-	return forms, err
+	return forms
 }
 
 // check refuses a key under which a call would find nothing, or another node's rows.

@@ -6,7 +6,9 @@ CREATE TABLE IF NOT EXISTS sharding_store (
     format    int NOT NULL,
     scheme    varbinary(100), -- null until the first fence is set
     id_step   int,            -- null until InterleaveIDs
-    id_offset int
+    id_offset int,
+    id_raised boolean NOT NULL DEFAULT false, -- the counters have been put above every node's IDs
+    id_given  int NOT NULL DEFAULT 0          -- the last offset given to any node from here
 ) ENGINE = InnoDB;
 
 -- What a standby must show to have caught up.
@@ -77,6 +79,9 @@ admit: BEGIN
     DECLARE slot_gate bigint unsigned;
     DECLARE attempts int DEFAULT 0;
     DECLARE message varchar(128) CHARACTER SET utf8mb4;
+    IF concat(@@read_only) NOT IN ('0', 'OFF') THEN
+        SIGNAL SQLSTATE 'SH006' SET MESSAGE_TEXT = 'the server is read-only, so it may be a replica whose fences are out of date';
+    END IF;
     REPEAT
         -- Inside the transaction, this would fix its snapshot before the application's first lock.
         SELECT s.scheme, s.id_step, s.id_offset, f.state, f.gate INTO known_scheme, step, first_id, slot_state, slot_gate
@@ -121,13 +126,44 @@ admit: BEGIN
     SIGNAL SQLSTATE 'SH001' SET MESSAGE_TEXT = 'the fence keeps changing';
 END;
 
--- Ends what sharding_admit began. The savepoint is missing if something else has.
-CREATE PROCEDURE sharding_end(keep_changes boolean)
+-- Begins a read-only snapshot, and admits it to a slot unless that is null. It needs
+-- no lock: the fences and the rows are those of one instant.
+CREATE PROCEDURE sharding_admit_view(call_scheme varbinary(255), call_slot int, on_standby boolean)
+BEGIN
+    DECLARE known_scheme varbinary(100);
+    DECLARE slot_state int;
+    DECLARE message varchar(128) CHARACTER SET utf8mb4;
+    IF NOT on_standby AND concat(@@read_only) NOT IN ('0', 'OFF') THEN
+        SIGNAL SQLSTATE 'SH006' SET MESSAGE_TEXT = 'the server is read-only, so it may be a replica whose fences are out of date';
+    END IF;
+    SET TRANSACTION ISOLATION LEVEL REPEATABLE READ;
+    START TRANSACTION READ ONLY;
+    SELECT s.scheme, f.state INTO known_scheme, slot_state
+    FROM sharding_store s LEFT JOIN sharding_fences f ON f.slot = call_slot WHERE s.single = true;
+    IF known_scheme <> call_scheme THEN
+        ROLLBACK AND NO CHAIN NO RELEASE;
+        SET message = concat('the database has scheme ', known_scheme);
+        SIGNAL SQLSTATE 'SH002' SET MESSAGE_TEXT = message;
+    ELSEIF call_slot IS NOT NULL AND slot_state IN (2, 4) IS NOT TRUE THEN
+        ROLLBACK AND NO CHAIN NO RELEASE;
+        SET message = concat('slot ', call_slot, ' is not served here');
+        SIGNAL SQLSTATE 'SH001' SET MESSAGE_TEXT = message;
+    END IF;
+    SET autocommit = 0;
+    SAVEPOINT sharding_call;
+END;
+
+-- Ends what either began. The savepoint is missing if something else has. A lone
+-- statement may do that, as a procedure with a COMMIT does, if its gate still stands.
+CREATE PROCEDURE sharding_end(keep_changes boolean, lone_statement boolean)
 BEGIN
     DECLARE ended boolean DEFAULT false;
     DECLARE CONTINUE HANDLER FOR 1305 SET ended = true;
     IF keep_changes THEN
         RELEASE SAVEPOINT sharding_call;
+        IF ended AND lone_statement THEN
+            SELECT count(*) = 0 INTO ended FROM sharding_gates WHERE slot = @sharding_slot AND gate = @sharding_gate LOCK IN SHARE MODE;
+        END IF;
     END IF;
     IF keep_changes AND NOT ended THEN
         COMMIT AND NO CHAIN NO RELEASE;
@@ -170,7 +206,7 @@ checking: BEGIN
         LEAVE checking;
     END IF;
     SELECT max(adoption), max(strict) INTO table_adoption, table_strict FROM sharding_tables WHERE name = row_table LOCK IN SHARE MODE;
-    IF table_strict THEN
+    IF table_strict AND @sharding_migrating IS NULL THEN
         SET message = 'strict mode refuses writes outside guarded calls';
     ELSEIF row_slot IS NULL THEN
         SET message = if(arrival > 0 AND table_adoption > 0, 'a row written outside a guarded call needs its sharding_slot', NULL);

@@ -145,19 +145,20 @@ func (s *Store) ready(ctx context.Context) (keyForms, error) {
 	if err := checkFormat(ctx, s.db); err != nil {
 		return nil, wrap(err)
 	}
-	forms, err := readKeyForms(ctx, s.db)
-	if err != nil {
+	var joined string
+	if err := s.db.QueryRowContext(ctx, selectKeyForms).Scan(&joined); err != nil {
 		return nil, wrap(err)
 	}
+	forms := parseKeyForms(joined)
 	s.keys.Store(&forms)
 	return forms, nil
 }
 
 func (s *Store) settingProblems(ctx context.Context) ([]migrate.Problem, error) {
-	var readOnly, autocommit, logging, logsRows bool
+	var replica, autocommit, logging, logsRows bool
 	var flush, sync int
 	err := s.db.QueryRowContext(ctx, `SELECT concat(@@read_only) NOT IN ('0', 'OFF'), @@autocommit, @@log_bin, @@binlog_format = 'ROW',
-		@@innodb_flush_log_at_trx_commit, @@sync_binlog`).Scan(&readOnly, &autocommit, &logging, &logsRows, &flush, &sync)
+		@@innodb_flush_log_at_trx_commit, @@sync_binlog`).Scan(&replica, &autocommit, &logging, &logsRows, &flush, &sync)
 	if err != nil {
 		return nil, err
 	}
@@ -169,7 +170,7 @@ func (s *Store) settingProblems(ctx context.Context) ([]migrate.Problem, error) 
 	}
 	const orSkip = "set it to 1, or set Config.SkipDurabilityCheck"
 	durable := !s.cfg.SkipDurabilityCheck
-	note(readOnly, "the server is read-only, so it may be a replica whose fences are out of date", "connect to the primary", "")
+	note(replica, "the server is read-only, so it may be a replica whose fences are out of date", "connect to the primary", "")
 	note(!autocommit, "autocommit is off", "connect with autocommit=1", "")
 	note(logging && !logsRows, "binlog_format is not ROW, so replicas would run the triggers again", "set it to ROW, and reconnect",
 		"SET GLOBAL binlog_format = 'ROW';")

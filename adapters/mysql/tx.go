@@ -1,13 +1,14 @@
 package mysql
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
 	"fmt"
-	"strings"
 
 	"github.com/sharding/sharding/migrate"
+	"github.com/sharding/sharding/shardsql/dialect"
 )
 
 // A Tx is a guarded transaction. It is valid until the function that was given it
@@ -85,27 +86,7 @@ func (s *Store) Do(ctx context.Context, call migrate.Call, fn func(*Tx) error) e
 	if err != nil {
 		return err
 	}
-	conn, err := s.db.Conn(ctx)
-	if err != nil {
-		return wrap(err)
-	}
-	clean := false
-	defer func() { release(conn, clean) }()
-	if _, err := conn.ExecContext(ctx, admit(call, 0, false)); err != nil {
-		err, clean = admissionError(err, call.Keyspace), refused(err)
-		return err
-	}
-
-	failure := (&Tx{db: conn}).run(fn)
-	_, err = conn.ExecContext(ctx, end(failure == nil))
-	clean = err == nil
-	switch {
-	case failure == nil:
-		return wrap(err)
-	case disconnected(failure) && err != nil: // else it is about another connection
-		return wrap(failure)
-	}
-	return statementError(failure, call)
+	return s.guard(ctx, dialect.Admission{Call: call}, fn)
 }
 
 // View implements [migrate.Guard] with a read-only snapshot. fn must keep to
@@ -114,72 +95,39 @@ func (s *Store) View(ctx context.Context, scope migrate.Scope, fn func(*Tx) erro
 	if _, err := s.ready(ctx); err != nil {
 		return err
 	}
-	tx, err := s.db.BeginTx(ctx, &sql.TxOptions{Isolation: sql.LevelRepeatableRead, ReadOnly: true})
+	return s.guard(ctx, dialect.Admission{Call: migrate.Call{Keyspace: scope.Keyspace}, Snapshot: true, Slots: scope.Slots}, fn)
+}
+
+func (s *Store) guard(ctx context.Context, a dialect.Admission, fn func(*Tx) error) error {
+	conn, err := s.db.Conn(ctx)
 	if err != nil {
 		return wrap(err)
 	}
-	defer func() { _ = tx.Rollback() }() // it has only read
-	var scheme string
-	var served int
-	if err := tx.QueryRowContext(ctx, admitView(scope.Slots)).Scan(&scheme, &served); err != nil {
+	clean := false
+	defer func() { release(conn, clean) }()
+	if _, err := conn.ExecContext(ctx, admit(a, 0, false)); err != nil {
+		clean = refused(err)
+		return admissionError(err, a.Keyspace)
+	}
+	var failure error
+	if len(a.Slots) > 0 {
+		var served string
+		failure = wrap(conn.QueryRowContext(ctx, countServed(a.Slots)).Scan(&served))
+		failure = cmp.Or(failure, checkServed(served, a.Slots))
+	}
+	if failure == nil {
+		failure = (&Tx{db: conn}).run(fn)
+	}
+	ending := rollback
+	if failure == nil {
+		ending = commit
+	}
+	_, err = conn.ExecContext(ctx, ending)
+	switch clean = err == nil; {
+	case failure == nil:
 		return wrap(err)
+	case disconnected(failure) && err != nil: // else it is about another connection
+		return wrap(failure)
 	}
-	if err := checkView(scope.Keyspace, scheme, served, len(scope.Slots)); err != nil {
-		return err
-	}
-	return (&Tx{db: tx}).run(fn)
-}
-
-// admit returns the statement that begins a guarded transaction. The level is as
-// in sharding_admit.
-func admit(call migrate.Call, level int, readOnly bool) string {
-	scheme, tag := call.Keyspace.Scheme(), "NULL"
-	if strings.Contains(scheme, "+tags/") {
-		_, rest, _ := strings.Cut(call.Key, "{")
-		inside, _, closed := strings.Cut(rest, "}")
-		if !closed || inside == "" {
-			inside = call.Key
-		}
-		tag = hexLiteral(inside)
-	}
-	return fmt.Sprintf("CALL sharding_admit(X'%x', %d, X'%x', %s, %d, %t)", scheme, call.Slot, call.Key, tag, level, readOnly)
-}
-
-func end(commit bool) string { return fmt.Sprintf("CALL sharding_end(%t)", commit) }
-
-// admitView returns the query that fixes a snapshot, and reads the slots' fences in it.
-func admitView(slots []int) string {
-	return "SELECT coalesce(scheme, ''), (SELECT count(*) FROM sharding_fences WHERE state IN (2, 4) AND " + among("slot", slots) + ") FROM sharding_store"
-}
-
-func checkView(keyspace migrate.Keyspace, scheme string, served, wanted int) error {
-	switch {
-	case scheme != "" && scheme != keyspace.Scheme():
-		return otherScheme(scheme, keyspace.Scheme())
-	case served < wanted:
-		return fmt.Errorf("%w: %d of %d slots are not served here", migrate.ErrFenced, wanted-served, wanted)
-	}
-	return nil
-}
-
-// refused reports whether sharding_admit failed by its own choice, and began nothing.
-func refused(err error) bool { return sqlState(err) == fenced || sqlState(err) == wrongScheme }
-
-func admissionError(err error, keyspace migrate.Keyspace) error {
-	switch sqlState(err) {
-	case fenced:
-		return fmt.Errorf("%w: %s", migrate.ErrFenced, serverError(err).Message)
-	case wrongScheme:
-		return otherScheme(strings.TrimPrefix(serverError(err).Message, "the database has scheme "), keyspace.Scheme())
-	}
-	return wrap(err)
-}
-
-// statementError never returns ErrFenced: a trigger refuses after earlier
-// statements have had their effects on the application.
-func statementError(err error, call migrate.Call) error {
-	if sqlState(err) == wrongSlot && !errors.Is(err, migrate.ErrWrongSlot) {
-		return fmt.Errorf("%w: with key %q: %w", migrate.ErrWrongSlot, call.Key, err)
-	}
-	return err
+	return statementError(failure, a.Key)
 }

@@ -1,0 +1,101 @@
+package mysql
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+	"time"
+
+	"github.com/go-sql-driver/mysql"
+
+	"github.com/sharding/sharding"
+	"github.com/sharding/sharding/migrate"
+	"github.com/sharding/sharding/shardsql"
+	"github.com/sharding/sharding/shardsql/dialect"
+	"github.com/sharding/sharding/topology"
+)
+
+// DBConfig configures [OpenDB]. Only DSN is required.
+type DBConfig struct {
+	// DSN says how to reach a node, so that credentials stay out of the topology.
+	// With interpolateParams and multiStatements, the guard travels with a statement.
+	DSN func(sharding.Node) string
+	// Options are those of go-sql-driver/mysql, such as mysql.BeforeConnect.
+	Options []mysql.Option
+
+	// The rest are as in [shardsql.Config].
+
+	Standbys                 func(sharding.Node) []string
+	MaxConns, MaxServerConns int
+	MaxIdleTime, MaxLifetime time.Duration
+	Logger                   *slog.Logger
+}
+
+// OpenDB returns a cluster as one database, which behaves as go-sql-driver/mysql
+// does. Each statement needs a context from [shardsql.WithKey]. ctx limits the
+// first load of the topology; nodes are connected to as they are needed.
+func OpenDB(ctx context.Context, topo topology.Store, cfg DBConfig) (*sql.DB, error) {
+	connector, err := NewConnector(ctx, topo, cfg)
+	if err != nil {
+		return nil, err
+	}
+	return connector.DB(), nil
+}
+
+// NewConnector is [OpenDB] for wrappers that take a driver.Connector, such as otelsql.
+func NewConnector(ctx context.Context, topo topology.Store, cfg DBConfig) (*shardsql.Connector, error) {
+	return shardsql.NewConnector(ctx, topo, sqlDialect{cfg.Options}, shardsql.Config{
+		DSN: cfg.DSN, Standbys: cfg.Standbys,
+		MaxConns: cfg.MaxConns, MaxServerConns: cfg.MaxServerConns,
+		MaxIdleTime: cfg.MaxIdleTime, MaxLifetime: cfg.MaxLifetime,
+		Logger: cfg.Logger,
+	})
+}
+
+type sqlDialect struct{ options []mysql.Option }
+
+// errDSN says no more, because the driver's errors can quote a password that it took for something else.
+var errDSN = errors.New("a data source name is not of the form user:password@tcp(host:3306)/database?name=value, or has an unknown value")
+
+func parseDSN(dsn string) (*mysql.Config, error) {
+	cfg, err := mysql.ParseDSN(dsn)
+	if err != nil || cfg.DBName == "" || strings.HasPrefix(dsn, "mysql://") {
+		return nil, errDSN
+	}
+	return cfg, nil
+}
+
+func (sqlDialect) Server(dsn string) (string, error) {
+	cfg, err := parseDSN(dsn)
+	if err != nil {
+		return "", fmt.Errorf("%w config: %w", migrate.ErrInvalid, err)
+	}
+	return cfg.Addr, nil
+}
+
+func (d sqlDialect) Connect(ctx context.Context, dsn string) (dialect.Session, error) {
+	cfg, err := parseDSN(dsn)
+	if err == nil {
+		err = cfg.Apply(d.options...)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%w config: %w", migrate.ErrInvalid, err)
+	}
+	connector, err := mysql.NewConnector(cfg)
+	if err != nil {
+		return nil, wrap(err)
+	}
+	conn, err := connector.Connect(ctx)
+	if err != nil {
+		return nil, wrap(err)
+	}
+	l := &link{driverConn: conn.(driverConn), several: cfg.MultiStatements, interpolates: cfg.InterpolateParams}
+	if err := l.greet(ctx); err != nil {
+		_ = conn.Close()
+		return nil, err
+	}
+	return l, nil
+}

@@ -1,0 +1,56 @@
+package mysql
+
+import (
+	"database/sql"
+	"fmt"
+
+	"github.com/go-sql-driver/mysql"
+
+	"github.com/sharding/sharding/shardsql"
+	"github.com/sharding/sharding/shardsql/dialect"
+	"github.com/sharding/sharding/topology"
+)
+
+// OpenTopology returns a topology store in the table sharding_topology of a
+// database, which may be one of the cluster's nodes. It connects at first use, and
+// the first write creates the table. Close it when done.
+func OpenTopology(dsn string, cfg shardsql.TopologyConfig) (*shardsql.Topology, error) {
+	config, err := parseDSN(dsn)
+	if err != nil {
+		return nil, fmt.Errorf("mysql: %w config: %w", topology.ErrInvalid, err)
+	}
+	if config.Params == nil {
+		config.Params = map[string]string{}
+	}
+	config.Params["autocommit"] = "1"
+	config.Params["sql_mode"] = "'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION'"
+	connector, err := mysql.NewConnector(config)
+	if err != nil {
+		return nil, fmt.Errorf("mysql: %w config: %w", topology.ErrInvalid, err)
+	}
+	db := sql.OpenDB(connector)
+	store, err := shardsql.NewTopology(db, topologySQL, cfg)
+	if err != nil {
+		_ = db.Close()
+	}
+	return store, err
+}
+
+// The table is in users' databases, so its definition is frozen. A tag tells a
+// document from one of the same version that a restore has brought back.
+var topologySQL = dialect.Topology{
+	Create: `CREATE TABLE IF NOT EXISTS sharding_topology (
+			cluster varbinary(200),
+			name    varbinary(32),
+			version bigint NOT NULL,
+			data    longblob NOT NULL,
+			PRIMARY KEY (cluster, name)
+		) ENGINE = InnoDB`,
+	Select: `SELECT version, concat(version, ' ', crc32(data)), CASE WHEN CAST(concat(version, ' ', crc32(data)) AS BINARY) <> ? THEN data END
+		FROM sharding_topology WHERE cluster = ? AND name = ?`,
+	Insert: `INSERT INTO sharding_topology (version, data, cluster, name) VALUES (?, ?, ?, ?)`,
+	Update: `UPDATE sharding_topology SET version = ?, data = ? WHERE cluster = ? AND name = ? AND version = ?`,
+
+	Missing:  func(err error) bool { return hasNumber(err, unknownTable) },
+	Conflict: func(err error) bool { return hasNumber(err, duplicateEntry, deadlock) },
+}
