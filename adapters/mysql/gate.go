@@ -132,11 +132,11 @@ func (c *session) listSlotted(query string) (rows []slotted, err error) {
 // it did not. It names each by its whole key, so that it touches no other.
 func (c *session) deleteUnlocked(table, column string, rows []slotted) (left int, err error) {
 	from := func(rows []slotted) string {
-		return " FROM " + table + " FORCE INDEX (PRIMARY) WHERE " +
-			joinEach(rows, " OR ", func(row slotted) string { return fmt.Sprintf("slot = %d AND %s = %d", row.slot, column, row.number) })
+		keys := listed("0 AS slot, CAST(0 AS UNSIGNED) AS number", rows, func(row slotted) string { return fmt.Sprint(row.slot, ",", row.number) })
+		return " FROM " + keys + " k STRAIGHT_JOIN " + table + " FORCE INDEX (PRIMARY) ON " + table + ".slot = k.slot AND " + column + " = k.number"
 	}
 	for page := range slices.Chunk(rows, pageSize) {
-		free, err := c.listSlotted("SELECT slot, " + column + from(page) + " FOR UPDATE SKIP LOCKED")
+		free, err := c.listSlotted("SELECT k.slot, " + column + from(page) + " FOR UPDATE SKIP LOCKED")
 		if err == nil && len(free) > 0 {
 			err = c.exec("DELETE " + table + from(free))
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strconv"
 
 	"github.com/sharding/sharding/migrate"
 )
@@ -32,16 +33,30 @@ func (s *Store) Purge(ctx context.Context, scope migrate.Scope, epoch uint64) er
 		tables, err = c.purgeable(scope.Slots)
 		return 0, err
 	})
+	const slotsPerStatement = 256
 	limit := stepRows(scope.Gentle)
 	for _, t := range tables {
-		for page := range slices.Chunk(scope.Slots, pageSize) {
-			statement := fmt.Sprintf("DELETE FROM %s WHERE %s ORDER BY %s LIMIT %d", t, exactly(slotColumn, page), slotColumn, limit)
+		for page := range slices.Chunk(scope.Slots, slotsPerStatement) {
+			statement := t.deleteSome(page, limit)
 			for rows := limit; err == nil && rows == limit; {
 				rows, err = step(func(c *session) (int, error) { return c.change(statement) })
 			}
 		}
 	}
 	return err
+}
+
+func (t *table) deleteSome(slots []int, limit int) string {
+	id := t.identity()
+	if !id.unique {
+		return fmt.Sprintf("DELETE FROM %s WHERE %s ORDER BY %s LIMIT %d", t, exactly(slotColumn, slots), slotColumn, limit)
+	}
+	return fmt.Sprintf(`DELETE %[1]s FROM (SELECT %[2]s FROM %[3]s s STRAIGHT_JOIN %[1]s r FORCE INDEX (%[4]s) ON r.%[4]s = s.slot LIMIT %[5]d) sharding_chosen
+		STRAIGHT_JOIN %[1]s FORCE INDEX (%[6]s) ON %[7]s`,
+		t, joinEach(id.columns, ", ", func(c *column) string { return "r." + quote(c.name) }), listed("0 AS slot", slots, strconv.Itoa), slotColumn, limit, quote(id.index),
+		joinEach(id.columns, " AND ", func(c *column) string {
+			return t.String() + "." + quote(c.name) + " = sharding_chosen." + quote(c.name)
+		}))
 }
 
 // purgeable returns the tables that have rows in the slots, unless a row that is to

@@ -154,10 +154,13 @@ func (s *Store) ready(ctx context.Context) (keyForms, error) {
 	return forms, nil
 }
 
+// isReadOnly allows for MariaDB 12, where the setting is a word.
+const isReadOnly = "concat(@@read_only) NOT IN ('0', 'OFF')"
+
 func (s *Store) settingProblems(ctx context.Context) ([]migrate.Problem, error) {
 	var replica, autocommit, logging, logsRows bool
 	var flush, sync int
-	err := s.db.QueryRowContext(ctx, `SELECT concat(@@read_only) NOT IN ('0', 'OFF'), @@autocommit, @@log_bin, @@binlog_format = 'ROW',
+	err := s.db.QueryRowContext(ctx, `SELECT `+isReadOnly+`, @@autocommit, @@log_bin, @@binlog_format = 'ROW',
 		@@innodb_flush_log_at_trx_commit, @@sync_binlog`).Scan(&replica, &autocommit, &logging, &logsRows, &flush, &sync)
 	if err != nil {
 		return nil, err

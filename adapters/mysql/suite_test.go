@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -26,6 +27,7 @@ import (
 var servers testserver.Shared
 
 func TestMain(m *testing.M) {
+	_ = os.Setenv("TZ", "America/New_York") // gives the servers an hour that is repeated
 	defer servers.Close()
 	m.Run()
 }
@@ -52,8 +54,10 @@ type host struct {
 
 // onBoth runs a test on the shared server of each flavour.
 func onBoth(t *testing.T, test func(host)) {
+	t.Parallel()
 	for _, f := range flavours {
 		t.Run(f.name, func(t *testing.T) {
+			t.Parallel()
 			test(host{t, f, servers.Server(t, f.name, func(t testing.TB) *testserver.Server { return f.start(t, volatile...) })})
 		})
 	}
@@ -172,7 +176,7 @@ func layoutOf(ids ...string) *sharding.Slots {
 }
 
 func (h host) join(nodes ...*database) *cluster {
-	c := &cluster{host: h, a: nodes[0], b: nodes[min(1, len(nodes)-1)], nodes: map[string]*database{}, topo: new(topology.Memory)}
+	c := &cluster{host: h, a: nodes[0], b: nodes[min(1, len(nodes)-1)], nodes: map[string]*database{}, topo: topology.NewMemory()}
 	for i, d := range nodes {
 		c.nodes[string(rune('a'+i))] = d
 	}
@@ -246,6 +250,63 @@ func (c *cluster) try(key string, statements ...string) error {
 func (c *cluster) do(key string, statements ...string) {
 	c.Helper()
 	require.NoError(c, c.try(key, statements...))
+}
+
+// await waits for something that another connection is to do.
+func (h host) await(what string, done func() bool) {
+	h.Helper()
+	for deadline := time.Now().Add(time.Minute); !done(); time.Sleep(5 * time.Millisecond) {
+		require.True(h, time.Now().Before(deadline), "waiting for %s", what)
+	}
+}
+
+// running reports whether a statement that starts so is under way in the database.
+func (d *database) running(start string) func() bool {
+	return func() bool {
+		return d.value(`SELECT count(*) FROM information_schema.PROCESSLIST WHERE DB = database() AND INFO LIKE '`+start+`%'`) != "0"
+	}
+}
+
+func background(fn func() error) <-chan error {
+	done := make(chan error, 1)
+	go func() { done <- fn() }()
+	return done
+}
+
+func (c *cluster) everySlot() migrate.Scope {
+	layout := c.layout().(*sharding.Slots)
+	scope := migrate.Scope{Keyspace: layout}
+	for slot := range layout.Len() {
+		scope.Slots = append(scope.Slots, slot)
+	}
+	return scope
+}
+
+func (c *cluster) advance(d *database, epoch uint64, state migrate.State) {
+	c.Helper()
+	require.NoError(c, d.store.Advance(c.Context(), c.everySlot(), migrate.Fence{Epoch: epoch, State: state}))
+}
+
+// details returns the problems that stop a move, as text.
+func details(problems []migrate.Problem) string {
+	var lines []string
+	for _, p := range problems {
+		if !p.Warning {
+			lines = append(lines, p.String())
+		}
+	}
+	return strings.Join(lines, "\n")
+}
+
+const notes = `CREATE TABLE notes (org bigint, id int, body varchar(100), PRIMARY KEY (org, id))`
+
+var notesByOrg = mysql.Table{Name: "notes", Key: "org"}
+
+func byOrg(names ...string) (tables []mysql.Table) {
+	for _, name := range names {
+		tables = append(tables, mysql.Table{Name: name, Key: "org"})
+	}
+	return tables
 }
 
 func TestConformance(t *testing.T) {

@@ -59,6 +59,12 @@ func among(column string, slots []int) string {
 	return "(" + strings.Join(terms, " OR ") + ")"
 }
 
+// listed returns a derived table of some values. A statement that joins it looks each
+// up, and so waits for no other row's lock, whereas a condition may be met by a scan.
+func listed[T any](header string, items []T, values func(T) string) string {
+	return "(SELECT " + header + " FROM DUAL WHERE false" + joinEach(items, "", func(item T) string { return " UNION ALL SELECT " + values(item) }) + ")"
+}
+
 func exactly(column string, slots []int) string {
 	if len(slots) == 0 {
 		return "false"

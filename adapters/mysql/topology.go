@@ -1,7 +1,9 @@
 package mysql
 
 import (
+	"context"
 	"database/sql"
+	"database/sql/driver"
 	"fmt"
 
 	"github.com/go-sql-driver/mysql"
@@ -28,12 +30,31 @@ func OpenTopology(dsn string, cfg shardsql.TopologyConfig) (*shardsql.Topology, 
 	if err != nil {
 		return nil, fmt.Errorf("mysql: %w config: %w", topology.ErrInvalid, err)
 	}
-	db := sql.OpenDB(connector)
+	db := sql.OpenDB(primaryOnly{connector})
 	store, err := shardsql.NewTopology(db, topologySQL, cfg)
 	if err != nil {
 		_ = db.Close()
 	}
 	return store, err
+}
+
+// primaryOnly refuses a replica, whose document may be old.
+type primaryOnly struct{ driver.Connector }
+
+func (p primaryOnly) Connect(ctx context.Context) (driver.Conn, error) {
+	conn, err := p.Connector.Connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	replica, err := text(ctx, conn.(driverConn), "SELECT concat("+isReadOnly+")")
+	if err == nil && replica == "1" {
+		err = fmt.Errorf("%w: the server is read-only; connect to the primary", ErrSettings)
+	}
+	if err != nil {
+		_ = conn.Close()
+		return nil, err
+	}
+	return conn, nil
 }
 
 // The table is in users' databases, so its definition is frozen. A tag tells a
