@@ -1,7 +1,6 @@
 package redis
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -44,7 +43,7 @@ type round struct {
 	scope   migrate.Scope
 	epoch   uint64
 	yield   func(migrate.Patch, error) bool
-	receipt []byte // the round's last version, until a patch has carried it
+	receipt []byte // the round's last version and the server's boot, until a patch has carried it
 }
 
 func (r *round) run(ctx context.Context) error {
@@ -55,7 +54,8 @@ func (r *round) run(ctx context.Context) error {
 			return err
 		}
 		if after == "0" {
-			last, r.receipt = reply[0], []byte(reply[0])
+			last, _, _ = strings.Cut(reply[0], " ")
+			r.receipt = []byte(reply[0])
 		}
 		page := reply[1:]
 		after = page[len(page)-1]
@@ -204,9 +204,10 @@ func (c *change) addTo(b *builder, row []any) (done bool) {
 
 // Acknowledge implements [migrate.Patcher].
 func (s *Store) Acknowledge(ctx context.Context, scope migrate.Scope, epoch uint64, receipt []byte) error {
-	size, version := strideOf(scope).keys, cmp.Or(string(receipt), "0")
+	size := strideOf(scope).keys
+	version, boot, _ := strings.Cut(string(receipt), " ")
 	for {
-		if cleared, err := s.run(ctx, acknowledgeScript, marking(scope, epoch), nil, version, size).Int(); err != nil || cleared < size {
+		if cleared, err := s.run(ctx, acknowledgeScript, marking(scope, epoch), nil, version, boot, size).Int(); err != nil || cleared < size {
 			return err
 		}
 	}

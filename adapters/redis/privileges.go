@@ -13,10 +13,10 @@ import (
 // lists each role's in full.
 const (
 	trackingCommands = "exists hset incr incrby zadd"
-	moverCommands    = "exists hdel hget hmget hrandfield hset scan set setrange unlink zrangebyscore zrem"
+	moverCommands    = "exists hdel hget hmget hset scan setrange unlink zrangebyscore"
 	// Which of these a mover needs depends on its data, its format and its replicas.
-	copyingCommands = "dump get hlen hpexpireat hpexpiretime hscan lrange mget mset persist pexpireat pexpiretime restore rpush " +
-		"sadd scard sismember srem sscan time type wait xrange zadd zcard zscan zscore"
+	copyingCommands = "dump get hlen hpexpireat hpexpiretime hrandfield hscan lrange mget mset persist pexpireat pexpiretime restore rpush " +
+		"sadd scard set sismember srem sscan time type wait xrange zadd zcard zrem zscan zscore"
 )
 
 // trials returns each command that the server has, with enough arguments to ask whether it is allowed.

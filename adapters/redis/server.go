@@ -41,8 +41,8 @@ func (s *Store) Stamp(ctx context.Context) (migrate.Stamp, error) {
 	if err != nil {
 		return migrate.Stamp{}, err
 	}
-	// The replication ID also changes if a primary is demoted and promoted again.
-	return migrate.Stamp{Life: server["run_id"] + "/" + server["master_replid"]}, nil
+	// A replica that is promoted keeps its old primary's ID as its second.
+	return migrate.Stamp{Life: server["master_replid2"], Boot: server["run_id"]}, nil
 }
 
 // safeInfo returns the server's INFO if its settings are safe.

@@ -1,10 +1,13 @@
 -- Clears the oldest entries of the change log, and the marks that only they stand for. It returns how many.
--- Its arguments are the last version to clear, and the most entries.
+-- Its arguments are the last version to clear, the boot that gave it, and the most entries.
 local refused = check(true)
 if refused then
   return refused
 end
-local last, count = unpack(ARGV, OWN)
+local last, givenIn, count = unpack(ARGV, OWN)
+if givenIn ~= boot() then
+  return 0
+end
 local entries, seen = redis.call('ZRANGEBYSCORE', CHANGES .. epoch, '(0', last, 'LIMIT', 0, count), {}
 for _, entry in ipairs(entries) do
   local slot, size, at = entry:match('^(%d+) (%d+) ()')

@@ -58,6 +58,11 @@ local function forgotten(of, batch)
   return {err = 'SHARDING_FENCED its last batch is ' .. lastBatch(of) .. ', not ' .. batch}
 end
 
+-- A restart may rewind the versions, so one means something only with this.
+local function boot()
+  return redis.call('INFO', 'server'):match('run_id:(%x+)')
+end
+
 local function unmark(slot, key)
   redis.call('HDEL', MARKS .. slot, key)
   if redis.call('EXISTS', MARKS .. slot) == 0 then
