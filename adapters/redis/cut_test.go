@@ -54,10 +54,8 @@ func TestTenantGetsANodeOfItsOwnAndGivesItBack(t *testing.T) {
 	t.Parallel()
 	b := newNode(t)
 	c := newCluster(t, layout, newNode(t), b)
-	pinned, err := sharding.NewPinned(layout, nil)
-	require.NoError(t, err)
 
-	c.becomes(pinned.Dedicate("t007", sharding.Node{ID: "b"}))
+	c.becomes(sharding.NewPinned(layout).Dedicate("t007", sharding.Node{ID: "b"}))
 	assert.Equal(t, []any{counter(7)}, b.must("keys", "{*"))
 
 	c.becomes(layout, nil)

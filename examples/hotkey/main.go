@@ -1,8 +1,9 @@
 // Hotkey counts likes while one account draws two in five of them. It prints
 // the load on each node before and after that account's counter is split, and
 // checks that no like is lost through split, cool and retire.
-//
 // Time is simulated, so minutes of traffic take a moment.
+//
+// It then has a fleet of three instances spread the reads of her profile.
 package main
 
 import (
@@ -27,6 +28,9 @@ const (
 
 func main() {
 	if err := run(context.Background(), os.Stdout); err != nil {
+		log.Fatal(err)
+	}
+	if err := runFleet(context.Background(), os.Stdout); err != nil {
 		log.Fatal(err)
 	}
 }

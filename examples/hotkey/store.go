@@ -14,7 +14,7 @@ import (
 type store struct {
 	layout   sharding.Partitioner
 	counters map[string]map[string]int // by node, then key
-	load     map[string]int            // writes by node
+	load     map[string]int            // requests by node
 
 	salts        []byte // the saved table
 	saltsVersion uint64
@@ -37,7 +37,7 @@ func (s *store) add(key string, n int) {
 }
 
 // move folds one counter into another. Across real nodes this takes two
-// writes; docs/hot-keys.md shows how to make them safe to repeat.
+// writes; docs/reference/hot-keys.md shows how to make them safe to repeat.
 func (s *store) move(from, to string) {
 	s.add(to, s.get(from))
 	delete(s.counters[s.layout.Locate(from)], from)
