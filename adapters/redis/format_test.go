@@ -95,7 +95,7 @@ func TestSavedFormatTwo(t *testing.T) {
 	// Its log alone brings the copy up to date.
 	doc, err := c.topo.Load(t.Context())
 	require.NoError(t, err)
-	move := doc.Moves[len(doc.Moves)-1]
+	move := doc.Moves[0]
 	scope, seq := migrate.Scope{Keyspace: doc.Layout.(migrate.Keyspace), Slots: move.Slots}, uint64(100)
 	for patch, err := range c.nodes["a"].Patches(t.Context(), scope, move.Epoch) {
 		require.NoError(t, err)

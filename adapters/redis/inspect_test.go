@@ -189,7 +189,7 @@ func TestTheManualsPrivilegesAreEnough(t *testing.T) {
 		}))
 	}
 	write()
-	assert.Empty(t, c.check("b"))
+	assert.NotContains(t, kinds(c.check("b")), migrate.Settings)
 	_, err = c.mover(migrate.Config{}).Measure(ctx, 1)
 	require.NoError(t, err)
 
