@@ -11,8 +11,12 @@ import (
 
 // checkDefinitions reports what shows without reading a row.
 func (i *inspector) checkDefinitions() {
-	if !i.installed && !i.planning {
+	switch {
+	case i.planning:
+	case i.header.Format == 0:
 		i.refuse(migrate.Unready, "the database has no fence tables", "call Setup")
+	case !i.header.complete():
+		i.warn(migrate.Unready, "the database has the first release's triggers, which miss writes outside guarded calls", "call Setup again")
 	}
 	i.problems = append(i.problems, i.rules.Problems()...)
 	var widened []string

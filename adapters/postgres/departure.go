@@ -13,33 +13,6 @@ import (
 	"github.com/sharding/sharding/shardsql/schema"
 )
 
-// A probe looks for rows that are in the way. Its query may use a list of slots
-// as $1, and returns a text array about one such row, or no row.
-type probe struct {
-	query string
-	found func(row []string)
-}
-
-// runProbes sends them all as one statement, after a list of WITH queries.
-func runProbes(ctx context.Context, tx pgx.Tx, parameter string, value any, with string, probes []probe) error {
-	if len(probes) == 0 {
-		return nil
-	}
-	values := make([]string, len(probes))
-	for n, p := range probes {
-		values[n] = fmt.Sprintf(`(%d, (%s LIMIT 1))`, n, p.query)
-	}
-	var n int
-	var row []string
-	rows, _ := tx.Query(ctx, `WITH given AS (SELECT $1::`+parameter+`)`+with+`
-		SELECT * FROM (VALUES `+strings.Join(values, ",\n")+`) probes (number, found) WHERE found IS NOT NULL`, pgx.QueryExecModeExec, value)
-	_, err := pgx.ForEachRow(rows, []any{&n, &row}, func() error {
-		probes[n].found(slices.Clone(row))
-		return nil
-	})
-	return err
-}
-
 // movable reports whether a table's rows can be picked by their slots.
 func (r *relation) movable() bool {
 	return r.kind == Sharded && r.readable() && r.has(slotColumn) && r.has(r.key)
@@ -57,7 +30,14 @@ func (i *inspector) checkDepartures(ctx context.Context) error {
 		return nil
 	}
 	with, probes := i.findStranded()
-	if err := runProbes(ctx, i.tx, "integer[]", leaving, with, append(probes, i.findCrossings(true)...)); err != nil {
+	finished, err := search{probes: probes, slots: leaving, with: with}.attempt(ctx, i.tx)
+	if err != nil {
+		return err
+	}
+	if !finished { // and no later check would notice
+		i.refuse(migrate.Undeclared, "there was no time to search the undeclared tables for the keys that are to move", "declare them")
+	}
+	if err := i.foresee(ctx, i.tx, search{probes: i.findCrossings(true), slots: leaving}); err != nil {
 		return err
 	}
 	for _, node := range slices.Sorted(maps.Keys(targets)) {
@@ -65,12 +45,21 @@ func (i *inspector) checkDepartures(ctx context.Context) error {
 		if !ours { // then Import refuses what it cannot take
 			continue
 		}
-		err := target.transact(ctx, reading, func(tx pgx.Tx) error { return i.checkTarget(ctx, targets[node], tx) })
+		err = target.transact(ctx, reading, func(tx pgx.Tx) error { return i.checkTarget(ctx, targets[node], tx) })
 		if err != nil {
 			return fmt.Errorf("comparing with node %q: %w", node, err)
 		}
 	}
 	return nil
+}
+
+// foresee searches for what the move would also notice, but later.
+func (i *inspector) foresee(ctx context.Context, tx pgx.Tx, s search) error {
+	finished, err := s.attempt(ctx, tx)
+	if err == nil && !finished {
+		i.warn(migrate.Schema, "there was no time to check the rows that are to move against the constraints", "a move that finds a fault will abort")
+	}
+	return err
 }
 
 // findStranded looks in undeclared tables for the keys that are leaving.
@@ -146,12 +135,30 @@ func (i *inspector) checkTarget(ctx context.Context, to migrate.Departure, there
 				"publish it there, and subscribe")
 		}
 	}
-	var lookups parentLookups
-	probes := append(i.findRepeats(target, to.Node), i.findParents(target, to.Node, &lookups)...)
-	if err := runProbes(ctx, i.tx, "integer[]", to.Slots, "", probes); err != nil {
+	var lookups search
+	probes := slices.Concat(i.findRepeats(target, to.Node), i.findUnfit(target, to.Node), i.findParents(target, to.Node, &lookups))
+	if err := i.foresee(ctx, i.tx, search{probes: probes, slots: to.Slots}); err != nil {
 		return err
 	}
-	return runProbes(ctx, there, "text[]", lookups.values, "", lookups.probes)
+	return i.foresee(ctx, there, lookups)
+}
+
+// findUnfit looks for old rows that a NOT VALID check lets stand, but not be inserted.
+func (i *inspector) findUnfit(target survey, node string) (probes []probe) {
+	for _, r := range i.relations {
+		other := target.byName[r.String()]
+		for _, c := range r.Unproven {
+			if !r.movable() || other == nil || !slices.Contains(other.Unproven, c) {
+				continue
+			}
+			query := fmt.Sprintf(`SELECT ARRAY[%s] COLLATE "default" FROM %s WHERE sharding_slot = ANY ($1) AND NOT (%s)`, r.table().key(""), r, c.Expression)
+			probes = append(probes, probe{query, func(row []string) {
+				i.refuse(migrate.Schema, fmt.Sprintf("a row of %s with key %q breaks %s, so node %q will not take it", r, row[0], c.Name, node),
+					"mend such rows, or drop the constraint on every node", fmt.Sprintf(`ALTER TABLE %s DROP CONSTRAINT %s;`, r, quote(c.Name)))
+			}})
+		}
+	}
+	return probes
 }
 
 // findRepeats looks for an ID that the target's sequence has yet to give out.
@@ -181,15 +188,9 @@ func (c *counter) meets(other *counter) bool {
 	return c.Readable && other.Readable && c.Step == other.Step && c.last%c.Step == other.last%c.Step && c.last < other.Max && other.last < c.Max
 }
 
-// parentLookups are probes for the target, each of one element of values.
-type parentLookups struct {
-	values []string
-	probes []probe
-}
-
 // findParents gathers the rows of unsharded tables that leaving rows refer to,
 // for the target to look up. Past a limit, it is left to the move to notice.
-func (i *inspector) findParents(target survey, node string, lookups *parentLookups) (probes []probe) {
+func (i *inspector) findParents(target survey, node string, lookups *search) (probes []probe) {
 	const limit = 100_000
 	for _, other := range target.ofKind(Sharded) {
 		for f, otherParent := range target.parents(other) {
@@ -203,10 +204,10 @@ func (i *inspector) findParents(target survey, node string, lookups *parentLooku
 			query := fmt.Sprintf(`SELECT ARRAY[json_agg(wanted)::text] FROM (SELECT %s FROM %s p
 				WHERE EXISTS (SELECT FROM %s c WHERE c.sharding_slot = ANY ($1) AND %s) LIMIT %d) wanted HAVING count(*) > 0`, columns, parent, r, f.join(), limit)
 			probes = append(probes, probe{query, func(row []string) {
-				lookups.values = append(lookups.values, row[0])
+				lookups.texts = append(lookups.texts, row[0])
 				lookups.probes = append(lookups.probes, probe{
-					fmt.Sprintf(`SELECT ARRAY[c::text] FROM json_to_recordset($1[%d]::json) c (%s) WHERE NOT EXISTS (SELECT FROM %s p WHERE %s)`,
-						len(lookups.values), types, parent, equal("c.", f.ParentColumns, "p.", f.ParentColumns)),
+					fmt.Sprintf(`SELECT ARRAY[c::text] FROM json_to_recordset($2[%d]::json) c (%s) WHERE NOT EXISTS (SELECT FROM %s p WHERE %s)`,
+						len(lookups.texts), types, parent, equal("c.", f.ParentColumns, "p.", f.ParentColumns)),
 					func(row []string) {
 						i.refuse(migrate.Schema, fmt.Sprintf("through %s, rows of %s refer to %s in %s, which node %q lacks", f.Name, r, row[0], parent, node),
 							fmt.Sprintf("declare %s a reference table, and call CopyReference", parent))

@@ -1,6 +1,7 @@
 package postgres
 
 import (
+	"cmp"
 	"context"
 	_ "embed"
 	"fmt"
@@ -49,6 +50,7 @@ type relation struct {
 	Insistent                 []string // triggers of the user's that fire for a replica
 	Columns                   []attribute
 	Indexes                   []index
+	Unproven                  []condition // those that are NOT VALID
 	ForeignKeys               []foreignKey
 
 	kind     schema.Kind
@@ -75,6 +77,9 @@ type index struct {
 	Bytewise bool     // it has every row, in two columns, of which the second is in collation C
 	Columns  []string // an expression is ""
 }
+
+// A condition is a CHECK constraint.
+type condition struct{ Name, Expression string }
 
 type foreignKey struct {
 	Name                   string
@@ -127,9 +132,10 @@ func readQualified[T any](ctx context.Context, tx pgx.Tx, query string) ([]T, er
 func (d *description) readDeclared(ctx context.Context, tx pgx.Tx) error {
 	var namespace, name, kind, key string
 	var ordered bool
-	rows, _ := tx.Query(ctx, `SELECT schema, name, kind, key, ordered FROM sharding.declared`)
-	_, err := pgx.ForEachRow(rows, []any{&namespace, &name, &kind, &key, &ordered}, func() error {
-		switch r := d.byName[quote(namespace, name)]; {
+	var oid uint32
+	rows, _ := tx.Query(ctx, `SELECT schema, name, kind, key, ordered, found::oid FROM sharding.declared`)
+	_, err := pgx.ForEachRow(rows, []any{&namespace, &name, &kind, &key, &ordered, &oid}, func() error {
+		switch r := cmp.Or(d.byName[quote(namespace, name)], d.byOID[oid]); {
 		case r == nil:
 		case kind == Reference.String():
 			r.kind = Reference

@@ -67,6 +67,9 @@ SELECT json_build_object(
             'Columns', ARRAY(SELECT coalesce(attname, '') FROM unnest(i.indkey[:i.indnkeyatts - 1]) WITH ORDINALITY k (number, place)
                 LEFT JOIN pg_attribute ON (attrelid, attnum) = (c.oid, k.number) ORDER BY place))
         FROM pg_index i WHERE i.indrelid = c.oid AND i.indisvalid ORDER BY i.indisprimary DESC, i.indexrelid::regclass::text),
+    'Unproven', ARRAY(SELECT json_build_object('Name', conname, 'Expression', pg_get_expr(conbin, conrelid))
+        FROM pg_constraint WHERE conrelid = c.oid AND contype = 'c' AND NOT convalidated
+            AND to_jsonb(pg_constraint) -> 'conenforced' IS DISTINCT FROM 'false' ORDER BY conname),
     'ForeignKeys', ARRAY(SELECT json_build_object(
             'Name', f.conname,
             'Parent', coalesce(pg_partition_root(f.confrelid)::oid, f.confrelid)::bigint,

@@ -36,6 +36,9 @@ func Inspect(ctx context.Context, pool *pgxpool.Pool, cfg Config, in migrate.Ins
 		if i.survey, err = takeSurvey(ctx, tx, tables...); err != nil {
 			return err
 		}
+		if err := tx.QueryRow(ctx, `SELECT quote_ident(current_user)`).Scan(&i.role); err != nil {
+			return err
+		}
 		i.problems = i.refused
 		i.checkDefinitions()
 		i.checkCounters()
@@ -53,6 +56,7 @@ func Inspect(ctx context.Context, pool *pgxpool.Pool, cfg Config, in migrate.Ins
 	for name, digest := range i.digests {
 		shared["reference table "+name] = digest
 	}
+	shared["strict mode"] = fmt.Sprint(i.strict())
 	return migrate.Findings{Problems: i.problems, Shared: shared}, nil
 }
 
@@ -62,12 +66,18 @@ type survey struct {
 	counters []*counter
 	rules    schema.Database
 	digests  map[string]string // of the reference tables' rows
+	header   header            // zero before Setup
 	refused  []migrate.Problem // declarations that Setup would refuse
 }
 
 func takeSurvey(ctx context.Context, tx pgx.Tx, tables ...Table) (s survey, err error) {
 	if s.description, err = describe(ctx, tx); err != nil {
 		return s, err
+	}
+	if s.installed {
+		if s.header, err = readHeader(ctx, tx); err != nil && !errors.Is(err, errNotSetUp) {
+			return s, err
+		}
 	}
 	if s.refused, err = s.declare(ctx, tx, tables); err != nil {
 		return s, err
@@ -80,12 +90,15 @@ func takeSurvey(ctx context.Context, tx pgx.Tx, tables ...Table) (s survey, err 
 	return s, err
 }
 
+func (s survey) strict() bool { return s.header.complete() && *s.header.Strict }
+
 type inspector struct {
 	migrate.Inspection
 	survey
 	cfg      Config
 	tx       pgx.Tx
-	planning bool // Setup is yet to be called, so what it mends is no problem
+	role     string // quoted
+	planning bool   // Setup is yet to be called, so what it mends is no problem
 	problems []migrate.Problem
 }
 
@@ -112,14 +125,15 @@ func (i *inspector) warn(kind migrate.Kind, detail, cure string, sql ...string) 
 }
 
 func (i *inspector) checkServer(ctx context.Context) error {
-	var standby, unawaited bool
+	var standby, unawaited, anonymous bool
 	var encoding string
 	var disabled []string
 	err := i.tx.QueryRow(ctx, `SELECT pg_is_in_recovery(), current_setting('client_encoding'),
 		ARRAY(SELECT name FROM unnest('{fsync,full_page_writes,synchronous_commit}'::text[]) name WHERE current_setting(name) = 'off'),
 		current_setting('synchronous_standby_names') = '' AND EXISTS (SELECT FROM pg_stat_replication
-			WHERE pid NOT IN (SELECT active_pid FROM pg_replication_slots WHERE slot_type = 'logical' AND active))`).
-		Scan(&standby, &encoding, &disabled, &unawaited)
+			WHERE pid NOT IN (SELECT active_pid FROM pg_replication_slots WHERE slot_type = 'logical' AND active)),
+		current_setting('wal_level') = 'logical' AND NOT has_function_privilege('pg_replication_origin_session_setup(text)', 'EXECUTE')`).
+		Scan(&standby, &encoding, &disabled, &unawaited, &anonymous)
 	if standby {
 		i.refuse(migrate.Settings, "the server is a standby", "use the primary's address")
 	}
@@ -132,6 +146,11 @@ func (i *inspector) checkServer(ctx context.Context) error {
 				`ALTER SYSTEM SET `+name+` = on;`, `SELECT pg_reload_conf();`)
 		}
 	}
+	if anonymous {
+		i.warn(migrate.Settings, "the mover's writes have no origin of their own, so consumers of logical decoding will take moved rows for deleted and new ones",
+			"let its role set one", `GRANT EXECUTE ON FUNCTION pg_replication_origin_create, pg_replication_origin_oid, `+
+				`pg_replication_origin_session_setup, pg_replication_origin_session_reset TO `+i.role+`;`)
+	}
 	if unawaited {
 		i.warn(migrate.Settings, "commits wait for no standby, so a failover could lose writes and rewind a fence", "set synchronous_standby_names")
 	}
@@ -140,11 +159,7 @@ func (i *inspector) checkServer(ctx context.Context) error {
 
 // checkRole looks at the rights of whoever inspects, who is taken to be the mover.
 func (i *inspector) checkRole(ctx context.Context) error {
-	var role string
-	if err := i.tx.QueryRow(ctx, `SELECT current_user`).Scan(&role); err != nil {
-		return err
-	}
-	role = quote(role)
+	role := i.role
 	for _, r := range i.ofKind(Sharded) {
 		if denied := strings.Join(r.Denied, ", "); denied != "" {
 			i.refuse(migrate.Settings, fmt.Sprintf("role %s lacks %s on table %s", role, denied, r), "grant it",
@@ -167,28 +182,42 @@ func (i *inspector) checkRole(ctx context.Context) error {
 				fmt.Sprintf(`GRANT SELECT, UPDATE ON SEQUENCE %s TO %s;`, c.Name, role))
 		}
 	}
-	reason := i.needsReplica()
-	if reason == "" {
-		return nil
-	}
-	err := tentatively(ctx, i.tx, func(tx pgx.Tx) error { return silenceTriggers(ctx, tx) })
-	if errors.Is(err, ErrSchema) {
-		i.refuse(migrate.Schema, reason+", so the mover must write as a replica does",
-			"give role "+role+" GRANT SET ON PARAMETER session_replication_role, or before PostgreSQL 15 make it a superuser",
-			`GRANT SET ON PARAMETER session_replication_role TO `+role+`;`)
-		return nil
-	}
-	return err
+	return i.checkReplica(ctx)
 }
 
-// tentatively runs fn and undoes it.
-func tentatively(ctx context.Context, tx pgx.Tx, fn func(pgx.Tx) error) error {
-	nested, err := tx.Begin(ctx)
+func (i *inspector) checkReplica(ctx context.Context) error {
+	var linked bool
+	for _, r := range i.ofKind(Sharded) {
+		for _, parent := range i.parents(r) {
+			if linked = true; parent.kind != Sharded && parent.kind != Reference && !parent.readable() {
+				i.warn(migrate.Settings, fmt.Sprintf("role %s cannot read table %s, %s", i.role, parent, byKey), "let it",
+					fmt.Sprintf(`GRANT SELECT ON %s TO %s;`, parent, i.role))
+			}
+		}
+	}
+	reason := i.needsReplica()
+	if reason == "" && !linked {
+		return nil
+	}
+	nested, err := i.tx.Begin(ctx)
 	if err != nil {
 		return err
 	}
-	return errors.Join(fn(nested), nested.Rollback(ctx))
+	allowed, err := trySilencing(ctx, nested)
+	if err = errors.Join(err, nested.Rollback(ctx)); err != nil || allowed {
+		return err
+	}
+	grant := `GRANT SET ON PARAMETER session_replication_role TO ` + i.role + `;`
+	const cure = "GRANT SET ON PARAMETER session_replication_role, or before PostgreSQL 15 use a superuser"
+	if reason != "" {
+		i.refuse(migrate.Schema, fmt.Sprintf("%s, and role %s cannot write as a replica does", reason, i.role), cure, grant)
+	} else {
+		i.warn(migrate.Settings, fmt.Sprintf("role %s cannot suspend foreign keys, %s", i.role, byKey), cure, grant)
+	}
+	return nil
 }
+
+const byKey = "so a key that changes during a move is copied again whole"
 
 // needsReplica returns why moving rows takes session_replication_role, if it does.
 func (d *description) needsReplica() (reason string) {

@@ -24,12 +24,14 @@ const (
 	malformed
 	elsewhere
 	mislabelled
+	departed
 )
 
 var faults = [...]struct{ detail, cure string }{
 	keyless:     {"whose key %s is null", "give them a key, or delete them"},
 	malformed:   {"whose key %s the layout cannot place", "give them another key, or use another hash"},
 	elsewhere:   {"whose key %s belongs to another node", "move them to their owner by hand, or delete them; or else the layout is not the rule that placed them"},
+	departed:    {"whose key %s has moved to another node", "if no move is purging them, delete them"},
 	mislabelled: {"whose sharding_slot is not that of their key %s", "drop NOT NULL from that column, and call Store.Adopt"},
 }
 
@@ -61,7 +63,7 @@ func (s *strays) add(f fault, key string, slot int, rows int64) {
 	if example := strconv.Quote(key); f != keyless && len(tally.examples) < shown && !slices.Contains(tally.examples, example) {
 		tally.examples = append(tally.examples, example)
 	}
-	if f == elsewhere || f == mislabelled {
+	if f != placed && f != keyless && f != malformed {
 		tally.slots[slot] = true
 	}
 }
@@ -76,6 +78,7 @@ func (s *strays) problems(r *relation) (problems []migrate.Problem) {
 			detail += ", such as " + strings.Join(tally.examples, ", ")
 		}
 		p := obstacle(migrate.Misplaced, detail, faults[f].cure)
+		p.Warning = fault(f) == departed // the mover can tell whether they should still be here
 		if p.Slots = slices.Sorted(maps.Keys(tally.slots)); fault(f) == mislabelled {
 			p.SQL = `ALTER TABLE ` + r.String() + ` ALTER sharding_slot DROP NOT NULL;`
 		}
@@ -88,14 +91,14 @@ func (i *inspector) checkRows(ctx context.Context) error {
 	if !i.Thorough {
 		return nil
 	}
-	if err := runProbes(ctx, i.tx, "text", "", "", append(i.findCrossings(false), i.findDangling()...)); err != nil {
+	if err := (search{probes: append(i.findCrossings(false), i.findDangling()...)}).run(ctx, i.tx); err != nil {
 		return err
 	}
 	sharded := slices.DeleteFunc(i.ofKind(Sharded), func(r *relation) bool { return !r.readable() || !r.has(r.key) })
 	if len(sharded) == 0 {
 		return nil
 	}
-	owned, err := i.expectedSlots(ctx)
+	owned, gone, err := i.expectedSlots(ctx)
 	if err != nil {
 		return err
 	}
@@ -113,9 +116,11 @@ func (i *inspector) checkRows(ctx context.Context) error {
 		case key == nil:
 			found[n].add(keyless, "", 0, count)
 		case i.Keyspace != nil:
-			slot, f := judge(i.Keyspace, owned, sharded[n].routed(*key))
+			slot, f := judge(i.Keyspace, func(slot int) bool { return owned[slot] }, sharded[n].routed(*key))
 			if f == placed && label != nil && *label != slot {
 				f = mislabelled
+			} else if f == elsewhere && label != nil && *label == slot && gone[slot] {
+				f = departed
 			}
 			found[n].add(f, *key, slot, count)
 		}
@@ -130,20 +135,24 @@ func (i *inspector) checkRows(ctx context.Context) error {
 	return err
 }
 
-// expectedSlots tells which slots may have rows here: those owned, and those in a move.
-func (i *inspector) expectedSlots(ctx context.Context) (func(int) bool, error) {
-	var moving []int
-	if i.installed {
-		err := i.tx.QueryRow(ctx, `SELECT ARRAY(SELECT slot FROM sharding.fences WHERE state IN ('importing', 'frozen'))`).Scan(&moving)
-		if err != nil {
-			return nil, err
-		}
+// expectedSlots tells which slots may have rows here, counting those that have
+// arrived since the caller looked, and which have left.
+func (i *inspector) expectedSlots(ctx context.Context) (owned, gone map[int]bool, err error) {
+	owned, gone = map[int]bool{}, map[int]bool{}
+	for _, slot := range i.Owned {
+		owned[slot] = true
 	}
-	slots := slices.Sorted(slices.Values(slices.Concat(i.Owned, moving)))
-	return func(slot int) bool {
-		_, found := slices.BinarySearch(slots, slot)
-		return found
-	}, nil
+	if !i.installed || i.planning {
+		return owned, gone, nil
+	}
+	var slot int
+	var left bool
+	rows, _ := i.tx.Query(ctx, `SELECT slot, state = 'gone' FROM sharding.fences WHERE state <> 'unfenced'`)
+	_, err = pgx.ForEachRow(rows, []any{&slot, &left}, func() error {
+		owned[slot], gone[slot] = owned[slot] || !left, left
+		return nil
+	})
+	return owned, gone, err
 }
 
 func countByKey(sharded []*relation) string {

@@ -104,6 +104,9 @@ func (p preparation) run(ctx context.Context, source, target pgx.Tx) error {
 	if err := p.setCounters(ctx, target, model); err != nil {
 		return err
 	}
+	if _, err := target.Exec(ctx, `UPDATE sharding.store SET is_strict = $1`, model.strict()); err != nil {
+		return err
+	}
 	if err := copyMigrations(ctx, source, target); err != nil {
 		return err
 	}
@@ -130,7 +133,7 @@ func requireBlank(ctx context.Context, tx pgx.Tx, model survey) error {
 	for _, r := range own.ofKind(Sharded) {
 		probes = append(probes, probe{`SELECT '{}'::text[] FROM ` + r.String(), inUse(fmt.Sprintf("table %s has rows", r))})
 	}
-	if err := runProbes(ctx, tx, "text", "", "", probes); err != nil || len(problems) == 0 {
+	if err := (search{probes: probes}).run(ctx, tx); err != nil || len(problems) == 0 {
 		return err
 	}
 	return refusal(problems)

@@ -1,13 +1,14 @@
 -- What a database records of its schema's life. These tables belong to neither
 -- format: no guard or move depends on them, and the first release ignores them.
 
--- By name, so that a declaration outlives a table that is rebuilt.
+-- By name, to outlive a table that is rebuilt; failing that by identity, to follow one that is renamed.
 CREATE TABLE sharding.declared (
     schema  name,
     name    name,
     kind    text NOT NULL CHECK (kind IN ('sharded', 'reference', 'local')),
     key     name NOT NULL, -- empty unless sharded
     ordered boolean NOT NULL,
+    found   regclass NOT NULL,
     PRIMARY KEY (schema, name)
 );
 

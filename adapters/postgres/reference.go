@@ -43,7 +43,7 @@ func digestRows(ctx context.Context, tx pgx.Tx, tables []*relation) (map[string]
 			})
 		}
 	}
-	return digests, runProbes(ctx, tx, "text", "", "", probes)
+	return digests, (search{probes: probes}).run(ctx, tx)
 }
 
 // copyReference gives the target the rows that the source has in these tables of its.
@@ -118,7 +118,7 @@ func (d *description) replaceRows(ctx context.Context, source, target pgx.Tx, ta
 	if _, err := target.Exec(ctx, `LOCK `+joined(tables, ", ", (*relation).String)+` IN EXCLUSIVE MODE`); err != nil {
 		return err
 	}
-	if err := runProbes(ctx, target, "text", "", "", orphans); err != nil || orphaned != nil {
+	if err := (search{probes: orphans}).run(ctx, target); err != nil || orphaned != nil {
 		return cmp.Or(err, orphaned)
 	}
 	if slices.ContainsFunc(tables, func(r *relation) bool { return r.reactsTo(onInsert | onUpdate | onDelete) }) {

@@ -238,20 +238,22 @@ func (d *description) record(ctx context.Context, tx pgx.Tx) error {
 	}
 	var namespaces, names, kinds, keys []string
 	var ordered []bool
+	var oids []uint32
 	for _, r := range d.relations {
 		kind := r.kind
-		if kind == schema.Undeclared && !r.replaced {
-			continue
-		} else if kind == schema.Undeclared {
-			kind = Sharded // it has yet to get its key column
+		if kind == schema.Undeclared {
+			if !r.replaced {
+				continue
+			}
+			kind = Sharded // once Setup can take it
 		}
 		namespaces, names, kinds = append(namespaces, r.Schema), append(names, r.Name), append(kinds, kind.String())
-		keys, ordered = append(keys, r.key), append(ordered, r.ordered)
+		keys, ordered, oids = append(keys, r.key), append(ordered, r.ordered), append(oids, r.OID)
 	}
 	_, err := tx.Exec(ctx, `DELETE FROM sharding.declared; DELETE FROM sharding.tables WHERE NOT EXISTS (SELECT FROM pg_class WHERE oid = name)`)
 	if err == nil {
-		_, err = tx.Exec(ctx, `INSERT INTO sharding.declared SELECT * FROM unnest($1::text[], $2::text[], $3::text[], $4::text[], $5::boolean[])`,
-			namespaces, names, kinds, keys, ordered)
+		_, err = tx.Exec(ctx, `INSERT INTO sharding.declared
+			SELECT * FROM unnest($1::text[], $2::text[], $3::text[], $4::text[], $5::boolean[], $6::oid[])`, namespaces, names, kinds, keys, ordered, oids)
 	}
 	return err
 }

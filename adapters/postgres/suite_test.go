@@ -105,6 +105,7 @@ func (s *Suite) database(t *testing.T, ddl string) *database {
 	d.pool = connect(t, d.url)
 	d.exec(`DROP SCHEMA ` + d.text(`SELECT string_agg(oid::regnamespace::text, ', ') FROM pg_namespace
 		WHERE nspname !~ '^(pg_|information_schema)'`) + ` CASCADE; CREATE SCHEMA public; GRANT USAGE ON SCHEMA public TO PUBLIC`)
+	d.exec(d.text(`SELECT coalesce('DROP PUBLICATION ' || string_agg(pubname, ', '), '') FROM pg_publication`))
 	d.exec(ddl)
 	return d
 }

@@ -1,0 +1,152 @@
+package postgres_test
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/sharding/sharding/adapters/postgres"
+	"github.com/sharding/sharding/migrate"
+)
+
+// shared returns two nodes that have half of 20 accounts each.
+func (s *Suite) shared(ddl string, tables ...postgres.Table) (f *fleet, a, b *database) {
+	f, a, b = s.pair(accountsDDL+ddl, append(tables, accounts)...)
+	a.addAccounts(20)
+	f.spread("a", "b")
+	return f, a, b
+}
+
+func (f *fleet) migrate(name, sql string) error {
+	return postgres.Migrate(f.t.Context(), f.mover, name, sql)
+}
+
+func (s *Suite) TestMigrateResumesAndKeepsMovesOutUntilThen() {
+	const sql = "ALTER TABLE accounts ADD visits int DEFAULT 0;\nUPDATE accounts SET visits = visits + 1;\nCREATE TABLE later ();\n"
+	f, a, b := s.shared(``)
+	s.Require().NoError(a.store.SetStrict(s.T().Context(), true))
+	b.exec(`CREATE TABLE later ()`)
+	s.ErrorContains(f.migrate("visits", sql), `migration "visits": node "b"`)
+	s.Equal("0", b.text(`SELECT count(*)::text FROM pg_attribute WHERE attname = 'visits'`))
+	s.ErrorContains(f.run("a"), `migration "visits" has not reached every node`)
+	s.ErrorIs(f.migrate("visits", `SELECT`), migrate.ErrInvalid)
+
+	b.exec(`DROP TABLE later`)
+	s.Require().NoError(f.migrate("visits", sql))
+	s.Require().NoError(f.migrate("visits", "\uFEFF"+strings.ReplaceAll(sql, "\n", "\r\n")), "as another editor saves it")
+	f.spread("b")
+	s.Equal("20", b.text(`SELECT sum(visits)::text FROM accounts`))
+}
+
+func (s *Suite) TestMigrateTakesScriptsAsTheyAreWritten() {
+	f, a, b := s.shared(``)
+	for name, sql := range map[string]string{
+		"its own transaction": `BEGIN; CREATE TABLE own (); COMMIT; -- done`,
+		"no transaction":      `CREATE INDEX CONCURRENTLY by_name ON accounts (name)`,
+	} {
+		s.NoError(f.migrate(name, sql))
+		s.NoError(f.migrate(name, sql))
+	}
+	s.Equal("own by_name", b.text(`SELECT concat_ws(' ', 'own'::regclass, 'by_name'::regclass)`))
+
+	for want, sql := range map[string]string{
+		"it is empty":            " \n",
+		"saved as UTF-16":        "\xff\xfeS\x00E\x00",
+		"a migration of its own": `SELECT; CREATE INDEX CONCURRENTLY ON accounts (name)`,
+		"rolled itself back":     `BEGIN; DROP TABLE own; ROLLBACK`,
+		"could change its text":  `ALTER TABLE accounts ALTER account TYPE numeric(9, 2)`,
+		"would lose its key":     `ALTER TABLE accounts RENAME account TO id`,
+		"cannot change from":     `UPDATE accounts SET account = account + 100`,
+	} {
+		s.ErrorContains(f.migrate(want, sql), want)
+	}
+	f.requireSound()
+
+	const unique = `CREATE UNIQUE INDEX CONCURRENTLY IF NOT EXISTS parity ON accounts ((account % 2))`
+	s.ErrorContains(f.migrate("parity", unique), "could not create unique index")
+	s.ErrorContains(f.migrate("parity", unique), "index parity is not valid")
+	a.exec(`DROP INDEX parity`)
+
+	const partial = `UPDATE accounts SET name = concat(name, 'x'); COMMIT; SELECT 1 / 0`
+	s.ErrorContains(f.migrate("partial", partial), "division by zero")
+	s.ErrorContains(f.migrate("partial", partial), "has applied a part of it")
+	s.Equal("x", a.text(`SELECT max(name) FROM accounts`))
+}
+
+func (s *Suite) TestMigrateWidensTheKeyAndRebuildsATable() {
+	f, a, b := s.shared(``)
+	s.Require().NoError(f.migrate("widen", `ALTER TABLE accounts ALTER account TYPE bigint`))
+	s.Require().NoError(f.migrate("rebuild", `CREATE TABLE fresh (LIKE accounts INCLUDING ALL); INSERT INTO fresh TABLE accounts;
+		DROP TABLE accounts; ALTER TABLE fresh RENAME TO accounts`))
+	const large = "9000000000"
+	f.owner(large).write(large, `INSERT INTO accounts VALUES (`+large+`)`)
+	s.ErrorIs(a.tryWrite(f.keyOn("a"), `DELETE FROM accounts`), migrate.ErrWrongSlot)
+	f.spread("b")
+	s.Equal("21", b.text(`SELECT count(*)::text FROM accounts`))
+	s.Empty(must(f.mover.Verify(s.T().Context())))
+}
+
+func (s *Suite) TestBackfillDoesEachRowOnce() {
+	const sql = `UPDATE accounts SET name = concat(name, 'x') WHERE sharding_slot = ANY($1)`
+	ctx := s.T().Context()
+	f, a, b := s.shared(``)
+	b.exec(`ALTER TABLE accounts ADD CONSTRAINT obstacle CHECK (name IS NULL OR sharding_slot < ` + b.text(`SELECT max(sharding_slot)::text FROM accounts`) + `)`)
+	s.ErrorContains(postgres.Backfill(ctx, f.mover, "names", sql), "obstacle")
+	s.NotEqual("0", b.text(`SELECT next_slot::text FROM sharding.migrations`))
+	s.ErrorContains(f.run("a"), "has not reached every node")
+
+	b.exec(`ALTER TABLE accounts DROP CONSTRAINT obstacle`)
+	s.Require().NoError(postgres.Backfill(ctx, f.mover, "names", sql))
+	f.spread("a")
+	s.Require().NoError(postgres.Backfill(ctx, f.mover, "names", sql))
+	s.Equal("20", a.text(`SELECT count(*)::text FROM accounts WHERE name = 'x'`))
+	s.ErrorIs(postgres.Backfill(ctx, f.mover, "all", `UPDATE accounts SET name = 'y'`), migrate.ErrInvalid)
+}
+
+const plansDDL = `
+	CREATE TABLE plans (id int GENERATED ALWAYS AS IDENTITY PRIMARY KEY, name text UNIQUE, next int REFERENCES plans,
+		token uuid DEFAULT gen_random_uuid(), at timestamptz DEFAULT now(), length int GENERATED ALWAYS AS (length(name)) STORED);
+	CREATE TABLE words (word text);
+	ALTER TABLE accounts ADD plan int REFERENCES plans ON DELETE CASCADE;`
+
+const allPlans = `SELECT concat((SELECT string_agg(p::text, ' ' ORDER BY id) FROM plans p), (SELECT string_agg(word, ' ' ORDER BY word) FROM words))`
+
+func (s *Suite) TestWriteReference() {
+	ctx := s.T().Context()
+	f, a, b := s.shared(plansDDL, reference("plans"), reference("words"))
+	b.exec(`SELECT setval('plans_id_seq', 50)`)
+	for range 2 {
+		s.Require().NoError(postgres.WriteReference(ctx, f.mover, "add", `INSERT INTO plans (name) VALUES ($1), ($2)`, "free", "it's"))
+	}
+	s.Require().NoError(f.migrate("touch", `UPDATE plans SET at = clock_timestamp(); INSERT INTO words VALUES (random()), ('x'), ('x')`))
+	s.Equal(a.text(allPlans), b.text(allPlans))
+	s.Equal("2", b.text(`SELECT count(*)::text FROM plans`))
+	s.ErrorIs(postgres.WriteReference(ctx, f.mover, "add", `INSERT INTO plans (name) VALUES ($1), ($2)`, "other", "values"), migrate.ErrInvalid)
+
+	before := a.text(allPlans)
+	b.exec(`CREATE TABLE blocker (plan int REFERENCES plans DEFERRABLE INITIALLY DEFERRED); INSERT INTO blocker SELECT id FROM plans`)
+	s.ErrorContains(postgres.WriteReference(ctx, f.mover, "clear", `DELETE FROM plans`), `node "b"`)
+	s.ErrorContains(postgres.WriteReference(ctx, f.mover, "two", `DELETE FROM plans; COMMIT`), "multiple commands")
+	s.Equal(before, a.text(allPlans), "no node commits what another refuses")
+	f.requireSound()
+
+	s.ErrorContains(f.migrate("derived", `INSERT INTO words SELECT min(account) FROM accounts`), `reference table "public"."words" differs`)
+	s.NotEqual(a.text(allPlans), b.text(allPlans), "what a node derived from its own rows is not overwritten")
+	s.Contains(fmt.Sprint(must(f.mover.Check(ctx, nil))), `reference table "public"."words" is one way on "a"`)
+}
+
+func (s *Suite) TestCopyReferenceChangesOnlyWhatDiffers() {
+	ctx := s.T().Context()
+	_, a, b := s.pair(accountsDDL+plansDDL, accounts, reference("plans"), reference("words"))
+	a.exec(`INSERT INTO plans (name, next) VALUES ('free', 2), ('paid', 1); INSERT INTO words SELECT generate_series(1, 5000)`)
+	b.exec(`INSERT INTO plans (name) VALUES ('old'), ('older'), ('paid');
+		SET LOCAL sharding.pass = 'mover'; INSERT INTO accounts (account, plan, sharding_slot) VALUES (1, 1, 0), (3, 3, 0)`)
+	s.ErrorContains(postgres.CopyReference(ctx, a.store, b.store), `rows of "public"."accounts" refer to (3) in reference table "public"."plans"`)
+
+	b.exec(`SET LOCAL sharding.pass = 'mover'; DELETE FROM accounts WHERE plan = 3`)
+	s.Require().NoError(postgres.CopyReference(ctx, a.store, b.store))
+	s.Equal(a.text(allPlans), b.text(allPlans))
+	s.Equal("1 3", b.text(`SELECT count(*) || ' ' || nextval('plans_id_seq') FROM accounts`), "nothing cascades, and the sequence comes along")
+
+	b.exec(`ALTER TABLE words ALTER word TYPE numeric(9, 1) USING word::numeric`)
+	s.ErrorContains(postgres.CopyReference(ctx, a.store, b.store), "holds other values than it was given")
+}

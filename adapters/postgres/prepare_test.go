@@ -1,0 +1,166 @@
+package postgres_test
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"strings"
+
+	"github.com/sharding/sharding"
+	"github.com/sharding/sharding/adapters/postgres"
+	"github.com/sharding/sharding/migrate"
+)
+
+const ordersDDL = accountsDDL + `
+	CREATE SEQUENCE nobodys;
+	CREATE TABLE orders (id serial PRIMARY KEY, account int, number smallint GENERATED ALWAYS AS IDENTITY, ticket int UNIQUE DEFAULT nextval('nobodys'));
+	CREATE TABLE lines (account int, "order" int REFERENCES orders);
+	CREATE INDEX ON lines ("order");`
+
+var orders = []postgres.Table{accounts, {Name: "orders", Key: "account"}, {Name: "lines", Key: "account"}}
+
+func (f *fleet) order(key string) {
+	f.t.Helper()
+	f.owner(key).write(key, `WITH o AS (INSERT INTO orders (account) VALUES (`+key+`) RETURNING id) INSERT INTO lines SELECT `+key+`, id FROM o`)
+}
+
+const newestIsHighest = `SELECT (max(id) = max(id) FILTER (WHERE xmin::text::bigint = newest) AND max(number) = max(number) FILTER (WHERE xmin::text::bigint = newest)
+	AND max(ticket) = max(ticket) FILTER (WHERE xmin::text::bigint = newest))::text FROM orders, (SELECT max(xmin::text::bigint) FROM orders) last (newest)`
+
+func (s *Suite) TestInterleavedIDsAreWideDistinctAndRising() {
+	ctx := s.T().Context()
+	a := s.database(s.T(), ordersDDL).setup(orders...)
+	b := s.database(s.T(), ``)
+	f := newFleet(a, b)
+	a.write("1", `INSERT INTO orders (account) VALUES (1); INSERT INTO orders (id, account) VALUES (2000000000, 1)`)
+	s.ErrorContains(f.prepare("b"), "first call InterleaveIDs")
+
+	a.exec(`CREATE VIEW recent AS SELECT id FROM orders`)
+	s.ErrorContains(postgres.InterleaveIDs(ctx, f.mover), `view recent depends on column "id"`)
+	a.exec(`DROP VIEW recent`)
+	s.Require().NoError(postgres.InterleaveIDs(ctx, f.mover))
+	s.Equal("bigint bigint integer", a.text(`SELECT concat_ws(' ', pg_typeof(min("order")), pg_typeof(min(number)), pg_typeof(min(orders.account))) FROM lines, orders`))
+	s.Require().NoError(f.prepare("b"))
+	f.dbs["b"] = b.with("")
+	f.spread("a", "b")
+
+	const sequences = `SELECT string_agg(concat(sequencename, last_value), ' ' ORDER BY sequencename) FROM pg_sequences WHERE schemaname = 'public'`
+	mine, theirs := f.keyOn("a"), f.keyOn("b")
+	f.order(theirs)
+	a.exec(`SELECT setval('nobodys', nextval('nobodys') + 1024 * 1000000)`) // too far to count up to
+	for range 20 {
+		f.order(mine)
+	}
+	before := a.text(sequences) + b.text(sequences)
+	s.Require().NoError(postgres.InterleaveIDs(ctx, f.mover))
+	s.Equal(before, a.text(sequences)+b.text(sequences), "a repeat changes nothing")
+
+	f.spread("b")
+	f.order(mine)
+	s.Equal("true", b.text(newestIsHighest))
+	s.Equal("1", b.text(`SELECT (nextval('nobodys') % 1024)::text`))
+	f.requireSound()
+}
+
+func (s *Suite) TestSequencesOfAnyOwnerAreChecked() {
+	f, a, b := s.pair(ordersDDL, orders...)
+	b.exec(`ALTER SEQUENCE orders_id_seq RESTART 1000`)
+	f.order("1")
+	requireProblems(s.T(), refusals(f.check("b")), `sequence public.nobodys would later repeat 1 in column "ticket"`)
+	s.Contains(fmt.Sprint(f.check("b")), "orders_id_seq will give out the same IDs")
+
+	b.exec(`ALTER SEQUENCE nobodys RESTART 3`)
+	f.meanwhile = func(migrate.Progress) {
+		f.meanwhile = nil
+		a.write("1", `INSERT INTO orders (account) VALUES (1), (1)`)
+	}
+	s.ErrorContains(f.run("b"), `public.nobodys would later repeat 3`)
+}
+
+func (s *Suite) TestInterleaveIDsOfTheEarlierAdvice() {
+	f, a, b := s.pair(ordersDDL, orders...)
+	for i, d := range []*database{a, b} {
+		d.exec(fmt.Sprintf(`ALTER SEQUENCE orders_id_seq INCREMENT 64 RESTART 100000%[1]d; ALTER SEQUENCE nobodys MINVALUE %[1]d000 MAXVALUE %[1]d999 START %[1]d000 RESTART`, i+1))
+	}
+	f.spread("a", "b")
+	f.order(f.keyOn("a"))
+	f.order(f.keyOn("b"))
+	s.Contains(fmt.Sprint(f.check("a")), "orders_id_seq need bigint")
+	s.Require().NoError(postgres.InterleaveIDs(s.T().Context(), f.mover))
+	f.order(f.keyOn("a"))
+	f.order(f.keyOn("b"))
+	f.spread("a")
+	f.order("1")
+	s.Equal("true", a.text(newestIsHighest))
+}
+
+func (s *Suite) TestPrepareNode() {
+	ctx := s.T().Context()
+	const ddl = ordersDDL + plansDDL + `CREATE EXTENSION citext; CREATE SCHEMA "odd ""one"; CREATE TABLE "odd ""one".log (line citext);
+		CREATE SEQUENCE account_numbers START 70; SELECT nextval('account_numbers');
+		INSERT INTO plans (name) VALUES ('free'); INSERT INTO "odd ""one".log VALUES ('\restrict');
+		CREATE MATERIALIZED VIEW names AS SELECT name FROM plans; GRANT SELECT ON plans TO PUBLIC`
+	a := s.database(s.T(), ddl).setup(append(orders, reference("plans"), postgres.Table{Schema: `odd "one`, Name: "log", Kind: postgres.Local})...)
+	b, c := s.database(s.T(), ``), s.database(s.T(), ``)
+	f := newFleet(a, b, c)
+	a.addAccounts(10)
+	s.Require().NoError(f.migrate("once", `ALTER TABLE accounts ADD extra int`))
+	s.Require().NoError(postgres.InterleaveIDs(ctx, f.mover))
+	s.Require().NoError(a.store.SetStrict(ctx, true))
+	for _, id := range []string{"b", "c", "b", "a"} {
+		s.Require().NoError(f.prepare(id))
+	}
+	s.Equal("free 0 71 t", b.text(`SELECT concat_ws(' ', (TABLE names), (SELECT count(*) FROM "odd ""one".log), nextval('account_numbers'),
+		has_table_privilege('public', 'plans', 'SELECT'))`))
+	const remainder = `SELECT (nextval('orders_id_seq') % 1024)::text`
+	s.Equal([]string{"0", "1", "2"}, []string{a.text(remainder), b.text(remainder), c.text(remainder)})
+
+	f.spread("b", "c")
+	f.requireSound()
+	s.NoError(f.migrate("once", `ALTER TABLE accounts ADD extra int`))
+	f.dbs["d"] = b
+	s.ErrorContains(f.prepare("d"), "the database is a node already")
+}
+
+func (s *Suite) TestPrepareNodeChangesNoDatabaseThatIsInUse() {
+	f := newFleet(s.database(s.T(), accountsDDL).setup(accounts))
+	for want, ddl := range map[string]string{
+		`"accounts" has rows`:  accountsDDL + `INSERT INTO accounts VALUES (1)`,
+		`is not the cluster's`: accountsDDL + `ALTER TABLE accounts DROP name`,
+		`there is no table`:    itemsDDL,
+	} {
+		s.Run(want, func() {
+			f.dbs["b"] = s.database(s.T(), ddl)
+			s.ErrorContains(f.prepare("b"), want)
+			s.Equal("0", f.dbs["b"].text(`SELECT count(*)::text FROM pg_namespace WHERE nspname = 'sharding'`))
+		})
+	}
+}
+
+func (s *Suite) TestPrepareNodeKeepsThePasswordOutOfArguments() {
+	if runtime.GOOS == "windows" {
+		s.T().Skip("the stand-in for pg_dump is a shell script")
+	}
+	folder := s.T().TempDir()
+	record := filepath.Join(folder, "record")
+	script := fmt.Sprintf("#!/bin/sh\nprintf '%%s\\n%%s' \"$*\" \"$PGPASSWORD\" >'%s'\nexec '%s' \"$@\"\n", record, must(exec.LookPath("pg_dump")))
+	s.Require().NoError(os.WriteFile(filepath.Join(folder, "pg_dump"), []byte(script), 0o700))
+	s.T().Setenv("PATH", folder+string(os.PathListSeparator)+os.Getenv("PATH"))
+	a := s.database(s.T(), accountsDDL).setup(accounts)
+	f, server := newFleet(a), a.pool.Config().ConnConfig
+	for form, dsn := range map[string]string{
+		"url":      a.url + "&pool_max_conns=2&password=s3+sslkey%3D'x",
+		"keywords": fmt.Sprintf(`host=%s port=%d user=postgres dbname=%s password = 's3 sslkey=\'x' sslmode=disable pool_max_conns=2`, server.Host, server.Port, server.Database),
+	} {
+		s.Run(form, func() {
+			urls := map[string]string{"a": dsn, "b": s.database(s.T(), ``).url}
+			s.Require().NoError(postgres.PrepareNode(s.T().Context(), f.mover, sharding.Node{ID: "b"}, func(node sharding.Node) string { return urls[node.ID] }))
+			arguments, password, _ := strings.Cut(string(must(os.ReadFile(record))), "\n")
+			s.Equal(`s3 sslkey='x`, password)
+			s.NotRegexp("s3|sslkey", arguments)
+			s.Regexp("sslmode='?disable", arguments)
+		})
+	}
+}
