@@ -67,7 +67,7 @@ func (s *Suite) TestRebuiltTableIsRefusedUntilSetupTakesIt() {
 		"of an early release": `DROP TABLE sharding.declared, sharding.migrations, sharding.remainders;` + like + swap,
 	} {
 		s.Run(name, func() {
-			f, a, b := s.pair(accountsDDL, accounts)
+			f, a, b := s.fleetOfTwo(accountsDDL, accounts)
 			a.addAccounts(5)
 			a.exec(rebuild)
 			s.ErrorContains(f.run("b"), `"accounts" has taken the place of a sharded table`)
@@ -82,7 +82,7 @@ func (s *Suite) TestRebuiltTableIsRefusedUntilSetupTakesIt() {
 }
 
 func (s *Suite) TestSetupMendsTriggersAndAdoptTheIndex() {
-	f, a, _ := s.pair(accountsDDL, accounts)
+	f, a, _ := s.fleetOfTwo(accountsDDL, accounts)
 	a.addAccounts(3)
 	a.exec(`DROP TRIGGER sharding_old ON accounts; ALTER TABLE accounts DISABLE TRIGGER sharding_new, ALTER sharding_slot DROP DEFAULT;
 		DROP INDEX accounts_sharding_slot_account_idx`)
@@ -96,7 +96,7 @@ func (s *Suite) TestSetupMendsTriggersAndAdoptTheIndex() {
 }
 
 func (s *Suite) TestDeclarations() {
-	f, a, _ := s.pair(accountsDDL+`CREATE TABLE plans (id int)`, accounts, reference("plans"))
+	f, a, _ := s.fleetOfTwo(accountsDDL+`CREATE TABLE plans (id int)`, accounts, reference("plans"))
 	for want, table := range map[string]postgres.Table{
 		"takes no key":        {Name: "plans", Key: "id", Kind: postgres.Local},
 		"cannot become local": {Name: "accounts", Kind: postgres.Local},

@@ -57,9 +57,11 @@ func libpqString(dsn string, config *pgconn.Config) string {
 	add("port", ports)
 	add("user", config.User)
 	add("dbname", config.Database)
-	if address, err := url.Parse(dsn); err == nil && strings.HasPrefix(address.Scheme, "postgres") {
-		for _, name := range tlsKeywords {
-			if value := address.Query().Get(name); value != "" {
+	if strings.HasPrefix(dsn, "postgres://") || strings.HasPrefix(dsn, "postgresql://") { // url.Parse refuses some lists of hosts
+		_, query, _ := strings.Cut(dsn, "?")
+		for pair := range strings.SplitSeq(query, "&") {
+			name, escaped, _ := strings.Cut(pair, "=")
+			if value, err := url.PathUnescape(escaped); err == nil && slices.Contains(tlsKeywords, name) {
 				add(name, value)
 			}
 		}

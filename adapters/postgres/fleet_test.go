@@ -43,8 +43,8 @@ func newFleet(dbs ...*database) *fleet {
 	return f
 }
 
-// pair returns databases that are set up alike, the first with every slot.
-func (s *Suite) pair(ddl string, tables ...postgres.Table) (f *fleet, a, b *database) {
+// fleetOfTwo returns databases that are set up alike, the first with every slot.
+func (s *Suite) fleetOfTwo(ddl string, tables ...postgres.Table) (f *fleet, a, b *database) {
 	a, b = s.database(s.T(), ddl).setup(tables...), s.database(s.T(), ddl).setup(tables...)
 	return newFleet(a, b), a, b
 }

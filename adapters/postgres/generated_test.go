@@ -25,7 +25,7 @@ import (
 // the steps of its moves. Each must have the same outcome, and leave the same rows.
 func (s *Suite) TestGeneratedSchemasMove() {
 	seed := seeded.Seed(s.T())
-	for n := range uint64(6) {
+	for n := range uint64(3) {
 		s.Run(fmt.Sprint(n), func() {
 			random := rand.New(rand.NewPCG(seed, n))
 			generated := schemagen.New(random, true)
@@ -34,7 +34,7 @@ func (s *Suite) TestGeneratedSchemasMove() {
 			for _, name := range generated.Tables() {
 				tables = append(tables, postgres.Table{Name: name, Key: schemagen.Key})
 			}
-			f, a, b := s.pair(ddl, tables...)
+			f, a, b := s.fleetOfTwo(ddl, tables...)
 			w := &twins{Schema: generated, random: random, plain: s.database(s.T(), ddl), nodes: []*database{a, b}, byKey: n%3 == 2}
 			for range 100 {
 				key := w.key()

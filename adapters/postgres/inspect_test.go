@@ -28,7 +28,7 @@ func (d *database) addAccounts(n int) {
 }
 
 func (s *Suite) TestASoundClusterHasNoProblems() {
-	f, a, _ := s.pair(accountsDDL+`CREATE TABLE plans (id int PRIMARY KEY); CREATE TABLE log (line text)`,
+	f, a, _ := s.fleetOfTwo(accountsDDL+`CREATE TABLE plans (id int PRIMARY KEY); CREATE TABLE log (line text)`,
 		accounts, reference("plans"), postgres.Table{Name: "log", Kind: postgres.Local})
 	a.addAccounts(5)
 	a.exec(`INSERT INTO log VALUES ('mine')`)
@@ -38,7 +38,7 @@ func (s *Suite) TestASoundClusterHasNoProblems() {
 }
 
 func (s *Suite) TestUndeclaredTableWithMovingKeysIsRefused() {
-	f, a, _ := s.pair(accountsDDL+`CREATE TABLE notes (account bigint, body text); CREATE TABLE ledger (account text); CREATE TABLE kinds (id int)`, accounts)
+	f, a, _ := s.fleetOfTwo(accountsDDL+`CREATE TABLE notes (account bigint, body text); CREATE TABLE ledger (account text); CREATE TABLE kinds (id int)`, accounts)
 	a.addAccounts(3)
 	a.exec(`INSERT INTO notes VALUES (2, 'hello'); INSERT INTO ledger VALUES ('cash'); INSERT INTO kinds VALUES (2)`)
 	err := f.run("b")
@@ -58,7 +58,7 @@ func (s *Suite) TestOneReportNamesEveryObstacleWithItsCure() {
 		ddl += fmt.Sprintf(`CREATE TABLE extra%d (owner int REFERENCES accounts);`, n)
 		want = append(want, fmt.Sprintf("referred to by extra%d,", n))
 	}
-	f, a, b := s.pair(ddl, accounts, postgres.Table{Name: "events", Key: "account"})
+	f, a, b := s.fleetOfTwo(ddl, accounts, postgres.Table{Name: "events", Key: "account"})
 	a.addAccounts(3)
 	a.write("1", `INSERT INTO events VALUES (1)`)
 	for _, d := range []*database{a, b} {
@@ -79,7 +79,7 @@ func (s *Suite) TestOneReportNamesEveryObstacleWithItsCure() {
 }
 
 func (s *Suite) TestPublishedPartitionsNeedAnIdentity() {
-	f, _, _ := s.pair(`CREATE TABLE items (key text NOT NULL) PARTITION BY LIST (key);
+	f, _, _ := s.fleetOfTwo(`CREATE TABLE items (key text NOT NULL) PARTITION BY LIST (key);
 		CREATE TABLE keyed PARTITION OF items (PRIMARY KEY (key)) FOR VALUES IN ('k'); CREATE TABLE rest PARTITION OF items DEFAULT;
 		CREATE PUBLICATION whole FOR TABLE items WITH (publish_via_partition_root)`, items)
 	problems := refusals(must(f.mover.Check(s.T().Context(), nil)))
@@ -90,7 +90,7 @@ func (s *Suite) TestPublishedPartitionsNeedAnIdentity() {
 func (s *Suite) TestMissingParentsAreFoundBeforehand() {
 	const ddl = `CREATE TABLE currencies (code text PRIMARY KEY);
 		CREATE TABLE items (id int, key text, parent int, code text REFERENCES currencies, PRIMARY KEY (key, id), FOREIGN KEY (key, parent) REFERENCES items)`
-	f, a, b := s.pair(ddl, items)
+	f, a, b := s.fleetOfTwo(ddl, items)
 	a.exec(`INSERT INTO currencies VALUES ('EUR'), ('unused')`)
 	a.write("k", `INSERT INTO items VALUES (1, 'k', 1, 'EUR'), (2, 'k', 1, NULL)`)
 	requireProblems(s.T(), refusals(f.check("b")), `refer to (EUR) in "public"."currencies", which node "b" lacks`)
@@ -106,7 +106,7 @@ func (s *Suite) TestMissingParentsAreFoundBeforehand() {
 }
 
 func (s *Suite) TestInspectTheMoversRights() {
-	f, a, b := s.pair(auditDDL+`; ALTER TABLE items ENABLE ROW LEVEL SECURITY`, items)
+	f, a, b := s.fleetOfTwo(auditDDL+`; ALTER TABLE items ENABLE ROW LEVEL SECURITY`, items)
 	a.needs("150000")
 	a.exec(`CREATE ROLE inspector LOGIN; GRANT USAGE ON SCHEMA sharding TO inspector; GRANT ALL ON ALL TABLES IN SCHEMA sharding TO inspector`)
 	inspect := func() []migrate.Problem {
@@ -167,7 +167,7 @@ func (r *recordingKeyspace) Slot(key string) int {
 }
 
 func (s *Suite) TestVerifyFindsRowsOutOfPlace() {
-	f, a, b := s.pair(accountsDDL+`CREATE TABLE orders (account int REFERENCES accounts)`, accounts, postgres.Table{Name: "orders", Key: "account"})
+	f, a, b := s.fleetOfTwo(accountsDDL+`CREATE TABLE orders (account int REFERENCES accounts)`, accounts, postgres.Table{Name: "orders", Key: "account"})
 	f.spread("a", "b")
 	mine, theirs := f.keyOn("a"), f.keyOn("b")
 	plant := func(d *database, table, key string, slot int) {
@@ -189,7 +189,7 @@ func (s *Suite) TestVerifyFindsRowsOutOfPlace() {
 }
 
 func (s *Suite) TestDefinitionsAreCompared() {
-	f, _, b := s.pair(accountsDDL, accounts)
+	f, _, b := s.fleetOfTwo(accountsDDL, accounts)
 	b.exec(`ALTER TABLE accounts ALTER name TYPE varchar(99)`)
 	f.spread("a", "b")
 	requireProblems(s.T(), must(f.mover.Check(s.T().Context(), nil)), `the definition of table "public"."accounts" is one way on "a"`)

@@ -10,7 +10,7 @@ import (
 
 // shared returns two nodes that have half of 20 accounts each.
 func (s *Suite) shared(ddl string, tables ...postgres.Table) (f *fleet, a, b *database) {
-	f, a, b = s.pair(accountsDDL+ddl, append(tables, accounts)...)
+	f, a, b = s.fleetOfTwo(accountsDDL+ddl, append(tables, accounts)...)
 	a.addAccounts(20)
 	f.spread("a", "b")
 	return f, a, b
@@ -136,7 +136,7 @@ func (s *Suite) TestWriteReference() {
 
 func (s *Suite) TestCopyReferenceChangesOnlyWhatDiffers() {
 	ctx := s.T().Context()
-	_, a, b := s.pair(accountsDDL+plansDDL, accounts, reference("plans"), reference("words"))
+	_, a, b := s.fleetOfTwo(accountsDDL+plansDDL, accounts, reference("plans"), reference("words"))
 	a.exec(`INSERT INTO plans (name, next) VALUES ('free', 2), ('paid', 1); INSERT INTO words SELECT generate_series(1, 5000)`)
 	b.exec(`INSERT INTO plans (name) VALUES ('old'), ('older'), ('paid');
 		SET LOCAL sharding.pass = 'mover'; INSERT INTO accounts (account, plan, sharding_slot) VALUES (1, 1, 0), (3, 3, 0)`)

@@ -65,7 +65,7 @@ func (s *Suite) TestInterleavedIDsAreWideDistinctAndRising() {
 }
 
 func (s *Suite) TestSequencesOfAnyOwnerAreChecked() {
-	f, a, b := s.pair(ordersDDL, orders...)
+	f, a, b := s.fleetOfTwo(ordersDDL, orders...)
 	b.exec(`ALTER SEQUENCE orders_id_seq RESTART 1000`)
 	f.order("1")
 	requireProblems(s.T(), refusals(f.check("b")), `sequence public.nobodys would later repeat 1 in column "ticket"`)
@@ -80,7 +80,7 @@ func (s *Suite) TestSequencesOfAnyOwnerAreChecked() {
 }
 
 func (s *Suite) TestInterleaveIDsOfTheEarlierAdvice() {
-	f, a, b := s.pair(ordersDDL, orders...)
+	f, a, b := s.fleetOfTwo(ordersDDL, orders...)
 	for i, d := range []*database{a, b} {
 		d.exec(fmt.Sprintf(`ALTER SEQUENCE orders_id_seq INCREMENT 64 RESTART 100000%[1]d; ALTER SEQUENCE nobodys MINVALUE %[1]d000 MAXVALUE %[1]d999 START %[1]d000 RESTART`, i+1))
 	}
@@ -151,7 +151,7 @@ func (s *Suite) TestPrepareNodeKeepsThePasswordOutOfArguments() {
 	a := s.database(s.T(), accountsDDL).setup(accounts)
 	f, server := newFleet(a), a.pool.Config().ConnConfig
 	for form, dsn := range map[string]string{
-		"url":      a.url + "&pool_max_conns=2&password=s3+sslkey%3D'x",
+		"url":      a.url + "&pool_max_conns=2&password=s3%20sslkey%3D'x",
 		"keywords": fmt.Sprintf(`host=%s port=%d user=postgres dbname=%s password = 's3 sslkey=\'x' sslmode=disable pool_max_conns=2`, server.Host, server.Port, server.Database),
 	} {
 		s.Run(form, func() {
