@@ -74,14 +74,19 @@ func (c *conn) admit(ctx context.Context, r request, snapshot bool, run func(*se
 	attempt := func(to destination) error {
 		to.admission.Snapshot = snapshot
 		use := func(s *session) error {
-			to.admission.Standby = s.pool != to.node.primary
+			to.admission.Reader = s.pool != to.node.primary
+			to.admission.Standby = to.admission.Reader && s.pool != to.node.readers
 			return run(s, to.admission)
 		}
 		answered := false
 		if r.standby && snapshot {
 			answered, last = c.tryStandbys(ctx, to.node, r.staleness, use)
 		}
-		if !answered {
+		switch {
+		case answered:
+		case snapshot && r.readOnly && (!c.kept || c.held.pool != to.node.primary):
+			last = c.borrow(ctx, to.node.readers, use)
+		default:
 			last = c.borrow(ctx, to.node.primary, use)
 		}
 		return last

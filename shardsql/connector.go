@@ -24,7 +24,8 @@ type Config struct {
 	DSN func(sharding.Node) string
 	// Standbys returns the DSNs of a node's standbys, for [WithStandby].
 	Standbys func(sharding.Node) []string
-	// MaxConns bounds the connections to a node, and to each standby; 0 means 16.
+	// MaxConns bounds the connections to a node; 0 means 16. Calls that only read,
+	// as [WithReadOnly] says, have as many of their own, and so has each standby.
 	MaxConns int
 	// MaxServerConns bounds those to all the nodes of one server together; 0
 	// means four times MaxConns.
@@ -35,6 +36,9 @@ type Config struct {
 	// Events hears of each statement outside a transaction, once it has a result
 	// or a first row, and of each transaction once it has begun.
 	Events func(context.Context, migrate.CallEvent)
+	// OnChange and OnError are those of a [topology.FollowerConfig].
+	OnChange func(topology.Document)
+	OnError  func(error)
 	// Logger hears of failures that no caller does, such as a topology that
 	// cannot be read or a standby that is down; nil means silence.
 	Logger *slog.Logger
@@ -79,9 +83,11 @@ func NewConnector(ctx context.Context, topo topology.Store, d dialect.Dialect, c
 	}
 	c := &Connector{cfg: cfg, dialect: d, servers: map[string]*server{}}
 	c.follower, err = topology.NewFollower(ctx, topo, topology.FollowerConfig[*node]{
-		Open:    c.openNode,
-		Discard: (*node).close,
-		Logger:  cfg.Logger,
+		Open:     c.openNode,
+		Discard:  (*node).close,
+		OnChange: cfg.OnChange,
+		OnError:  cfg.OnError,
+		Logger:   cfg.Logger,
 	})
 	if err != nil {
 		return nil, err

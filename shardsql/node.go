@@ -19,6 +19,7 @@ type node struct {
 	id       string
 	cluster  *Connector
 	primary  *pool
+	readers  *pool // on the primary too, but only ever given snapshots, which makes those cheaper
 	standbys []*standby
 	turn     atomic.Uint32 // spreads reads over the standbys
 	history  history
@@ -29,7 +30,8 @@ func (c *Connector) openNode(member sharding.Node) (*node, error) {
 	if err != nil {
 		return nil, err
 	}
-	n := &node{id: member.ID, cluster: c, primary: primary}
+	readers := &pool{server: primary.server, turns: make(chan struct{}, c.cfg.MaxConns), connect: primary.connect}
+	n := &node{id: member.ID, cluster: c, primary: primary, readers: readers}
 	if c.cfg.Standbys == nil {
 		return n, nil
 	}
@@ -50,6 +52,7 @@ func (c *Connector) openNode(member sharding.Node) (*node, error) {
 
 func (n *node) close() {
 	n.primary.close()
+	n.readers.close()
 	for _, s := range n.standbys {
 		s.pool.close()
 	}

@@ -108,7 +108,7 @@ func (c *conn) sampleSince(ctx context.Context, n *node, since time.Time, interv
 		defer cancel()
 	}
 	latest := sample{asked: time.Now()}
-	err := c.borrow(ctx, n.primary, func(s *session) (err error) {
+	err := c.borrow(ctx, n.readers, func(s *session) (err error) {
 		replicated, ok := s.Session.(dialect.Replicated)
 		if !ok {
 			return errors.ErrUnsupported

@@ -48,21 +48,17 @@ func readTraits(ctx context.Context, db querier, cfg Config) (*traits, error) {
 	return &known, nil
 }
 
-// These admit a call to a slot that is simply being served, and leave all else to
-// sharding.admit. They return no row.
+// admitSQL admits a call to a slot that is simply being served, and leaves all
+// else to sharding.admit. It returns no row.
 //
 // The statement's snapshot is older than its lock, so the fence that it finds may
 // be out of date. But xmax is read from the page after the lock is taken, and is
 // zero only if nobody has begun to change that row. A mover that does so later
 // sees the lock. That holds at every isolation level.
-const (
-	servingFence = `SELECT WHERE CASE WHEN pg_advisory_xact_lock_shared(1936224868, $2::integer) IS NULL THEN true
-		WHEN (SELECT %s FROM sharding.fences WHERE slot = $2 AND state = 'serving' AND scheme = $1 AND xmax = 0) THEN false
-		ELSE sharding.admit($1, $2, $3) IS NULL END`
-	grantPass = `set_config('sharding.slot', $4, true) <> set_config('sharding.pass', $5, true)` // always true
-)
-
-var admitSQL, admitReaderSQL = fmt.Sprintf(servingFence, grantPass), fmt.Sprintf(servingFence, `true`)
+const admitSQL = `SELECT WHERE CASE WHEN pg_advisory_xact_lock_shared(1936224868, $2::integer) IS NULL THEN true
+	WHEN (SELECT set_config('sharding.slot', $4, true) <> set_config('sharding.pass', $5, true) -- always true
+		FROM sharding.fences WHERE slot = $2 AND state = 'serving' AND scheme = $1 AND xmax = 0) THEN false
+	ELSE sharding.admit($1, $2, $3) IS NULL END`
 
 // admit returns the statement that admits the transaction that it is sent in,
 // which may be a pipeline's implicit one. It must come before the call's own.
@@ -74,15 +70,6 @@ func (t *traits) admit(call migrate.Call) *pgx.QueuedQuery {
 	return &pgx.QueuedQuery{SQL: admitSQL, Arguments: []any{call.Keyspace.Scheme(), call.Slot, call.Key, slot, slot + " " + call.Key}}
 }
 
-// admitReader is admit, a little cheaper, for a call on a primary that says it
-// only reads. If it writes after all, that is treated as any unguarded write is.
-func (t *traits) admitReader(call migrate.Call) *pgx.QueuedQuery {
-	if !t.complete() {
-		return t.admit(call)
-	}
-	return &pgx.QueuedQuery{SQL: admitReaderSQL, Arguments: []any{call.Keyspace.Scheme(), call.Slot, call.Key}}
-}
-
 const beginSnapshot = `BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY`
 
 // admitSnapshot admits a read-only transaction that has one snapshot, such as
@@ -91,15 +78,11 @@ func admitSnapshot(keyspace migrate.Keyspace, slots []int) *pgx.QueuedQuery {
 	return &pgx.QueuedQuery{SQL: `SELECT sharding.admit_view($1, $2)`, Arguments: []any{keyspace.Scheme(), slots}}
 }
 
-// admitRead is admitSnapshot for one slot, and cheaper. It also makes the
-// transaction read-only, which spares an implicit one a statement.
+// admitRead is admitSnapshot for one slot, and cheaper.
 func (t *traits) admitRead(call migrate.Call) *pgx.QueuedQuery {
-	statement := `SELECT set_config('transaction_read_only', 'on', true), sharding.admit_view($1, ARRAY[$2::integer])`
+	statement := `SELECT sharding.admit_view($1, ARRAY[$2::integer])`
 	if t.complete() {
-		statement = `SELECT WHERE CASE
-			WHEN (SELECT set_config('transaction_read_only', 'on', true) FROM sharding.fences
-				WHERE slot = $2 AND state = 'serving' AND scheme = $1) IS NOT NULL THEN false
-			ELSE set_config('transaction_read_only', 'on', true) || sharding.admit_view($1, ARRAY[$2::integer]) IS NULL END`
+		statement += ` WHERE NOT EXISTS (SELECT FROM sharding.fences WHERE slot = $2 AND state = 'serving' AND scheme = $1)`
 	}
 	return &pgx.QueuedQuery{SQL: statement, Arguments: []any{call.Keyspace.Scheme(), call.Slot}}
 }

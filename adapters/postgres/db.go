@@ -28,6 +28,8 @@ type DBConfig struct {
 	MaxConns, MaxServerConns int
 	MaxIdleTime, MaxLifetime time.Duration
 	Events                   func(context.Context, migrate.CallEvent)
+	OnChange                 func(topology.Document)
+	OnError                  func(error)
 	Logger                   *slog.Logger
 }
 
@@ -48,6 +50,6 @@ func NewConnector(ctx context.Context, topo topology.Store, cfg DBConfig) (*shar
 		DSN: cfg.DSN, Standbys: cfg.Standbys,
 		MaxConns: cfg.MaxConns, MaxServerConns: cfg.MaxServerConns,
 		MaxIdleTime: cfg.MaxIdleTime, MaxLifetime: cfg.MaxLifetime,
-		Events: cfg.Events, Logger: cfg.Logger,
+		Events: cfg.Events, OnChange: cfg.OnChange, OnError: cfg.OnError, Logger: cfg.Logger,
 	})
 }

@@ -154,7 +154,33 @@ func (s *Suite) TestAStatementHoldsUpAFreezeUnlessItOnlyReads() {
 	c.fence("a", "k", 5, migrate.Frozen)
 }
 
-func (s *Suite) TestAConnSurvivesDiscardAll() {
+func (s *Suite) TestReadOnlyStatementsAreSnapshotsAndLeaveOthersAlone() {
+	c := newSQLCluster(s.T(), s.server, 1, itemsDDL, items)
+	const show = `SELECT current_setting('transaction_isolation') || ' ' || current_setting('transaction_read_only')`
+	bouncer := s.server.PgBouncer(s.T(), "transaction", 1)
+	for _, url := range []string{c.dsn(c.nodes[0]), bouncer.PostgresURL(c.nodes[0].Addr) + "&default_query_exec_mode=exec"} {
+		db, reading := c.open(postgres.DBConfig{DSN: func(sharding.Node) string { return url }}), shardsql.WithReadOnly(c.as("k"))
+		for range 2 {
+			s.Equal("repeatable read on", must(scalar[string](reading, db, show)))
+			s.Equal("read committed off", must(scalar[string](c.as("k"), db, show)))
+			must(db.ExecContext(reading, `RESET ALL`))
+		}
+	}
+}
+
+func (s *Suite) TestMeasureFindsTheDriversBusiestKey() {
+	c := newSQLCluster(s.T(), s.server, 1, itemsDDL, items)
+	db := c.open(postgres.DBConfig{})
+	must(db.ExecContext(c.as("busy"), upsert, "busy", "v"))
+	for range 70 {
+		must(scalar[string](shardsql.WithReadOnly(c.as("busy")), db, count))
+	}
+	usage := must(c.stores["a"].Measure(s.T().Context(), migrate.Scope{Keyspace: c.layout(), Slots: []int{c.layout().Slot("busy")}}, 1))
+	s.Require().Len(usage.Busiest, 1)
+	s.Equal("busy", usage.Busiest[0].Key)
+}
+
+func (s *Suite) TestAConnKeepsItsSession() {
 	c := newSQLCluster(s.T(), s.server, 1, itemsDDL, items)
 	conn, ctx := must(c.open(postgres.DBConfig{}).Conn(s.T().Context())), c.as("k")
 	must(conn.ExecContext(ctx, `SET application_name = 'mine'`))

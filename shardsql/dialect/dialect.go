@@ -25,6 +25,8 @@ type Admission struct {
 	// Snapshot asks that nothing can be written, and that all is read at one
 	// instant, at which the slots admit it. That needs no lock, and must work on a standby.
 	Snapshot bool
+	// Reader says that the session will never be given anything but snapshots.
+	Reader bool
 	// Standby says that the session is meant to be on a standby. Without it, one
 	// that is must fail, since its fences may be out of date.
 	Standby bool
@@ -40,7 +42,7 @@ type Admission struct {
 // [driver.ErrSkip]. Errors are the underlying driver's own, except that:
 //
 //   - A refusal by a fence wraps [migrate.ErrFenced], and is returned only if
-//     the statement did not run. It is then sent again, maybe to another node.
+//     the statement had no effect. It is then sent again, maybe to another node.
 //   - [driver.ErrBadConn] means that the session broke before the statement was
 //     sent. It is then sent again on another.
 //   - A session that broke later gives [migrate.ErrUnreachable], unless ctx ended.

@@ -2,7 +2,6 @@ package postgres
 
 import (
 	"context"
-	"database/sql"
 	"database/sql/driver"
 	"errors"
 	"fmt"
@@ -19,10 +18,7 @@ import (
 	"github.com/sharding/sharding/shardsql/dialect"
 )
 
-var (
-	errBeginAsSQL = errors.New("postgres: a transaction was begun as SQL, and has been rolled back; use BeginTx")
-	errEndAsSQL   = fmt.Errorf("postgres: the transaction was ended as SQL, and its guard with it: %w", pgx.ErrTxClosed)
-)
+var errBeginAsSQL = errors.New("postgres: a transaction was begun as SQL, and has been rolled back; use BeginTx")
 
 type sqlDialect struct{ options []stdlib.OptionOpenDB }
 
@@ -69,7 +65,10 @@ type session struct {
 	pgx    *pgx.Conn
 	wire   *wire
 	known  *traits
+	load   tally
 	spoilt bool
+	// Every transaction is a read-only snapshot if reader is true. That is decided once.
+	reader, decided bool
 }
 
 var _ dialect.Replicated = (*session)(nil)
@@ -89,22 +88,58 @@ func (s *session) check(a dialect.Admission) error {
 	case !utf8.ValidString(a.Key) || strings.Contains(a.Key, "\x00"):
 		return fmt.Errorf("%w key %.80q: PostgreSQL's text is UTF-8 without NULs", migrate.ErrInvalid, a.Key)
 	}
+	if s.known.Format == latestFormat && !s.known.standby {
+		s.load.count(a.Key)
+	}
 	return s.known.checkSpelling(a.Call)
 }
 
-// oneSnapshot is SET TRANSACTION in the spelling that an implicit transaction
-// takes without a warning. It lasts for that transaction alone.
-var oneSnapshot = &pgx.QueuedQuery{SQL: `SET transaction_isolation = 'repeatable read'`}
+// ResetSession also hands the server a sample of recent keys, when one is due.
+func (s *session) ResetSession(ctx context.Context) error {
+	if report := s.load.report(); report != nil {
+		var batch pgx.Batch
+		batch.Queue(`SET transaction_read_only = off`)
+		batch.Queue(report.SQL, report.Arguments...)
+		_ = s.pgx.SendBatch(ctx, &batch).Close() // a lost sample is no reason to fail a call
+	}
+	return s.Conn.ResetSession(ctx)
+}
+
+// These are SET TRANSACTION in the spelling that an implicit transaction takes
+// without a warning. They last for that transaction alone.
+var (
+	oneSnapshot = &pgx.QueuedQuery{SQL: `SET transaction_isolation = 'repeatable read'`}
+	readOnly    = &pgx.QueuedQuery{SQL: `SET transaction_read_only = on`}
+)
 
 // guard calls send, which sends one statement, with the admission ahead of it.
 func (s *session) guard(ctx context.Context, a dialect.Admission, send func() error) error {
 	if err := s.check(a); err != nil {
 		return err
 	}
-	if a.Snapshot {
-		return s.send(ctx, []*pgx.QueuedQuery{oneSnapshot, s.known.admitRead(a.Call)}, send)
+	if !a.Snapshot {
+		return s.send(ctx, []*pgx.QueuedQuery{s.known.admit(a.Call)}, send)
 	}
-	return s.send(ctx, []*pgx.QueuedQuery{s.known.admit(a.Call)}, send)
+	if a.Reader && !s.decided {
+		if err := s.becomeReader(ctx); err != nil {
+			return err
+		}
+	}
+	// The server reports the setting, which a RESET ALL of the application's would undo.
+	if s.reader && s.pgx.PgConn().ParameterStatus("default_transaction_read_only") == "on" {
+		return s.send(ctx, []*pgx.QueuedQuery{s.known.admitRead(a.Call)}, send)
+	}
+	return s.send(ctx, []*pgx.QueuedQuery{oneSnapshot, readOnly, s.known.admitRead(a.Call)}, send)
+}
+
+// becomeReader spares each statement two settings, which cost as much as its
+// admission. Behind a pooler, which makes up process IDs, the server's session is
+// not this one's to change.
+func (s *session) becomeReader(ctx context.Context) error {
+	tag, err := s.pgx.Exec(ctx, `SELECT set_config('default_transaction_isolation', 'repeatable read', false),
+		set_config('default_transaction_read_only', 'on', false) WHERE pg_backend_pid() = $1::bigint`, s.pgx.PgConn().PID())
+	s.reader, s.decided = tag.RowsAffected() == 1, err == nil
+	return s.harmless(ctx, err)
 }
 
 func (s *session) send(ctx context.Context, preamble []*pgx.QueuedQuery, send func() error) (err error) {
@@ -172,48 +207,6 @@ func nameWrongSlot(err error) error {
 	return err
 }
 
-var isolationLevels = map[sql.IsolationLevel]string{
-	sql.LevelDefault:         ``,
-	sql.LevelReadUncommitted: ` ISOLATION LEVEL READ UNCOMMITTED`,
-	sql.LevelReadCommitted:   ` ISOLATION LEVEL READ COMMITTED`,
-	sql.LevelRepeatableRead:  ` ISOLATION LEVEL REPEATABLE READ`,
-	sql.LevelSnapshot:        ` ISOLATION LEVEL REPEATABLE READ`,
-	sql.LevelSerializable:    ` ISOLATION LEVEL SERIALIZABLE`,
-}
-
-func (s *session) Begin(ctx context.Context, a dialect.Admission, opts driver.TxOptions) (dialect.Tx, error) {
-	level, ok := isolationLevels[sql.IsolationLevel(opts.Isolation)]
-	if !ok {
-		return nil, fmt.Errorf("unsupported isolation: %v", opts.Isolation)
-	}
-	if err := s.check(a); err != nil {
-		return nil, err
-	}
-	var opening pgx.Batch
-	switch {
-	case len(a.Slots) > 0:
-		opening.QueuedQueries = []*pgx.QueuedQuery{{SQL: beginSnapshot}, admitSnapshot(a.Keyspace, a.Slots)}
-	case a.Snapshot:
-		opening.QueuedQueries = []*pgx.QueuedQuery{{SQL: beginSnapshot}, s.known.admitRead(a.Call)}
-	default:
-		opening.QueuedQueries = []*pgx.QueuedQuery{{SQL: `BEGIN` + level}, s.known.admit(a.Call)}
-		if opts.ReadOnly { // only now, because admission may have to lock a row
-			opening.Queue(`SET TRANSACTION READ ONLY`)
-		}
-	}
-	err := s.pgx.SendBatch(ctx, &opening).Close()
-	if err == nil {
-		return &sqlTx{ctx, s}, nil
-	}
-	if !s.pgx.IsClosed() && !s.idle() {
-		_, _ = s.pgx.Exec(ctx, `ROLLBACK`) // if this fails, the session is not valid
-	}
-	if s.pgx.IsClosed() && ctx.Err() == nil {
-		return nil, driver.ErrBadConn // nothing of the application's was sent
-	}
-	return nil, wrap(err)
-}
-
 // Describe leaves nothing prepared, so it is safe behind a transaction pooler.
 func (s *session) Describe(ctx context.Context, query string) (int, error) {
 	description, err := s.pgx.PgConn().Prepare(ctx, "", query, nil)
@@ -243,59 +236,5 @@ func (s *session) harmless(ctx context.Context, err error) error {
 	if err != nil && s.pgx.IsClosed() && ctx.Err() == nil {
 		return driver.ErrBadConn
 	}
-	return err
-}
-
-// An sqlTx ends under the context that began it, as pgx's own does.
-type sqlTx struct {
-	ctx context.Context
-	*session
-}
-
-func (tx *sqlTx) send(ctx context.Context, send func() error) error {
-	if tx.idle() {
-		return errEndAsSQL
-	}
-	err := send()
-	if err != nil && tx.pgx.IsClosed() && ctx.Err() == nil {
-		if errors.Is(err, driver.ErrBadConn) {
-			err = pgconn.ErrConnClosed
-		}
-		return fmt.Errorf("%w: %w", migrate.ErrUnreachable, err)
-	}
-	return nameWrongSlot(err)
-}
-
-func (tx *sqlTx) ExecContext(ctx context.Context, query string, args []driver.NamedValue) (result driver.Result, err error) {
-	err = tx.send(ctx, func() (err error) {
-		result, err = tx.session.ExecContext(ctx, query, args)
-		return err
-	})
-	return result, err
-}
-
-func (tx *sqlTx) QueryContext(ctx context.Context, query string, args []driver.NamedValue) (rows driver.Rows, err error) {
-	err = tx.send(ctx, func() (err error) {
-		rows, err = tx.session.QueryContext(ctx, query, args)
-		return err
-	})
-	if err != nil {
-		return nil, err
-	}
-	return guardedRows{rows.(*stdlib.Rows)}, nil
-}
-
-func (tx *sqlTx) Commit() error {
-	return tx.send(tx.ctx, func() error {
-		tag, err := tx.pgx.Exec(tx.ctx, `COMMIT`)
-		if err == nil && tag.String() == "ROLLBACK" {
-			return pgx.ErrTxCommitRollback
-		}
-		return err
-	})
-}
-
-func (tx *sqlTx) Rollback() error {
-	_, err := tx.pgx.Exec(tx.ctx, `ROLLBACK`)
 	return err
 }
