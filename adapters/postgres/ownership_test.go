@@ -45,7 +45,7 @@ func TestOwnership(t *testing.T) {
 		})
 	}
 	t.Run("tokens", func(t *testing.T) {
-		ownertest.Tokens(t, db, func(ctx context.Context) error { return postgres.SetupTokens(ctx, db.ExecContext) },
+		ownertest.Tokens(t, db, "sharding_ownership.tokens", func(ctx context.Context) error { return postgres.SetupTokens(ctx, db.ExecContext) },
 			func(ctx context.Context, tx *sql.Tx, group string, g ownership.Grant) error {
 				return postgres.CheckToken(ctx, tx.QueryRowContext, group, g)
 			})

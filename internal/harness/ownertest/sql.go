@@ -40,7 +40,7 @@ func FirstUse(t *testing.T, open Opener, dsn string, db *sql.DB, countTables str
 }
 
 // Tokens tries a SQL adapter's check of tokens, on a database that setup has not seen.
-func Tokens(t *testing.T, db *sql.DB, setup func(context.Context) error, check func(context.Context, *sql.Tx, string, ownership.Grant) error) {
+func Tokens(t *testing.T, db *sql.DB, table string, setup func(context.Context) error, check func(context.Context, *sql.Tx, string, ownership.Grant) error) {
 	begin := func() *sql.Tx {
 		tx, err := db.BeginTx(t.Context(), nil)
 		require.NoError(t, err)
@@ -70,7 +70,7 @@ func Tokens(t *testing.T, db *sql.DB, setup func(context.Context) error, check f
 	// that began before but has not.
 	passed, begun := begin(), begin()
 	require.NoError(t, check(t.Context(), passed, "rooms", ownership.Grant{Slot: 1, Token: token}))
-	require.NoError(t, check(t.Context(), begun, "rooms", ownership.Grant{Slot: 2, Token: 1}))
+	require.NoError(t, begun.QueryRow("SELECT count(*) FROM "+table).Scan(new(int)), "which may take a snapshot")
 	next := make(chan error, 1)
 	go func() { next <- try("rooms", 1, token+1) }()
 	assert.Never(t, func() bool { return len(next) > 0 }, 200*time.Millisecond, 10*time.Millisecond)
