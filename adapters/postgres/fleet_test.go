@@ -85,8 +85,14 @@ func (f *fleet) keyOn(id string) string {
 }
 
 func (f *fleet) prepare(id string) error {
-	return postgres.PrepareNode(f.t.Context(), f.mover, sharding.Node{ID: id}, func(node sharding.Node) string { return f.dbs[node.ID].url })
+	return postgres.PrepareNode(f.t.Context(), f.mover, sharding.Node{ID: id}, f.dsn)
 }
+
+func (f *fleet) checkNew(id string) error {
+	return postgres.CheckNewNode(f.t.Context(), f.mover, sharding.Node{ID: id}, f.dsn)
+}
+
+func (f *fleet) dsn(node sharding.Node) string { return f.dbs[node.ID].url }
 
 // cure runs the SQL of each problem that has any.
 func (f *fleet) cure(problems []migrate.Problem) {

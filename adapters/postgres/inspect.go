@@ -125,15 +125,14 @@ func (i *inspector) warn(kind migrate.Kind, detail, cure string, sql ...string) 
 }
 
 func (i *inspector) checkServer(ctx context.Context) error {
-	var standby, unawaited, anonymous bool
+	var standby, unawaited, anonymous, unseen bool
 	var encoding string
 	var disabled []string
-	err := i.tx.QueryRow(ctx, `SELECT pg_is_in_recovery(), current_setting('client_encoding'),
+	err := i.tx.QueryRow(ctx, `WITH standbys AS (`+standbysSQL+`) SELECT pg_is_in_recovery(), current_setting('client_encoding'),
 		ARRAY(SELECT name FROM unnest('{fsync,full_page_writes,synchronous_commit}'::text[]) name WHERE current_setting(name) = 'off'),
-		current_setting('synchronous_standby_names') = '' AND EXISTS (SELECT FROM pg_stat_replication
-			WHERE pid NOT IN (SELECT active_pid FROM pg_replication_slots WHERE slot_type = 'logical' AND active)),
+		current_setting('synchronous_standby_names') = '' AND EXISTS (TABLE standbys), EXISTS (SELECT FROM standbys WHERE flushed IS NULL),
 		current_setting('wal_level') = 'logical' AND NOT has_function_privilege('pg_replication_origin_session_setup(text)', 'EXECUTE')`).
-		Scan(&standby, &encoding, &disabled, &unawaited, &anonymous)
+		Scan(&standby, &encoding, &disabled, &unawaited, &unseen, &anonymous)
 	if standby {
 		i.refuse(migrate.Settings, "the server is a standby", "use the primary's address")
 	}
@@ -150,6 +149,10 @@ func (i *inspector) checkServer(ctx context.Context) error {
 		i.warn(migrate.Settings, "the mover's writes have no origin of their own, so consumers of logical decoding will take moved rows for deleted and new ones",
 			"let its role set one", `GRANT EXECUTE ON FUNCTION pg_replication_origin_create, pg_replication_origin_oid, `+
 				`pg_replication_origin_session_setup, pg_replication_origin_session_reset TO `+i.role+`;`)
+	}
+	if unseen { // in format 1 a move goes on without them
+		i.report(i.header.Format == 1, migrate.Settings, fmt.Sprintf("role %s cannot see how far the standbys are", i.role), "let it",
+			`GRANT pg_read_all_stats TO `+i.role+`;`)
 	}
 	if unawaited {
 		i.warn(migrate.Settings, "commits wait for no standby, so a failover could lose writes and rewind a fence", "set synchronous_standby_names")

@@ -1,7 +1,9 @@
 package postgres
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -22,35 +24,95 @@ import (
 // dsn returns the connection string of this node or any other. The schema comes
 // through pg_dump, which must be on the PATH and no older than the first node's
 // server; a database that has the same tables already, with no rows, keeps them.
-// It changes all or nothing, and does nothing for a node that has joined.
+// It changes all or nothing. For a node that has joined it does nothing, unless
+// that has lost its database: then Mover.WriteOff may follow.
 func PrepareNode(ctx context.Context, mover *migrate.Mover, node sharding.Node, dsn func(sharding.Node) string) error {
-	return exclusively(ctx, mover, func(ctx context.Context, members []member) error {
-		if slices.ContainsFunc(members, func(m member) bool { return m.ID == node.ID }) {
-			return nil
+	return withNewcomer(ctx, mover, node, dsn, func(p *preparation, others []member, joined bool) error {
+		if joined { // the lock cannot be had while a node is missing
+			return p.prepare(ctx, others)
 		}
-		pool, err := pgxpool.New(ctx, dsn(node))
-		if err == nil {
-			defer pool.Close()
-			err = prepare(ctx, members, node.ID, pool, dsn(members[0].Node))
-		}
-		if err != nil {
-			return fmt.Errorf("preparing node %q: %w", node.ID, err)
-		}
-		return nil
+		return exclusively(ctx, mover, p.prepare)
 	})
 }
 
-func prepare(ctx context.Context, members []member, id string, pool *pgxpool.Pool, sourceDSN string) error {
-	var found *description
-	err := pgx.BeginTxFunc(ctx, pool, reading, func(tx pgx.Tx) (err error) {
-		found, err = describe(ctx, tx)
+// CheckNewNode fails if [PrepareNode] would refuse the database, or could not
+// create the schema in it. It changes nothing, and needs no [InterleaveIDs] yet.
+func CheckNewNode(ctx context.Context, mover *migrate.Mover, node sharding.Node, dsn func(sharding.Node) string) error {
+	return withNewcomer(ctx, mover, node, dsn, func(p *preparation, others []member, _ bool) error {
+		err := p.withSchema(ctx, others[0], func(_, _ pgx.Tx, _ survey) error { return errRehearsed })
+		if errors.Is(err, errRehearsed) {
+			return nil
+		}
 		return err
 	})
+}
+
+type preparation struct {
+	id                 string
+	pool               *pgxpool.Pool
+	dsn                func(sharding.Node) string
+	blank              bool // the database has no tables
+	remainders, floors map[string]int64
+}
+
+// withNewcomer calls fn, unless the node is at work in the cluster.
+func withNewcomer(ctx context.Context, mover *migrate.Mover, node sharding.Node, dsn func(sharding.Node) string,
+	fn func(p *preparation, others []member, joined bool) error,
+) (err error) {
+	defer func() {
+		if err != nil {
+			err = fmt.Errorf("preparing node %q: %w", node.ID, err)
+		}
+	}()
+	status, err := mover.Status(ctx)
 	if err != nil {
-		return wrap(err)
+		return err
 	}
-	p := preparation{id: id}
-	if p.remainders, err = assignRemainders(ctx, members, id); err != nil {
+	p := &preparation{id: node.ID, dsn: dsn}
+	if p.pool, err = pgxpool.New(ctx, dsn(node)); err != nil {
+		return err
+	}
+	defer p.pool.Close()
+	var others []member
+	for _, other := range status.Nodes {
+		if other.ID == node.ID {
+			continue
+		}
+		pool, err := pgxpool.New(ctx, dsn(other.Node))
+		if err != nil {
+			return err
+		}
+		defer pool.Close()
+		others = append(others, member{other.Node, &Store{pool: pool, cfg: Config{SkipDurabilityCheck: true}}})
+	}
+	slices.SortFunc(others, func(a, b member) int { return cmp.Compare(a.ID, b.ID) })
+	joined := len(others) < len(status.Nodes)
+	switch fenced, err := p.look(ctx); {
+	case err != nil, joined && fenced:
+		return err
+	case len(others) == 0:
+		return fmt.Errorf("%w: there is no other node to copy the schema from", migrate.ErrInvalid)
+	}
+	return fn(p, others, joined)
+}
+
+func (p *preparation) look(ctx context.Context) (fenced bool, err error) {
+	err = pgx.BeginTxFunc(ctx, p.pool, reading, func(tx pgx.Tx) error {
+		s, err := takeSurvey(ctx, tx)
+		if err == nil {
+			p.blank, fenced = len(s.relations) == 0, s.header.Scheme != nil
+		}
+		return err
+	})
+	const noDatabase = "3D000"
+	if sqlState(err) == noDatabase { // wrap would advise Setup
+		return false, fmt.Errorf("postgres: %w; create it", err)
+	}
+	return fenced, wrap(err)
+}
+
+func (p *preparation) prepare(ctx context.Context, members []member) (err error) {
+	if p.remainders, err = assignRemainders(ctx, members, p.id); err != nil {
 		return err
 	}
 	var pending []string
@@ -60,42 +122,46 @@ func prepare(ctx context.Context, members []member, id string, pool *pgxpool.Poo
 	if len(pending) > 0 {
 		return fmt.Errorf("%w: it would repeat the IDs of sequence %s; first call InterleaveIDs", ErrSchema, pending[0])
 	}
-	if len(found.relations) == 0 {
-		if p.dump, err = dumpSchema(ctx, sourceDSN); err != nil {
+	return p.withSchema(ctx, members[0], func(source, target pgx.Tx, model survey) error { return p.fill(ctx, source, target, model) })
+}
+
+// withSchema calls fn in a transaction in which the database has the first node's tables, and no rows.
+func (p *preparation) withSchema(ctx context.Context, first member, fn func(source, target pgx.Tx, model survey) error) (err error) {
+	var dump string
+	if p.blank {
+		if dump, err = dumpSchema(ctx, p.dsn(first.Node)); err != nil {
 			return err
 		}
+		dump += `; RESET ALL` + settings // it sets the session's search path, which a pooler would pass on
 	}
-	return members[0].transact(ctx, reading, func(source pgx.Tx) error {
-		return pgx.BeginTxFunc(ctx, pool, loading, func(target pgx.Tx) error { return p.run(ctx, source, target) })
+	return first.transact(ctx, reading, func(source pgx.Tx) error {
+		model, err := takeSurvey(ctx, source)
+		if err != nil {
+			return err
+		}
+		return pgx.BeginTxFunc(ctx, p.pool, loading, func(target pgx.Tx) error {
+			if _, err := target.Exec(ctx, dump); err != nil {
+				return fmt.Errorf("creating the schema: %w", explain(err))
+			}
+			if err := requireUnused(ctx, target, model); err != nil {
+				return err
+			}
+			return fn(source, target, model)
+		})
 	})
 }
 
-type preparation struct {
-	id                 string
-	dump               string // empty if the database has tables
-	remainders, floors map[string]int64
-}
-
-func (p preparation) run(ctx context.Context, source, target pgx.Tx) error {
-	model, err := takeSurvey(ctx, source)
-	if err != nil {
-		return err
-	}
-	if p.dump != "" { // it sets the session's search path, which a pooler would pass on
-		if _, err := target.Exec(ctx, p.dump+`; RESET ALL`+settings); err != nil {
-			return fmt.Errorf("creating the schema: %w", explain(err))
-		}
-	}
-	var tables []Table
-	for _, r := range model.relations {
+func (d *description) declarations() (tables []Table) {
+	for _, r := range d.relations {
 		if r.kind != schema.Undeclared {
 			tables = append(tables, Table{Schema: r.Schema, Name: r.Name, Key: r.key, Kind: r.kind, Ordered: r.ordered})
 		}
 	}
-	if _, err := setUp(ctx, target, tables...); err != nil {
-		return err
-	}
-	if err := requireBlank(ctx, target, model); err != nil {
+	return tables
+}
+
+func (p *preparation) fill(ctx context.Context, source, target pgx.Tx, model survey) error {
+	if _, err := setUp(ctx, target, model.declarations()...); err != nil {
 		return err
 	}
 	if err := copyReference(ctx, source, target, model.ofKind(Reference)); err != nil {
@@ -113,13 +179,13 @@ func (p preparation) run(ctx context.Context, source, target pgx.Tx) error {
 	return refreshViews(ctx, target)
 }
 
-// requireBlank refuses a database that is in use, or is not defined as the model is.
-func requireBlank(ctx context.Context, tx pgx.Tx, model survey) error {
-	own, err := takeSurvey(ctx, tx)
+// requireUnused refuses a database that is in use, or is not defined as the model is.
+func requireUnused(ctx context.Context, tx pgx.Tx, model survey) error {
+	own, err := takeSurvey(ctx, tx, model.declarations()...)
 	if err != nil {
 		return err
 	}
-	var problems []migrate.Problem
+	problems := own.refused
 	want, got := model.rules.Definitions(), own.rules.Definitions()
 	for _, name := range slices.Sorted(maps.Keys(want)) {
 		if got[name] != want[name] {
@@ -129,7 +195,10 @@ func requireBlank(ctx context.Context, tx pgx.Tx, model survey) error {
 	inUse := func(detail string) func([]string) {
 		return func([]string) { problems = append(problems, obstacle(migrate.Schema, detail, "is the address right?")) }
 	}
-	probes := []probe{{`SELECT '{}'::text[] FROM sharding.fences WHERE state NOT IN ('unfenced', 'gone')`, inUse("the database is a node already")}}
+	var probes []probe
+	if own.installed {
+		probes = append(probes, probe{`SELECT '{}'::text[] FROM sharding.fences WHERE state NOT IN ('unfenced', 'gone')`, inUse("the database is a node already")})
+	}
 	for _, r := range own.ofKind(Sharded) {
 		probes = append(probes, probe{`SELECT '{}'::text[] FROM ` + r.String(), inUse(fmt.Sprintf("table %s has rows", r))})
 	}
@@ -141,7 +210,7 @@ func requireBlank(ctx context.Context, tx pgx.Tx, model survey) error {
 
 // setCounters interleaves the sequences that make IDs. The rest, such as one that
 // gives out keys, go on from where the model's are.
-func (p preparation) setCounters(ctx context.Context, tx pgx.Tx, model survey) error {
+func (p *preparation) setCounters(ctx context.Context, tx pgx.Tx, model survey) error {
 	if err := requireRecords(ctx, tx); err != nil {
 		return err
 	}
@@ -154,7 +223,7 @@ func (p preparation) setCounters(ctx context.Context, tx pgx.Tx, model survey) e
 			if err := restart(ctx, tx, c.Name, p.floors[c.Name], p.remainders[p.id], true); err != nil {
 				return err
 			}
-		} else if c.Readable && p.dump != "" {
+		} else if c.Readable && p.blank {
 			others = append(others, c)
 		}
 	}

@@ -35,6 +35,8 @@ func (s *Suite) TestInterleavedIDsAreWideDistinctAndRising() {
 	b := s.database(s.T(), ``)
 	f := newFleet(a, b)
 	a.write("1", `INSERT INTO orders (account) VALUES (1); INSERT INTO orders (id, account) VALUES (2000000000, 1)`)
+	s.NoError(f.checkNew("b"))
+	s.Equal("0", b.text(`SELECT count(*)::text FROM pg_tables WHERE schemaname IN ('public', 'sharding')`))
 	s.ErrorContains(f.prepare("b"), "first call InterleaveIDs")
 
 	a.exec(`CREATE VIEW recent AS SELECT id FROM orders`)
@@ -120,6 +122,13 @@ func (s *Suite) TestPrepareNode() {
 	f.spread("b", "c")
 	f.requireSound()
 	s.NoError(f.migrate("once", `ALTER TABLE accounts ADD extra int`))
+	c.exec(`DROP SCHEMA public, sharding, "odd ""one" CASCADE; CREATE SCHEMA public`)
+	c.pool.Reset()
+	s.Require().NoError(f.prepare("c"), "a node that has lost its disk")
+	s.Require().NoError(f.mover.WriteOff(ctx, "c"))
+	s.Equal("2", c.text(remainder))
+	f.requireSound()
+
 	f.dbs["d"] = b
 	s.ErrorContains(f.prepare("d"), "the database is a node already")
 }
@@ -133,6 +142,7 @@ func (s *Suite) TestPrepareNodeChangesNoDatabaseThatIsInUse() {
 	} {
 		s.Run(want, func() {
 			f.dbs["b"] = s.database(s.T(), ddl)
+			s.ErrorContains(f.checkNew("b"), want)
 			s.ErrorContains(f.prepare("b"), want)
 			s.Equal("0", f.dbs["b"].text(`SELECT count(*)::text FROM pg_namespace WHERE nspname = 'sharding'`))
 		})
