@@ -48,7 +48,7 @@ func Example() {
 	must(err)
 	plan, err := doc.Layout.Rebalance(sharding.Nodes("b", "c"))
 	must(err)
-	must(mover.Run(ctx, plan))
+	must(mover.TryRun(ctx, plan))
 
 	must(client.Do(ctx, "user:7", func(tx *migrate.MemoryTx) error {
 		name, _, err := tx.Get("user:7")
@@ -134,27 +134,51 @@ func ExampleMover() {
 	// Output: 5461 of 5461 slots
 }
 
-// A node's data is lost for good, so its slots start again empty.
-func ExampleStore() {
+func ExampleMover_Run_pin() {
 	ctx := context.Background()
-	topo, _, follower := exampleCluster(ctx)
+	topo, open, follower := exampleCluster(ctx)
 	defer follower.Close()
-	store := migrate.NewMemory() // what is now at a's address
-
+	mover, err := migrate.NewMover(topo, open, migrate.Config{})
+	must(err)
 	doc, err := topo.Load(ctx)
 	must(err)
-	layout := doc.Layout.(*sharding.Slots)
-	scope := migrate.Scope{Keyspace: layout}
-	for slot := range layout.Len() {
-		if layout.Owners(slot)[0] == "a" {
-			scope.Slots = append(scope.Slots, slot)
-		}
-	}
-	must(store.Advance(ctx, scope, migrate.Fence{Epoch: doc.Version, State: migrate.Serving}))
 
-	call := migrate.Call{Keyspace: layout, Slot: scope.Slots[0]}
-	fmt.Println(store.Do(ctx, call, func(*migrate.MemoryTx) error { return nil }))
-	// Output: <nil>
+	alone, err := sharding.NewPinned(doc.Layout).Dedicate("user:7", sharding.Node{ID: "c"})
+	must(err)
+	plan, err := sharding.Diff(doc.Layout, alone)
+	must(err)
+	must(mover.TryRun(ctx, plan))
+
+	status, err := mover.Status(ctx)
+	must(err)
+	fmt.Println(status.Nodes[2].ID, status.Nodes[2].Rows)
+	// Output: c 1
+}
+
+func ExampleMover_WriteOff() {
+	ctx := context.Background()
+	topo, open, follower := exampleCluster(ctx)
+	defer follower.Close()
+	empty := migrate.NewMemory() // what is now at a's address
+	mover, err := migrate.NewMover(topo, func(node sharding.Node) (*migrate.Memory, error) {
+		if node.ID == "a" {
+			return empty, nil
+		}
+		return open(node)
+	}, migrate.Config{})
+	must(err)
+
+	problems, err := mover.Check(ctx, nil)
+	must(err)
+	for _, problem := range problems {
+		fmt.Println(problem.Kind, problem.Node, len(problem.Slots))
+	}
+
+	must(mover.WriteOff(ctx, "a"))
+	fmt.Println(mover.Check(ctx, nil))
+	// Output:
+	// emptied a 8192
+	// [] <nil>
 }
 
 func ExampleMover_Supervise() {
