@@ -14,6 +14,10 @@ import (
 // the top largest and busiest keys. top must be at least 1. It fails with
 // errors.ErrUnsupported unless each store is a [Measurer].
 func (m *Mover) Measure(ctx context.Context, top int) (Measurement, error) {
+	return m.measureAll(ctx, top, false)
+}
+
+func (m *Mover) measureAll(ctx context.Context, top int, passive bool) (Measurement, error) {
 	if top < 1 {
 		return Measurement{}, fmt.Errorf("%w: top is %d; it must be at least 1", ErrInvalid, top)
 	}
@@ -24,7 +28,7 @@ func (m *Mover) Measure(ctx context.Context, top int) (Measurement, error) {
 	members, owned := c.Layout.Nodes(), c.table.Owned()
 	usages := make([]Usage, len(members))
 	err = independently(members, func(i int, member sharding.Node) (err error) {
-		usages[i], err = m.measure(ctx, c, member, owned[member.ID], top)
+		usages[i], err = m.measure(ctx, c, member, owned[member.ID], top, passive)
 		return err
 	})
 	if err != nil {
@@ -62,7 +66,7 @@ type Measurement struct {
 	Sizes, Loads []float64
 }
 
-func (m *Mover) measure(ctx context.Context, c *cluster, member sharding.Node, slots []int, top int) (usage Usage, err error) {
+func (m *Mover) measure(ctx context.Context, c *cluster, member sharding.Node, slots []int, top int, passive bool) (usage Usage, err error) {
 	if len(slots) == 0 {
 		return usage, nil
 	}
@@ -75,7 +79,7 @@ func (m *Mover) measure(ctx context.Context, c *cluster, member sharding.Node, s
 		return usage, n.failure("measuring", errors.ErrUnsupported)
 	}
 	err = n.callWithin(ctx, n.batchTimeout(), "measuring", func(ctx context.Context) (err error) {
-		usage, err = store.Measure(ctx, Scope{Keyspace: keyspaceOf(c.table), Slots: slots}, top)
+		usage, err = store.Measure(ctx, Scope{Keyspace: keyspaceOf(c.table), Slots: slots, Passive: passive}, top)
 		return err
 	})
 	for _, keys := range [][]KeyUsage{usage.Largest, usage.Busiest} {

@@ -59,7 +59,7 @@ func (m *Mover) Preview(ctx context.Context, plan *sharding.Plan) (p Preview, er
 	}
 	var usage Measurement
 	if !slices.ContainsFunc(p.Problems, func(p Problem) bool { return p.Kind == Unreachable }) {
-		usage, err = m.Measure(ctx, 100)
+		usage, err = m.measureAll(ctx, 100, true)
 		p.Measured = err == nil
 	}
 	p.Cuts = v.cuts

@@ -77,6 +77,9 @@ func (m *Mover) Status(ctx context.Context) (Status, error) {
 		return Status{}, err
 	}
 	now, err := m.load(ctx)
+	if err == nil && planned > 0 && !plan.Done { // its mover may have finished while it was watched
+		_, err = readNote(ctx, m, planNote, &plan)
+	}
 	if err != nil {
 		return Status{}, err
 	}
@@ -147,7 +150,7 @@ func (m *Mover) sizes(ctx context.Context, c *cluster) ([]NodeStatus, error) {
 	return nodes, independently(members, func(i int, member sharding.Node) error {
 		ctx, cancel := context.WithTimeout(ctx, glance)
 		defer cancel()
-		usage, err := m.measure(ctx, c, member, owned[member.ID], 0)
+		usage, err := m.measure(ctx, c, member, owned[member.ID], 0, true)
 		nodes[i] = NodeStatus{Node: member, Slots: len(owned[member.ID]), Measured: err == nil}
 		for _, slot := range usage.Slots {
 			nodes[i].Rows += slot.Rows

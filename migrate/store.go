@@ -37,6 +37,8 @@ type Scope struct {
 	// Gentle asks for batches and steps that occupy the server for about a
 	// millisecond, because other requests matter more than the move's speed.
 	Gentle bool
+	// Passive asks [Measurer] to write nothing, even if it must then leave out the load.
+	Passive bool
 	// Pace is to be called by Purge after each of its steps, even one that
 	// deleted nothing, while it holds no lock or connection. It may wait. If it
 	// fails, Purge returns its error.

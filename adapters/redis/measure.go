@@ -127,6 +127,9 @@ func (s *Store) measureEvenly(ctx context.Context, scope migrate.Scope) (usage m
 
 // tallyLoad has the guards count their calls through the server's next whole second.
 func (s *Store) tallyLoad(ctx context.Context, t *tally) error {
+	if t.scope.Passive { // watching sets a key
+		return nil
+	}
 	now, err := await(ctx, func() (time.Time, error) {
 		if err := watchScript.Run(ctx, s.client, nil).Err(); err != nil {
 			return time.Time{}, err
