@@ -28,13 +28,46 @@ var (
 )
 
 func ExampleSetup() {
-	err := postgres.Setup(ctx, pool,
-		postgres.Table{Name: "users", Key: "id"},
-		postgres.Table{Name: "orders", Key: "user_id"},
-	)
+	tables := []postgres.Table{
+		{Name: "users", Key: "id"},
+		{Name: "orders", Key: "user_id"},
+		{Name: "plans", Kind: postgres.Reference}, // every node has all the rows
+		{Name: "audit", Kind: postgres.Local},     // each node keeps its own
+	}
+	found, err := postgres.Inspect(ctx, pool, postgres.Config{}, migrate.Inspection{Thorough: true}, tables...)
 	if err != nil {
 		log.Fatal(err)
 	}
+	for _, problem := range found.Problems {
+		fmt.Println(problem, problem.SQL)
+	}
+	err = postgres.Setup(ctx, pool, tables...)
+	fmt.Println(err)
+}
+
+func ExamplePrepareNode() {
+	if err := postgres.InterleaveIDs(ctx, mover); err != nil {
+		log.Fatal(err)
+	}
+	dsn := func(node sharding.Node) string { return "postgres://" + node.Addr }
+	err := postgres.PrepareNode(ctx, mover, sharding.Node{ID: "db2", Addr: "app@db2.internal/shop"}, dsn)
+	fmt.Println(err)
+}
+
+func ExampleMigrate() {
+	err := postgres.Migrate(ctx, mover, "0042", `ALTER TABLE orders ADD cents bigint`)
+	if err == nil {
+		err = postgres.Backfill(ctx, mover, "0043", `UPDATE orders SET cents = total * 100 WHERE sharding_slot = ANY ($1)`)
+	}
+	if err == nil {
+		err = postgres.WriteReference(ctx, mover, "gold plan", `INSERT INTO plans (name) VALUES ($1)`, "gold")
+	}
+	fmt.Println(err)
+}
+
+func ExampleTeardown() {
+	err := postgres.Teardown(ctx, pool)
+	fmt.Println(err)
 }
 
 func ExampleStore() {
