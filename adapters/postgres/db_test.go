@@ -1,8 +1,10 @@
 package postgres_test
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
+	"encoding/json"
 	"fmt"
 	"iter"
 	"testing"
@@ -15,6 +17,7 @@ import (
 	"github.com/sharding/sharding/adapters/postgres"
 	"github.com/sharding/sharding/internal/harness/testserver"
 	"github.com/sharding/sharding/migrate"
+	"github.com/sharding/sharding/query"
 	"github.com/sharding/sharding/shardsql"
 	"github.com/sharding/sharding/topology"
 )
@@ -254,4 +257,29 @@ func TestStandbyReads(t *testing.T) {
 
 	standby.Stop()
 	require.Equal(t, "new", read(time.Hour))
+}
+
+func (s *Suite) TestMultiGetThroughAMove() {
+	c := newSQLCluster(s.T(), s.server, 2, `CREATE TABLE orgs (id bigint PRIMARY KEY)`, postgres.Table{Name: "orgs", Key: "id"})
+	c.topo = unwatched{c.topo}
+	db := c.open(postgres.DBConfig{})
+	var keys []string
+	for id := range 20 {
+		keys = append(keys, fmt.Sprint(id))
+		must(db.ExecContext(c.as(keys[id]), `INSERT INTO orgs VALUES ($1)`, id))
+	}
+	c.spread(c.nodes...)
+	get := func(keys ...string) ([]query.Result[bool], error) {
+		return migrate.MultiGet(s.T().Context(), must(shardsql.Client(db)), query.Config{}, keys,
+			func(ctx context.Context, tx *sql.Tx, keys []string) (found map[string]bool, _ error) {
+				text, err := scalar[[]byte](ctx, tx, `SELECT coalesce(json_object_agg(id, true), '{}') FROM orgs WHERE id = ANY ($1)`, keys)
+				err = cmp.Or(err, json.Unmarshal(text, &found))
+				return found, err
+			})
+	}
+	for i, result := range must(get(append(keys, "99")...)) {
+		s.Equal(query.Result[bool]{Value: i < 20, Found: i < 20}, result)
+	}
+	_, err := get("007")
+	s.ErrorIs(err, migrate.ErrWrongSlot)
 }
