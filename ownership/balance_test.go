@@ -3,6 +3,7 @@
 package ownership_test
 
 import (
+	"cmp"
 	"flag"
 	"math"
 	"slices"
@@ -172,10 +173,11 @@ func TestTrafficGrowsNoFasterThanTheGroup(t *testing.T) {
 			f.settle()
 			all[members/2] = f.join("replacement")
 			f.settle()
-			each.change = float64(all[members-1].link.bytes.Load())
+			slices.SortFunc(all, func(a, b *instance) int { return cmp.Compare(a.link.bytes.Load(), b.link.bytes.Load()) })
+			each.change = float64(all[members/2].link.bytes.Load())
 			assert.Equal(t, slices.Repeat([]int{10}, members), shares(all...))
 		})
-		t.Logf("%d members, notices %v: each makes %.1f calls/s of %.0f B/s (the busiest %.0f B/s), and the youngest %.0f B over a replacement",
+		t.Logf("%d members, notices %v: each makes %.1f calls/s of %.0f B/s (the busiest %.0f B/s), and the median %.0f B over a replacement",
 			members, notices, each.calls, each.bytes, each.peak, each.change)
 		return each
 	}

@@ -50,6 +50,7 @@ func newSite(t *testing.T, store ownership.Store, cfg siteConfig) *site {
 		Self: sharding.Node{ID: cfg.id, Addr: cfg.addr}, Slots: 1, TTL: time.Minute, Open: openZero, Close: cfg.close,
 	})
 	require.NoError(t, err)
+	_ = s.Do(t.Context(), "k", nothing) // waits for the first site's slot to open
 	handler := http.StripPrefix("/api", s.Handler(ownership.HandlerConfig{Key: queryKey, Hold: cfg.hold}, cfg.serve))
 	s.Config.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		s.requests.Add(1)

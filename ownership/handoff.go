@@ -2,6 +2,10 @@ package ownership
 
 import (
 	"context"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sharding/sharding"
@@ -43,7 +47,7 @@ func (r *run[S]) adopt(t *table) {
 		g := Grant{Slot: slot, Token: mine.token}
 		h := r.holdings[g]
 		if h == nil {
-			if sound = sound && g.Token > r.epoch; !sound {
+			if sound = sound && g.Token > r.adopted.epoch; !sound {
 				break
 			}
 			h = r.newHolding(g, t.neighbour(slot, before))
@@ -55,7 +59,7 @@ func (r *run[S]) adopt(t *table) {
 	for g, h := range r.holdings {
 		sound = sound && (h.ended || listed[g] != nil)
 	}
-	r.holdings, r.epoch, r.heirless = listed, t.epoch, !t.hasActive()
+	r.holdings, r.adopted = listed, t
 	if !sound {
 		r.stopLocked(errGivenUp)
 	}
@@ -63,18 +67,28 @@ func (r *run[S]) adopt(t *table) {
 	poke(r.errands)
 }
 
+func (r *run[S]) review() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.reconcile()
+}
+
 // reconcile gives up what the member's state no longer allows. It needs r.mu.
 func (r *run[S]) reconcile() {
-	if r.leaving && (len(r.holdings) == 0 || !r.term.holds()) {
-		r.stopLocked(ErrLeft)
-	}
 	if r.state() == Active {
 		return
 	}
+	heirless, over := !r.adopted.hasActive(), true
 	for _, h := range r.holdings {
-		if r.unhealthy || r.heirless || !h.promised {
+		if r.unhealthy || heirless || !h.promised {
 			h.dismiss()
 		}
+		over = over && h.ended && heirless // an heir must be in the table, for others to find it
+	}
+	// Others count on this run to watch for as long as the table calls it active.
+	own := r.adopted.seatOf(r.id)
+	if r.leaving && (over && (own < 0 || !r.adopted.seats[own].active()) || !r.term.holds()) {
+		r.stopLocked(ErrLeft)
 	}
 	r.changed.fire()
 }
@@ -86,21 +100,16 @@ func (r *run[S]) attend() {
 	known, progressed := roll{}, r.clock.now()
 	for {
 		peers, urgent := r.awaited()
-		for peer := range peers {
-			r.complain(r.call(r.ctx, func(ctx context.Context) (err error) {
-				if peers[peer], err = readReport(ctx, r.store, memberPrefix+peer, known[peer]); err == nil && r.hear(peer, peers[peer]) {
-					progressed = r.clock.now()
-				}
-				return err
-			}))
+		if r.consult(peers, known) {
+			progressed = r.clock.now()
 		}
-		known = peers
 
 		// Slow down for a peer that takes its time.
-		pause := min(max((r.clock.now()-progressed)/16, brisk), r.pace.poll)
+		quickest, slowest := 4*brisk, r.pace.poll
 		if urgent {
-			pause = min(pause, 10*brisk)
+			quickest, slowest = brisk, min(10*brisk, slowest)
 		}
+		pause := min(max((r.clock.now()-progressed)/16, quickest), slowest)
 		var timer <-chan time.Time
 		if len(peers) > 0 {
 			timer = r.clock.after(pause)
@@ -108,6 +117,7 @@ func (r *run[S]) attend() {
 		select {
 		case <-timer:
 		case <-r.errands:
+			r.review() // the last holding of a member that is leaving may have ended
 			progressed = r.clock.now()
 		case <-r.ctx.Done():
 			return
@@ -115,19 +125,46 @@ func (r *run[S]) attend() {
 	}
 }
 
+// consult hears from peers, a few at once, and says if that led anywhere. It keeps
+// their reports in known.
+func (r *run[S]) consult(peers map[string]bool, known roll) bool {
+	maps.DeleteFunc(known, func(peer string, _ *report) bool { return !peers[peer] })
+	var progress atomic.Bool
+	var reads sync.WaitGroup
+	runs, reading := slices.Collect(maps.Keys(peers)), make(permits, 8)
+	reports := make([]*report, len(runs))
+	for i, peer := range runs {
+		reading.take(nil)
+		spawn(&reads, func() {
+			defer reading.give()
+			r.complain(r.call(r.ctx, func(ctx context.Context) (err error) {
+				if reports[i], err = readReport(ctx, r.store, memberPrefix+peer, known[peer]); err == nil && r.hear(peer, reports[i]) {
+					progress.Store(true)
+				}
+				return err
+			}))
+		})
+	}
+	reads.Wait()
+	for i, peer := range runs {
+		known[peer] = reports[i]
+	}
+	return progress.Load()
+}
+
 // awaited returns the peers whose word a holding waits for. It is urgent if a
 // slot may be unserved until that is heard.
-func (r *run[S]) awaited() (peers roll, urgent bool) {
+func (r *run[S]) awaited() (peers map[string]bool, urgent bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	peers = roll{}
+	peers = map[string]bool{}
 	for _, h := range r.holdings {
 		switch {
 		case h.wanted.Err() != nil:
 		case h.promised && !h.isClear:
-			peers[h.from.run], urgent = nil, true
+			peers[h.from.run], urgent = true, true
 		case h.heir.run != "":
-			peers[h.heir.run] = nil
+			peers[h.heir.run] = true
 		}
 	}
 	return peers, urgent

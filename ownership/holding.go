@@ -51,7 +51,10 @@ func (h *holding[S]) note(change func()) {
 
 func (h *holding[S]) live() {
 	defer poke(h.run.news)
-	defer h.note(func() { h.ended = true })
+	defer h.note(func() {
+		h.ended = true
+		poke(h.run.errands)
+	})
 	defer h.dismiss()
 	t := h.arrive()
 	for t != nil {

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -64,7 +65,7 @@ func TestAHandoffWarmsDrainsClosesAndOpensInOrder(t *testing.T) {
 		})
 		f.settle()
 		b := f.join("b", func(c *config) {
-			c.Warm = func(ctx context.Context, _ ownership.Grant, from sharding.Node) error {
+			c.Warm = func(_ context.Context, _ ownership.Grant, from sharding.Node) error {
 				time.Sleep(3 * ttl)
 				assert.NoError(t, a.try("key"), "the owner serves while its heir warms")
 				steps <- "warmed from " + from.ID
@@ -155,6 +156,29 @@ func TestTheYoungStepInWhenAllWatchersCrash(t *testing.T) {
 		assert.Len(t, all[11].Grants(), 32)
 		assert.Len(t, all[11].saw(ownership.Expired), 11)
 	})
+}
+
+func TestOthersWatchAtOnceWhenAllWatchersLeave(t *testing.T) {
+	for _, slots := range []int{1, 32} {
+		inFleet(t, slots, func(t *testing.T, f *fleet) {
+			all := f.joinAll(12)
+			for _, healthy := range []bool{false, true} { // leaves a lone slot with the youngest
+				for _, in := range all[:11] {
+					in.SetHealthy(healthy)
+				}
+				f.settle()
+			}
+			var leaving sync.WaitGroup
+			for _, in := range all[:6] {
+				leaving.Go(func() { assert.NoError(t, in.Leave(t.Context())) })
+			}
+			leaving.Wait()
+			all[11].link.cut.Store(true)
+			time.Sleep(ttl + time.Second/2)
+			assert.Equal(t, slots, total(shares(all...)))
+			assert.Len(t, f.status().Members, 5)
+		})
+	}
 }
 
 func total(counts []int) (sum int) {
@@ -314,9 +338,11 @@ func TestLeaveEnds(t *testing.T) {
 			for _, in := range all {
 				go func() { errs <- in.Leave(t.Context()) }()
 			}
+			began := time.Now()
 			for range all {
 				assert.NoError(t, <-errs)
 			}
+			assert.Less(t, time.Since(began), ttl/2)
 			assert.Empty(t, f.status().Members)
 		})
 	})

@@ -35,14 +35,14 @@ func newPlacement(t *table, loads []float64) *placement {
 	p := &placement{seats: t.seats, targets: make([]int, len(t.lines)), loads: loads, byLoad: loads != nil}
 	var weights, heaviest float64
 	for i, s := range t.seats {
-		if s.State == Active {
+		if s.active() {
 			p.active = append(p.active, i)
 			weights, heaviest = weights+p.weight(i), max(heaviest, p.weight(i))
 		}
 	}
 	for slot, l := range t.lines {
 		p.targets[slot] = nowhere
-		if c := l.last(); c.exists() && t.seats[c.seat].State == Active {
+		if c := l.last(); c.exists() && t.seats[c.seat].active() {
 			p.targets[slot] = c.seat
 		}
 	}

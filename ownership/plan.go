@@ -57,8 +57,7 @@ func (t *table) same(other *table) bool {
 	return slices.Equal(t.seats, other.seats) && slices.Equal(t.lines, other.lines)
 }
 
-// succession returns the live runs, those with seats first. The first that is not
-// evicted plans.
+// succession returns the live runs, those with seats first.
 func (t *table) succession(live roll) []string {
 	newcomers := maps.Clone(live)
 	var order []string

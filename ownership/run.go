@@ -30,14 +30,13 @@ type run[S any] struct {
 	// Guarded by Member.mu.
 	term     *term
 	holdings map[Grant]*holding[S]
-	epoch    uint64 // of the last table adopted
-	heirless bool   // that table has no active member
+	adopted  *table
 	loads    map[int]float64
 }
 
 func newRun[S any](ctx context.Context, m *Member[S]) *run[S] {
 	r := &run[S]{
-		Member: m, id: rand.Text()[:16], holdings: map[Grant]*holding[S]{},
+		Member: m, id: rand.Text()[:16], holdings: map[Grant]*holding[S]{}, adopted: &table{},
 		news: make(chan struct{}, 1), errands: make(chan struct{}, 1),
 	}
 	r.ctx, r.cancel = context.WithCancelCause(ctx)
@@ -60,13 +59,11 @@ func (r *run[S]) start(ctx context.Context) {
 	w := newWatch(r.view, r.id, r.emit)
 	pause, err := w.look(ctx)
 	spawn(&r.workers, func() {
-		for r.complain(err); r.clock.sleep(r.ctx, pause, r.hint); r.complain(err) {
+		for r.complain(err); r.clock.sleep(r.ctx, pause, w.wake()); r.complain(err) {
 			pause, err = w.look(r.ctx)
 		}
 	})
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.reconcile() // in case Leave came while the run was being enrolled
+	r.review() // in case Leave came while the run was being enrolled
 }
 
 func (r *run[S]) complain(err error) {
@@ -109,6 +106,12 @@ func (r *run[S]) finish(ctx context.Context) error {
 func (r *run[S]) beat() {
 	pause := r.pace.beat
 	for r.clock.sleep(r.ctx, pause, r.news) {
+		// Slots move in batches, and the rest of one would wait for this swap to end.
+		r.clock.sleep(r.ctx, brisk/2, nil)
+		select {
+		case <-r.news:
+		default:
+		}
 		began := r.clock.now()
 		err := r.call(r.ctx, r.renew)
 		r.complain(err)
@@ -204,7 +207,8 @@ func (r *run[S]) keepTime() {
 			return
 		}
 		r.emit(Event{Kind: Suspended})
-		r.update(r.changed.fire)
+		r.review()
+		r.changed.fire()
 		if t = r.awaitTerm(r.ctx); t != nil {
 			r.emit(Event{Kind: Resumed})
 		}

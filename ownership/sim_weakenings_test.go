@@ -108,11 +108,14 @@ var weakenings = map[string]weakening{
 	}),
 	"a table is swapped blindly": weakStore("two owners", func(p *process, s Store, b *bent) {
 		b.swap = func(ctx context.Context, name string, version uint64, data []byte) (uint64, error) {
-			next, err := s.Swap(ctx, name, version, data)
-			if name == tableName && version != 0 && errors.Is(err, ErrConflict) {
-				return p.store.Swap(ctx, name, p.current(name), data)
+			if name != tableName || version == 0 {
+				return s.Swap(ctx, name, version, data)
 			}
-			return next, err
+			if p.strikes(0.1) {
+				p.pause(2 * simTTL)
+			}
+			p.proceed()
+			return p.store.Swap(ctx, name, p.current(name), data)
 		}
 	}),
 	"the members are read before the table": weakStore("two owners", func(p *process, s Store, b *bent) {

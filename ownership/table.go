@@ -41,13 +41,13 @@ func (l line) last() claim {
 	return l.owner
 }
 
-// rank returns the index of a run's seat, or -1.
-func (t *table) rank(run string) int {
-	return slices.IndexFunc(t.seats, func(s seat) bool { return s.Run == run })
-}
+func (s seat) active() bool { return s.State == Active }
 
-func (t *table) hasActive() bool {
-	return slices.ContainsFunc(t.seats, func(s seat) bool { return s.State == Active })
+func (t *table) hasActive() bool { return slices.ContainsFunc(t.seats, seat.active) }
+
+// seatOf returns the index of a run's seat, or -1.
+func (t *table) seatOf(run string) int {
+	return slices.IndexFunc(t.seats, func(s seat) bool { return s.Run == run })
 }
 
 // elsewhere names the holder of a claim, if there is one.

@@ -8,7 +8,7 @@ import (
 	"time"
 )
 
-// watchers is how many of the oldest members read all records. The others read
+// watchers is how many of the oldest active members read all records. The others read
 // only the table and the oldest's record, so that a large group stays cheap.
 const watchers = 5
 
@@ -16,15 +16,16 @@ const watchers = 5
 // plans when that falls to it.
 type watch struct {
 	*view
-	self    string
-	emit    func(Event)
-	planner planner
+	self     string
+	emit     func(Event)
+	planner  planner
+	planning bool
 
 	live     roll
 	sighted  map[string]sighting // by run
 	listedAt time.Duration
 
-	elder       sighting // of the oldest member
+	elder       sighting // of the oldest active member
 	elderReadAt time.Duration
 }
 
@@ -44,7 +45,8 @@ func (w *watch) look(ctx context.Context) (time.Duration, error) {
 		return w.pace.poll, err
 	}
 	t := w.table.Load()
-	if rank := t.rank(w.self); rank >= watchers {
+	w.planning = false
+	if rank := w.rank(t); rank >= watchers {
 		// Should all the watchers die, the others step in, the oldest first.
 		silence, err := w.elderSilence(ctx, t)
 		if err != nil || silence < w.pace.ttl*time.Duration(bits.Len(uint(rank/watchers))) {
@@ -55,7 +57,7 @@ func (w *watch) look(ctx context.Context) (time.Duration, error) {
 		return w.pace.poll, err
 	}
 	pause, err := w.expire(ctx)
-	if err != nil || !w.plans(t) {
+	if w.planning = w.plans(t); err != nil || !w.planning {
 		return pause, err
 	}
 	next, err := w.planner.plan(t, w.live, w.clock.now(), w.clock.wall())
@@ -71,11 +73,32 @@ func (w *watch) look(ctx context.Context) (time.Duration, error) {
 	return pause, w.call(ctx, w.reread)
 }
 
+// wake returns what cuts a pause short. The planner keeps its pace, since each of
+// its swaps costs every member a read.
+func (w *watch) wake() <-chan struct{} {
+	if w.planning {
+		return nil
+	}
+	return w.hint
+}
+
+// rank returns how many are before this run in the order of watching. An active
+// member does not count on those that are on their way out.
+func (w *watch) rank(t *table) (rank int) {
+	own := t.seatOf(w.self)
+	for i := range own {
+		if t.seats[i].active() || !t.seats[own].active() {
+			rank++
+		}
+	}
+	return rank
+}
+
 func (w *watch) elderSilence(ctx context.Context, t *table) (time.Duration, error) {
 	if w.clock.now()-w.elderReadAt >= w.pace.beat {
 		var record Record
 		if err := w.call(ctx, func(ctx context.Context) (err error) {
-			record, err = w.store.Get(ctx, memberPrefix+t.seats[0].Run, w.elder.version)
+			record, err = w.store.Get(ctx, memberPrefix+t.seats[max(0, slices.IndexFunc(t.seats, seat.active))].Run, w.elder.version)
 			return err
 		}); err != nil {
 			return 0, err
@@ -133,9 +156,17 @@ func (w *watch) expire(ctx context.Context) (time.Duration, error) {
 	return pause, nil
 }
 
-// plans reports whether it is this run's turn. Two planners at once do no harm.
+// plans reports whether it is this run's turn: that of the oldest that t calls
+// active, or else the oldest. Two planners at once do no harm.
 func (w *watch) plans(t *table) bool {
+	if len(t.lines) == 0 {
+		return false
+	}
+	able := func(run string) bool { return w.live[run] != nil && w.live[run].State != Evicted }
+	if i := slices.IndexFunc(t.seats, func(s seat) bool { return s.active() && able(s.Run) }); i >= 0 {
+		return t.seats[i].Run == w.self
+	}
 	order := t.succession(w.live)
-	first := slices.IndexFunc(order, func(run string) bool { return w.live[run].State != Evicted })
-	return len(t.lines) > 0 && first >= 0 && order[first] == w.self
+	first := slices.IndexFunc(order, able)
+	return first >= 0 && order[first] == w.self
 }

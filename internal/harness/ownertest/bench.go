@@ -42,9 +42,9 @@ type group struct {
 	members []*mortal // the oldest first
 	joined  int
 
-	mu       sync.Mutex
-	closedAt [groupSlots]time.Time
-	gaps     []time.Duration
+	mu          sync.Mutex
+	closedAt    [groupSlots]time.Time
+	gaps, swaps []time.Duration
 }
 
 func newGroup(b *testing.B, open Opener, server string, ttl time.Duration) *group {
@@ -61,6 +61,7 @@ func newGroup(b *testing.B, open Opener, server string, ttl time.Duration) *grou
 type mortal struct {
 	*ownership.Member[struct{}]
 	ownership.Store
+	group        *group
 	doomed, dead atomic.Bool
 	died         chan time.Time
 }
@@ -78,7 +79,11 @@ func (m *mortal) Swap(ctx context.Context, name string, version uint64, data []b
 	if m.dead.Load() {
 		return 0, errDead
 	}
+	began := time.Now()
 	version, err := m.Store.Swap(ctx, name, version, data)
+	m.group.mu.Lock()
+	m.group.swaps = append(m.group.swaps, time.Since(began))
+	m.group.mu.Unlock()
 	if m.doomed.Load() && !m.dead.Swap(true) {
 		m.died <- time.Now()
 	}
@@ -87,7 +92,7 @@ func (m *mortal) Swap(ctx context.Context, name string, version uint64, data []b
 
 func (g *group) join() {
 	g.joined++
-	m := &mortal{Store: g.open(), died: make(chan time.Time, 1)}
+	m := &mortal{Store: g.open(), group: g, died: make(chan time.Time, 1)}
 	var store ownership.Store = m
 	if notifier, ok := m.Store.(ownership.Notifier); ok {
 		store = struct {
@@ -135,7 +140,9 @@ func (g *group) awaitShares() {
 
 // handoffs replaces the oldest member, and times each slot from Close to Open.
 func (g *group) handoffs() {
-	g.gaps = nil
+	g.mu.Lock()
+	g.gaps, g.swaps = nil, nil
+	g.mu.Unlock()
 	for g.b.Loop() {
 		g.join()
 		require.NoError(g.b, g.members[0].Leave(g.b.Context()))
@@ -144,9 +151,10 @@ func (g *group) handoffs() {
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	slices.Sort(g.gaps)
-	for name, percent := range map[string]int{"p50": 50, "p99": 99, "max": 100} {
-		g.b.ReportMetric(g.gaps[(len(g.gaps)-1)*percent/100].Seconds()*1000, name+"-gap-ms")
+	for name, times := range map[string][]time.Duration{"gap": g.gaps, "swap": g.swaps} { // a gap includes a swap
+		slices.Sort(times)
+		g.b.ReportMetric(times[len(times)/2].Seconds()*1000, name+"-p50-ms")
+		g.b.ReportMetric(times[len(times)*99/100].Seconds()*1000, name+"-p99-ms")
 	}
 }
 
