@@ -37,3 +37,9 @@ func Etcd(t testing.TB) *Server {
 		}
 	})
 }
+
+// Promtool returns the path of Prometheus's tool for trying alerting rules.
+func Promtool(t testing.TB) string {
+	t.Helper()
+	return find(t, "prometheus", "promtool")
+}
