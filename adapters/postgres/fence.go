@@ -28,12 +28,15 @@ func (s *Store) Fences(ctx context.Context, keyspace migrate.Keyspace) ([]migrat
 		if err != nil {
 			return err
 		}
-		rows, _ := tx.Query(ctx, `SELECT slot, epoch, state FROM sharding.fences WHERE slot >= 0 AND slot < $1`, len(fences))
-		var slot int
+		rows, _ := tx.Query(ctx, `SELECT array_agg(slot), epoch, state FROM sharding.fences WHERE slot >= 0 AND slot < $1 GROUP BY 2, 3`, len(fences))
+		var slots []int32
 		var epoch uint64
 		var state string
-		_, err = pgx.ForEachRow(rows, []any{&slot, &epoch, &state}, func() error {
-			fences[slot] = migrate.Fence{Epoch: epoch, State: states[state]}
+		_, err = pgx.ForEachRow(rows, []any{&slots, &epoch, &state}, func() error {
+			fence := migrate.Fence{Epoch: epoch, State: states[state]}
+			for _, slot := range slots {
+				fences[slot] = fence
+			}
 			return nil
 		})
 		return err

@@ -21,7 +21,7 @@ func (s *Store) Import(ctx context.Context, scope migrate.Scope, epoch, seq uint
 	}
 	return s.moveRows(ctx, scope, func(tx pgx.Tx) error {
 		last, err := lockBatch(ctx, tx, scope, epoch)
-		if err == nil {
+		if err == nil && (last == 0 || data.Last) { // in between, the lock has vouched for them
 			err = checkFences(ctx, tx, scope.Slots, epoch, migrate.Importing)
 		}
 		if err != nil || seq <= last {

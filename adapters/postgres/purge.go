@@ -4,9 +4,11 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/sharding/sharding/internal/runs"
 	"github.com/sharding/sharding/migrate"
 )
 
@@ -29,7 +31,11 @@ func (s *Store) Purge(ctx context.Context, scope migrate.Scope, epoch uint64) er
 		}
 	}
 	for _, t := range slices.Backward(tables) {
+		var swept bool
 		if err == nil {
+			swept, err = p.sweep(ctx, t)
+		}
+		if err == nil && !swept {
 			err = p.empty(ctx, t)
 		}
 	}
@@ -67,6 +73,55 @@ func (p purge) step(ctx context.Context, fn func(pgx.Tx, *catalog) (int, error))
 	return p.scope.Pace(ctx, deleted)
 }
 
+// sweep empties a table in the order of its pages, if a sample says that the slots
+// fill a good part of it. By the index, each step would visit most pages again.
+// It relies on format 2, where rows of slots that are gone cannot be updated.
+func (p purge) sweep(ctx context.Context, t *table) (swept bool, err error) {
+	span := max(p.limit/50, 1) // in pages
+	var pages int
+	var version catalogVersion
+	err = p.step(ctx, func(tx pgx.Tx, c *catalog) (int, error) {
+		if version = c.version; version.format < latestFormat || t.Partitioned || slices.ContainsFunc(t.children(), c.loose) {
+			return 0, nil
+		}
+		// Before PostgreSQL 14, each range of pages would cost a whole scan.
+		return 0, tx.QueryRow(ctx, `SELECT CASE WHEN pages > 4 * $3 AND current_setting('server_version_num')::integer >= 140000
+				AND (SELECT avg((sharding_slot = ANY ($1::integer[]))::integer) FROM `+t.String()+` TABLESAMPLE SYSTEM (least(100, 6400.0 / pages))) > 0.1
+				THEN pages ELSE 0 END
+			FROM div(pg_relation_size($2::oid), current_setting('block_size')::integer) pages`,
+			pgx.QueryExecModeExec, p.scope.Slots, t.OID, span).Scan(&pages)
+	})
+	swept = pages > 0
+	var ranges []string
+	for _, run := range runs.Of(p.scope.Slots) {
+		ranges = append(ranges, fmt.Sprintf("[%d,%d]", run.First, run.Last))
+	}
+	for first := 0; err == nil && swept && first < pages; first += span {
+		err = p.step(ctx, func(tx pgx.Tx, c *catalog) (int, error) {
+			if swept = c.version == version; !swept { // it may have been rewritten
+				return 0, nil
+			}
+			if err := c.silenceDeletes(ctx, tx, t); err != nil {
+				return 0, err
+			}
+			tag, err := tx.Exec(ctx, fmt.Sprintf(`DELETE FROM %s WHERE ctid >= '(%d,0)' AND ctid < '(%d,0)' AND sharding_slot <@ '{%s}'::int4multirange`,
+				t, first, first+span, strings.Join(ranges, ",")), pgx.QueryExecModeExec)
+			return int(tag.RowsAffected()), err
+		})
+	}
+	return swept, err
+}
+
+func (c *catalog) silenceDeletes(ctx context.Context, tx pgx.Tx, t *table) (err error) {
+	switch {
+	case c.needsSilence():
+		err = silenceTriggers(ctx, tx)
+	case len(t.children()) > 0: // they have gone, and looking for each row's may take a scan
+		_, err = trySilencing(ctx, tx)
+	}
+	return err
+}
+
 // A stride is what one step of a purge found and did.
 type stride struct {
 	chosen, deleted int
@@ -101,20 +156,13 @@ func (p purge) empty(ctx context.Context, t *table) error {
 }
 
 func (p purge) deleteSome(ctx context.Context, tx pgx.Tx, c *catalog, t *table, at cursor, contested bool) (made stride, err error) {
-	children := t.children()
-	switch {
-	case c.needsSilence():
-		err = silenceTriggers(ctx, tx)
-	case len(children) > 0: // they have gone, and looking for each row's may take a scan
-		_, err = trySilencing(ctx, tx)
-	}
-	if err != nil {
+	if err := c.silenceDeletes(ctx, tx, t); err != nil {
 		return made, err
 	}
 	from, args := at.query(t, p.limit)
 	chosen := `WITH chosen AS (SELECT tableoid, ctid, sharding_slot AS slot, coalesce(` + t.key("") + `, '') AS key` + from
 	const found = ` SELECT count(*), coalesce(max(slot), 0), coalesce(max(key) FILTER (WHERE slot = (SELECT max(slot) FROM chosen)), '')`
-	if !contested && !slices.ContainsFunc(children, c.loose) {
+	if !contested && !slices.ContainsFunc(t.children(), c.loose) {
 		err := tx.QueryRow(ctx, chosen+`), deleted AS (`+deleteVersions(t, `chosen`)+` RETURNING 1)`+found+`, (SELECT count(*) FROM deleted) FROM chosen`,
 			args...).Scan(&made.chosen, &made.slot, &made.key, &made.deleted)
 		return made, err

@@ -48,22 +48,32 @@ BEGIN
     END IF;
 END $$;
 
--- Records one version of a changed row. The settings are the mover's, so that
--- its values are printed alike in every session.
-CREATE OR REPLACE FUNCTION sharding.record_change(relation oid, row_epoch bigint, version record, added boolean) RETURNS void
-LANGUAGE plpgsql SET datestyle = 'ISO, YMD' SET intervalstyle = 'postgres' SET timezone = 'UTC'
+-- Records the versions of a changed row whose epochs are above zero. The settings
+-- are the mover's, so that its values are printed alike in every session.
+CREATE OR REPLACE FUNCTION sharding.record_change(relation oid, old_row record, old_epoch bigint, new_row record, new_epoch bigint)
+RETURNS void LANGUAGE plpgsql SET datestyle = 'ISO, YMD' SET intervalstyle = 'postgres' SET timezone = 'UTC'
     SET extra_float_digits = 3 SET bytea_output = 'hex' SET lc_monetary = 'C' AS $$
 DECLARE
-    columns  name[] := (sharding.identity(relation)).columns;
-    printed  text[];
-    identity text;
+    known        record := sharding.identity(relation);
+    old_values   text[];
+    new_values   text[];
+    old_identity text;
+    new_identity text;
+    printing     text := 'CASE num_nulls(($%1$s).%2$I) WHEN 0 THEN concat(($%1$s).%2$I) END COLLATE "C"';
 BEGIN
-    FOR i IN 1..cardinality(columns) LOOP
-        printed[i] := format('CASE num_nulls(($1).%1$I) WHEN 0 THEN concat(($1).%1$I) END COLLATE "C"', columns[i]);
+    FOR i IN 1..cardinality(known.columns) LOOP
+        old_values[i] := format(printing, 1, known.columns[i]);
+        new_values[i] := format(printing, 2, known.columns[i]);
     END LOOP;
-    EXECUTE 'SELECT ARRAY[' || array_to_string(printed, ', ') || ']::text' INTO identity USING version;
-    INSERT INTO sharding.changes (slot, epoch, relation, identity, added)
-    VALUES (version.sharding_slot, row_epoch, relation, identity, added);
+    EXECUTE format('SELECT ARRAY[%s]::text, ARRAY[%s]::text', array_to_string(old_values, ', '), array_to_string(new_values, ', '))
+    INTO old_identity, new_identity USING old_row, new_row;
+
+    IF old_epoch > 0 AND NOT (known.is_unique AND old_identity = new_identity AND old_epoch IS NOT DISTINCT FROM new_epoch) THEN
+        INSERT INTO sharding.changes (slot, epoch, relation, identity, added) VALUES (old_row.sharding_slot, old_epoch, relation, old_identity, false);
+    END IF;
+    IF new_epoch > 0 THEN
+        INSERT INTO sharding.changes (slot, epoch, relation, identity, added) VALUES (new_row.sharding_slot, new_epoch, relation, new_identity, true);
+    END IF;
 END $$;
 
 -- Marks a key, once for a run of its rows.
@@ -98,7 +108,7 @@ END $$;
 -- being moved. Its second argument says which version of the row fired it. An
 -- update may fire both, and then 'old' only checks.
 CREATE OR REPLACE FUNCTION sharding.track() RETURNS trigger
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     guarded   boolean := coalesce(current_setting('sharding.slot', true), '') <> '';
     checking  boolean := TG_OP = 'UPDATE' AND TG_ARGV[1] = 'old';
@@ -124,17 +134,21 @@ BEGIN
     END IF;
 
     -- Anyone may put this function on a table, so it trusts only those that were set up.
-    SELECT t.name, format(CASE WHEN t.ordered THEN 'SELECT sharding.ordered(($1).%I)' ELSE 'SELECT ($1).%I::text' END, t.key)
+    SELECT t.name, format(CASE WHEN t.ordered THEN 'SELECT sharding.ordered(($1).%1$I), sharding.ordered(($2).%1$I)'
+        ELSE 'SELECT ($1).%1$I::text, ($2).%1$I::text' END, t.key)
     INTO root, key_query FROM sharding.tables t WHERE t.name = coalesce(pg_partition_root(TG_RELID), TG_RELID);
     IF NOT FOUND THEN
         RAISE 'table % is not set up for sharding', TG_RELID::regclass USING ERRCODE = 'SH004';
     END IF;
-    IF TG_OP <> 'INSERT' THEN
-        EXECUTE key_query INTO old_key USING OLD;
+    -- A version that does not exist has no type, so the other stands in for it.
+    IF TG_OP = 'INSERT' THEN
+        OLD := NEW;
+        old_epoch := NULL;
+    ELSIF TG_OP = 'DELETE' THEN
+        NEW := OLD;
+        new_epoch := NULL;
     END IF;
-    IF TG_OP <> 'DELETE' THEN
-        EXECUTE key_query INTO new_key USING NEW;
-    END IF;
+    EXECUTE key_query INTO old_key, new_key USING OLD, NEW;
 
     IF guarded THEN
         unused := CASE WHEN TG_OP <> 'INSERT' THEN sharding.check_row(TG_RELID, OLD.sharding_slot, old_key, true) END;
@@ -146,13 +160,10 @@ BEGIN
         END IF;
     END IF;
 
-    IF NOT checking AND TG_OP <> 'INSERT' AND old_epoch IS NOT NULL THEN
-        unused := sharding.mark(OLD.sharding_slot, old_key);
-        unused := CASE WHEN old_epoch > 0 THEN sharding.record_change(root, old_epoch, OLD, false) END;
-    END IF;
-    IF NOT checking AND TG_OP <> 'DELETE' AND new_epoch IS NOT NULL THEN
-        unused := sharding.mark(NEW.sharding_slot, new_key);
-        unused := CASE WHEN new_epoch > 0 THEN sharding.record_change(root, new_epoch, NEW, true) END;
+    IF NOT checking THEN
+        unused := CASE WHEN old_epoch IS NOT NULL THEN sharding.mark(OLD.sharding_slot, old_key) END;
+        unused := CASE WHEN new_epoch IS NOT NULL THEN sharding.mark(NEW.sharding_slot, new_key) END;
+        unused := CASE WHEN old_epoch > 0 OR new_epoch > 0 THEN sharding.record_change(root, OLD, old_epoch, NEW, new_epoch) END;
     END IF;
     RETURN NULL;
 END $$;
