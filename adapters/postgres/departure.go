@@ -5,12 +5,10 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/sharding/sharding/migrate"
-	"github.com/sharding/sharding/shardsql/schema"
 )
 
 // movable reports whether a table's rows can be picked by their slots.
@@ -50,6 +48,11 @@ func (i *inspector) checkDepartures(ctx context.Context) error {
 			return fmt.Errorf("comparing with node %q: %w", node, err)
 		}
 	}
+	for _, s := range i.stranded {
+		if s.copies < len(targets) {
+			i.problems = append(i.problems, s.problem)
+		}
+	}
 	return nil
 }
 
@@ -60,32 +63,6 @@ func (i *inspector) foresee(ctx context.Context, tx pgx.Tx, s search) error {
 		i.warn(migrate.Schema, "there was no time to check the rows that are to move against the constraints", "a move that finds a fault will abort")
 	}
 	return err
-}
-
-// findStranded looks in undeclared tables for the keys that are leaving.
-func (i *inspector) findStranded() (with string, probes []probe) {
-	var keys []string
-	for _, r := range i.relations {
-		switch {
-		case r.movable():
-			keys = append(keys, fmt.Sprintf(`SELECT %s::text COLLATE "C" FROM %s WHERE sharding_slot = ANY ($1)`, quote(r.key), r))
-		case r.kind == schema.Undeclared && r.readable() && r.column(slotColumn).Labels && !i.rebuilt(r):
-			probes = append(probes, probe{fmt.Sprintf(`SELECT '{}'::text[] FROM %s WHERE sharding_slot = ANY ($1)`, r), func([]string) {
-				i.refuse(migrate.Undeclared, fmt.Sprintf("table %s is not declared, and has rows of the slots that are to move", r),
-					"give it to Setup as a sharded or a local table")
-			}})
-		}
-	}
-	for _, s := range i.rules.Suspects() {
-		if r := i.byName[s.Table]; len(keys) > 0 && r.readable() && !i.rebuilt(r) {
-			with = `, moving (key) AS MATERIALIZED (` + strings.Join(keys, ` UNION `) + `)`
-			probes = append(probes, probe{
-				fmt.Sprintf(`SELECT ARRAY[moving.key] COLLATE "default" FROM %s t JOIN moving ON moving.key = t.%s::text COLLATE "C"`, r, quote(s.Column)),
-				func(row []string) { i.problems = append(i.problems, i.rules.Stranded(s, row[0])) },
-			})
-		}
-	}
-	return with, probes
 }
 
 // findCrossings looks for a row that refers to a row of another key: among all
@@ -118,6 +95,9 @@ func (i *inspector) findCrossings(leaving bool) (probes []probe) {
 func (i *inspector) checkTarget(ctx context.Context, to migrate.Departure, there pgx.Tx) error {
 	target, err := takeSurvey(ctx, there)
 	if err != nil {
+		return err
+	}
+	if err := i.countCopies(ctx, target, there); err != nil {
 		return err
 	}
 	i.problems = append(i.problems, i.rules.Compare(target.rules, to.Node)...)

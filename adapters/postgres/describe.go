@@ -28,7 +28,6 @@ type description struct {
 	installed bool     // the database has been set up
 	recorded  bool     // it has the tables of records.sql
 	dropped   []string // the key columns of sharded tables that no longer exist
-	changed   bool     // declare has told it something new
 }
 
 // A relation is one of the user's tables.
@@ -40,6 +39,7 @@ type relation struct {
 	Unlogged     bool
 	Inherited    bool
 	Filtered     bool     // row-level security applies to this role
+	Owned        bool     // this role may alter it
 	Denied       []string // privileges that this role lacks
 	Published    bool     // with all its columns, future ones included
 	// Leaves that publish these changes, and have no replica identity to do it with.
@@ -293,7 +293,7 @@ func equal(alias string, columns []string, otherAlias string, others []string) s
 
 // list quotes columns. The alias is empty or ends in a dot.
 func list(alias string, columns []string) string {
-	return joined(columns, ", ", func(column string) string { return alias + quote(column) })
+	return commaList(columns, func(_ int, quoted string) string { return alias + quoted })
 }
 
 func joined[T any](items []T, separator string, text func(T) string) string {

@@ -34,6 +34,7 @@ SELECT json_build_object(
     'Unlogged', t.unlogged,
     'Inherited', c.relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid),
     'Filtered', row_security_active(c.oid),
+    'Owned', pg_has_role(c.relowner, 'USAGE'),
     'Denied', ARRAY(SELECT p FROM unnest('{SELECT,INSERT,UPDATE,DELETE}'::text[]) p
         WHERE NOT has_schema_privilege(n.oid, 'USAGE') OR NOT has_table_privilege(c.oid, p)),
     'Published', t.published,

@@ -233,7 +233,9 @@ func (s *Suite) TestStandbys() {
 	p.a.write("k", upsert, "k", "v")
 	standby := primary.PostgresStandby(s.T(), "fsync=off")
 	connected := func(n string) func() bool {
-		return func() bool { return p.a.text(`SELECT count(*)::text FROM pg_stat_replication WHERE state = 'streaming'`) == n }
+		return func() bool {
+			return p.a.text(`SELECT count(*)::text FROM pg_stat_replication WHERE state = 'streaming'`) == n
+		}
 	}
 	s.Require().Eventually(connected("1"), patience, tick)
 	s.NoError(p.a.store.AwaitStandbys(ctx))

@@ -226,6 +226,6 @@ func restart(ctx context.Context, tx pgx.Tx, name string, floor, remainder int64
 	if err := read(); err != nil {
 		return err
 	}
-	_, err = tx.Exec(ctx, fmt.Sprintf(`ALTER SEQUENCE %s RESTART %d`, name, (max(floor, c.last, 0)/idStep+1)*idStep+remainder))
+	_, err = tx.Exec(ctx, fmt.Sprintf(`ALTER SEQUENCE %s START %d RESTART`, name, (max(floor, c.last, 0)/idStep+1)*idStep+remainder))
 	return err
 }

@@ -100,6 +100,7 @@ type inspector struct {
 	role     string // quoted
 	planning bool   // Setup is yet to be called, so what it mends is no problem
 	problems []migrate.Problem
+	stranded []stranding
 }
 
 func obstacle(kind migrate.Kind, detail, cure string, sql ...string) migrate.Problem {
@@ -125,14 +126,15 @@ func (i *inspector) warn(kind migrate.Kind, detail, cure string, sql ...string) 
 }
 
 func (i *inspector) checkServer(ctx context.Context) error {
-	var standby, unawaited, anonymous, unseen bool
-	var encoding string
+	var standby, unawaited, anonymous, unseen, creates bool
+	var encoding, database string
 	var disabled []string
 	err := i.tx.QueryRow(ctx, `WITH standbys AS (`+standbysSQL+`) SELECT pg_is_in_recovery(), current_setting('client_encoding'),
 		ARRAY(SELECT name FROM unnest('{fsync,full_page_writes,synchronous_commit}'::text[]) name WHERE current_setting(name) = 'off'),
 		current_setting('synchronous_standby_names') = '' AND EXISTS (TABLE standbys), EXISTS (SELECT FROM standbys WHERE flushed IS NULL),
-		current_setting('wal_level') = 'logical' AND NOT has_function_privilege('pg_replication_origin_session_setup(text)', 'EXECUTE')`).
-		Scan(&standby, &encoding, &disabled, &unawaited, &unseen, &anonymous)
+		current_setting('wal_level') = 'logical' AND NOT has_function_privilege('pg_replication_origin_session_setup(text)', 'EXECUTE'),
+		has_database_privilege(current_database(), 'CREATE'), current_database()`).
+		Scan(&standby, &encoding, &disabled, &unawaited, &unseen, &anonymous, &creates, &database)
 	if standby {
 		i.refuse(migrate.Settings, "the server is a standby", "use the primary's address")
 	}
@@ -144,6 +146,10 @@ func (i *inspector) checkServer(ctx context.Context) error {
 			i.refuse(migrate.Settings, name+" is off, so a crash could rewind a fence", "turn it on, or set Config.SkipDurabilityCheck",
 				`ALTER SYSTEM SET `+name+` = on;`, `SELECT pg_reload_conf();`)
 		}
+	}
+	if err == nil && !creates && !i.installed {
+		i.refuse(migrate.Settings, fmt.Sprintf("role %s cannot create the schema \"sharding\"", i.role), "let it",
+			fmt.Sprintf(`GRANT CREATE ON DATABASE %s TO %s;`, quote(database), i.role))
 	}
 	if anonymous {
 		i.warn(migrate.Settings, "the mover's writes have no origin of their own, so consumers of logical decoding will take moved rows for deleted and new ones",
@@ -167,6 +173,9 @@ func (i *inspector) checkRole(ctx context.Context) error {
 		if denied := strings.Join(r.Denied, ", "); denied != "" {
 			i.refuse(migrate.Settings, fmt.Sprintf("role %s lacks %s on table %s", role, denied, r), "grant it",
 				fmt.Sprintf(`GRANT USAGE ON SCHEMA %[1]s TO %[2]s; GRANT %[3]s ON %[4]s TO %[2]s;`, quote(r.Schema), role, denied, r))
+		}
+		if i.planning && !r.listed && !r.Owned {
+			i.refuse(migrate.Settings, fmt.Sprintf("role %s does not own table %s", role, r), "call Setup and Adopt as its owner")
 		}
 		if r.Filtered {
 			i.refuse(migrate.Settings, fmt.Sprintf("row-level security hides rows of table %s from role %s", r, role),

@@ -38,7 +38,7 @@ func (s *Suite) TestASoundClusterHasNoProblems() {
 }
 
 func (s *Suite) TestUndeclaredTableWithMovingKeysIsRefused() {
-	f, a, _ := s.fleetOfTwo(accountsDDL+`CREATE TABLE notes (account bigint, body text); CREATE TABLE ledger (account text); CREATE TABLE kinds (id int)`, accounts)
+	f, a, _ := s.fleetOfTwo(accountsDDL+`CREATE TABLE everywhere AS SELECT 1 AS account; CREATE TABLE notes (account bigint, body text); CREATE TABLE ledger (account text); CREATE TABLE kinds (id int)`, accounts)
 	a.addAccounts(3)
 	a.exec(`INSERT INTO notes VALUES (2, 'hello'); INSERT INTO ledger VALUES ('cash'); INSERT INTO kinds VALUES (2)`)
 	err := f.run("b")
@@ -49,6 +49,16 @@ func (s *Suite) TestUndeclaredTableWithMovingKeysIsRefused() {
 
 	a.setup(postgres.Table{Name: "notes", Kind: postgres.Local})
 	f.spread("b")
+}
+
+func (s *Suite) TestCopyOfAShardedTableIsRefusedOnlyWithRows() {
+	users := postgres.Table{Name: "users", Key: "id"}
+	f, a, _ := s.fleetOfTwo(`CREATE TABLE users (id int PRIMARY KEY)`, users)
+	a.write("1", `INSERT INTO users VALUES (1)`)
+	a.exec(`CREATE TABLE archive (LIKE users INCLUDING ALL)`)
+	s.Empty(refusals(f.check("b")))
+	a.exec(`INSERT INTO archive TABLE users`)
+	requireProblems(s.T(), refusals(f.check("b")), `"archive" is not declared, and has rows of the slots that are to move`)
 }
 
 func (s *Suite) TestOneReportNamesEveryObstacleWithItsCure() {

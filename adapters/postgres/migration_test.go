@@ -40,7 +40,7 @@ func (s *Suite) TestMigrateResumesAndKeepsMovesOutUntilThen() {
 func (s *Suite) TestMigrateTakesScriptsAsTheyAreWritten() {
 	f, a, b := s.shared(``)
 	for name, sql := range map[string]string{
-		"its own transaction": `BEGIN; CREATE TABLE own (); COMMIT; -- done`,
+		"its own transaction": `BEGIN; CREATE TABLE own (); COMMIT; SET search_path = ''; -- done`,
 		"no transaction":      `CREATE INDEX CONCURRENTLY by_name ON accounts (name)`,
 	} {
 		s.NoError(f.migrate(name, sql))

@@ -171,7 +171,7 @@ func (s *Suite) TestMoveThatBeganBeforeTheUpgradeIsPatchedByKey() {
 // roles returns the names of two new roles that have only the rights which the manual lists.
 func (d *database) roles(name, tables string, others ...*database) (app, mover string) {
 	app, mover = name+"_app", name+"_mover"
-	d.exec(`CREATE ROLE `+app+` LOGIN; CREATE ROLE `+mover+` LOGIN`)
+	d.exec(`CREATE ROLE ` + app + ` LOGIN; CREATE ROLE ` + mover + ` LOGIN`)
 	for _, d := range append(others, d) {
 		d.exec(fmt.Sprintf(`GRANT SELECT, INSERT, UPDATE, DELETE ON %s TO %s, %s; GRANT SELECT ON ALL SEQUENCES IN SCHEMA public TO %[3]s;
 			GRANT USAGE ON SCHEMA sharding TO %[2]s, %[3]s; GRANT SELECT ON sharding.store, sharding.fences TO %[2]s;
@@ -198,7 +198,9 @@ func (s *Suite) TestMoverWithFewRights() {
 func (s *Suite) TestPatchesWithoutPreparedStatements() {
 	for _, mode := range []string{"exec", "simple_protocol"} {
 		s.Run(mode, func() {
-			open := func() *database { return s.database(s.T(), blogDDL).setup(blog...).with("default_query_exec_mode=" + mode) }
+			open := func() *database {
+				return s.database(s.T(), blogDDL).setup(blog...).with("default_query_exec_mode=" + mode)
+			}
 			p := newPair(open(), open(), s.layout)
 			p.a.write("k", fillBlog)
 			p.at(beforeFreeze, func() { p.a.write("k", `DELETE FROM views WHERE post = 1; UPDATE posts SET id = 0 WHERE id = 1`) })

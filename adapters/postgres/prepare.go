@@ -132,7 +132,7 @@ func (p *preparation) withSchema(ctx context.Context, first member, fn func(sour
 		if dump, err = dumpSchema(ctx, p.dsn(first.Node)); err != nil {
 			return err
 		}
-		dump += `; RESET ALL` + settings // it sets the session's search path, which a pooler would pass on
+		dump += `; RESET ALL` + settings + mayIdle // it sets the session's search path, which a pooler would pass on
 	}
 	return first.transact(ctx, reading, func(source pgx.Tx) error {
 		model, err := takeSurvey(ctx, source)

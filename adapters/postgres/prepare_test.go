@@ -1,6 +1,7 @@
 package postgres_test
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"os/exec"
@@ -131,6 +132,39 @@ func (s *Suite) TestPrepareNode() {
 
 	f.dbs["d"] = b
 	s.ErrorContains(f.prepare("d"), "the database is a node already")
+}
+
+// Hosted servers have no superuser, and are often reached through a pooler.
+func (s *Suite) TestAWholeLifeAsAnOwnerWithoutPreparedStatements() {
+	ctx := s.T().Context()
+	must(s.admin.Exec(ctx, `CREATE ROLE tenant LOGIN`))
+	var dbs []*database
+	for range 2 {
+		d := s.database(s.T(), ``)
+		name := d.text(`SELECT current_database()`)
+		d.url += "&user=tenant&default_query_exec_mode=simple_protocol"
+		admin := d.pool
+		d.pool = connect(s.T(), d.url)
+		s.Contains(fmt.Sprint(must(postgres.Inspect(ctx, d.pool, lax, migrate.Inspection{}, accounts))), "cannot create the schema")
+		must(admin.Exec(ctx, `ALTER DATABASE `+name+` OWNER TO tenant; ALTER SCHEMA public OWNER TO tenant`))
+		s.T().Cleanup(func() { must(s.admin.Exec(context.Background(), `ALTER DATABASE `+name+` OWNER TO postgres`)) })
+		dbs = append(dbs, d)
+	}
+	a, b := dbs[0], dbs[1]
+	a.exec(ordersDDL + plansDDL + `INSERT INTO accounts SELECT generate_series(1, 20); INSERT INTO orders (account) SELECT account FROM accounts`)
+	a = a.setup(append(orders, reference("plans"))...)
+	f := newFleet(a, b)
+	s.Require().NoError(a.store.Adopt(ctx, s.layout))
+	s.Require().NoError(postgres.InterleaveIDs(ctx, f.mover))
+	s.Require().NoError(f.prepare("b"))
+	f.spread("a", "b")
+	s.Require().NoError(postgres.WriteReference(ctx, f.mover, "plan", `INSERT INTO plans (name) VALUES ($1)`, "free"))
+	s.Require().NoError(f.migrate("widen", `ALTER TABLE orders ALTER account TYPE bigint`))
+	s.Require().NoError(postgres.Backfill(ctx, f.mover, "fill", `UPDATE accounts SET plan = (SELECT id FROM plans) WHERE sharding_slot = ANY($1)`))
+	f.spread("b")
+	f.requireSound()
+	s.Require().NoError(postgres.Teardown(ctx, b.pool))
+	s.Equal("20", b.text(`SELECT count(plan)::text FROM accounts JOIN orders USING (account)`))
 }
 
 func (s *Suite) TestPrepareNodeChangesNoDatabaseThatIsInUse() {

@@ -22,12 +22,16 @@ func CopyReference(ctx context.Context, from, to *Store) error {
 		if err != nil {
 			return err
 		}
-		return to.transact(ctx, loading, func(target pgx.Tx) error { return copyReference(ctx, source, target, d.ofKind(Reference)) })
+		return insist(ctx, to.pool, loading, patiently, func(target pgx.Tx) error {
+			return copyReference(ctx, source, target, d.ofKind(Reference))
+		})
 	})
 }
 
+const mayIdle = `; SET LOCAL idle_in_transaction_session_timeout = 0`
+
 // loading is writing for a transaction that waits while another database is read.
-var loading = pgx.TxOptions{BeginQuery: writing.BeginQuery + `; SET LOCAL idle_in_transaction_session_timeout = 0`}
+var loading = pgx.TxOptions{BeginQuery: writing.BeginQuery + mayIdle}
 
 // digestRows returns a digest of the rows of each table that the role may read,
 // by its name. It does not depend on the order of rows or columns.

@@ -9,11 +9,17 @@ import (
 	"strings"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/sharding/sharding/migrate"
 )
 
 // This file applies a migration to one node.
+
+const (
+	notSupported  = "0A000"
+	inTransaction = "25001"
+)
 
 var errRehearsed = errors.New("the rehearsal went well")
 
@@ -41,7 +47,6 @@ func (m *migration) execute(ctx context.Context, tx pgx.Tx) error {
 }
 
 func (m *migration) runScript(ctx context.Context, node member) error {
-	const notSupported, inTransaction = "0A000", "25001"
 	var before survey
 	err := node.transact(ctx, reading, func(tx pgx.Tx) (err error) {
 		before, err = takeSurvey(ctx, tx)
@@ -50,8 +55,16 @@ func (m *migration) runScript(ctx context.Context, node member) error {
 	if err != nil {
 		return err
 	}
+	// What the script does to its session must not reach the store's other users.
+	cfg := node.pool.Config()
+	cfg.MinConns, cfg.MinIdleConns = 0, 0
+	pool, err := pgxpool.NewWithConfig(ctx, cfg)
+	if err != nil {
+		return err
+	}
+	defer pool.Close()
 	run := func(script func(pgx.Tx) error) error {
-		return insist(ctx, node.pool, migrating, patiently, func(tx pgx.Tx) error { return m.enclose(ctx, tx, node, before, script) })
+		return insist(ctx, pool, migrating, patiently, func(tx pgx.Tx) error { return m.enclose(ctx, tx, node, before, script) })
 	}
 	script := func(tx pgx.Tx) error { return m.execute(ctx, tx) }
 
@@ -67,7 +80,7 @@ func (m *migration) runScript(ctx context.Context, node member) error {
 			return script(tx)
 		})
 	case sqlState(err) == inTransaction && !m.write:
-		if err := m.runBare(ctx, node); err != nil {
+		if err := m.runBare(ctx, pool); err != nil {
 			return err
 		}
 		return run(func(pgx.Tx) error { return nil })
@@ -97,9 +110,11 @@ func (m *migration) enclose(ctx context.Context, tx pgx.Tx, node member, before 
 	if err != nil {
 		return err
 	}
-	if after, err := setUp(ctx, tx); err != nil {
-		return err
-	} else if err := before.requireSameKeys(after); err != nil {
+	after, err := setUp(ctx, tx)
+	if err == nil {
+		err = before.requireSameKeys(after)
+	}
+	if err != nil {
 		return err
 	}
 	if (confined || m.write) && node.ID != m.members[0].ID {
@@ -177,14 +192,13 @@ func (m *migration) follow(ctx context.Context, tx pgx.Tx, before survey) error 
 
 // runBare runs a statement outside any transaction. If that was an index build
 // which failed before, IF NOT EXISTS may have taken its remains for the index.
-func (m *migration) runBare(ctx context.Context, node member) error {
-	const inTransaction = "25001"
-	failure := runAlone(ctx, node.pool, m.sql)
+func (m *migration) runBare(ctx context.Context, pool *pgxpool.Pool) error {
+	failure := runAlone(ctx, pool, m.sql)
 	if sqlState(failure) == inTransaction {
 		return fmt.Errorf("%w; give that statement a migration of its own", failure)
 	}
 	var broken []string
-	err := node.pool.QueryRow(ctx, `SELECT ARRAY(SELECT indexrelid::regclass::text FROM pg_index JOIN pg_class ON oid = indexrelid
+	err := pool.QueryRow(ctx, `SELECT ARRAY(SELECT indexrelid::regclass::text FROM pg_index JOIN pg_class ON oid = indexrelid
 		WHERE NOT indisvalid AND relkind = 'i' AND strpos(lower($1), lower(relname)) > 0)`, m.sql).Scan(&broken)
 	if len(broken) > 0 {
 		err = fmt.Errorf("%w: index %s is not valid; drop it, and repeat", ErrSchema, strings.Join(broken, ", "))

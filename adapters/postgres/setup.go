@@ -83,11 +83,7 @@ func setUp(ctx context.Context, tx pgx.Tx, tables ...Table) (*description, error
 	if err := adoptEmpty(ctx, tx, sharded); err != nil {
 		return nil, err
 	}
-	// A role that does not own the schema may repeat a call that has nothing to do.
-	if len(tables) == 0 || d.changed || len(d.dropped) > 0 {
-		err = d.record(ctx, tx)
-	}
-	return d, err
+	return d, d.record(ctx, tx)
 }
 
 // refusal returns the problems as one error.
@@ -146,7 +142,6 @@ func (d *description) declareOne(r *relation, t Table) (fault string) {
 	case !r.listed && r.has(slotColumn) && !r.column(slotColumn).Labels && !d.rebuilt(r):
 		return fmt.Sprintf("needs the name of your column %s of relation %s", quote(slotColumn), quote(r.Name))
 	}
-	d.changed = d.changed || r.kind != t.Kind
 	*r = declared
 	return ""
 }
@@ -250,10 +245,17 @@ func (d *description) record(ctx context.Context, tx pgx.Tx) error {
 		namespaces, names, kinds = append(namespaces, r.Schema), append(names, r.Name), append(kinds, kind.String())
 		keys, ordered, oids = append(keys, r.key), append(ordered, r.ordered), append(oids, r.OID)
 	}
-	_, err := tx.Exec(ctx, `DELETE FROM sharding.declared; DELETE FROM sharding.tables WHERE NOT EXISTS (SELECT FROM pg_class WHERE oid = name)`)
+	// A role that does not own the schema may repeat a call that has nothing to do.
+	const wanted = `SELECT * FROM unnest($1::text[]::name[], $2::text[]::name[], $3::text[], $4::text[]::name[], $5::boolean[], $6::oid[]::regclass[])`
+	columns := []any{namespaces, names, kinds, keys, ordered, oids}
+	var stale bool
+	err := tx.QueryRow(ctx, `SELECT EXISTS (`+wanted+` EXCEPT TABLE sharding.declared) OR EXISTS (TABLE sharding.declared EXCEPT `+wanted+`)`, columns...).Scan(&stale)
+	if err != nil || !stale && len(d.dropped) == 0 {
+		return err
+	}
+	_, err = tx.Exec(ctx, `DELETE FROM sharding.declared; DELETE FROM sharding.tables WHERE NOT EXISTS (SELECT FROM pg_class WHERE oid = name)`)
 	if err == nil {
-		_, err = tx.Exec(ctx, `INSERT INTO sharding.declared
-			SELECT * FROM unnest($1::text[], $2::text[], $3::text[], $4::text[], $5::boolean[], $6::oid[])`, namespaces, names, kinds, keys, ordered, oids)
+		_, err = tx.Exec(ctx, `INSERT INTO sharding.declared `+wanted, columns...)
 	}
 	return err
 }
