@@ -191,7 +191,7 @@ func (s *Salts) cool(key string) error {
 // with an earlier table has finished and the data has been folded into key itself.
 //
 // The keys to fold are those of [Salts.AppendReadKeys] after the first, which
-// is key. docs/hot-keys.md has a fold that survives a crash.
+// is key. docs/reference/hot-keys.md has a fold that survives a crash.
 func (s *Salts) Retire(key string) (*Salts, error) {
 	switch k := s.find(key); {
 	case k == nil:

@@ -63,6 +63,7 @@ type voyage struct {
 	remainder
 	joined   *keyspace.Table // with the plan's new and edited nodes
 	involved []sharding.Node
+	imminent bool // it is about to be run
 }
 
 func newVoyage(c *cluster, r route) (v *voyage, err error) {
@@ -132,7 +133,7 @@ func (e examination) node(ctx context.Context, v sight) (found Findings) {
 	if v.node == nil || errors.Is(v.err, ErrUnreachable) || errors.Is(v.err, ErrScheme) {
 		return found
 	}
-	in := Inspection{Keyspace: keyspaceOf(v.table), Owned: e.owned[v.id], Thorough: e.thorough}
+	in := Inspection{Keyspace: keyspaceOf(v.table), Owned: e.owned[v.id], Thorough: e.thorough, Brief: e.voyage.imminent}
 	if v.table != e.survey.before.table {
 		in.Owned = v.table.Owned()[v.id]
 	}

@@ -139,6 +139,8 @@ type Inspection struct {
 	Arriving bool // a plan will move slots here
 	// Thorough allows reading every row, as [Mover.Verify] does.
 	Thorough bool
+	// Brief, which a run sets, allows skipping slow work that could find only warnings.
+	Brief bool
 }
 
 // A Departure is slots that are to go to one other node.

@@ -92,6 +92,7 @@ func (m *Mover) prepare(ctx context.Context, route route) ([]sharding.Node, erro
 	if err != nil {
 		return nil, err
 	}
+	v.imminent = true
 	problems, err := m.examine(ctx, v, v.involved, false)
 	if err != nil {
 		return nil, err

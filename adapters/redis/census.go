@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	// glanceKeys is how many keys are looked at when none are to leave.
+	// glanceKeys is how many keys are looked at at the least.
 	glanceKeys = 2000
 	// namedKeys is how many oversized keys get a problem each.
 	namedKeys = 20
@@ -38,10 +38,14 @@ func (in *inspection) checkKeys(ctx context.Context) error {
 		return err
 	}
 	c := census{inspection: in, fences: fences, strays: map[int]string{}, oversized: map[string]size{}, dumped: map[dumpRoute]size{}}
+	scanning, err := in.needsScan(ctx)
+	if err != nil {
+		return err
+	}
 	start := time.Now()
 	deadline, hurried := ctx.Deadline()
 	seen, err := in.store.sample(ctx, in.Keyspace, func(keys []string, seen int64) (bool, error) {
-		more := len(in.Leaving) > 0 && (!hurried || time.Since(start) < time.Until(deadline)) || seen < glanceKeys
+		more := scanning && (!hurried || time.Since(start) < time.Until(deadline)) || seen < glanceKeys
 		return more || in.Thorough, c.count(ctx, keys)
 	})
 	c.reportMisplaced()
@@ -49,7 +53,7 @@ func (in *inspection) checkKeys(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if len(in.Leaving) > 0 && seen.seen < seen.total {
+	if scanning && seen.seen < seen.total {
 		in.warn(migrate.Oversized, "verify the cluster, which reads them all", "there was time to look for large values in only %d of its %d keys", seen.seen, seen.total)
 	}
 	return c.tryDumps(ctx)
@@ -125,31 +129,60 @@ func (c *census) reportOversized() {
 	}
 }
 
-// tryDumps has each target read one dump of each kind that it is to be sent. A
-// key that is restored with an expiry in the past is checked, and never stored.
+// tryDumps has each target read one dump of each kind that it is to be sent.
 func (c *census) tryDumps(ctx context.Context) error {
 	for departure, target := range c.targets {
 		for route, size := range c.dumped {
 			if route.node != departure.Node {
 				continue
 			}
-			if size.bytes >= largeBytes { // any dump shows the version, and this one stalls nobody
-				size.key = ownPrefix + "store"
+			if size.bytes >= largeBytes {
+				size.key = anyKey
 			}
-			dump, err := await(ctx, func() (string, error) { return c.store.client.Dump(ctx, size.key).Result() })
-			if errors.Is(err, goredis.Nil) {
-				continue
-			} else if err != nil {
+			refusal, err := c.tryDump(ctx, size.key, target)
+			if err != nil {
 				return err
 			}
-			_, err = await(ctx, func() (any, error) {
-				return target.client.Do(ctx, "restore", ownPrefix+"probe", 1, dump, "absttl").Result()
-			})
-			if answered(err) {
+			if refusal != "" {
 				c.refuse(migrate.Settings, "give the target this server's product, version and modules, and allow it RESTORE",
-					"a %s travels as a dump, and %q refuses this server's (%v)", route.kind, route.node, err)
+					"a %s travels as a dump, and %q refuses this server's (%s)", route.kind, route.node, refusal)
 			}
 		}
 	}
 	return nil
+}
+
+// anyKey is small, and its dump shows the server's version as well as any.
+const anyKey = ownPrefix + "store"
+
+// tryDump returns the target's error for a key's dump, or "". A key that is
+// restored with an expiry in the past is checked, and never stored.
+func (in *inspection) tryDump(ctx context.Context, key string, target *Store) (refusal string, err error) {
+	dump, err := await(ctx, func() (string, error) { return in.store.client.Dump(ctx, key).Result() })
+	if errors.Is(err, goredis.Nil) {
+		return "", nil
+	} else if err != nil {
+		return "", err
+	}
+	_, err = await(ctx, func() (any, error) {
+		return target.client.Do(ctx, "restore", ownPrefix+"probe", 1, dump, "absttl").Result()
+	})
+	if answered(err) {
+		return err.Error(), nil
+	}
+	return "", nil // a target that does not answer is reported by its own inspection
+}
+
+// needsScan reports whether to look at every key that is to leave. For a run, that
+// is worth its time only if a key that travels as a dump would stop the move.
+func (in *inspection) needsScan(ctx context.Context) (bool, error) {
+	if !in.Brief {
+		return len(in.Leaving) > 0, nil
+	}
+	for _, target := range in.targets {
+		if refusal, err := in.tryDump(ctx, anyKey, target); err != nil || refusal != "" {
+			return true, err
+		}
+	}
+	return false, nil
 }

@@ -18,7 +18,7 @@ type stride struct{ keys, bytes int }
 
 var (
 	brisk  = stride{keys: 1000, bytes: 1 << 20}
-	gentle = stride{keys: 100, bytes: 32 << 10}
+	gentle = stride{keys: 100, bytes: 48 << 10}
 )
 
 func strideOf(scope migrate.Scope) stride {

@@ -32,7 +32,7 @@ func Example() {
 func growAndRead(ctx context.Context, topo topology.Store, nodes []sharding.Node) (string, error) {
 	open := func(node sharding.Node) (*redis.Store, error) {
 		// A node may join long after the start, so this takes no context that ends.
-		return redis.NewStore(context.Background(), &goredis.Options{Addr: node.Addr}, redis.Config{})
+		return redis.NewStore(context.Background(), &goredis.Options{Addr: node.Addr}, redis.Config{Lazy: true})
 	}
 	mover, err := migrate.NewMover(topo, open, migrate.Config{})
 	if err != nil {

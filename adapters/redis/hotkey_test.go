@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -16,7 +18,26 @@ import (
 	"github.com/sharding/sharding/adapters/redis"
 	"github.com/sharding/sharding/hotkeys"
 	"github.com/sharding/sharding/migrate"
+	"github.com/sharding/sharding/topology"
 )
+
+// Each instance joins the fleet, and reads through copies.
+func Example_hotKeys() {
+	ctx, topo := context.Background(), topology.NewMemory()
+	var client *migrate.Client[redis.Tx] // as in the package's example
+
+	fleet, err := hotkeys.Join(ctx, topo, hotkeys.Config{
+		Retire: func(key string) bool { return strings.HasSuffix(key, ":profile") },
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer fleet.Close()
+
+	profiles := profilesOf(fleet, client)
+	profile, found, err := profiles.Read(ctx, "{ada}:profile")
+	fmt.Println(profile, found, err)
+}
 
 func profilesOf(fleet *hotkeys.Fleet, client *migrate.Client[redis.Tx]) hotkeys.Copies[string] {
 	profiles := hotkeys.Copies[string]{

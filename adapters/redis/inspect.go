@@ -31,8 +31,8 @@ func (in *inspection) refuse(kind migrate.Kind, cure, detail string, args ...any
 	in.problems[len(in.problems)-1].Warning = false
 }
 
-// Inspect implements [migrate.Inspector]. It scans the keys that are to leave,
-// for at most half the time that ctx allows, and otherwise a sample.
+// Inspect implements [migrate.Inspector]. Unless it is to be brief, it scans the
+// keys that are to leave, for at most half the time that ctx allows.
 func (s *Store) Inspect(ctx context.Context, what migrate.Inspection) (migrate.Findings, error) {
 	server, unsafe, err := s.settings(ctx)
 	if err != nil || len(unsafe) > 0 { // the store does no more on such a server

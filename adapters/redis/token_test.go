@@ -1,6 +1,9 @@
 package redis_test
 
 import (
+	"context"
+	"errors"
+	"log"
 	"testing"
 
 	goredis "github.com/redis/go-redis/v9"
@@ -11,6 +14,16 @@ import (
 	"github.com/sharding/sharding/migrate"
 	"github.com/sharding/sharding/ownership"
 )
+
+func ExampleCheckToken() {
+	ctx, client, grant := context.Background(), goredis.NewClient(&goredis.Options{Addr: "redis.example:6379"}), ownership.Grant{}
+	err := redis.CheckToken(ctx, client, "{room7}:tokens", grant, func(pipe goredis.Pipeliner) error {
+		return pipe.HSet(ctx, "{room7}:state", "turn", "ada").Err()
+	})
+	if errors.Is(err, ownership.ErrStaleToken) {
+		log.Print("another instance runs this room now")
+	}
+}
 
 func TestWriteWithAnOldTokenIsRefused(t *testing.T) {
 	t.Parallel()

@@ -1,6 +1,6 @@
 -- Reads a collection a piece at a time, starting from cursor '0'.
 local call = redis.call
-local ITEM_COST = 64 -- a short item costs more time than its bytes
+local ITEM_COST = 160 -- a short item costs more time than its bytes
 local SCAN = {hash = 'HSCAN', set = 'SSCAN', zset = 'ZSCAN'}
 
 local function stream(key, cursor, count)
