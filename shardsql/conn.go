@@ -103,7 +103,8 @@ func (c *conn) admit(ctx context.Context, r request, snapshot bool, run func(*se
 
 // isOurs reports whether an error is about the cluster rather than the statement.
 func isOurs(err error) bool {
-	return errors.Is(err, migrate.ErrFenced) || errors.Is(err, migrate.ErrUnreachable) || errors.Is(err, migrate.ErrScheme)
+	return errors.Is(err, migrate.ErrFenced) || errors.Is(err, migrate.ErrUnreachable) ||
+		errors.Is(err, migrate.ErrScheme) || errors.Is(err, migrate.ErrUnprepared)
 }
 
 func (c *conn) ExecContext(ctx context.Context, query string, args []driver.NamedValue) (result driver.Result, err error) {

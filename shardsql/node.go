@@ -144,7 +144,7 @@ func askAny[T any](ctx context.Context, c *Connector, ask func(context.Context, 
 					return err
 				})
 				once.letGo()
-				if errors.Is(a.err, migrate.ErrUnreachable) {
+				if isOurs(a.err) {
 					a.err = fmt.Errorf("shardsql: node %q: %w", n.id, a.err)
 				}
 				answers <- a
@@ -152,7 +152,7 @@ func askAny[T any](ctx context.Context, c *Connector, ask func(context.Context, 
 		}
 		select {
 		case a := <-answers:
-			if !errors.Is(a.err, migrate.ErrUnreachable) {
+			if !isOurs(a.err) {
 				return a.value, a.err
 			}
 			failures, waiting = append(failures, a.err), waiting-1

@@ -78,11 +78,12 @@ func admitSnapshot(keyspace migrate.Keyspace, slots []int) *pgx.QueuedQuery {
 	return &pgx.QueuedQuery{SQL: `SELECT sharding.admit_view($1, $2)`, Arguments: []any{keyspace.Scheme(), slots}}
 }
 
-// admitRead is admitSnapshot for one slot, and cheaper.
+// admitRead is admitSnapshot for one slot, and cheaper. If the slot has no fence
+// it returns no row, which the caller must take as a refusal.
 func (t *traits) admitRead(call migrate.Call) *pgx.QueuedQuery {
 	statement := `SELECT sharding.admit_view($1, ARRAY[$2::integer])`
 	if t.complete() {
-		statement += ` WHERE NOT EXISTS (SELECT FROM sharding.fences WHERE slot = $2 AND state = 'serving' AND scheme = $1)`
+		statement = `SELECT state = 'serving' AND scheme = $1 OR sharding.admit_view($1, ARRAY[slot]) IS NULL FROM sharding.fences WHERE slot = $2`
 	}
 	return &pgx.QueuedQuery{SQL: statement, Arguments: []any{call.Keyspace.Scheme(), call.Slot}}
 }

@@ -1,6 +1,7 @@
 package postgres
 
 import (
+	"cmp"
 	"context"
 	"database/sql/driver"
 	"errors"
@@ -114,22 +115,32 @@ var (
 
 // guard calls send, which sends one statement, with the admission ahead of it.
 func (s *session) guard(ctx context.Context, a dialect.Admission, send func() error) error {
-	if err := s.check(a); err != nil {
+	if err := cmp.Or(ctx.Err(), s.check(a)); err != nil {
 		return err
-	}
-	if !a.Snapshot {
-		return s.send(ctx, []*pgx.QueuedQuery{s.known.admit(a.Call)}, send)
 	}
 	if a.Reader && !s.decided {
 		if err := s.becomeReader(ctx); err != nil {
 			return err
 		}
 	}
+	var got progress
+	var err error
+	switch {
+	case !a.Snapshot:
+		got, err = s.wire.with(send, s.known.admit(a.Call))
 	// The server reports the setting, which a RESET ALL of the application's would undo.
-	if s.reader && s.pgx.PgConn().ParameterStatus("default_transaction_read_only") == "on" {
-		return s.send(ctx, []*pgx.QueuedQuery{s.known.admitRead(a.Call)}, send)
+	case s.reader && s.pgx.PgConn().ParameterStatus("default_transaction_read_only") == "on":
+		got, err = s.wire.with(send, s.known.admitRead(a.Call))
+	default:
+		got, err = s.wire.with(send, oneSnapshot, readOnly, s.known.admitRead(a.Call))
 	}
-	return s.send(ctx, []*pgx.QueuedQuery{oneSnapshot, readOnly, s.known.admitRead(a.Call)}, send)
+	if a.Snapshot && got.finished() && !got.row {
+		return fmt.Errorf("%w: slot %d is unfenced", migrate.ErrFenced, a.Slot)
+	}
+	if err != nil {
+		return s.explain(ctx, got, err)
+	}
+	return nil
 }
 
 // becomeReader spares each statement two settings, which cost as much as its
@@ -142,14 +153,8 @@ func (s *session) becomeReader(ctx context.Context) error {
 	return s.harmless(ctx, err)
 }
 
-func (s *session) send(ctx context.Context, preamble []*pgx.QueuedQuery, send func() error) (err error) {
-	if err := ctx.Err(); err != nil {
-		return err
-	}
-	got := s.wire.with(preamble, func() { err = send() })
-	if err == nil {
-		return nil
-	}
+// explain gives a statement's error the meaning that [dialect.Session] asks for.
+func (s *session) explain(ctx context.Context, got progress, err error) error {
 	var failure *pgconn.PgError
 	if errors.As(err, &failure) && int(failure.Position) > got.inserted {
 		failure.Position -= int32(got.inserted)
@@ -186,6 +191,9 @@ func (s *session) Query(ctx context.Context, a dialect.Admission, query string, 
 		return err
 	})
 	if err != nil {
+		if rows != nil {
+			_ = rows.Close() // they are not the owner's
+		}
 		return nil, err
 	}
 	if !s.pgx.PgConn().IsBusy() && !s.idle() {

@@ -82,6 +82,14 @@ func (s *Suite) TestEveryKindOfCallIsGuarded() {
 		cancel()
 		s.ErrorIs(err, context.DeadlineExceeded, name)
 	}
+
+	must(c.pools["b"].Exec(s.T().Context(), `DELETE FROM sharding.fences`))
+	for name, read := range sqlCalls {
+		ctx, cancel := context.WithTimeout(c.as("k"), 100*time.Millisecond)
+		_, err := read(ctx, stale[name])
+		cancel()
+		s.ErrorIs(err, context.DeadlineExceeded, name)
+	}
 }
 
 func (s *Suite) TestTheDriverKeepsWritesInsideTheGuard() {

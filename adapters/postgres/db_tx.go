@@ -39,7 +39,7 @@ func (s *session) Begin(ctx context.Context, a dialect.Admission, opts driver.Tx
 	case len(a.Slots) > 0:
 		opening.QueuedQueries = []*pgx.QueuedQuery{{SQL: beginSnapshot}, admitSnapshot(a.Keyspace, a.Slots)}
 	case a.Snapshot:
-		opening.QueuedQueries = []*pgx.QueuedQuery{{SQL: beginSnapshot}, s.known.admitRead(a.Call)}
+		opening.QueuedQueries = []*pgx.QueuedQuery{{SQL: beginSnapshot}, admitSnapshot(a.Keyspace, []int{a.Slot})}
 	default:
 		opening.QueuedQueries = []*pgx.QueuedQuery{{SQL: `BEGIN` + level}, s.known.admit(a.Call)}
 		if opts.ReadOnly { // only now, because admission may have to lock a row

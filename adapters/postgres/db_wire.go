@@ -3,7 +3,6 @@ package postgres
 import (
 	"bufio"
 	"encoding/binary"
-	"fmt"
 	"io"
 	"regexp"
 	"strconv"
@@ -26,7 +25,9 @@ type wire struct {
 	// they must be sent every time, as they must behind a transaction pooler.
 	prepared map[string]bool
 	names    map[string]string
-	packet   []byte
+	// These are kept for their memory.
+	packet, text []byte
+	parameters   [][]byte
 
 	preamble []*pgx.QueuedQuery // its arguments are strings and integers
 	progress
@@ -37,9 +38,12 @@ type wire struct {
 type progress struct {
 	sent     bool
 	due      int  // statements of the preamble that the server has yet to finish
+	row      bool // one of them returned a row
 	failed   bool // the server's error came before it had
 	inserted int  // characters put before the text of a simple query
 }
+
+func (p progress) finished() bool { return p.sent && p.due == 0 && !p.failed }
 
 // Messages start with a type and a length, which counts itself but not the type.
 const headerSize = 5
@@ -52,21 +56,21 @@ func (w *wire) frontend(r io.Reader, out io.Writer) *pgproto3.Frontend {
 }
 
 // with calls send, and puts the preamble before whatever that executes.
-func (w *wire) with(preamble []*pgx.QueuedQuery, send func()) progress {
-	w.preamble, w.progress = preamble, progress{}
-	defer func() { w.preamble = nil }()
-	send()
+func (w *wire) with(send func() error, preamble ...*pgx.QueuedQuery) (progress, error) {
+	w.preamble, w.progress = append(w.preamble, preamble...), progress{}
+	defer func() { w.preamble = w.preamble[:0] }()
+	err := send()
 	if w.failed {
 		clear(w.prepared)
 	}
-	return w.progress
+	return w.progress, err
 }
 
 // Write is given whole messages. It looks at w only once it knows that they are
 // not Terminate, which pgx sends from another goroutine.
 func (w *wire) Write(messages []byte) (int, error) {
 	const simpleQuery, terminate = 'Q', 'X'
-	if messages[0] == terminate || w.preamble == nil {
+	if messages[0] == terminate || len(w.preamble) == 0 {
 		return w.out.Write(messages)
 	}
 	var packet []byte
@@ -121,16 +125,26 @@ func (w *wire) encodePreamble() (packet []byte, err error) {
 				w.prepared[name] = true
 			}
 		}
-		bind := pgproto3.Bind{PreparedStatement: name, Parameters: make([][]byte, len(statement.Arguments))}
-		for i, argument := range statement.Arguments {
-			bind.Parameters[i] = fmt.Append(make([]byte, 0, 32), argument)
+		w.text, w.parameters = w.text[:0], w.parameters[:0]
+		for _, argument := range statement.Arguments {
+			start := len(w.text)
+			w.text = appendText(w.text, argument)
+			w.parameters = append(w.parameters, w.text[start:])
 		}
+		bind := pgproto3.Bind{PreparedStatement: name, Parameters: w.parameters}
 		if packet, err = bind.Encode(packet); err != nil {
 			return nil, err
 		}
 		packet, _ = (&pgproto3.Execute{}).Encode(packet)
 	}
 	return packet, nil
+}
+
+func appendText(text []byte, argument any) []byte {
+	if number, ok := argument.(int); ok {
+		return strconv.AppendInt(text, int64(number), 10)
+	}
+	return append(text, argument.(string)...)
 }
 
 var (
@@ -144,7 +158,7 @@ func inline(statements []*pgx.QueuedQuery) (text string) {
 	for _, statement := range statements {
 		text += placeholder.ReplaceAllStringFunc(statement.SQL, func(p string) string {
 			number, _ := strconv.Atoi(p[1:])
-			return `E'` + escapeText.Replace(fmt.Sprint(statement.Arguments[number-1])) + `'`
+			return `E'` + escapeText.Replace(string(appendText(nil, statement.Arguments[number-1]))) + `'`
 		}) + ";"
 	}
 	return text
@@ -176,6 +190,8 @@ func (w *wire) absorbs(kind byte) bool {
 	case complete:
 		w.due--
 		return true
+	case row:
+		w.row = true
 	case failure:
 		w.due, w.failed = 0, true
 	}
