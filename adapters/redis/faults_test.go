@@ -144,6 +144,25 @@ func TestPurgeWaitsForTheTargetsReplica(t *testing.T) {
 	c.requireSound()
 }
 
+func TestReplicaThatDropsOutDuringTheCopyAbortsTheMove(t *testing.T) {
+	t.Parallel()
+	a, b := newNode(t), newNode(t)
+	keys := a.fillStrings(10)
+	c, replica := newCluster(t, layout, a, b), replicate(b)
+	cfg := at(migrate.Verifying, func() {
+		replica.Crash()
+		b.must("client", "kill", "type", "replica")
+	})
+	cfg.StandbyTimeout = 300 * time.Millisecond
+
+	err := c.run(cfg, "b")
+
+	require.ErrorIs(t, err, migrate.ErrStandby)
+	assert.ErrorContains(t, err, replica.Addr)
+	assert.Equal(t, len(keys), a.holds(keys...))
+	assert.NoError(t, c.run(migrate.Config{}, "b"), "the next move does without it")
+}
+
 func TestFailoverChangesLifeAndRestartOnlyBoot(t *testing.T) {
 	t.Parallel()
 	n := newNode(t)
@@ -232,10 +251,13 @@ func TestLazyStoreChecksItsServerAtFirstUse(t *testing.T) {
 	assert.Zero(t, n.holds("k"))
 }
 
-func drained[T any](items func(yield func(T, error) bool)) (err error) {
-	for _, err = range items {
+func drained[T any](items func(yield func(T, error) bool)) error {
+	for _, err := range items {
+		if err != nil {
+			return err
+		}
 	}
-	return err
+	return nil
 }
 
 func TestNoCallToAHungServerOutlastsItsContext(t *testing.T) {
@@ -322,5 +344,5 @@ func TestHungSourceDelaysOnlyItsOwnMove(t *testing.T) {
 	}
 	c.nodes["a"].server.Resume()
 	stop()
-	<-ended
+	assert.ErrorIs(t, <-ended, context.Canceled)
 }

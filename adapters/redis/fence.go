@@ -99,6 +99,9 @@ func (s *Store) Advance(ctx context.Context, scope migrate.Scope, to migrate.Fen
 		}
 		saved = append(saved, savedEpoch(fence.Epoch)+string(stateLetters[fence.State]))
 	}
+	if err := s.rememberStandbys(ctx, to); err != nil {
+		return err
+	}
 	expected := strings.Join(saved[1:], " ")
 	return s.run(ctx, advanceScript, at(scope, to.Epoch, to.State), nil, scope.Keyspace.Len(), expected, scope.Expect.Batch).Err()
 }

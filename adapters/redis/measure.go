@@ -81,48 +81,38 @@ func (s *Store) countKeys(ctx context.Context, keyspace migrate.Keyspace) (int64
 // Unless top is 0, it looks at up to 100,000 keys, so in a larger database it may
 // miss a large one. It also watches the calls of one second, which takes up to two.
 func (s *Store) Measure(ctx context.Context, scope migrate.Scope, top int) (migrate.Usage, error) {
+	t, enough := tally{scope: scope, top: max(top, 0), slots: map[int]*slotTally{}}, int64(sampleKeys)
 	if top <= 0 {
-		return s.measureEvenly(ctx, scope)
-	}
-	t := tally{scope: scope, top: top, slots: map[int]*slotTally{}}
-	if err := s.tallyLoad(ctx, &t); err != nil {
+		enough /= 100
+	} else if err := s.tallyLoad(ctx, &t); err != nil {
 		return migrate.Usage{}, err
 	}
 	seen, err := s.sample(ctx, scope.Keyspace, func(keys []string, seen int64) (bool, error) {
 		sizes, err := s.sizes(ctx, within(scope, keys), 0)
 		t.addSizes(sizes)
-		return seen < sampleKeys, err
+		return seen < enough, err
 	})
 	if err != nil {
 		return migrate.Usage{}, err
 	}
-	return t.usage(float64(seen.total) / float64(max(seen.seen, 1))), nil
-}
-
-// measureEvenly spreads the database's keys over the slots, at the size of a few of them.
-func (s *Store) measureEvenly(ctx context.Context, scope migrate.Scope) (usage migrate.Usage, err error) {
-	var rows, small, large int64
-	seen, err := s.sample(ctx, scope.Keyspace, func(keys []string, seen int64) (bool, error) {
-		sizes, err := s.sizes(ctx, within(scope, keys), 0)
-		for _, size := range sizes {
-			if rows++; size.bytes < largeBytes {
-				small += size.bytes
-			} else {
-				large += size.bytes
-			}
-		}
-		return seen < sampleKeys/100, err
-	})
-	if err != nil || rows == 0 {
-		return usage, err
-	}
-	scale := float64(seen.total) / float64(seen.seen)
-	rows, bytes, count := int64(float64(rows)*scale), int64(float64(small)*scale)+large, int64(len(scope.Slots))
-	for i, slot := range scope.Slots {
-		share := func(total int64) int64 { return (total + count - 1 - int64(i)) / count }
-		usage.Slots = append(usage.Slots, migrate.SlotUsage{Slot: slot, Rows: share(rows), Bytes: share(bytes)})
+	usage := t.usage(float64(seen.total) / float64(max(seen.seen, 1)))
+	if top <= 0 && seen.seen < seen.total { // too few keys to tell slots apart
+		usage.Slots = evenly(usage.Slots, scope.Slots)
 	}
 	return usage, nil
+}
+
+func evenly(parts []migrate.SlotUsage, slots []int) []migrate.SlotUsage {
+	var rows, bytes int64
+	for _, part := range parts {
+		rows, bytes = rows+part.Rows, bytes+part.Bytes
+	}
+	even, count := make([]migrate.SlotUsage, len(slots)), int64(len(slots))
+	for i, slot := range slots {
+		share := func(total int64) int64 { return (total + count - 1 - int64(i)) / count }
+		even[i] = migrate.SlotUsage{Slot: slot, Rows: share(rows), Bytes: share(bytes)}
+	}
+	return even
 }
 
 // tallyLoad has the guards count their calls through the server's next whole second.

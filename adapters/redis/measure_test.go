@@ -29,7 +29,7 @@ func TestMeasureFindsTheLargestAndBusiestKeys(t *testing.T) {
 		_, err := n.send(key, "exists", key)
 		return err
 	}, func() {
-		for len(usage.Busiest) < 2 { // a loaded machine may send few calls in a second
+		for len(usage.Busiest) < 2 || total(usage).Load < 60 { // a loaded machine may send few calls in a second
 			var err error
 			usage, err = n.Measure(t.Context(), everything(), 2)
 			require.NoError(t, err)

@@ -155,11 +155,11 @@ func randomWrite(random *rand.Rand) []any {
 	if random.IntN(15) == 0 {
 		often = seldom
 	}
-	if command := often[random.IntN(len(often))]; random.IntN(2) == 0 {
-		return command
-	} else {
+	command := often[random.IntN(len(often))]
+	if random.IntN(2) == 0 {
 		return inScript(command)
 	}
+	return command
 }
 
 func TestCopyEndsEqualWhateverIsWrittenBetweenItsSteps(t *testing.T) {
@@ -241,6 +241,14 @@ func TestPatchNoticesThatTheRestOfItsKeyDiffers(t *testing.T) {
 		assert.ErrorIs(t, err, migrate.ErrMismatch, name)
 		assert.ErrorContains(t, err, `key "k"`, name)
 	}
+}
+
+func TestScriptThatWritesBehindTheGuardsBackHasItsKeysMarked(t *testing.T) {
+	t.Parallel()
+	p := newPair(t, debug...)
+	p.write("eval", "return _G.redis.call('incr', KEYS[1])", 1, "k")
+	p.catchUp()
+	p.requireEqual("the script", "k")
 }
 
 func TestReceiptFromBeforeARestartClearsNothing(t *testing.T) {

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	goredis "github.com/redis/go-redis/v9"
+
+	"github.com/sharding/sharding/migrate"
 )
 
 // A replica tells its primary how far it has got once in this time, unless asked.
@@ -27,13 +29,16 @@ func (s *Store) replication(ctx context.Context) (written int64, replicas []info
 }
 
 // AwaitStandbys implements [migrate.Replicated]. The standbys are the replicas
-// that are connected when it is called. It goes on waiting for one that drops out.
+// that are connected, and those that were when a move still under way began.
 func (s *Store) AwaitStandbys(ctx context.Context) error {
 	written, replicas, err := s.replication(ctx)
-	var behind []string
-	for _, replica := range replicas {
-		behind = append(behind, address(replica))
-	}
+	behind := addresses(replicas)
+	s.standbys.Range(func(_, earlier any) bool {
+		behind = append(behind, earlier.([]string)...)
+		return true
+	})
+	slices.Sort(behind)
+	behind = slices.Compact(behind)
 	for err == nil {
 		for _, replica := range replicas {
 			if i := slices.Index(behind, address(replica)); i >= 0 && replica["state"] == "online" && replica.number("offset") >= written {
@@ -51,6 +56,29 @@ func (s *Store) AwaitStandbys(ctx context.Context) error {
 		return fmt.Errorf("waiting for replica %s: %w", behind[0], err)
 	}
 	return err
+}
+
+// rememberStandbys notes a move's replicas, because the weight of a copy is just
+// what makes one drop out.
+func (s *Store) rememberStandbys(ctx context.Context, to migrate.Fence) error {
+	switch to.State {
+	case migrate.Importing, migrate.Tracking:
+		_, replicas, err := s.replication(ctx)
+		if err == nil {
+			s.standbys.LoadOrStore(to.Epoch, addresses(replicas))
+		}
+		return err
+	case migrate.Serving, migrate.Gone:
+		s.standbys.Delete(to.Epoch)
+	}
+	return nil
+}
+
+func addresses(replicas []info) (all []string) {
+	for _, replica := range replicas {
+		all = append(all, address(replica))
+	}
+	return all
 }
 
 func address(replica info) string { return net.JoinHostPort(replica["ip"], replica["port"]) }

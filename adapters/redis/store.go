@@ -50,6 +50,7 @@ type Store struct {
 	checking singleflight.Group
 	checked  atomic.Pointer[commandTable] // nil until the server has passed its check
 	scripts  sync.Map                     // the SHA-1 of an application's script, to its guarded script
+	standbys sync.Map                     // the epoch of a move under way, to the addresses of the replicas at its start
 	backlog  backlog
 }
 

@@ -68,6 +68,8 @@ local function readsBack(first, last)
         return false
       end
     end
+  elseif name == 'SET' then -- unless it has expired
+    return (call('GET', key) or ARGV[first + 2]) == ARGV[first + 2]
   elseif name == 'MSET' then
     for i = first + 1, last, 2 do
       if call('GET', ARGV[i]) ~= ARGV[i + 1] then

@@ -115,9 +115,9 @@ function tracked(call, name, args, keys)
   return reply
 end
 
--- Without a log, marks are coarse anyway, and a script's KEYS are marked as the first release marked them.
-if not log and SCRIPT then
+-- A script may write its KEYS unseen. Without a log, it costs little to assume so of all.
+if CALLER == 'opaque' or CALLER == 'script' and not log then
   for _, key in ipairs(KEYS) do
-    mark(key)
+    mark(key, 'k', {''})
   end
 end
