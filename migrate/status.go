@@ -129,6 +129,8 @@ func moveStatuses(c *cluster, s *survey, h heartbeat, alive bool) (statuses []Mo
 			if status.Step = Freezing; !h.vacant() {
 				status.Frozen += max(time.Since(h.At), 0)
 			}
+		} else if !alive && status.Step == Freezing { // it died before the fence was set
+			status.Step, status.Frozen = CatchingUp, 0
 		}
 		statuses = append(statuses, status)
 	}
