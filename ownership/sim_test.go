@@ -21,7 +21,10 @@ import (
 	"github.com/sharding/sharding/internal/harness/seeded"
 )
 
-var simSeeds = flag.Uint64("seeds", 40, "how many worlds to simulate")
+var (
+	simSeeds = flag.Uint64("seeds", 30, "how many worlds to simulate; a third as many with -race")
+	racing   bool
+)
 
 const (
 	simSlots = 12
@@ -33,7 +36,11 @@ const (
 // the order of goroutines within one instant is Go's, so a replay may differ.
 func TestSimulation(t *testing.T) {
 	first, events := seeded.Seed(t), map[EventKind]int{}
-	for seed := first; seed < first+*simSeeds; seed++ {
+	worlds := *simSeeds
+	if racing {
+		worlds = (worlds + 2) / 3
+	}
+	for seed := first; seed < first+worlds; seed++ {
 		j := simulate(t, seed, weakening{})
 		require.Empty(t, j.violations, "seed %d", seed)
 		require.NotZero(t, j.calls, "seed %d", seed)

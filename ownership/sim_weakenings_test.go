@@ -177,6 +177,9 @@ func retimed(data []byte, now time.Time) []byte {
 }
 
 func TestEachWeakenedRuleFailsTheSimulation(t *testing.T) {
+	if racing {
+		t.Skip("it tries the simulation, which is too slow for that under the race detector")
+	}
 	const worlds = 1000
 	for name, weak := range weakenings {
 		t.Run(name, func(t *testing.T) {

@@ -5,8 +5,6 @@ import (
 	"database/sql"
 	"fmt"
 
-	"github.com/go-sql-driver/mysql"
-
 	"github.com/sharding/sharding/ownership"
 	"github.com/sharding/sharding/ownership/sqlstore"
 )
@@ -15,28 +13,11 @@ import (
 // database. It connects at first use, and the first write creates the table.
 // Close it when done.
 func OpenOwnership(dsn, group string) (*sqlstore.Store, error) {
-	db, err := openAutocommitting(dsn)
+	db, err := openPrimary(dsn)
 	if err != nil {
 		return nil, fmt.Errorf("mysql: %w config: %w", ownership.ErrInvalid, err)
 	}
 	return sqlstore.New(db, ownershipSQL, group)
-}
-
-// openAutocommitting returns a pool in which a statement is a transaction, and one round trip.
-func openAutocommitting(dsn string) (*sql.DB, error) {
-	config, err := mysql.ParseDSN(dsn)
-	if err != nil {
-		return nil, err
-	}
-	if config.Params == nil {
-		config.Params = map[string]string{}
-	}
-	config.InterpolateParams, config.Params["autocommit"] = true, "1"
-	connector, err := mysql.NewConnector(config)
-	if err != nil {
-		return nil, err
-	}
-	return sql.OpenDB(connector), nil
 }
 
 // The tables are in users' databases, so their definitions are frozen.

@@ -17,25 +17,34 @@ import (
 // database, which may be one of the cluster's nodes. It connects at first use, and
 // the first write creates the table. Close it when done.
 func OpenTopology(dsn string, cfg shardsql.TopologyConfig) (*shardsql.Topology, error) {
-	config, err := parseDSN(dsn)
+	db, err := openPrimary(dsn)
 	if err != nil {
 		return nil, fmt.Errorf("mysql: %w config: %w", topology.ErrInvalid, err)
 	}
-	if config.Params == nil {
-		config.Params = map[string]string{}
-	}
-	config.Params["autocommit"] = "1"
-	config.Params["sql_mode"] = "'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION'"
-	connector, err := mysql.NewConnector(config)
-	if err != nil {
-		return nil, fmt.Errorf("mysql: %w config: %w", topology.ErrInvalid, err)
-	}
-	db := sql.OpenDB(primaryOnly{connector})
 	store, err := shardsql.NewTopology(db, topologySQL, cfg)
 	if err != nil {
 		_ = db.Close()
 	}
 	return store, err
+}
+
+// openPrimary returns a pool in which a statement is a transaction, and one round trip.
+func openPrimary(dsn string) (*sql.DB, error) {
+	config, err := parseDSN(dsn)
+	if err != nil {
+		return nil, err
+	}
+	if config.Params == nil {
+		config.Params = map[string]string{}
+	}
+	config.InterpolateParams = true
+	config.Params["autocommit"] = "1"
+	config.Params["sql_mode"] = "'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION'"
+	connector, err := mysql.NewConnector(config)
+	if err != nil {
+		return nil, err
+	}
+	return sql.OpenDB(primaryOnly{connector}), nil
 }
 
 // primaryOnly refuses a replica, whose document may be old.
