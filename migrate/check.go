@@ -134,6 +134,9 @@ func (e examination) node(ctx context.Context, v sight) (found Findings) {
 		return found
 	}
 	in := Inspection{Keyspace: keyspaceOf(v.table), Owned: e.owned[v.id], Thorough: e.thorough, Brief: e.voyage.imminent}
+	if e.survey.before.cut() != nil { // rows may bear either slot
+		in.Thorough = false
+	}
 	if v.table != e.survey.before.table {
 		in.Owned = v.table.Owned()[v.id]
 	}

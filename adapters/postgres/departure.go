@@ -97,6 +97,9 @@ func (i *inspector) checkTarget(ctx context.Context, to migrate.Departure, there
 	if err != nil {
 		return err
 	}
+	if name := target.ledger.missed(i.ledger); name != "" {
+		i.warn(migrate.Diverged, fmt.Sprintf("node %q has no record of migration %q", to.Node, name), "unless it has had its effect, prepare an empty database instead")
+	}
 	if err := i.countCopies(ctx, target, there); err != nil {
 		return err
 	}

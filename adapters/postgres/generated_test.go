@@ -2,7 +2,6 @@ package postgres_test
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -67,17 +66,18 @@ func (w *twins) key() int { return 1 + w.random.IntN(3) }
 func (w *twins) apply(key int, statements ...string) {
 	ctx, sql := w.plain.t.Context(), strings.Join(statements, "; ")
 	var got, want pgconn.CommandTag
-	err := migrate.ErrFenced
-	for _, d := range w.nodes {
-		if errors.Is(err, migrate.ErrFenced) {
-			err = d.do(fmt.Sprint(key), func(tx *postgres.Tx) (err error) {
-				got, err = tx.Exec(ctx, sql)
-				return err
-			})
-		}
-	}
-	if errors.Is(err, migrate.ErrFenced) {
+	owner := slices.IndexFunc(w.nodes, func(d *database) bool { return d.tryWrite(fmt.Sprint(key), `SELECT`) == nil })
+	var err error
+	switch {
+	case owner < 0:
 		return
+	case !strings.Contains(sql, "INSERT") && w.random.IntN(4) == 0: // as from psql
+		got, err = w.nodes[owner].pool.Exec(ctx, sql)
+	default:
+		err = w.nodes[owner].do(fmt.Sprint(key), func(tx *postgres.Tx) (err error) {
+			got, err = tx.Exec(ctx, sql)
+			return err
+		})
 	}
 	want, plainErr := w.plain.pool.Exec(ctx, sql)
 	if assert.Equal(w.plain.t, plainErr == nil, err == nil, "%s: %v, and without moves %v", sql, err, plainErr) && err == nil {

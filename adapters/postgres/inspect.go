@@ -42,7 +42,8 @@ func Inspect(ctx context.Context, pool *pgxpool.Pool, cfg Config, in migrate.Ins
 		i.problems = i.refused
 		i.checkDefinitions()
 		i.checkCounters()
-		for _, step := range []func(context.Context) error{i.checkServer, i.checkRole, i.checkMigrations, i.checkDepartures, i.checkRows} {
+		i.checkMigrations()
+		for _, step := range []func(context.Context) error{i.checkServer, i.checkRole, i.checkDepartures, i.checkRows} {
 			if err := step(ctx); err != nil {
 				return err
 			}
@@ -67,6 +68,7 @@ type survey struct {
 	rules    schema.Database
 	digests  map[string]string // of the reference tables' rows
 	header   header            // zero before Setup
+	ledger   ledger
 	refused  []migrate.Problem // declarations that Setup would refuse
 }
 
@@ -76,6 +78,11 @@ func takeSurvey(ctx context.Context, tx pgx.Tx, tables ...Table) (s survey, err 
 	}
 	if s.installed {
 		if s.header, err = readHeader(ctx, tx); err != nil && !errors.Is(err, errNotSetUp) {
+			return s, err
+		}
+	}
+	if s.recorded {
+		if s.ledger, err = readLedger(ctx, tx); err != nil {
 			return s, err
 		}
 	}
@@ -251,16 +258,37 @@ func (d *description) needsReplica() (reason string) {
 	return ""
 }
 
-func (i *inspector) checkMigrations(ctx context.Context) error {
-	if !i.recorded {
-		return nil
+func (i *inspector) checkMigrations() {
+	for _, m := range i.ledger.Migrations {
+		if m.State != finished {
+			i.refuse(migrate.Diverged, fmt.Sprintf("migration %q has not reached every node, so rows that moved could miss it or get it twice", m.Name),
+				"repeat it; or undo it by hand, and forget it", `DELETE FROM sharding.migrations WHERE name = `+m.Literal+`;`)
+		}
 	}
-	var name, literal string
-	rows, _ := i.tx.Query(ctx, `SELECT name, quote_literal(name) FROM sharding.migrations WHERE state <> 'finished' ORDER BY name`)
-	_, err := pgx.ForEachRow(rows, []any{&name, &literal}, func() error {
-		i.refuse(migrate.Diverged, fmt.Sprintf("migration %q has not reached every node, so rows that moved could miss it or get it twice", name),
-			"repeat it; or undo it by hand, and forget it", `DELETE FROM sharding.migrations WHERE name = `+literal+`;`)
-		return nil
-	})
-	return err
+}
+
+// A ledger is the migrations that a database knows of.
+type ledger struct {
+	Migrations []struct{ Name, Literal, State string }
+	Whole      bool // it has been a node, or was prepared as one, so it has had no others
+}
+
+func readLedger(ctx context.Context, tx pgx.Tx) (l ledger, err error) {
+	err = tx.QueryRow(ctx, `SELECT json_build_object('Whole', EXISTS (TABLE sharding.remainders), 'Migrations', ARRAY(
+		SELECT json_build_object('Name', name, 'Literal', quote_literal(name), 'State', state) FROM sharding.migrations ORDER BY name))`).Scan(&l)
+	return l, err
+}
+
+// missed returns a migration that ran while the database was outside the cluster, or "".
+func (l ledger) missed(cluster ledger) string {
+	known := map[string]bool{}
+	for _, m := range l.Migrations {
+		known[m.Name] = true
+	}
+	for _, m := range cluster.Migrations {
+		if l.Whole && m.State == finished && !known[m.Name] {
+			return m.Name
+		}
+	}
+	return ""
 }

@@ -198,6 +198,37 @@ func (s *Suite) TestVerifyFindsRowsOutOfPlace() {
 	f.requireSound()
 }
 
+func (s *Suite) TestVerifyDuringACutFindsNoWrongSlots() {
+	ctx := s.T().Context()
+	f, a, _ := s.fleetOfTwo(accountsDDL, accounts)
+	a.addAccounts(20)
+	var during []migrate.Problem
+	open := func(sharding.Node) (halfCut, error) {
+		return halfCut{a.store, func() { during = append(during, must(f.mover.Verify(ctx))...) }}, nil
+	}
+	plan := must(sharding.Diff(s.layout, must(s.layout.Multiply(4))))
+	s.Require().NoError(must(migrate.NewMover(f.topo, open, migrate.Config{CallTimeout: time.Minute})).Run(ctx, plan))
+	s.Empty(during)
+	s.Empty(must(a.store.Inspect(ctx, migrate.Inspection{Keyspace: s.layout, Thorough: true})).Problems, "with the keyspace from before")
+	f.requireSound()
+}
+
+// halfCut pauses between a cut's change of scheme and its relabelling.
+type halfCut struct {
+	*postgres.Store
+	pause func()
+}
+
+func (h halfCut) Recut(ctx context.Context, cut migrate.Cut) error {
+	first := cut
+	first.Split = nil
+	if err := h.Store.Recut(ctx, first); err != nil {
+		return err
+	}
+	h.pause()
+	return h.Store.Recut(ctx, cut)
+}
+
 func (s *Suite) TestDefinitionsAreCompared() {
 	f, _, b := s.fleetOfTwo(accountsDDL, accounts)
 	b.exec(`ALTER TABLE accounts ALTER name TYPE varchar(99)`)

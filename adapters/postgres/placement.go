@@ -2,6 +2,7 @@ package postgres
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -103,6 +104,8 @@ func (i *inspector) checkRows(ctx context.Context) error {
 		return err
 	}
 	found, unlabelled := make([]strays, len(sharded)), make([]int64, len(sharded))
+	// A cut that began after the caller looked is changing the labels.
+	overtaken := i.Keyspace != nil && errors.Is(i.header.checkScheme(i.Keyspace), migrate.ErrFenced)
 	var n int
 	var key *string
 	var label *int
@@ -115,7 +118,7 @@ func (i *inspector) checkRows(ctx context.Context) error {
 		switch {
 		case key == nil:
 			found[n].add(keyless, "", 0, count)
-		case i.Keyspace != nil:
+		case i.Keyspace != nil && !overtaken:
 			slot, f := judge(i.Keyspace, func(slot int) bool { return owned[slot] }, sharded[n].routed(*key))
 			if f == placed && label != nil && *label != slot {
 				f = mislabelled

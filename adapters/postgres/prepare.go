@@ -192,6 +192,14 @@ func requireUnused(ctx context.Context, tx pgx.Tx, model survey) error {
 			problems = append(problems, obstacle(migrate.Schema, name+" is not the cluster's", "use an empty database"))
 		}
 	}
+	if name := own.ledger.missed(model.ledger); name != "" {
+		problems = append(problems, obstacle(migrate.Diverged, fmt.Sprintf("the database has missed migration %q", name), "use an empty one"))
+	}
+	for _, m := range model.ledger.Migrations {
+		if m.State != finished {
+			problems = append(problems, obstacle(migrate.Diverged, fmt.Sprintf("migration %q has not reached every node", m.Name), "repeat it first"))
+		}
+	}
 	inUse := func(detail string) func([]string) {
 		return func([]string) { problems = append(problems, obstacle(migrate.Schema, detail, "is the address right?")) }
 	}
@@ -232,14 +240,9 @@ func (p *preparation) setCounters(ctx context.Context, tx pgx.Tx, model survey) 
 
 func copyMigrations(ctx context.Context, source, target pgx.Tx) error {
 	var rows string
-	var unfinished *string
-	err := source.QueryRow(ctx, `SELECT coalesce(json_agg(m)::text, '[]'), min(name) FILTER (WHERE state <> 'finished') FROM sharding.migrations m`).
-		Scan(&rows, &unfinished)
+	err := source.QueryRow(ctx, `SELECT coalesce(json_agg(m)::text, '[]') FROM sharding.migrations m`).Scan(&rows)
 	if err != nil {
 		return err
-	}
-	if unfinished != nil {
-		return fmt.Errorf("%w: migration %q has not reached every node; repeat it first", ErrSchema, *unfinished)
 	}
 	_, err = target.Exec(ctx, `INSERT INTO sharding.migrations SELECT * FROM json_populate_recordset(NULL::sharding.migrations, $1::text::json)
 		ON CONFLICT DO NOTHING`, rows)

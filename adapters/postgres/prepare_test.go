@@ -167,6 +167,14 @@ func (s *Suite) TestAWholeLifeAsAnOwnerWithoutPreparedStatements() {
 	s.Equal("20", b.text(`SELECT count(plan)::text FROM accounts JOIN orders USING (account)`))
 }
 
+func (s *Suite) TestPreparedNodeThatMissedAMigration() {
+	f := newFleet(s.database(s.T(), accountsDDL).setup(accounts), s.database(s.T(), ``))
+	s.Require().NoError(f.prepare("b"))
+	s.Require().NoError(f.migrate("index", `CREATE INDEX ON accounts (name)`))
+	s.ErrorContains(f.prepare("b"), `has missed migration "index"`)
+	requireProblems(s.T(), f.check("b"), `node "b" has no record of migration "index"`)
+}
+
 func (s *Suite) TestPrepareNodeChangesNoDatabaseThatIsInUse() {
 	f := newFleet(s.database(s.T(), accountsDDL).setup(accounts))
 	for want, ddl := range map[string]string{
