@@ -11,6 +11,7 @@ import (
 
 	"github.com/sharding/sharding"
 	"github.com/sharding/sharding/internal/keyspace"
+	"github.com/sharding/sharding/topology"
 )
 
 // Check compares the topology with every store, and returns all the problems
@@ -100,7 +101,10 @@ func (m *Mover) examine(ctx context.Context, v *voyage, members []sharding.Node,
 		return nil, errOvertaken
 	}
 	problems := s.problems()
-	e := examination{mover: m, voyage: v, survey: s, thorough: thorough, owned: s.before.table.Owned(), stores: map[string]Store{}}
+	e := examination{mover: m, survey: s, thorough: thorough, owned: s.before.table.Owned(), pairs: map[string][]topology.Move{}, stores: map[string]Store{}}
+	for _, move := range v.pairs {
+		e.pairs[move.From], e.pairs[move.To] = append(e.pairs[move.From], move), append(e.pairs[move.To], move)
+	}
 	for _, sight := range s.sights {
 		if sight.node != nil {
 			e.stores[sight.id] = sight.node.store
@@ -122,7 +126,7 @@ func (m *Mover) examine(ctx context.Context, v *voyage, members []sharding.Node,
 
 type examination struct {
 	mover    *Mover
-	voyage   *voyage
+	pairs    map[string][]topology.Move // by each of their two nodes
 	survey   *survey
 	thorough bool
 	owned    map[string][]int
@@ -141,11 +145,11 @@ func (e examination) node(ctx context.Context, v sight) (found Findings) {
 		in.Owned = v.table.Owned()[v.id]
 	}
 	var arriving []int
-	for _, move := range e.voyage.pairs {
+	for _, move := range e.pairs[v.id] {
 		if move.From == v.id {
 			in.Leaving = append(in.Leaving, Departure{move.Slots, move.To, e.stores[move.To]})
-		} else if move.To == v.id {
-			in.Arriving, arriving = true, sortedUnion(arriving, move.Slots)
+		} else {
+			in.Arriving, arriving = true, append(arriving, move.Slots...)
 		}
 	}
 	in.Leaving = slices.DeleteFunc(in.Leaving, func(d Departure) bool { return d.Store == nil })
@@ -160,7 +164,7 @@ func (e examination) node(ctx context.Context, v sight) (found Findings) {
 	// What the store has found may well be why it cannot list its keys.
 	if err == nil && v.err == nil && all(found.Problems, func(p Problem) bool { return p.Warning || e.thorough && p.Kind != Unready }) {
 		var strays []Problem
-		strays, err = e.strays(ctx, v, arriving)
+		strays, err = e.strays(ctx, v, sortedUnion(arriving))
 		found.Problems = append(found.Problems, strays...)
 	}
 	if err != nil && v.err == nil {
@@ -219,7 +223,7 @@ func (e examination) strays(ctx context.Context, v sight, slots []int) ([]Proble
 		return nil, err
 	}
 	maps.DeleteFunc(strays, func(slot int, _ string) bool {
-		return moving[slot] != nil || fences[slot].Epoch > e.survey.before.Version
+		return moving[slot] != nil || fences.at(slot).Epoch > e.survey.before.Version
 	})
 	if slots = slices.Sorted(maps.Keys(strays)); len(slots) == 0 {
 		return nil, nil
@@ -278,7 +282,7 @@ func stuck(before, after *cluster, mover *MoverStatus) (problems []Problem) {
 			problems = append(problems, p)
 		}
 	}
-	if cut := after.cut(); cut != nil && before.cut() != nil {
+	if cut := after.cut(); cut != nil && before.cut() != nil && before.cut().Epoch == cut.Epoch {
 		p.Detail = fmt.Sprintf("cut %d %s", cut.Epoch, why)
 		problems = append(problems, p)
 	}

@@ -69,6 +69,9 @@ func (c *cluster) cut() *topology.Cut {
 // busy reports whether a move or a cut is under way.
 func (c *cluster) busy() bool { return len(c.Moves) > 0 || c.cut() != nil }
 
+// unfenced reports whether Init is known not to have finished.
+func (c *cluster) unfenced() bool { return c.Fencing != nil && c.Fencing.Epochs == nil }
+
 // fencedAt returns the latest epoch at which a node is known to have been fenced.
 func (c *cluster) fencedAt(id string) uint64 {
 	if c.Fencing == nil {
@@ -114,6 +117,17 @@ func (c *cluster) member(id string) (sharding.Node, error) {
 		return node, fmt.Errorf("%w: node %q is not in the layout", ErrStalePlan, id)
 	}
 	return node, nil
+}
+
+// present returns those of the nodes that are members, at their present addresses.
+func (c *cluster) present(nodes []sharding.Node) (present []sharding.Node) {
+	members := nodesByID(c.table)
+	for _, node := range nodes {
+		if now, ok := members[node.ID]; ok {
+			present = append(present, now)
+		}
+	}
+	return present
 }
 
 func describe(move topology.Move) string {

@@ -108,20 +108,6 @@ func checkMove(c *cluster, move topology.Move, scheme string) error {
 	return err
 }
 
-// commit gives the slots to the target. This is the only commit point.
-func (m *Mover) commit(ctx context.Context, epoch uint64) (*cluster, error) {
-	return m.update(ctx, func(c *cluster) error {
-		move := c.move(epoch)
-		if move == nil || move.Phase == topology.Aborted {
-			return ErrAborted
-		}
-		if move.Phase == topology.Committed {
-			return errUnchanged
-		}
-		return c.commit(move)
-	})
-}
-
 func (c *cluster) commit(move *topology.Move) error {
 	next, err := c.table.Assign(sortedUnion(move.Slots), move.To)
 	if err == nil {

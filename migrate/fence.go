@@ -62,5 +62,8 @@ func (f Fence) Before(next Fence) bool {
 // String returns the fence as in "frozen@7".
 func (f Fence) String() string { return fmt.Sprintf("%s@%d", f.State, f.Epoch) }
 
+// whole reports whether the store had all of the slot's rows when it took the fence.
+func (f Fence) whole() bool { return f.State.Admits() || f.State == Frozen }
+
 // vacant reports whether the store has no part in the slot.
 func (f Fence) vacant() bool { return f.State == Unfenced || f.State == Gone }

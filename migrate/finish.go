@@ -53,7 +53,7 @@ func (m *Mover) release(ctx context.Context, o outcome) error {
 		expect = over(epoch, Tracking, Frozen)
 	}
 	if o.transfer == nil || o.move.Phase == topology.Aborted {
-		m.evict(ctx, owner, epoch)
+		defer m.warnOfEviction(m.evict(ctx, owner, epoch)) // a logger must not keep the slots frozen
 	}
 	// A mover that is still alive may advance the fence between two calls, but only so often.
 	for range 3 {
@@ -71,8 +71,12 @@ func (m *Mover) release(ctx context.Context, o outcome) error {
 
 // evict only saves time, since a mover that wakes is refused all the same. So a
 // role with no right to it must not keep slots frozen.
-func (m *Mover) evict(ctx context.Context, n *node, epoch uint64) {
-	if err := within(ctx, m.cfg.CallTimeout/4, func(ctx context.Context) error { return n.evict(ctx, epoch) }); err != nil {
+func (m *Mover) evict(ctx context.Context, n *node, epoch uint64) error {
+	return within(ctx, m.cfg.CallTimeout/4, func(ctx context.Context) error { return n.evict(ctx, epoch) })
+}
+
+func (m *Mover) warnOfEviction(err error) {
+	if err != nil {
 		m.cfg.Logger.Warn("could not end what a mover left open", "error", err)
 	}
 }
@@ -92,7 +96,13 @@ func (m *Mover) accountFor(ctx context.Context, o outcome, owner *node) ([]Fence
 	case all(found, tracked) && (!committed || !slices.Contains(found, Fence{epoch, Tracking})):
 		return nil, nil
 	case committed && all(found, unsealed) && o.transfer == nil && o.cluster.Fencing == nil:
-		return found, m.compareUnsealed(ctx, o, owner)
+		if err = m.compareUnsealed(ctx, o, owner); err != nil {
+			// Its own mover may be alive, and have let the target take writes meanwhile.
+			if now, _ := m.fencesOf(ctx, o, owner); slices.Equal(now, []Fence{{epoch, Serving}}) {
+				return nil, nil
+			}
+		}
+		return found, err
 	case !committed && all(found, untouched):
 		return found, m.requireNothingCopied(ctx, o, owner)
 	}
@@ -108,10 +118,10 @@ func (m *Mover) fencesOf(ctx context.Context, o outcome, n *node) ([]Fence, erro
 	} else if err != nil {
 		return nil, err
 	}
-	if latest := latestEpoch(fences); latest > 0 && latest < o.cluster.fencedAt(n.id) {
+	if latest := fences.latest(); latest > 0 && latest < o.cluster.fencedAt(n.id) {
 		return nil, fmt.Errorf("%w: %w", ErrUnprepared, problemError{forgetful(n.id, latest, o.cluster)})
 	}
-	return distinct(fences, o.move.Slots), nil
+	return fences.distinct(o.move.Slots), nil
 }
 
 func lost(n *node, slots []int, found []Fence) error {
@@ -145,7 +155,7 @@ func (m *Mover) requireNothingCopied(ctx context.Context, o outcome, source *nod
 		return err
 	}
 	fences, err := target.fences(ctx, keyspaceOf(o.cluster.table))
-	if errors.Is(err, ErrFenced) || err == nil && fences[o.move.Slots[0]].Epoch != o.move.Epoch {
+	if errors.Is(err, ErrFenced) || err == nil && fences.at(o.move.Slots[0]).Epoch != o.move.Epoch {
 		return nil
 	} else if err != nil {
 		return err
@@ -178,7 +188,7 @@ func (m *Mover) clean(ctx context.Context, o outcome, pace func(context.Context,
 		}
 	}
 	if o.transfer == nil || o.move.Phase == topology.Aborted {
-		m.evict(ctx, other, o.move.Epoch)
+		m.warnOfEviction(m.evict(ctx, other, o.move.Epoch))
 	}
 	if err := m.requireServing(ctx, o, owner); err != nil {
 		return err

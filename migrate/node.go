@@ -17,7 +17,7 @@ import (
 
 // A node is a store whose calls are retried, have deadlines, and name it when they fail.
 type node struct {
-	id       string
+	id, addr string
 	store    Store
 	timeout  time.Duration
 	features atomic.Pointer[Features] // as last read
@@ -70,7 +70,7 @@ func (m *Mover) connect(key, member sharding.Node, o *opened) {
 	defer pass()
 	defer time.AfterFunc(500*time.Millisecond, pass).Stop()
 
-	o.node = &node{id: member.ID, timeout: m.cfg.CallTimeout}
+	o.node = &node{id: member.ID, addr: member.Addr, timeout: m.cfg.CallTimeout}
 	o.err = panics.Catch(func() (err error) {
 		o.node.store, err = m.open(member)
 		return err
@@ -160,22 +160,15 @@ func (n *node) upgrade(ctx context.Context) error {
 	return n.callWithin(ctx, n.batchTimeout(), "upgrading", store.Upgrade)
 }
 
-func (n *node) fences(ctx context.Context, keyspace Keyspace) (fences []Fence, err error) {
-	err = n.call(ctx, "reading its fences", func(ctx context.Context) (err error) {
-		fences, err = n.store.Fences(ctx, keyspace)
+func (n *node) fences(ctx context.Context, keyspace Keyspace) (fences fenceList, err error) {
+	err = n.call(ctx, "reading its fences", func(ctx context.Context) error {
+		bySlot, err := n.store.Fences(ctx, keyspace)
+		if err == nil {
+			fences = listFences(bySlot)
+		}
 		return err
 	})
 	return fences, err
-}
-
-// distinct returns the fences that the slots have.
-func distinct(fences []Fence, slots []int) (found []Fence) {
-	for _, slot := range slots {
-		if !slices.Contains(found, fences[slot]) {
-			found = append(found, fences[slot])
-		}
-	}
-	return found
 }
 
 // advance sets a fence, but only over those expected, if any are.
@@ -199,8 +192,8 @@ func (n *node) lookFirst(ctx context.Context, scope Scope, to Fence) error {
 		return err
 	}
 	for _, slot := range scope.Slots {
-		if fences[slot] != to && !slices.Contains(scope.Expect.Fences, fences[slot]) {
-			return blame(n.id, refusal(slot, fences[slot]))
+		if f := fences.at(slot); f != to && !slices.Contains(scope.Expect.Fences, f) {
+			return blame(n.id, refusal(slot, f))
 		}
 	}
 	return nil

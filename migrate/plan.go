@@ -18,8 +18,8 @@ var ErrNoPlan = errors.New("migrate: no saved plan")
 // savedPlan is frozen.
 type savedPlan struct {
 	Format int             `json:"format"`
-	From   json.RawMessage `json:"from"`
-	To     json.RawMessage `json:"to"`
+	From   json.RawMessage `json:"from,omitempty"` // both are left out of a plan that could not be saved
+	To     json.RawMessage `json:"to,omitempty"`
 	Done   bool            `json:"done"`
 
 	version uint64 // of the note, once it is saved
@@ -31,20 +31,24 @@ func (m *Mover) savePlan(ctx context.Context, r route) (saved savedPlan) {
 	saved.Format = 1
 	saved.From, fromErr = r.from.Layout().MarshalJSON()
 	saved.To, toErr = r.to.Layout().MarshalJSON()
+	save := func() error {
+		version, err := readNote(ctx, m, planNote, new(struct{}))
+		saved.version = version + 1
+		if err != nil {
+			return err
+		}
+		return swapNote(ctx, m, planNote, version, saved)
+	}
 	err := errors.Join(fromErr, toErr)
 	if err == nil {
-		err = retry(ctx, func() error {
-			version, err := readNote(ctx, m, planNote, new(struct{}))
-			saved.version = version + 1
-			if err != nil {
-				return err
-			}
-			return swapNote(ctx, m, planNote, version, saved)
-		})
+		err = retry(ctx, save)
 	}
 	if err != nil {
-		saved.version = 0
 		m.cfg.Logger.Warn("the plan was not saved", "error", err)
+		// It may have been too large. The plan before it must not pass for the last.
+		if saved.From, saved.To = nil, nil; retry(ctx, save) != nil {
+			saved.version = 0
+		}
 	}
 	return saved
 }
@@ -60,7 +64,8 @@ func (m *Mover) finishPlan(ctx context.Context, saved savedPlan) {
 
 // SavedPlan returns the plan of the last run that got past its checks, and
 // whether that run finished. Its nodes have their present addresses. It fails
-// with [ErrNoPlan] if there is none, or the topology store keeps no notes.
+// with [ErrNoPlan] if there is none, as where the topology store keeps no notes,
+// or if it is done and something else has moved keys since.
 func (m *Mover) SavedPlan(ctx context.Context) (plan *sharding.Plan, done bool, err error) {
 	from, to, _, done, err := m.loadPlan(ctx)
 	if err != nil {
@@ -91,8 +96,8 @@ func (m *Mover) Resume(ctx context.Context) error {
 
 func (m *Mover) loadPlan(ctx context.Context) (from, to *keyspace.Table, c *cluster, done bool, err error) {
 	var saved savedPlan
-	if c, err = m.load(ctx); err == nil {
-		_, err = readNote(ctx, m, planNote, &saved)
+	if _, err = readNote(ctx, m, planNote, &saved); err == nil {
+		c, err = m.load(ctx)
 	}
 	switch {
 	case err != nil:
@@ -100,9 +105,14 @@ func (m *Mover) loadPlan(ctx context.Context) (from, to *keyspace.Table, c *clus
 		err = ErrNoPlan
 	case saved.Format != 1:
 		err = fmt.Errorf("%w saved plan: this release does not know its format, %d", ErrInvalid, saved.Format)
+	case saved.From == nil:
+		err = fmt.Errorf("%w: the last run could not save its own", ErrNoPlan)
 	default:
 		if from, err = m.loadEnd(saved.From, c); err == nil {
 			to, err = m.loadEnd(saved.To, c)
+		}
+		if err == nil && saved.Done && (c.busy() || !c.table.SameOwners(to)) {
+			err = fmt.Errorf("%w: keys have been moved since the last one ended", ErrNoPlan)
 		}
 	}
 	return from, to, c, saved.Done, err

@@ -92,6 +92,20 @@ func (r route) remaining(current *keyspace.Table) (rest remainder, err error) {
 	return rest, nil
 }
 
+// takersBesides returns the other nodes to which the route gives keys.
+func (r route) takersBesides(known []sharding.Node) []sharding.Node {
+	takes := map[string]bool{}
+	for partition := range r.goal.Len() {
+		if id := r.goal.Leader(partition); id != r.start.Leader(partition) {
+			takes[id] = true
+		}
+	}
+	for _, node := range known {
+		delete(takes, node.ID)
+	}
+	return slices.DeleteFunc(r.to.Layout().Nodes(), func(node sharding.Node) bool { return !takes[node.ID] })
+}
+
 // refined returns the shape that current needs before the moves, or nil if it has that.
 func (r route) refined(current *keyspace.Table) (*keyspace.Table, error) {
 	if _, err := r.remaining(current); err != nil || current.SameKeys(r.start) || current.SameOwners(r.to) {
@@ -121,10 +135,11 @@ func nodesByID(t *keyspace.Table) map[string]sharding.Node {
 	return nodes
 }
 
-// joined returns current with the nodes that the plan adds or edits. Other
-// nodes stay as they are, since their addresses may have changed meanwhile.
+// joined returns current with the nodes that the plan adds or edits. A node may
+// have failed over since the plan was made, so it keeps its address unless the
+// plan changes that, or adds the node and has yet to give it any keys.
 func (r route) joined(current *keyspace.Table) (*keyspace.Table, error) {
-	planned, nodes := nodesByID(r.from), current.Layout().Nodes()
+	planned, nodes, owned := nodesByID(r.from), current.Layout().Nodes(), current.Owned()
 	for _, node := range r.to.Layout().Nodes() {
 		old, existed := planned[node.ID]
 		switch i := slices.IndexFunc(nodes, func(n sharding.Node) bool { return n.ID == node.ID }); {
@@ -133,6 +148,9 @@ func (r route) joined(current *keyspace.Table) (*keyspace.Table, error) {
 		case i < 0:
 			nodes = append(nodes, node)
 		case node != old:
+			if existed && node.Addr == old.Addr || !existed && len(owned[node.ID]) > 0 {
+				node.Addr = nodes[i].Addr
+			}
 			nodes[i] = node
 		}
 	}

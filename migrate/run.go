@@ -70,8 +70,11 @@ func (m *Mover) follow(ctx context.Context, route route, meter *meter) error {
 	if c, err = m.cut(ctx, route.coarsened, meter); err != nil {
 		return err
 	}
-	// A node may have lost its other slots since its last move.
+	// A node may have lost its other slots since its last move, in this run or an earlier one.
 	if err := m.requireSound(ctx, c, involved); err != nil {
+		return err
+	}
+	if err := m.requireNoContradiction(ctx, c, route.takersBesides(involved)); err != nil {
 		return err
 	}
 	if _, err := m.editNodes(ctx, route.left); err != nil {
@@ -101,8 +104,17 @@ func (m *Mover) prepare(ctx context.Context, route route) ([]sharding.Node, erro
 	if err := m.refuse(slices.DeleteFunc(problems, func(p Problem) bool { return p.Kind == Diverged && p.Node == "" })); err != nil {
 		return nil, err
 	}
+	if c.unfenced() {
+		if err := m.confirmFenced(ctx, c); err != nil {
+			return nil, err
+		}
+	}
 	if c.Fencing != nil {
-		if err := independently(v.involved, func(_ int, member sharding.Node) error { return m.enrol(ctx, c, member, v.cuts) }); err != nil {
+		owned := c.table.Owned()
+		err := independently(v.involved, func(_ int, member sharding.Node) error {
+			return m.enrol(ctx, c, member, len(owned[member.ID]) > 0, v.cuts)
+		})
+		if err != nil {
 			return nil, fmt.Errorf("migrate: %w", err)
 		}
 	}
@@ -111,7 +123,7 @@ func (m *Mover) prepare(ctx context.Context, route route) ([]sharding.Node, erro
 }
 
 // enrol brings a node that may be new to the cluster's format and scheme.
-func (m *Mover) enrol(ctx context.Context, c *cluster, member sharding.Node, cuts bool) error {
+func (m *Mover) enrol(ctx context.Context, c *cluster, member sharding.Node, owns, cuts bool) error {
 	n, err := m.node(ctx, member)
 	if err != nil {
 		return err
@@ -125,7 +137,7 @@ func (m *Mover) enrol(ctx context.Context, c *cluster, member sharding.Node, cut
 		return err
 	case cuts && !features.Cuts:
 		return blame(n.id, fmt.Errorf("%w plan: its store cannot change pins, ranges or the slot count", ErrInvalid))
-	case keyspace.CutEpoch(c.table.Scheme()) == 0 || len(c.table.Owned()[n.id]) > 0:
+	case keyspace.CutEpoch(c.table.Scheme()) == 0 || owns:
 		return nil
 	}
 	// A node that once left has missed the cuts since.

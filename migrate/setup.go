@@ -48,7 +48,7 @@ func (m *Mover) InitLayout(ctx context.Context, layout sharding.Rebalancer) erro
 	if fresh, err := m.isFresh(ctx, c); err != nil {
 		return err
 	} else if !fresh {
-		return m.requireNoContradiction(ctx, c)
+		return m.requireNoContradiction(ctx, c, c.Layout.Nodes())
 	}
 	return m.fenceFirst(ctx, c)
 }
@@ -92,7 +92,7 @@ func (m *Mover) anyFenced(ctx context.Context, c *cluster, limit time.Duration) 
 	fenced := make([]string, len(members))
 	err := independently(members, func(i int, member sharding.Node) error {
 		sight := m.look(ctx, c, member, limit)
-		if latestEpoch(sight.fences) > 0 || errors.Is(sight.err, ErrFenced) {
+		if sight.fences.latest() > 0 || errors.Is(sight.err, ErrFenced) {
 			fenced[i] = member.ID
 		}
 		return sight.err
@@ -105,7 +105,7 @@ func (m *Mover) anyFenced(ctx context.Context, c *cluster, limit time.Duration) 
 func (m *Mover) isFresh(ctx context.Context, c *cluster) (bool, error) {
 	switch {
 	case c.Fencing != nil:
-		return c.Fencing.Epochs == nil && !c.busy(), nil
+		return c.unfenced() && !c.busy(), nil
 	case c.Version == 1:
 		return true, nil
 	}
@@ -138,11 +138,16 @@ func (m *Mover) fenceFirst(ctx context.Context, c *cluster) error {
 	if err != nil {
 		return fmt.Errorf("migrate: %w", err)
 	}
+	return m.confirmFenced(ctx, c)
+}
+
+// confirmFenced is Init's last step, after which no store is taken for a new one.
+func (m *Mover) confirmFenced(ctx context.Context, c *cluster) error {
 	// Two nodes may have been given one address.
 	if err := m.requireSound(ctx, c, c.Layout.Nodes()); err != nil {
 		return err
 	}
-	_, err = m.update(ctx, func(c *cluster) error {
+	_, err := m.update(ctx, func(c *cluster) error {
 		if c.Fencing == nil && c.Version > 1 || c.Fencing != nil && c.Fencing.Epochs != nil {
 			return errUnchanged
 		}
@@ -195,7 +200,7 @@ func (m *Mover) Upgrade(ctx context.Context) error {
 // and fails with [ErrBusy] beside a live one. Meanwhile even [Mover.Run] gives way.
 //
 // The lock is a heartbeat, so it needs a topology store that keeps
-// [topology.Notes], and fn's context ends if it is lost. Without it a move stays
+// [topology.Notes], and fn's context ends once it is seen to be lost. Without it a move stays
 // safe, because a [Stamper] makes it abort.
 func (m *Mover) Exclusively(ctx context.Context, fn func(ctx context.Context, nodes []sharding.Node, stores []Store) error) error {
 	return m.alone(ctx, func(ctx context.Context, c *cluster, nodes []*node) error {

@@ -38,6 +38,7 @@ type server struct {
 	id         string
 	stamps     bool
 	replicates bool
+	patches    bool
 	unverified bool // passes every verification, which would stop some bad copies before they did harm
 	wrap       func(*migrate.Memory) simStore
 	harmed     atomic.Bool // it has been emptied of keys that it served
@@ -63,7 +64,7 @@ func (s heedless) Advance(ctx context.Context, scope migrate.Scope, to migrate.F
 
 func (w *world) newServer(id string) *server {
 	s := &server{
-		id: id, stamps: w.disaster != "" && !w.stampless, replicates: w.disaster == failedOver && !w.hastyStandbys, unverified: w.weaken != nil,
+		id: id, patches: w.patches, stamps: w.disaster != "" && !w.stampless, replicates: w.disaster == failedOver && !w.hastyStandbys, unverified: w.weaken != nil,
 		wrap: func(m *migrate.Memory) simStore {
 			switch {
 			case w.weaken != nil:
@@ -234,10 +235,28 @@ func (w *world) mend(m *migrate.Mover) {
 		w.fail(errMisled, "Check does not name %s: %v %v", w.struck.id, problems, err)
 	}
 	if len(problems) > 0 || w.holdsStrays(w.struck) {
+		w.fumbleWriteOff()
 		if err := m.WriteOff(w.t.Context(), w.struck.id); err != nil {
 			w.fail(errDebris, "%v", err)
 		}
 	}
+}
+
+// fumbleWriteOff has two operators try at once, over the network. Either may
+// crash, and a third recovers meanwhile.
+func (w *world) fumbleWriteOff() {
+	for _, name := range []string{"mourner A", "mourner B", "recoverer"} {
+		p := &process{name: name, net: w.net, mover: true, crashAt: 1 + w.net.random.IntN(40), crashFate: requestLost + fate(w.net.random.IntN(3))}
+		m, wait := w.remoteMover(p, migrate.Config{}), tick*time.Duration(w.net.random.IntN(40))+tick/2
+		w.net.spawn(func() {
+			if time.Sleep(wait); name == "recoverer" {
+				_ = m.Recover(w.t.Context())
+			} else {
+				_ = m.WriteOff(w.t.Context(), w.struck.id)
+			}
+		})
+	}
+	w.net.run(func() {})
 }
 
 func (w *world) lostServedKey() bool {

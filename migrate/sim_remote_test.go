@@ -4,6 +4,7 @@ package migrate_test
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"iter"
 	"slices"
@@ -76,7 +77,9 @@ func tell(ctx context.Context, r remoteStore, label string, op func(context.Cont
 
 // Features never change, and so are not worth a step.
 func (r remoteStore) Features(ctx context.Context) (migrate.Features, error) {
-	return r.store().Features(ctx)
+	features, err := r.store().Features(ctx)
+	features.Patches = r.patches
+	return features, err
 }
 
 func (remoteStore) Upgrade(context.Context) error { return nil }
@@ -140,6 +143,37 @@ func (r remoteStore) Unmark(ctx context.Context, scope migrate.Scope, epoch uint
 	return tell(ctx, r, r.label("unmarks", scope, "in", epoch), func(ctx context.Context, s simStore) error {
 		return s.Unmark(ctx, scope, epoch, marks)
 	})
+}
+
+// Patches yields one for each marked key, with the mark as its receipt.
+func (r remoteStore) Patches(ctx context.Context, scope migrate.Scope, epoch uint64) iter.Seq2[migrate.Patch, error] {
+	return func(yield func(migrate.Patch, error) bool) {
+		marks, err := r.Marks(ctx, scope, epoch, len(simKeys))
+		if err != nil {
+			yield(migrate.Patch{}, err)
+			return
+		}
+		for _, mark := range marks {
+			var patch migrate.Patch
+			scope.Keys = []string{mark.Key}
+			for patch.Batch, err = range r.Export(ctx, scope) {
+				break
+			}
+			patch.Batch.Delete = scope.Keys
+			patch.Receipt, _ = json.Marshal(mark)
+			if !yield(patch, err) || err != nil {
+				return
+			}
+		}
+	}
+}
+
+func (r remoteStore) Acknowledge(ctx context.Context, scope migrate.Scope, epoch uint64, receipt []byte) error {
+	var mark migrate.Mark
+	if err := json.Unmarshal(receipt, &mark); err != nil {
+		return err
+	}
+	return r.Unmark(ctx, scope, epoch, []migrate.Mark{mark})
 }
 
 func (r remoteStore) Purge(ctx context.Context, scope migrate.Scope, epoch uint64) error {

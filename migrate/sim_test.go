@@ -27,6 +27,8 @@ var scenarios = map[string]scenario{
 	"moves":                 plain,
 	"first release":         {firstRelease: true},
 	"cuts":                  cutting,
+	"patches":               {patches: true},
+	"patches, restored":     {patches: true, disaster: restored},
 	"emptied":               {cuts: true, disaster: emptied},
 	"emptied, no stamps":    emptying,
 	"restored":              {cuts: true, disaster: restored},

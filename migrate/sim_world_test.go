@@ -37,6 +37,7 @@ type scenario struct {
 	stampless     bool
 	hastyStandbys bool // a mover cannot wait for them
 	firstRelease  bool // the document has format 1, and the stores ignore expectations
+	patches       bool // the stores are Patchers
 	weaken        func(forcible, *network) simStore
 }
 

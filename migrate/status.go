@@ -141,7 +141,7 @@ func moveStatuses(c *cluster, s *survey, h heartbeat, alive bool) (statuses []Mo
 func (s *survey) holdsUp(move topology.Move) bool {
 	owner, _ := sides(move)
 	return slices.ContainsFunc(s.sights, func(v sight) bool {
-		return v.id == owner && move.Slots[0] < len(v.fences) && !v.fences[move.Slots[0]].State.Admits()
+		return v.id == owner && v.err == nil && !v.fences.at(move.Slots[0]).State.Admits()
 	})
 }
 

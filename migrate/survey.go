@@ -27,7 +27,7 @@ type sight struct {
 	id     string
 	node   *node           // nil if it would not open
 	table  *keyspace.Table // by which the fences are numbered
-	fences []Fence
+	fences fenceList
 	err    error
 }
 
@@ -75,10 +75,13 @@ const (
 // problems returns what is wrong with the fences.
 func (s *survey) problems() (problems []Problem) {
 	j := judge{survey: s, moving: s.before.moving(), movingAfter: s.after.moving(), left: map[int]uint64{}}
-	owned := s.before.table.Owned()
+	owned := map[*keyspace.Table]map[string][]int{s.before.table: s.before.table.Owned()}
+	if old := s.before.before; old != nil {
+		owned[old] = old.Owned()
+	}
 	var usable []sight
 	for _, sight := range s.sights {
-		if p, found := s.problemOfNode(sight, owned[sight.id]); found {
+		if p, found := s.problemOfNode(sight, owned[s.before.table][sight.id]); found {
 			if problems = append(problems, p); p.Kind != Rewound || sight.err != nil {
 				continue
 			}
@@ -89,16 +92,9 @@ func (s *survey) problems() (problems []Problem) {
 		}
 	}
 	for _, sight := range usable {
-		problems = append(problems, j.problemsOfSlots(sight)...)
+		problems = append(problems, j.problemsOfSlots(sight, owned[sight.table][sight.id])...)
 	}
 	return problems
-}
-
-func latestEpoch(fences []Fence) (latest uint64) {
-	for _, f := range fences {
-		latest = max(latest, f.Epoch)
-	}
-	return latest
 }
 
 func (s *survey) problemOfNode(v sight, owned []int) (p Problem, found bool) {
@@ -106,7 +102,7 @@ func (s *survey) problemOfNode(v sight, owned []int) (p Problem, found bool) {
 	if v.err != nil {
 		p.Detail = detailOf(v.err)
 	}
-	switch latest := latestEpoch(v.fences); {
+	switch latest := v.fences.latest(); {
 	case errors.Is(v.err, ErrScheme):
 		p.Kind, p.Cure = Foreign, "correct its address, or give it an empty store"
 	case errors.Is(v.err, ErrFenced):
@@ -123,10 +119,12 @@ func (s *survey) problemOfNode(v sight, owned []int) (p Problem, found bool) {
 			p.Err = errors.Join(ErrUnreachable, v.err)
 		}
 	case latest > s.after.Version:
-		slot := slices.IndexFunc(v.fences, func(f Fence) bool { return f.Epoch == latest })
+		slot := v.fences.slots[slices.IndexFunc(v.fences.fences, func(f Fence) bool { return f.Epoch == latest })]
 		p.Kind, p.Slots = Foreign, nil
-		p.Detail = fmt.Sprintf("slot %d is %v, but the topology is at version %d", slot, v.fences[slot], s.after.Version)
+		p.Detail = fmt.Sprintf("slot %d is %v, but the topology is at version %d", slot, v.fences.at(slot), s.after.Version)
 		p.Cure = "correct its address if the store is another cluster's, or else bring back the latest topology"
+	case latest == 0 && len(owned) > 0 && s.before.unfenced():
+		p.Kind, p.Detail, p.Cure = Unready, "it has no fences, and the cluster's Init has not finished", "run Init again"
 	case latest == 0 && len(owned) > 0:
 		p.Kind, p.Detail = Emptied, "it has no fences, and so has lost its data"
 	case latest > 0 && latest < s.before.fencedAt(v.id):
@@ -152,8 +150,8 @@ type judge struct {
 }
 
 func (j judge) noteDepartures(v sight) {
-	for slot, f := range v.fences {
-		if f.State == Gone && f.Epoch <= j.before.Version {
+	for i, f := range v.fences.fences {
+		if slot := v.fences.slots[i]; f.State == Gone && f.Epoch <= j.before.Version {
 			j.left[slot] = max(j.left[slot], f.Epoch)
 		}
 	}
@@ -174,9 +172,10 @@ var (
 	faultless fault
 )
 
-func (j judge) problemsOfSlots(v sight) (problems []Problem) {
+func (j judge) problemsOfSlots(v sight, owned []int) (problems []Problem) {
 	index := map[fault]int{}
-	for slot, f := range v.fences {
+	for _, slot := range sortedUnion(v.fences.slots, owned) {
+		f := v.fences.at(slot)
 		found := j.faultOf(v, slot, f)
 		if found == faultless {
 			continue
@@ -238,16 +237,25 @@ func faultInMove(owns bool, move topology.Move, f Fence) fault {
 
 // requireSound fails unless the members' fences agree with the topology.
 func (m *Mover) requireSound(ctx context.Context, c *cluster, members []sharding.Node) error {
-	current := nodesByID(c.table) // whose addresses may be newer
-	var present []sharding.Node
-	for _, member := range members {
-		if now, ok := current[member.ID]; ok {
-			present = append(present, now)
-		}
-	}
-	s, err := m.survey(ctx, c, present, m.cfg.CallTimeout)
+	s, err := m.survey(ctx, c, c.present(members), m.cfg.CallTimeout)
 	if err != nil {
 		return err
 	}
 	return m.refuse(s.problems())
+}
+
+// requireNoContradiction fails if one of the members answers, and has the wrong fences.
+func (m *Mover) requireNoContradiction(ctx context.Context, c *cluster, members []sharding.Node) error {
+	if len(members) == 0 {
+		return nil
+	}
+	s, err := m.survey(ctx, c, c.present(members), glance)
+	if err != nil {
+		return err
+	}
+	problems := s.problems()
+	for i, p := range problems {
+		problems[i].Warning = p.Warning || p.Kind == Unreachable
+	}
+	return m.refuse(problems)
 }

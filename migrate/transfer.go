@@ -101,6 +101,10 @@ func (t *transfer) run(ctx context.Context, c *cluster, move topology.Move) (com
 	if err := t.both(func(_ int, n *node) error { return n.awaitStandbys(ctx, t.mover.cfg.StandbyTimeout) }); err != nil {
 		return nil, err
 	}
+	draft, err := t.draftCommit(ctx)
+	if err != nil {
+		return nil, err
+	}
 	if err := t.catchUp(ctx, cmp.Or(t.mover.cfg.CatchUpTimeout, time.Minute+2*time.Since(start))); err != nil {
 		return nil, err
 	}
@@ -112,7 +116,7 @@ func (t *transfer) run(ctx context.Context, c *cluster, move topology.Move) (com
 		if err := t.freeze(ctx); err != nil {
 			return err
 		}
-		committed, err = t.mover.commit(ctx, move.Epoch)
+		committed, err = t.commit(ctx, draft)
 		return err
 	})
 	return committed, err
@@ -157,7 +161,7 @@ func (t *transfer) open(ctx context.Context, c *cluster, move topology.Move) (er
 	if err := errors.Join(s.sights[0].err, s.sights[1].err); err != nil {
 		return err
 	}
-	served, vacant := distinct(s.sights[0].fences, t.scope.Slots), distinct(s.sights[1].fences, t.scope.Slots)
+	served, vacant := s.sights[0].fences.distinct(t.scope.Slots), s.sights[1].fences.distinct(t.scope.Slots)
 	if slices.ContainsFunc(served, func(f Fence) bool { return f.State != Serving }) || !all(vacant, Fence.vacant) {
 		return fmt.Errorf("%w: the slots are %v on the source and %v on the target", ErrFenced, served, vacant)
 	}

@@ -15,9 +15,9 @@ import (
 // with the topology again. The store must answer, and may be empty or old.
 //
 // The node serves its slots with whatever rows it has. Rows that it holds of
-// other nodes' slots are deleted, if their owners serve them. Where an
-// unfinished move left another node a copy of what this one lost, that node
-// keeps the slots. WriteOff fails with [ErrBusy] beside a live mover, and may be repeated.
+// other nodes' slots are deleted, if their owners serve them. Where another
+// node has a whole copy of slots that this one has lost, that node keeps them.
+// WriteOff fails with [ErrBusy] beside a live mover, and may be repeated.
 func (m *Mover) WriteOff(ctx context.Context, id string) error {
 	return m.holding(ctx, keepOut, nil, func(ctx context.Context) error {
 		if err := m.writeOff(ctx, id); err != nil {
@@ -40,6 +40,9 @@ func (m *Mover) writeOff(ctx context.Context, id string) error {
 		return err
 	}
 	if err := m.readmit(ctx, c, n); err != nil {
+		return err
+	}
+	if err := m.cede(ctx, n); err != nil {
 		return err
 	}
 	// Its own slots come first, since their fresh fences are what says that the loss is accepted.
@@ -68,7 +71,7 @@ func (m *Mover) readmit(ctx context.Context, c *cluster, n *node) error {
 	switch {
 	case err != nil && !errors.Is(err, ErrFenced):
 		return err
-	case latestEpoch(fences) > c.Version:
+	case fences.latest() > c.Version:
 		return fmt.Errorf("%w: its fences are newer than the topology; check its address", ErrUnprepared)
 	}
 	if err := m.requireOwnAddress(ctx, c, n, fences); err != nil {
@@ -87,10 +90,10 @@ func (m *Mover) readmit(ctx context.Context, c *cluster, n *node) error {
 }
 
 // requireOwnAddress keeps a write-off from purging another node, reached by a wrong address.
-func (m *Mover) requireOwnAddress(ctx context.Context, c *cluster, n *node, fences []Fence) error {
+func (m *Mover) requireOwnAddress(ctx context.Context, c *cluster, n *node, fences fenceList) error {
 	usurped := map[string]bool{}
-	for slot, f := range fences {
-		if owner := c.table.Owner(slot); owner != "" && owner != n.id && f.State.Admits() {
+	for i, f := range fences.fences {
+		if owner := c.table.Owner(fences.slots[i]); owner != "" && owner != n.id && f.State.Admits() {
 			usurped[owner] = true
 		}
 	}
@@ -101,7 +104,7 @@ func (m *Mover) requireOwnAddress(ctx context.Context, c *cluster, n *node, fenc
 		}
 		if theirs, err := owner.fences(ctx, keyspaceOf(c.table)); err != nil {
 			return err
-		} else if slices.Equal(theirs, fences) {
+		} else if theirs.equal(fences) {
 			return fmt.Errorf("%w: it has the very fences of node %q; check its address", ErrUnprepared, id)
 		}
 	}
@@ -134,7 +137,15 @@ func (m *Mover) serveAfresh(ctx context.Context, n *node) error {
 	if slots = slices.DeleteFunc(slots, func(slot int) bool { return moving[slot] != nil }); len(slots) == 0 {
 		return nil
 	}
-	return n.advance(ctx, c.scope(slots), Fence{c.Version, Serving}, Expectation{})
+	epoch := c.Version
+	if err := n.advance(ctx, c.scope(slots), Fence{epoch, Serving}, Expectation{}); err != nil {
+		return err
+	}
+	_, err = m.update(ctx, func(c *cluster) error {
+		c.noteFenced(n.id, epoch) // so that the disk that was written off cannot return unnoticed
+		return nil
+	})
+	return err
 }
 
 func (m *Mover) writeOffMove(ctx context.Context, n *node, move topology.Move) error {
@@ -159,7 +170,7 @@ func (m *Mover) writeOffMove(ctx context.Context, n *node, move topology.Move) e
 		if err != nil {
 			return err
 		}
-		if latest := latestEpoch(found); latest > o.move.Epoch { // quarantined, which the move's own purge cannot pass
+		if slices.ContainsFunc(found, func(f Fence) bool { return f.Epoch > o.move.Epoch }) { // quarantined, which the move's own purge cannot pass
 			return m.forget(ctx, o.move.Epoch)
 		}
 		if err := n.advance(ctx, o.cluster.scope(o.move.Slots), Fence{o.move.Epoch, Gone}, Expectation{}); err != nil {
@@ -167,45 +178,6 @@ func (m *Mover) writeOffMove(ctx context.Context, n *node, move topology.Move) e
 		}
 	}
 	return m.settle(ctx, o.move)
-}
-
-// salvage replaces a move whose owner has lost the slots. If the other node has
-// a copy worth keeping, they go there; otherwise they start again where they are.
-// The new epoch shuts out any mover that remembers the old outcome.
-func (m *Mover) salvage(ctx context.Context, o outcome, loser, other *node) (outcome, error) {
-	found, err := m.fencesOf(ctx, o, other)
-	if err != nil {
-		return o, err
-	}
-	scope := o.cluster.scope(o.move.Slots)
-	kept := func(f Fence) bool { return f.State == Frozen || f.State == Gone && o.move.Phase == topology.Committed }
-	if !all(found, func(f Fence) bool { return f.Epoch >= o.move.Epoch && kept(f) }) {
-		return o, loser.advance(ctx, scope, Fence{o.move.Epoch, Serving}, Expectation{})
-	}
-	epoch, err := m.reserve(ctx)
-	if err != nil {
-		return o, err
-	}
-	if err := other.advance(ctx, scope, Fence{epoch, Frozen}, Expectation{Fences: found}); err != nil {
-		return o, err
-	}
-	back := topology.Move{Epoch: epoch, Slots: o.move.Slots, From: loser.id, To: other.id, Phase: topology.Committed}
-	c, err := m.update(ctx, func(c *cluster) error {
-		if c.move(epoch) != nil {
-			return errUnchanged
-		}
-		move := c.move(o.move.Epoch)
-		if move == nil {
-			return errOvertaken
-		}
-		*move = back
-		return c.commit(move)
-	})
-	if err != nil {
-		return o, err
-	}
-	o = outcome{move: back, cluster: c}
-	return o, m.release(ctx, o)
 }
 
 // dropForeignSlots shuts the node out of slots that it does not own, and purges them.
@@ -220,44 +192,61 @@ func (m *Mover) dropForeignSlots(ctx context.Context, n *node) error {
 	}
 	type group struct {
 		owner string
-		epoch uint64
+		fence Fence
 	}
+	var order []group
 	groups, moving := map[group][]int{}, c.moving()
-	for slot, f := range fences {
-		owner := c.table.Owner(slot)
-		if move := moving[slot]; owner == "" || owner == n.id || move != nil && (move.From == n.id || move.To == n.id) {
+	for slot := range c.table.Len() {
+		g := group{c.table.Owner(slot), fences.at(slot)}
+		move := moving[slot]
+		if g.owner == "" || g.owner == n.id || g.fence.Epoch > c.Version || move != nil && (move.From == n.id || move.To == n.id) {
 			continue
 		}
-		if f.State == Serving || f.State == Unfenced { // the first has Gone's rank, and the second no epoch
-			f.Epoch++
+		if groups[g] == nil {
+			order = append(order, g)
 		}
-		groups[group{owner, f.Epoch}] = append(groups[group{owner, f.Epoch}], slot)
+		groups[g] = append(groups[g], slot)
 	}
 	var errs []error
-	for g, slots := range groups {
-		errs = append(errs, m.drop(ctx, c, n, g.owner, g.epoch, slots))
+	for _, g := range order {
+		errs = append(errs, m.drop(ctx, c, n, g.owner, g.fence, groups[g]))
 	}
 	return errors.Join(errs...)
 }
 
-func (m *Mover) drop(ctx context.Context, c *cluster, n *node, ownerID string, epoch uint64, slots []int) error {
-	scope := c.scope(slots)
+func (m *Mover) drop(ctx context.Context, c *cluster, n *node, ownerID string, old Fence, slots []int) error {
+	if old.whole() { // which cede would look for, if the owner has none
+		if err := m.requireWhole(ctx, c, ownerID, slots); err != nil {
+			return err
+		}
+	}
+	scope, epoch := c.scope(slots), old.Epoch
+	if old.State == Serving || old.State == Unfenced { // the first has Gone's rank, and the second no epoch
+		epoch++
+	}
 	if err := n.advance(ctx, scope, Fence{epoch, Gone}, Expectation{}); err != nil {
 		return err
 	}
 	if held, err := n.holds(ctx, scope); err != nil || !held {
 		return err
 	}
+	if err := m.requireWhole(ctx, c, ownerID, slots); err != nil {
+		return err
+	}
+	return n.purge(ctx, scope, epoch, unpaced)
+}
+
+func (m *Mover) requireWhole(ctx context.Context, c *cluster, ownerID string, slots []int) error {
 	owner, err := m.nodeOf(ctx, c, ownerID)
 	if err != nil {
 		return err
 	}
-	fences, err := owner.fences(ctx, scope.Keyspace)
+	fences, err := owner.fences(ctx, keyspaceOf(c.table))
 	if err != nil {
 		return err
 	}
-	if found := distinct(fences, slots); !all(found, func(f Fence) bool { return f.State.Admits() }) {
+	if found := fences.distinct(slots); !all(found, Fence.whole) {
 		return lost(owner, slots, found)
 	}
-	return n.purge(ctx, scope, epoch, unpaced)
+	return nil
 }
