@@ -101,7 +101,7 @@ func (m *Mover) examine(ctx context.Context, v *voyage, members []sharding.Node,
 		return nil, errOvertaken
 	}
 	problems := s.problems()
-	e := examination{mover: m, survey: s, thorough: thorough, owned: s.before.table.Owned(), pairs: map[string][]topology.Move{}, stores: map[string]Store{}}
+	e := examination{mover: m, voyage: v, survey: s, thorough: thorough, owned: s.before.table.Owned(), pairs: map[string][]topology.Move{}, stores: map[string]Store{}}
 	for _, move := range v.pairs {
 		e.pairs[move.From], e.pairs[move.To] = append(e.pairs[move.From], move), append(e.pairs[move.To], move)
 	}
@@ -126,6 +126,7 @@ func (m *Mover) examine(ctx context.Context, v *voyage, members []sharding.Node,
 
 type examination struct {
 	mover    *Mover
+	voyage   *voyage
 	pairs    map[string][]topology.Move // by each of their two nodes
 	survey   *survey
 	thorough bool
