@@ -158,7 +158,16 @@ func parseKeyForms(joined string) (forms keyForms) {
 }
 
 // check refuses a key under which a call would find nothing, or another node's rows.
-func (forms keyForms) check(key string) error {
+func (forms keyForms) check(keys ...string) error {
+	for _, key := range keys {
+		if err := forms.checkOne(key); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (forms keyForms) checkOne(key string) error {
 	if len(key) > longestKey {
 		return fmt.Errorf("mysql: %w: it has %d bytes, and the limit is %d", sharding.ErrInvalidKey, len(key), longestKey)
 	}

@@ -107,7 +107,7 @@ func lone[R any](ctx context.Context, l *link, a dialect.Admission, query string
 
 func (l *link) check(a dialect.Admission) error {
 	if len(a.Slots) > 0 {
-		return nil
+		return l.forms.check(a.Keys...)
 	}
 	return l.forms.check(a.Key)
 }

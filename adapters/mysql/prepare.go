@@ -1,12 +1,11 @@
 package mysql
 
 import (
-	"cmp"
 	"context"
 	"database/sql"
+	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/go-sql-driver/mysql"
 
@@ -15,206 +14,129 @@ import (
 )
 
 // PrepareNode makes an empty database ready to join the cluster, and creates it if
-// need be. It copies the first node's tables, views, routines and triggers, calls
+// need be. It copies another node's tables, views, routines and triggers, calls
 // [Setup], copies the reference rows, and calls [InterleaveIDs] for the cluster and the
-// node together. It may be repeated. The mover must open [Store]s.
+// node together. dsn says how to reach this node or any other. The mover must open [Store]s.
+//
+// It may be repeated. It does nothing for a node that has joined, unless that has
+// lost its database and is to be given to Mover.WriteOff.
 func PrepareNode(ctx context.Context, mover *migrate.Mover, node sharding.Node, dsn func(sharding.Node) string) error {
-	cfg, err := parseDSN(dsn(node))
-	if err != nil {
-		return fmt.Errorf("mysql: %w config: %w", migrate.ErrInvalid, err)
+	locked := false
+	err := exclusively(ctx, mover, func(ctx context.Context, nodes []member) error {
+		locked = true
+		return prepare(ctx, nodes, node, dsn)
+	})
+	if locked || !errors.Is(err, migrate.ErrUnprepared) {
+		return err
 	}
-	return exclusively(ctx, mover, func(ctx context.Context, nodes []member) error {
+	// No move can start until the node is written off, and the lock needs every node.
+	return withMembers(ctx, mover, dsn, func(nodes []member) error {
+		if !slices.ContainsFunc(nodes, func(n member) bool { return n.id == node.ID }) {
+			return err
+		}
+		return prepare(ctx, nodes, node, dsn)
+	})
+}
+
+// CheckNewNode fails if [PrepareNode] would refuse, and changes nothing.
+func CheckNewNode(ctx context.Context, mover *migrate.Mover, node sharding.Node, dsn func(sharding.Node) string) error {
+	return withMembers(ctx, mover, dsn, func(nodes []member) error {
 		if slices.ContainsFunc(nodes, func(n member) bool { return n.id == node.ID }) {
-			return nil // it has joined already
+			return nil
 		}
-		var model blueprint
-		if err := nodes[0].session(ctx, 0, model.read); err != nil {
-			return nodes[0].failure(err)
-		}
-		db, err := model.open(ctx, cfg)
+		err := onEach(ctx, nodes[:1], func(_ int, c *session) error {
+			found, err := c.readCatalog()
+			if err != nil {
+				return err
+			}
+			return refusal(found.narrowIDs())
+		})
 		if err != nil {
-			return member{id: node.ID}.failure(err)
+			return err
 		}
-		joining := member{node.ID, &Store{db: db, cfg: Config{SkipDurabilityCheck: nodes[0].cfg.SkipDurabilityCheck}}}
+		joining, err := connect(node, dsn)
+		if err != nil {
+			return err
+		}
 		defer joining.Close()
-		if err := model.build(ctx, nodes[0].Store, joining.Store); err != nil {
+		if err := joining.borrow(ctx, 0, (*session).checkEmpty); !hasNumber(err, unknownDatabase) {
 			return joining.failure(err)
 		}
-		return interleave(ctx, append(nodes, joining))
-	})
-}
-
-// A blueprint is what a new node takes from an old one.
-type blueprint struct {
-	charset     string
-	definitions []definition
-	tables      []Table
-	strict      bool
-	migrations  []string // as tuples
-}
-
-type definition struct {
-	object
-	mode string // the sql_mode that it was written for, if it has one
-}
-
-// selectObjects lists the user's, in an order in which they can be made, apart from views of views.
-const selectObjects = `SELECT sort, name FROM (
-	SELECT if(TABLE_TYPE = 'VIEW', 3, 1) AS turn, 0 AS place, CAST(if(TABLE_TYPE = 'VIEW', 'VIEW', 'TABLE') AS BINARY) AS sort, CAST(TABLE_NAME AS BINARY) AS name
-	FROM information_schema.TABLES WHERE TABLE_SCHEMA = database()
-	UNION ALL SELECT 2, 0, CAST(ROUTINE_TYPE AS BINARY), CAST(ROUTINE_NAME AS BINARY) FROM information_schema.ROUTINES WHERE ROUTINE_SCHEMA = database()
-	UNION ALL SELECT 4, ACTION_ORDER, 'TRIGGER', CAST(TRIGGER_NAME AS BINARY) FROM information_schema.TRIGGERS WHERE EVENT_OBJECT_SCHEMA = database()
-) objects WHERE left(name, 9) <> 'sharding_' ORDER BY turn, place, name`
-
-func (c *session) userObjects() (objects []object, err error) {
-	var o object
-	err = c.each(selectObjects, []any{&o.sort, &o.name}, func() { objects = append(objects, o) })
-	return objects, err
-}
-
-func (b *blueprint) read(c *session) error {
-	found, err := c.readCatalog()
-	if err != nil {
-		return err
-	}
-	for _, t := range slices.Concat(found.of(Sharded), found.of(Reference), found.of(Local)) {
-		b.tables = append(b.tables, Table{Name: t.name, Key: t.keyName, Kind: t.kind, Ordered: t.form.ordered()})
-	}
-	err = c.scan(`SELECT concat('CHARACTER SET ', @@character_set_database, ' COLLATE ', @@collation_database),
-		(SELECT coalesce(max(strict), false) FROM sharding_tables)`, &b.charset, &b.strict)
-	if err != nil {
-		return err
-	}
-	b.migrations, err = list[string](c, `SELECT concat('(X''', hex(name), ''', X''', hex(digest), ''', ', progress, ', ', doubtful, ', ', done, ')') FROM sharding_migrations`)
-	if err != nil {
-		return err
-	}
-	objects, err := c.userObjects()
-	for _, o := range objects {
-		d, err := c.show(o)
-		if err != nil {
-			return err
-		}
-		b.definitions = append(b.definitions, d)
-	}
-	return err
-}
-
-func (c *session) show(o object) (definition, error) {
-	columns := map[string]int{"TABLE": 2, "VIEW": 4, "TRIGGER": 7}[o.sort]
-	values, dest := rawRow(cmp.Or(columns, 6))
-	d := definition{object: o}
-	err := c.each("SHOW CREATE "+o.sort+" "+quote(o.name), dest, func() {
-		if d.statement = string(values[1]); o.sort != "TABLE" && o.sort != "VIEW" {
-			d.mode, d.statement = hexLiteral(string(values[1])), string(values[2])
-		}
-	})
-	if err == nil && d.statement == "" {
-		err = fmt.Errorf("%w: this user may not read the text of %s %s", ErrSettings, strings.ToLower(o.sort), quote(o.name))
-	}
-	return d, err
-}
-
-// open connects to the database, and creates it first if it is missing.
-func (b *blueprint) open(ctx context.Context, cfg *mysql.Config) (*sql.DB, error) {
-	connect := func(database string) (*sql.DB, error) {
-		cfg := cfg.Clone()
-		cfg.DBName = database
-		connector, err := mysql.NewConnector(cfg)
-		if err != nil {
-			return nil, wrap(err)
-		}
-		return sql.OpenDB(connector), nil
-	}
-	server, err := connect("")
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = server.Close() }()
-	if _, err := server.ExecContext(ctx, "CREATE DATABASE IF NOT EXISTS "+quote(cfg.DBName)+" "+b.charset); err != nil {
-		return nil, wrap(err)
-	}
-	return connect(cfg.DBName)
-}
-
-func (b *blueprint) build(ctx context.Context, model, s *Store) error {
-	// The user's triggers come last, or the reference rows would fire them.
-	triggers := slices.IndexFunc(append(b.definitions, definition{object: object{sort: "TRIGGER"}}), func(d definition) bool { return d.sort == "TRIGGER" })
-	err := s.define(ctx, func(c *session) error {
-		if err := b.checkEmpty(c); err != nil {
-			return err
-		}
-		if err := c.create(b.definitions[:triggers]); err != nil {
-			return err
-		}
-		if err := c.setup(b.tables); err != nil || len(b.migrations) == 0 {
-			return err
-		}
-		return c.exec("REPLACE INTO sharding_migrations VALUES " + strings.Join(b.migrations, ","))
-	})
-	if err != nil {
-		return err
-	}
-	if err := CopyReference(ctx, model, s); err != nil {
-		return err
-	}
-	if err := s.SetStrict(ctx, b.strict); err != nil {
-		return err
-	}
-	return s.define(ctx, func(c *session) error { return c.create(b.definitions[triggers:]) })
-}
-
-// checkEmpty refuses a database that is in use, whose reference tables would be replaced.
-func (b *blueprint) checkEmpty(c *session) error {
-	const advice = "a new node must be an empty database"
-	found, err := c.readCatalog()
-	if err != nil {
-		return err
-	}
-	for _, t := range found.tables {
-		if !t.exists || t.kind == Reference {
-			continue
-		}
-		if filled, err := c.exists(t.String()); err != nil || filled {
-			return cmp.Or(err, fmt.Errorf("%w: table %s has rows; %s", ErrSchema, t, advice))
-		}
-	}
-	serving, err := c.exists("sharding_fences WHERE state IN (1, 2, 3, 4)")
-	switch {
-	case serving:
-		return fmt.Errorf("%w: the database serves slots; %s", ErrSchema, advice)
-	case hasNumber(err, unknownTable):
 		return nil
-	}
-	return err
+	})
 }
 
-// create makes those that are missing. A view of a view waits for its turn.
-func (c *session) create(definitions []definition) error {
-	present, err := c.userObjects()
+// withMembers calls fn with every node, and takes no lock.
+func withMembers(ctx context.Context, mover *migrate.Mover, dsn func(sharding.Node) string, fn func([]member) error) error {
+	status, err := mover.Status(ctx)
 	if err != nil {
 		return err
 	}
-	rest := slices.DeleteFunc(slices.Clone(definitions), func(d definition) bool { return slices.Contains(present, object{sort: d.sort, name: d.name}) })
-	for failures := 0; len(rest) > 0; rest = rest[1:] {
-		switch err := c.createOne(rest[0]); {
-		case err == nil:
-			failures = 0
-		case hasNumber(err, unknownTable) && failures < len(rest):
-			rest, failures = append(rest, rest[0]), failures+1
-		default:
-			return fmt.Errorf("creating %s %s: %w", strings.ToLower(rest[0].sort), quote(rest[0].name), err)
+	nodes := make([]member, len(status.Nodes))
+	for i, node := range status.Nodes {
+		if nodes[i], err = connect(node.Node, dsn); err != nil {
+			return err
 		}
+		defer nodes[i].Close()
 	}
-	return nil
+	return fn(nodes)
 }
 
-func (c *session) createOne(d definition) error {
-	if d.mode == "" {
-		return c.exec(d.statement)
+// connect opens a node's database. The mover judges its durability.
+func connect(node sharding.Node, dsn func(sharding.Node) string) (member, error) {
+	n := member{id: node.ID}
+	cfg, err := parseDSN(dsn(node))
+	if err != nil {
+		return n, n.failure(fmt.Errorf("mysql: %w config: %w", migrate.ErrInvalid, err))
 	}
-	if err := c.exec("SET @sharding_mode = @@sql_mode, sql_mode = _ascii " + d.mode); err != nil {
+	connector, err := mysql.NewConnector(cfg)
+	if err != nil {
+		return n, n.failure(wrap(err))
+	}
+	n.Store = &Store{db: sql.OpenDB(connector), cfg: Config{SkipDurabilityCheck: true}}
+	n.db.SetMaxIdleConns(0)
+	return n, nil
+}
+
+func prepare(ctx context.Context, nodes []member, node sharding.Node, dsn func(sharding.Node) string) error {
+	joining, err := connect(node, dsn)
+	if err != nil {
 		return err
 	}
-	return cmp.Or(c.exec(d.statement), c.exec("SET sql_mode = @sharding_mode"))
+	defer joining.Close()
+	others := slices.DeleteFunc(slices.Clone(nodes), func(n member) bool { return n.id == node.ID })
+	if len(others) < len(nodes) {
+		var fenced bool
+		err := wrap(joining.db.QueryRowContext(ctx, "SELECT EXISTS (SELECT 1 FROM sharding_fences)").Scan(&fenced))
+		if fenced || len(others) == 0 || err != nil && !errors.Is(err, errNotSetUp) {
+			return joining.failure(err)
+		}
+	}
+	var model blueprint
+	if err := others[0].session(ctx, 0, model.read); err != nil {
+		return others[0].failure(err)
+	}
+	if err := createDatabase(ctx, dsn(node), model.charset); err != nil {
+		return joining.failure(wrap(err))
+	}
+	if err := model.build(ctx, others[0].Store, joining.Store); err != nil {
+		return joining.failure(err)
+	}
+	return interleave(ctx, append(others, joining))
+}
+
+func createDatabase(ctx context.Context, dsn, charset string) error {
+	cfg, err := parseDSN(dsn)
+	if err != nil {
+		return err
+	}
+	statement := "CREATE DATABASE IF NOT EXISTS " + quote(cfg.DBName) + " " + charset
+	cfg.DBName = ""
+	connector, err := mysql.NewConnector(cfg)
+	if err != nil {
+		return err
+	}
+	server := sql.OpenDB(connector)
+	_, err = server.ExecContext(ctx, statement)
+	return errors.Join(err, server.Close())
 }

@@ -189,9 +189,9 @@ func (c *cluster) moverWith(open func(*database) migrate.Store) *migrate.Mover {
 		migrate.Config{SlotsPerMove: 1 << 20, FreezeTimeout: 20 * time.Second}))
 }
 
-func (c *cluster) init(layout *sharding.Slots) *cluster {
+func (c *cluster) init(layout sharding.Rebalancer) *cluster {
 	c.Helper()
-	require.NoError(c, c.mover.Init(c.Context(), layout))
+	require.NoError(c, c.mover.InitLayout(c.Context(), layout))
 	follower := must(topology.NewFollower(c.Context(), c.topo, topology.FollowerConfig[*mysql.Store]{
 		Open: func(node sharding.Node) (*mysql.Store, error) { return c.nodes[node.ID].store, nil },
 	}))

@@ -92,7 +92,11 @@ func (s *Store) Do(ctx context.Context, call migrate.Call, fn func(*Tx) error) e
 // View implements [migrate.Guard] with a read-only snapshot. fn must keep to
 // the slots, with [SlotsIn].
 func (s *Store) View(ctx context.Context, scope migrate.Scope, fn func(*Tx) error) error {
-	if _, err := s.ready(ctx); err != nil {
+	forms, err := s.ready(ctx)
+	if err == nil {
+		err = forms.check(scope.Keys...)
+	}
+	if err != nil {
 		return err
 	}
 	return s.guard(ctx, dialect.Admission{Call: migrate.Call{Keyspace: scope.Keyspace}, Snapshot: true, Slots: scope.Slots}, fn)

@@ -1,0 +1,240 @@
+package mysql_test
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/sharding/sharding"
+	"github.com/sharding/sharding/adapters/mysql"
+	"github.com/sharding/sharding/keys"
+	"github.com/sharding/sharding/migrate"
+)
+
+func (d *database) objects() []string {
+	return slices.Concat(
+		d.rows(`SELECT TABLE_NAME, COLUMN_NAME FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = database()`),
+		d.rows(`SELECT TABLE_NAME, INDEX_NAME FROM information_schema.STATISTICS WHERE TABLE_SCHEMA = database()`),
+		d.rows(`SELECT EVENT_OBJECT_TABLE, TRIGGER_NAME FROM information_schema.TRIGGERS WHERE EVENT_OBJECT_SCHEMA = database()`),
+		d.rows(`SELECT ROUTINE_NAME FROM information_schema.ROUTINES WHERE ROUTINE_SCHEMA = database()`))
+}
+
+func TestSetupRefusesBeforeItChangesAnything(t *testing.T) {
+	onBoth(t, func(h host) {
+		d := h.create(notes + `; CREATE TABLE odd (padded int(5) zerofill, long_text text, at timestamp NULL, twice int AS (padded * 2));
+			CREATE TABLE isam (org int) ENGINE = MyISAM; CREATE VIEW seen AS SELECT 1 AS org`)
+		before := d.objects()
+		for table, want := range map[mysql.Table]string{
+			{Name: "absent", Key: "org"}: "no table `absent`", {Name: "seen", Key: "org"}: "no table `seen`", {Name: "odd"}: "no column",
+			{Name: "odd", Key: "padded"}: "ZEROFILL", {Name: "odd", Key: "long_text"}: "has type text", {Name: "odd", Key: "twice"}: "is generated",
+			{Name: "odd", Key: "at", Ordered: true}: "has type timestamp", {Name: "isam", Key: "org"}: "MyISAM",
+			{Name: "odd", Key: "at", Kind: mysql.Local}: "has a key", {Name: "notes", Key: "id"}: "is sharded by `org`",
+		} {
+			err := mysql.Setup(h.Context(), d.db, notesByOrg, table)
+			require.ErrorIs(h, err, mysql.ErrSchema)
+			require.ErrorContains(h, err, want)
+			assert.Contains(h, details(must(mysql.Inspect(h.Context(), d.db, volatileStore, migrate.Inspection{}, notesByOrg, table)).Problems), want)
+		}
+		assert.Equal(h, before, d.objects())
+
+		_, err := mysql.NewStore(h.Context(), d.db, volatileStore)
+		require.ErrorIs(h, err, migrate.ErrUnprepared)
+		assert.Contains(h, details(must(d.store.Inspect(h.Context(), migrate.Inspection{})).Problems), "call Setup")
+		_, err = mysql.NewStore(h.Context(), d.db, mysql.Config{})
+		require.ErrorIs(h, err, mysql.ErrSettings)
+		require.ErrorContains(h, err, "innodb_flush_log_at_trx_commit")
+
+		d.setup(notesByOrg).exec(`UPDATE sharding_store SET format = 3`)
+		_, err = mysql.NewStore(h.Context(), d.db, volatileStore)
+		require.ErrorIs(h, err, mysql.ErrFormat)
+		require.ErrorIs(h, mysql.Setup(h.Context(), d.db, notesByOrg), mysql.ErrFormat)
+		d.exec(`UPDATE sharding_store SET format = 2`)
+		require.NoError(h, mysql.Teardown(h.Context(), d.db))
+		assert.Equal(h, before, d.objects())
+	})
+}
+
+func TestSetupRewritesNoTableThatHasRows(t *testing.T) {
+	onBoth(t, func(h host) {
+		d := h.create(`CREATE TABLE t (org int PRIMARY KEY, body text, FULLTEXT (body)); INSERT INTO t VALUES (1, 'a')`)
+		require.ErrorContains(h, mysql.Setup(h.Context(), d.db, byOrg("t")...), "ADD COLUMN sharding_slot int INVISIBLE")
+		d.exec(`ALTER TABLE t ADD COLUMN sharding_slot int INVISIBLE`)
+		c := h.join(d.setup(byOrg("t")...), h.create(`CREATE TABLE t (org int PRIMARY KEY, body text, FULLTEXT (body))`).setup(byOrg("t")...)).init(layoutOf("a"))
+		require.NoError(h, d.store.Adopt(h.Context(), layoutOf("a")))
+		c.requireCarried([]string{"t"}, func() { c.do("2", `INSERT INTO t VALUES (2, 'b')`) })
+	})
+}
+
+func TestSetupConverges(t *testing.T) {
+	onBoth(t, func(h host) {
+		c := h.cluster(notes, notesByOrg)
+		c.do("1", `INSERT INTO notes VALUES (1, 1, 'a')`)
+		want := c.a.objects()
+		for _, damage := range []string{
+			`DROP PROCEDURE sharding_check`, // as mysqldump does
+			`DROP TRIGGER ` + c.a.rows(`SELECT TRIGGER_NAME FROM information_schema.TRIGGERS WHERE TRIGGER_SCHEMA = database()`)[0],
+			`ALTER TABLE notes DROP INDEX sharding_slot`,
+			`CREATE TABLE fresh LIKE notes; INSERT INTO fresh SELECT * FROM notes; RENAME TABLE notes TO stale, fresh TO notes`,
+		} {
+			c.a.exec(damage)
+			require.ErrorIs(h, c.moveTo("b"), mysql.ErrSchema, damage)
+			c.a.setup(notesByOrg).exec(`DROP TABLE IF EXISTS stale`)
+			require.NoError(h, c.a.store.Adopt(h.Context(), layoutOf("a")))
+			require.Equal(h, want, c.a.objects(), damage)
+		}
+		c.requireCarried([]string{"notes"}, func() {})
+	})
+}
+
+func TestAdoptChangesNothingButTheSlot(t *testing.T) {
+	onBoth(t, func(h host) {
+		d := h.create(`CREATE TABLE t (org varchar(20), id int, at timestamp DEFAULT '2001-01-01 00:00:00' ON UPDATE CURRENT_TIMESTAMP, PRIMARY KEY (org, id));
+			CREATE TABLE log (org varchar(20), line int)`,
+			`INSERT INTO t (org, id) SELECT if(n < 1200, 'large', concat('k', n)), n FROM `+series(2400),
+			`INSERT INTO t (org, id) VALUES ('Large', -1)`, `INSERT INTO log VALUES ('large', 1), ('large', 1), (NULL, 2)`).setup(byOrg("t", "log")...)
+		require.ErrorContains(h, d.store.Adopt(h.Context(), layoutOf("a")), "Mover.Init")
+		c := h.join(d).init(layoutOf("a"))
+		err := d.store.Adopt(h.Context(), layoutOf("a"))
+		require.ErrorContains(h, err, `1 rows with a key that is not printable ASCII with no capital`)
+		require.ErrorContains(h, err, `1 rows with a null key`)
+
+		d.exec(`DELETE FROM t WHERE id = -1; UPDATE log SET org = 'k1' WHERE org IS NULL; INSERT INTO t (org, id) VALUES ('unguarded', 1)`)
+		c.do("guarded", `INSERT INTO t (org, id) VALUES ('guarded', 1)`)
+		open := must(d.db.Begin())
+		must(open.Exec(`INSERT INTO t (org, id) VALUES ('late', 1)`))
+		adopted := background(func() error { return d.store.Adopt(h.Context(), layoutOf("a")) })
+		h.await("Adopt to wait", d.running("UPDATE sharding_tables"))
+		require.NoError(h, open.Commit())
+		require.NoError(h, <-adopted)
+		assert.Empty(h, details(must(c.mover.Verify(h.Context()))))
+		assert.Equal(h, "2403 2403 2001-01-01 00:00:00", d.value(`SELECT count(*), count(sharding_slot), max(at) FROM t`))
+
+		d.exec(`INSERT INTO t (org, id, sharding_slot) VALUES ('planted', 1, ` + fmt.Sprint((layoutOf("a").Slot("planted")+1)%slotCount) + `)`)
+		assert.Contains(h, details(must(c.mover.Verify(h.Context()))), `another slot than its key's, such as ["planted"]`)
+	})
+}
+
+func TestAdoptReportsRowsThatAreNotOnTheirOwner(t *testing.T) {
+	onBoth(t, func(h host) {
+		layout := must(must(sharding.NewHashMod(sharding.Nodes("a", "b"), sharding.WithHash(sharding.Decimal))).ToSlots(2))
+		a, b := h.create(notes, `INSERT INTO notes VALUES (2, 1, ''), (3, 1, ''), (3, 2, ''), (-4, 1, '')`), h.create(notes, `INSERT INTO notes VALUES (1, 1, '')`)
+		const want = `2 rows with a key that belongs on another node, such as ["3"]`
+		found := must(mysql.Inspect(h.Context(), a.db, volatileStore, migrate.Inspection{Keyspace: layout, Owned: []int{0}, Thorough: true}, notesByOrg))
+		assert.Contains(h, details(found.Problems), want)
+		assert.Contains(h, details(found.Problems), `the layout's hash does not take, such as ["-4"]`)
+
+		c := h.join(a.setup(notesByOrg), b.setup(notesByOrg)).init(layout)
+		require.NoError(h, b.store.Adopt(h.Context(), layout))
+		require.ErrorContains(h, a.store.Adopt(h.Context(), layout), want)
+		require.ErrorIs(h, c.moveTo("b"), mysql.ErrSchema)
+		assert.Len(h, a.contents("notes"), 4)
+		a.exec(`DELETE FROM notes WHERE org <> 2`)
+		require.NoError(h, a.store.Adopt(h.Context(), layout))
+		require.NoError(h, c.moveTo("b"))
+	})
+}
+
+func TestCuts(t *testing.T) {
+	onBoth(t, func(h host) {
+		c := h.cluster(notes, notesByOrg)
+		for org := range 60 {
+			c.do(fmt.Sprint(org), fmt.Sprintf(`INSERT INTO notes VALUES (%d, 0, '')`, org))
+		}
+		c.do("7", `INSERT INTO notes SELECT 7, n + 1, '' FROM `+series(1500))
+		run := func(to sharding.Rebalancer) {
+			require.NoError(h, c.mover.Run(h.Context(), must(sharding.Diff(c.layout(), to))))
+			require.Empty(h, details(must(c.mover.Verify(h.Context()))))
+		}
+		run(must(layoutOf("a").Multiply(10)))
+		run(must(sharding.NewPinned(c.layout()).Dedicate("7", sharding.Node{ID: "b"})))
+		assert.Equal(h, "7 1501", c.b.value(`SELECT org, count(*) FROM notes GROUP BY org`))
+		c.do("7", `DELETE FROM notes WHERE org = 7 AND id > 0`)
+		run(layoutOf("a"))
+		assert.Len(h, c.a.contents("notes"), 60)
+	})
+}
+
+func TestRangesKeepTheOrderOfIntegersAndTimes(t *testing.T) {
+	onBoth(t, func(h host) {
+		noon := time.Date(2024, 3, 1, 12, 0, 0, 0, time.UTC)
+		for column, rows := range map[string][][2]string{
+			"bigint":      {{keys.IntText(-1 << 63), "-9223372036854775808"}, {keys.IntText(9), "9"}, {keys.IntText(10), "10"}},
+			"datetime(3)": {{keys.TimeText(noon.AddDate(-1, 0, 0)), "2023-03-01 12:00:00.000"}, {keys.TimeText(noon), "2024-03-01 12:00:00.000"}, {keys.TimeText(noon.Add(time.Millisecond)), "2024-03-01 12:00:00.001"}},
+		} {
+			ddl, table := `CREATE TABLE t (k `+column+` PRIMARY KEY)`, mysql.Table{Name: "t", Key: "k", Ordered: true}
+			c := h.join(h.create(ddl).setup(table), h.create(ddl).setup(table)).init(must(sharding.NewKeyRange(sharding.Nodes("a"), nil)))
+			for _, row := range rows {
+				c.do(row[0], `INSERT INTO t VALUES ('`+row[1]+`')`)
+			}
+			require.ErrorIs(h, c.try(rows[1][1]), sharding.ErrInvalidKey)
+			split := must(sharding.NewKeyRange(sharding.Nodes("a", "b"), []string{rows[2][0]}))
+			require.NoError(h, c.mover.Run(h.Context(), must(sharding.Diff(c.layout(), split))))
+			assert.Equal(h, rows[2][1], c.b.value(`SELECT * FROM t`))
+			assert.Empty(h, details(must(c.mover.Verify(h.Context()))))
+		}
+		plain := h.join(h.create(notes).setup(notesByOrg))
+		require.ErrorContains(h, plain.mover.InitLayout(h.Context(), must(sharding.NewKeyRange(sharding.Nodes("a"), nil))), "Table.Ordered")
+	})
+}
+
+func TestCheckReportsEveryObstacleAtOnce(t *testing.T) {
+	onBoth(t, func(h host) {
+		const ddl = notes + `; CREATE TABLE plans (id int PRIMARY KEY);
+			CREATE TABLE orders (org bigint, id bigint AUTO_INCREMENT PRIMARY KEY, plan int, CONSTRAINT planned FOREIGN KEY (plan) REFERENCES plans (id) ON DELETE CASCADE)`
+		c := h.cluster(ddl, append(byOrg("notes", "orders"), mysql.Table{Name: "plans", Kind: mysql.Reference})...)
+		c.do("1", `INSERT INTO notes VALUES (1, 1, '')`)
+		c.a.exec(`CREATE TABLE forgotten (org int); INSERT INTO forgotten VALUES (1); INSERT INTO plans VALUES (1);
+			CREATE TABLE pointing (o bigint, FOREIGN KEY (o) REFERENCES orders (id))`)
+		c.b.exec(`ALTER TABLE notes MODIFY body varchar(5)`)
+		h.create(`CREATE TABLE abroad (o bigint, FOREIGN KEY (o) REFERENCES ` + c.a.name + `.orders (id))`)
+		before := c.a.objects()
+		problems := must(c.mover.Check(h.Context(), c.plan("b")))
+		for _, want := range []string{
+			"`forgotten` is not declared, and would be left", "referred to by pointing", "abroad, in another database", "without firing their triggers",
+			"`body` varchar(5)", "call InterleaveIDs", "reference table `plans` is one way",
+		} {
+			assert.Contains(h, details(problems), want)
+		}
+		assert.Equal(h, before, c.a.objects())
+		cascade := slices.IndexFunc(problems, func(p migrate.Problem) bool { return p.Node == "a" && p.Cure == "make the foreign key RESTRICT" })
+		c.a.exec(problems[cascade].SQL)
+		assert.NotContains(h, details(must(c.mover.Check(h.Context(), nil))), `node "a": through planned`)
+	})
+}
+
+func TestMeasure(t *testing.T) {
+	onBoth(t, func(h host) {
+		c := h.alone(notes, notesByOrg)
+		scope := c.everySlot()
+		load := func(org, rows int) {
+			c.a.exec(fmt.Sprintf(`SET @sharding_mover = 1; REPLACE INTO notes (org, id, body, sharding_slot) SELECT %d, a.n * 10 + b.n, '', %d FROM (SELECT * FROM %s) a, (SELECT * FROM %s) b;
+				SET @sharding_mover = NULL; ANALYZE TABLE notes`, org, scope.Keyspace.Slot(fmt.Sprint(org)), series(rows/10), series(10)))
+		}
+		load(1, 300)
+		load(2, 100)
+		commit := c.hold("2", `DO 1`)
+		usage := must(c.a.store.Measure(h.Context(), scope, 1))
+		require.NoError(h, commit())
+		require.Len(h, usage.Busiest, 1)
+		require.Len(h, usage.Largest, 1)
+		assert.Equal(h, []any{"1", int64(300), "2"}, []any{usage.Largest[0].Key, usage.Largest[0].Rows, usage.Busiest[0].Key})
+
+		load(3, 120_000) // too many to count
+		for _, top := range []int{0, 1} {
+			usage = must(c.a.store.Measure(h.Context(), scope, top))
+			var rows int64
+			for _, slot := range usage.Slots {
+				rows += slot.Rows
+			}
+			assert.InEpsilon(h, 120_400, rows, 0.2)
+		}
+		require.Len(h, usage.Largest, 1)
+		assert.Equal(h, "3", usage.Largest[0].Key)
+		assert.InEpsilon(h, 120_000, usage.Largest[0].Rows, 0.3)
+		assert.Greater(h, usage.Largest[0].Bytes, 10*usage.Largest[0].Rows)
+	})
+}
