@@ -135,6 +135,13 @@ func (c *conn) QueryContext(ctx context.Context, query string, args []driver.Nam
 		}
 		return newRows(source, nil, nil), nil
 	}
+	if d, ok := c.cluster.dialect.(dialect.Keyless); ok && r.key == "" && d.NeedsNoKey(query) {
+		text, err := ask(ctx, c, func(ctx context.Context, s *session) (string, error) { return d.Answer(ctx, s.Session, query) })
+		if err != nil {
+			return nil, err
+		}
+		return &answer{text: text}, nil
+	}
 	defer c.rest()
 	var source driver.Rows
 	err := c.admit(ctx, r, r.readOnly, func(s *session, a dialect.Admission) (err error) {

@@ -124,3 +124,20 @@ func (r *rows) ColumnTypePrecisionScale(column int) (precision, scale int64, ok 
 	}
 	return 0, 0, false
 }
+
+// An answer is the one value of a query that needs no key.
+type answer struct {
+	text string
+	read bool
+}
+
+func (*answer) Columns() []string { return []string{""} }
+func (*answer) Close() error      { return nil }
+
+func (a *answer) Next(dest []driver.Value) error {
+	if a.read {
+		return io.EOF
+	}
+	dest[0], a.read = a.text, true
+	return nil
+}

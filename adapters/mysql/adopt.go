@@ -52,9 +52,10 @@ func (s *Store) adopt(ctx context.Context, t *table, place placement) error {
 	if err := refusal(slices.Concat(t.definitionProblems(), t.equipmentProblems(), t.triggerProblems("UPDATE"))); err != nil {
 		return err
 	}
-	step := func(fn func(*session) error) error { return s.session(ctx, 0, fn) }
-	if err := step(func(c *session) error { return c.addIndex(t) }); err != nil {
-		return err
+	if !t.indexed() {
+		if err := s.define(ctx, func(c *session) error { return c.cautiously(func() error { return c.addIndex(t) }) }); err != nil {
+			return err
+		}
 	}
 	relabel := relabelling{
 		store: s, rows: pageSize,
@@ -68,7 +69,7 @@ func (s *Store) adopt(ctx context.Context, t *table, place placement) error {
 		if err := relabel.run(ctx, t, unlabelled); err != nil {
 			return err
 		}
-		err := step(func(c *session) error {
+		err := s.session(ctx, 0, func(c *session) error {
 			problems, err := c.misplaced(t, unlabelled, place)
 			if err = cmp.Or(err, refusal(problems)); err != nil {
 				return err

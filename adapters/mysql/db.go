@@ -31,6 +31,9 @@ type DBConfig struct {
 	Standbys                 func(sharding.Node) []string
 	MaxConns, MaxServerConns int
 	MaxIdleTime, MaxLifetime time.Duration
+	Events                   func(context.Context, migrate.CallEvent)
+	OnChange                 func(topology.Document)
+	OnError                  func(error)
 	Logger                   *slog.Logger
 }
 
@@ -51,7 +54,7 @@ func NewConnector(ctx context.Context, topo topology.Store, cfg DBConfig) (*shar
 		DSN: cfg.DSN, Standbys: cfg.Standbys,
 		MaxConns: cfg.MaxConns, MaxServerConns: cfg.MaxServerConns,
 		MaxIdleTime: cfg.MaxIdleTime, MaxLifetime: cfg.MaxLifetime,
-		Logger: cfg.Logger,
+		Events: cfg.Events, OnChange: cfg.OnChange, OnError: cfg.OnError, Logger: cfg.Logger,
 	})
 }
 
@@ -74,6 +77,13 @@ func (sqlDialect) Server(dsn string) (string, error) {
 		return "", fmt.Errorf("%w config: %w", migrate.ErrInvalid, err)
 	}
 	return cfg.Addr, nil
+}
+
+// NeedsNoKey lets through the query with which GORM opens a database.
+func (sqlDialect) NeedsNoKey(query string) bool { return strings.EqualFold(query, "SELECT VERSION()") }
+
+func (sqlDialect) Answer(ctx context.Context, s dialect.Session, query string) (string, error) {
+	return text(ctx, s.(*link).driverConn, query)
 }
 
 func (d sqlDialect) Connect(ctx context.Context, dsn string) (dialect.Session, error) {

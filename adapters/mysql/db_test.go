@@ -66,6 +66,16 @@ var mysqlCases = map[string]func(*sqldiff.Run){
 			r.QueryRow(tx, `SELECT last_insert_id()`)
 		})
 	},
+	"IDs that a statement sets": func(r *sqldiff.Run) {
+		r.Transact(nil, func(tx *sql.Tx) {
+			r.Insert(tx, 41, "ann")
+			for _, id := range []int{41, 99} {
+				r.Exec(tx, `UPDATE items SET id = LAST_INSERT_ID(id + 1) WHERE org = ? AND id = ?`, r.Org, id)
+				r.QueryRow(tx, `SELECT last_insert_id()`)
+			}
+		})
+		r.Exec(r.DB, `INSERT INTO items VALUES (?, 42, 'ann', 0) ON DUPLICATE KEY UPDATE id = last_insert_id(id)`, r.Org)
+	},
 	"procedures": func(r *sqldiff.Run) {
 		r.Query(r.DB, `CALL two()`)
 		r.QueryRow(r.DB, `CALL two()`)

@@ -14,6 +14,11 @@ func (c *session) outwaitLongCalls(slots []int, epoch uint64) error {
 	if tracking, err := c.countFences(slots, epoch, migrate.Tracking); tracking == 0 {
 		return err
 	}
+	return c.outwaitCalls(slots)
+}
+
+// outwaitCalls gives the slots new gates, and waits for the calls at the old ones.
+func (c *session) outwaitCalls(slots []int) error {
 	err := c.write(func() error {
 		rows, err := c.lockFences(slots)
 		if err != nil {

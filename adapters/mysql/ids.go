@@ -99,7 +99,8 @@ func raiseCounters(ctx context.Context, nodes []member, states []idState) error 
 		}
 		for _, t := range found.withIDs() {
 			if counters[i][t.name] < highest[t.name] {
-				if err := c.alter(fmt.Sprintf("ALTER TABLE %s AUTO_INCREMENT = %d", t, highest[t.name])); err != nil {
+				raise := func() error { return c.alter(fmt.Sprintf("ALTER TABLE %s AUTO_INCREMENT = %d", t, highest[t.name])) }
+				if err := c.cautiously(raise); err != nil {
 					return err
 				}
 			}

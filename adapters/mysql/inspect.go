@@ -110,13 +110,12 @@ func (i *inspection) host() error {
 		foreign = `SELECT FOR_NAME, ` + fromFilename("substring_index(REF_NAME, '/', -1)") + ` FROM information_schema.INNODB_SYS_FOREIGN
 			WHERE ` + inThisDatabase("REF_NAME") + ` AND NOT ` + inThisDatabase("FOR_NAME")
 	}
-	// Without the privilege, some servers answer with an error and others with no rows.
-	storage, err := i.storage()
-	if hasNumber(err, denied) || err == nil && len(storage) == 0 && len(i.catalog.tables) > 0 {
-		i.add(migrate.Problem{Kind: migrate.Settings, Err: ErrSettings, SQL: "GRANT PROCESS ON *.* TO mover;",
-			Detail: "this user cannot see InnoDB's tables, so a TRUNCATE during a move would go unnoticed", Cure: "grant it PROCESS"})
+	if _, err := i.exists("information_schema.INNODB_TRX"); hasNumber(err, denied) {
+		i.add(migrate.Problem{Kind: migrate.Settings, Err: ErrSettings, Cure: "grant it PROCESS",
+			Detail: "this user cannot see a TRUNCATE during a move, or that a copy holds up an ALTER TABLE"})
 		return nil
 	}
+	storage, err := i.storage()
 	if err != nil {
 		return err
 	}

@@ -48,7 +48,7 @@ func (l *link) Describe(ctx context.Context, query string) (int, error) {
 }
 
 func (l *link) Exec(ctx context.Context, a dialect.Admission, query string, args []driver.NamedValue) (driver.Result, error) {
-	result, err := lone(ctx, l, a, query, args, execute)
+	result, err := lone(ctx, l, a, query, args, executor(query))
 	if err == nil {
 		err = l.end(ctx, commitLone)
 	}
@@ -80,7 +80,7 @@ func lone[R any](ctx context.Context, l *link, a dialect.Admission, query string
 	if args, err = convert(l, args); err != nil {
 		return result, err
 	}
-	if l.several && (l.interpolates || len(args) == 0) && strings.Trim(query, "; \t\r\n") != "" {
+	if l.several && !how.alone && (l.interpolates || len(args) == 0) && strings.Trim(query, "; \t\r\n") != "" {
 		l.admitted = true
 		result, err = how.direct(ctx, l, admit(a, 0, false)+";"+query, args)
 		switch {
@@ -204,7 +204,7 @@ type linkTx struct {
 }
 
 func (tx *linkTx) ExecContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Result, error) {
-	return within(ctx, tx, query, args, execute)
+	return within(ctx, tx, query, args, executor(query))
 }
 
 func (tx *linkTx) QueryContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Rows, error) {

@@ -14,8 +14,8 @@ import (
 )
 
 const (
-	countedRows = 100_000 // a table with more is estimated
-	estimates   = 200     // for each such table
+	countedRows = 20_000 // a table with more is estimated
+	estimates   = 200    // for each such table
 	loadSamples = 25
 )
 

@@ -103,8 +103,8 @@ func TestReferenceTablesEndEqual(t *testing.T) {
 func TestANewNodeIsPreparedAndGivesOutItsOwnIDs(t *testing.T) {
 	onBoth(t, func(h host) {
 		a := h.create(shop, `INSERT INTO plans VALUES (1, 'free'); INSERT INTO orders (org, id, plan) VALUES (1, 100000, 1), (2, 2, 1), (3, 3, 1);
-			CREATE VIEW z AS SELECT * FROM orders; CREATE VIEW y AS SELECT count(*) n FROM z; CREATE FUNCTION one() RETURNS int DETERMINISTIC RETURN 1;
-			CREATE TRIGGER stamp BEFORE INSERT ON orders FOR EACH ROW IF @sharding_mover IS NULL THEN SET NEW.total = one(); END IF`).setup(shopTables...)
+			CREATE VIEW z AS SELECT * FROM orders; CREATE VIEW y AS SELECT count(*) n FROM z; CREATE FUNCTION unit() RETURNS int DETERMINISTIC RETURN 1;
+			CREATE TRIGGER stamp BEFORE INSERT ON orders FOR EACH ROW IF @sharding_mover IS NULL THEN SET NEW.total = unit(); END IF`).setup(shopTables...)
 		c := h.join(a, h.create(), h.create()).init(layoutOf("a"))
 		require.NoError(h, a.store.Adopt(h.Context(), layoutOf("a")))
 		require.NoError(h, mysql.Migrate(h.Context(), c.mover, "early", `ALTER TABLE orders ADD note text`))

@@ -5,23 +5,24 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"time"
 
 	"github.com/sharding/sharding/migrate"
 )
 
 // Purge implements [migrate.Store].
 func (s *Store) Purge(ctx context.Context, scope migrate.Scope, epoch uint64) error {
-	step := func(fn func(*session) (int, error)) (rows int, err error) {
+	step := func(statement string) (rows int, err error) {
 		err = s.session(ctx, scope.Mover, func(c *session) error {
 			return c.write(func() error {
 				// This only keeps a late purge from locking rows in use. The last check is the one that counts.
 				if err := c.checkFences(scope.Slots[:1], epoch, migrate.Gone); err != nil {
 					return err
 				}
-				if rows, err = fn(c); err != nil {
+				if rows, err = c.change(statement); err != nil {
 					return err
 				}
-				// Fences never go back, so if they still stand, no row that fn saw was a later move's.
+				// Fences never go back, so if they still stand, no row that it deleted was a later move's.
 				return c.checkFences(scope.Slots, epoch, migrate.Gone)
 			})
 		})
@@ -29,21 +30,34 @@ func (s *Store) Purge(ctx context.Context, scope migrate.Scope, epoch uint64) er
 	}
 
 	var tables []*table
-	_, err := step(func(c *session) (_ int, err error) {
-		tables, err = c.purgeable(scope.Slots)
-		return 0, err
-	})
+	checked := make(chan error, 1)
+	checking, cancel := context.WithCancel(ctx)
+	defer cancel()
+	go func() {
+		checked <- s.session(checking, scope.Mover, func(c *session) (err error) {
+			if err = c.checkFences(scope.Slots, epoch, migrate.Gone); err == nil {
+				tables, err = c.purgeable(scope.Slots)
+			}
+			return err
+		})
+	}()
+	if err := keepPace(ctx, scope.Pace, checked); err != nil {
+		return err
+	}
 	const slotsPerStatement = 256
 	limit := stepRows(scope.Gentle)
 	for _, t := range tables {
 		for page := range slices.Chunk(scope.Slots, slotsPerStatement) {
 			statement := t.deleteSome(page, limit)
-			for rows := limit; err == nil && rows == limit; {
-				rows, err = step(func(c *session) (int, error) { return c.change(statement) })
+			for rows := limit; rows == limit; {
+				var err error
+				if rows, err = step(statement); err != nil {
+					return err
+				}
 			}
 		}
 	}
-	return err
+	return nil
 }
 
 func (t *table) deleteSome(slots []int, limit int) string {
@@ -105,4 +119,18 @@ func pace(ctx context.Context, fn func(context.Context, int) error, rows int, er
 		return err
 	}
 	return fn(ctx, rows)
+}
+
+// keepPace waits for a read that locks no row and may take long, and meanwhile shows that the purge is alive.
+func keepPace(ctx context.Context, fn func(context.Context, int) error, done <-chan error) error {
+	for {
+		select {
+		case err := <-done:
+			return pace(ctx, fn, 0, err)
+		case <-time.After(2 * time.Second):
+			if err := pace(ctx, fn, 0, nil); err != nil {
+				return err
+			}
+		}
+	}
 }

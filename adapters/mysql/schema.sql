@@ -5,6 +5,7 @@ CREATE TABLE IF NOT EXISTS sharding_store (
     single    boolean PRIMARY KEY DEFAULT true,
     format    int NOT NULL,
     scheme    varbinary(100), -- null until the first fence is set
+    altering  boolean NOT NULL DEFAULT false, -- guarded calls take all their metadata locks at once
     id_step   int,            -- null until InterleaveIDs
     id_offset int,
     id_raised boolean NOT NULL DEFAULT false, -- the counters have been put above every node's IDs
@@ -75,7 +76,7 @@ CREATE PROCEDURE sharding_admit(call_scheme varbinary(255), call_slot int, call_
     call_tag varbinary(3072), isolation_level int, only_reads boolean)
 admit: BEGIN
     DECLARE known_scheme varbinary(100);
-    DECLARE slot_state, step, first_id, held int;
+    DECLARE slot_state, step, first_id, held, cautious int;
     DECLARE slot_gate bigint unsigned;
     DECLARE attempts int DEFAULT 0;
     DECLARE message varchar(128) CHARACTER SET utf8mb4;
@@ -84,7 +85,8 @@ admit: BEGIN
     END IF;
     REPEAT
         -- Inside the transaction, this would fix its snapshot before the application's first lock.
-        SELECT s.scheme, s.id_step, s.id_offset, f.state, f.gate INTO known_scheme, step, first_id, slot_state, slot_gate
+        SELECT s.scheme, s.id_step, s.id_offset, s.altering, f.state, f.gate
+        INTO known_scheme, step, first_id, cautious, slot_state, slot_gate
         FROM sharding_store s LEFT JOIN sharding_fences f ON f.slot = call_slot WHERE s.single = true;
         IF NOT (known_scheme <=> call_scheme AND slot_state IN (2, 4) IS TRUE) THEN
             IF known_scheme <> call_scheme THEN
@@ -109,6 +111,13 @@ admit: BEGIN
             START TRANSACTION;
         END IF;
         SELECT count(*) INTO held FROM sharding_gates WHERE slot = call_slot AND gate = slot_gate LOCK IN SHARE MODE;
+        IF held AND cautious AND NOT only_reads THEN
+            BEGIN
+                DECLARE CONTINUE HANDLER FOR 1213 SET held = 0; -- a deadlock, and nothing is lost yet
+                DECLARE CONTINUE HANDLER FOR 1146, 1305 BEGIN END; -- a table or the procedure has gone
+                CALL sharding_lock_tables();
+            END;
+        END IF;
         IF held THEN
             -- Without autocommit, what follows a deadlock waits for a commit that sharding_end refuses.
             SET autocommit = 0, @sharding_slot = call_slot, @sharding_key = call_key, @sharding_tag = call_tag,
@@ -183,7 +192,7 @@ END;
 -- it, if at all. The arrival is 1 for a new row, 2 for a new key or slot, or else 0.
 CREATE PROCEDURE sharding_check(row_table varbinary(256), row_key varbinary(3072), row_slot int, arrival int, OUT marked_slot int)
 checking: BEGIN
-    DECLARE held, table_adoption, table_strict, slot_state, opening, closing int;
+    DECLARE table_adoption, table_strict, slot_state, opening, closing int;
     DECLARE message varchar(128) CHARACTER SET utf8mb4;
     IF @sharding_key IS NOT NULL THEN
         IF NOT row_key <=> @sharding_key THEN
@@ -198,8 +207,7 @@ checking: BEGIN
         IF arrival > 0 AND row_slot <> @sharding_slot THEN
             SIGNAL SQLSTATE 'SH003' SET MESSAGE_TEXT = 'the call gave a row another sharding_slot than its own';
         END IF;
-        SELECT count(*) INTO held FROM sharding_gates WHERE slot = @sharding_slot AND gate = @sharding_gate LOCK IN SHARE MODE;
-        IF NOT held THEN
+        IF NOT EXISTS (SELECT 1 FROM sharding_gates WHERE slot = @sharding_slot AND gate = @sharding_gate LOCK IN SHARE MODE) THEN
             SIGNAL SQLSTATE 'SH005' SET MESSAGE_TEXT = 'the guarded transaction has ended';
         END IF;
         SET marked_slot = @sharding_marked_slot;

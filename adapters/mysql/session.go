@@ -33,7 +33,7 @@ func (s *server) settings() [][2]string {
 		{"sql_mode", "'NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES,NO_ENGINE_SUBSTITUTION'"}, {"time_zone", "'+00:00'"},
 		{"character_set_client", "'utf8mb4'"}, {"collation_connection", "'utf8mb4_bin'"}, {"character_set_results", "NULL"},
 		{"foreign_key_checks", "0"}, {"unique_checks", "1"}, {"completion_type", "0"}, {"sql_safe_updates", "0"},
-		{"sql_select_limit", "18446744073709551615"}, {"max_seeks_for_key", "1"},
+		{"sql_select_limit", "18446744073709551615"},
 		// A statement goes on waiting after its client has left, so it waits as little as the server allows.
 		{"innodb_lock_wait_timeout", "1"}, {"lock_wait_timeout", "1"},
 		// A paused mover must not keep its locks, but a rate limit may leave its rows unread for long.

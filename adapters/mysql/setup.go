@@ -9,7 +9,6 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/sharding/sharding/migrate"
 	"github.com/sharding/sharding/shardsql/schema"
@@ -86,12 +85,6 @@ func (c *session) setup(tables []Table) error {
 		}
 	}
 	return c.adoptEmpty(found)
-}
-
-// alter runs DDL. Every query on a table queues behind a waiting ALTER TABLE, so
-// it waits for locks as briefly as it can, and tries again until ctx ends.
-func (c *session) alter(statement string) error {
-	return c.patiently(time.Second, func() error { return c.exec(statement) })
 }
 
 var created = regexp.MustCompile(`CREATE (TABLE|PROCEDURE) (?:IF NOT EXISTS )?(\w+)`)

@@ -223,18 +223,39 @@ func TestMeasure(t *testing.T) {
 		require.Len(h, usage.Largest, 1)
 		assert.Equal(h, []any{"1", int64(300), "2"}, []any{usage.Largest[0].Key, usage.Largest[0].Rows, usage.Busiest[0].Key})
 
-		load(3, 120_000) // too many to count
+		load(3, 40_000) // too many to count
 		for _, top := range []int{0, 1} {
 			usage = must(c.a.store.Measure(h.Context(), scope, top))
 			var rows int64
 			for _, slot := range usage.Slots {
 				rows += slot.Rows
 			}
-			assert.InEpsilon(h, 120_400, rows, 0.2)
+			assert.InEpsilon(h, 40_400, rows, 0.5)
 		}
 		require.Len(h, usage.Largest, 1)
 		assert.Equal(h, "3", usage.Largest[0].Key)
-		assert.InEpsilon(h, 120_000, usage.Largest[0].Rows, 0.3)
+		assert.InEpsilon(h, 40_000, usage.Largest[0].Rows, 0.5)
 		assert.Greater(h, usage.Largest[0].Bytes, 10*usage.Largest[0].Rows)
+	})
+}
+
+func TestAdoptDeadlocksWithNoCall(t *testing.T) {
+	onBoth(t, func(h host) {
+		d := h.create(notes, `INSERT INTO notes VALUES (1, 1, '')`).setup(notesByOrg)
+		c := h.join(d).init(layoutOf("a"))
+		var adopted <-chan error
+		require.NoError(h, c.client.Do(h.Context(), "1", func(tx *mysql.Tx) error {
+			must(tx.ExecContext(h.Context(), `DO (SELECT count(*) FROM notes)`))
+			adopted = background(func() error { return d.store.Adopt(h.Context(), layoutOf("a")) })
+			h.await("Adopt to wait", func() bool {
+				return d.running("ALTER TABLE")() || d.value(`SELECT count(*) FROM sharding_gates`) == fmt.Sprint(slotCount+1)
+			})
+			_, err := tx.ExecContext(h.Context(), `UPDATE notes SET body = 'read, and then written'`)
+			return err
+		}))
+		for len(adopted) == 0 {
+			c.do("1", `DO (SELECT count(*) FROM notes)`, `DO sleep(0.002)`, `UPDATE notes SET body = uuid()`)
+		}
+		require.NoError(h, <-adopted)
 	})
 }

@@ -183,12 +183,10 @@ func (s *Store) settingProblems(ctx context.Context) ([]migrate.Problem, error) 
 	return problems, nil
 }
 
-// A querier is a database, a connection or a transaction.
+// A querier is a database or a connection.
 type querier interface {
-	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
 	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
 	QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row
-	PrepareContext(ctx context.Context, query string) (*sql.Stmt, error)
 }
 
 func checkFormat(ctx context.Context, db querier) error {

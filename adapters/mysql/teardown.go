@@ -29,7 +29,7 @@ func Teardown(ctx context.Context, db *sql.DB) error {
 				return err
 			}
 		}
-		for _, o := range slices.Backward(ownObjects()) {
+		for _, o := range slices.Backward(append(ownObjects(), object{sort: "PROCEDURE", name: lockTables})) {
 			if err := c.alter("DROP " + o.sort + " IF EXISTS " + o.name); err != nil {
 				return err
 			}

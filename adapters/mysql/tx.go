@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"database/sql"
+	"database/sql/driver"
 	"errors"
 	"fmt"
 
@@ -16,7 +17,7 @@ import (
 // Savepoints work. After a deadlock, or a COMMIT, ROLLBACK or DDL sent as SQL, the
 // call fails and whatever came later is undone.
 type Tx struct {
-	db querier
+	db *sql.Conn
 	// An open result would keep the connection, and so the transaction, for ever.
 	rows       *sql.Rows
 	row        *sql.Row
@@ -25,7 +26,14 @@ type Tx struct {
 
 // ExecContext is sql.Tx's.
 func (tx *Tx) ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error) {
-	return tx.db.ExecContext(ctx, query, args...)
+	if !setsLastID(query) {
+		return tx.db.ExecContext(ctx, query, args...)
+	}
+	ask := func(query string) (answer string, err error) {
+		err = tx.db.QueryRowContext(ctx, query).Scan(&answer)
+		return answer, err
+	}
+	return withLastID(query, ask, func() (driver.Result, error) { return tx.db.ExecContext(ctx, query, args...) })
 }
 
 // QueryContext is sql.Tx's.

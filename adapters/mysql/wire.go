@@ -36,6 +36,7 @@ func convert(conn driverConn, args []driver.NamedValue) ([]driver.NamedValue, er
 // A sender is the two ways to get a result: as text, which the driver may decline
 // with driver.ErrSkip, or through a prepared statement, which it then owns.
 type sender[R any] struct {
+	alone    bool // it cannot travel with its admission
 	direct   func(ctx context.Context, conn driverConn, query string, args []driver.NamedValue) (R, error)
 	prepared func(ctx context.Context, statement driver.Stmt, args []driver.NamedValue) (R, error)
 }
@@ -63,6 +64,17 @@ var execute = sender[driver.Result]{
 		defer func() { _ = statement.Close() }()
 		return statement.(driver.StmtExecContext).ExecContext(ctx, args)
 	},
+}
+
+// executor returns execute, or for a statement that sets the last ID, one that mends its result.
+func executor(query string) sender[driver.Result] {
+	if !setsLastID(query) {
+		return execute
+	}
+	return sender[driver.Result]{alone: true, direct: func(ctx context.Context, conn driverConn, query string, args []driver.NamedValue) (driver.Result, error) {
+		return withLastID(query, func(query string) (string, error) { return text(ctx, conn, query) },
+			func() (driver.Result, error) { return execute.send(ctx, conn, query, args) })
+	}}
 }
 
 var fetch = sender[*linkRows]{

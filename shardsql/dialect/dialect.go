@@ -86,3 +86,12 @@ type Replicated interface {
 	// Reached reports whether a standby has applied the log up to a position.
 	Reached(ctx context.Context, position string) (bool, error)
 }
+
+// Keyless is a [Dialect] for which libraries ask about the server when they start,
+// before there is any key. Any node may answer.
+type Keyless interface {
+	// NeedsNoKey reports whether a query is known to read no table, and to return one text.
+	NeedsNoKey(query string) bool
+	// Answer runs such a query, with no admission.
+	Answer(ctx context.Context, s Session, query string) (string, error)
+}

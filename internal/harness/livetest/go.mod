@@ -14,6 +14,11 @@ require (
 )
 
 require (
+	filippo.io/edwards25519 v1.2.0 // indirect
+	github.com/go-sql-driver/mysql v1.11.0 // indirect
+)
+
+require (
 	github.com/cespare/xxhash/v2 v2.3.0 // indirect
 	github.com/davecgh/go-spew v1.1.1 // indirect
 	github.com/dgryski/go-rendezvous v0.0.0-20200823014737-9f7001d12a5f // indirect
@@ -21,6 +26,7 @@ require (
 	github.com/jackc/pgservicefile v0.0.0-20240606120523-5a60cdf6a761 // indirect
 	github.com/jackc/puddle/v2 v2.2.3 // indirect
 	github.com/pmezard/go-difflib v1.0.0 // indirect
+	github.com/sharding/sharding/adapters/mysql v0.0.0
 	github.com/spaolacci/murmur3 v1.1.0 // indirect
 	golang.org/x/sys v0.35.0 // indirect
 	golang.org/x/text v0.41.0 // indirect
@@ -32,3 +38,5 @@ replace (
 	github.com/sharding/sharding/adapters/postgres => ../../../adapters/postgres
 	github.com/sharding/sharding/adapters/redis => ../../../adapters/redis
 )
+
+replace github.com/sharding/sharding/adapters/mysql => ../../../adapters/mysql

@@ -9,8 +9,14 @@ require (
 	github.com/sharding/sharding/adapters/postgres v0.0.0
 	github.com/stretchr/testify v1.11.1
 	golang.org/x/sync v0.22.0
+	gorm.io/driver/mysql v1.5.7
 	gorm.io/driver/postgres v1.6.3
 	gorm.io/gorm v1.31.2
+)
+
+require (
+	filippo.io/edwards25519 v1.2.0 // indirect
+	github.com/go-sql-driver/mysql v1.11.0 // indirect
 )
 
 require (
@@ -22,6 +28,7 @@ require (
 	github.com/jinzhu/inflection v1.0.0 // indirect
 	github.com/jinzhu/now v1.1.5 // indirect
 	github.com/pmezard/go-difflib v1.0.0 // indirect
+	github.com/sharding/sharding/adapters/mysql v0.0.0
 	github.com/spaolacci/murmur3 v1.1.0 // indirect
 	golang.org/x/sys v0.35.0 // indirect
 	golang.org/x/text v0.41.0 // indirect
@@ -32,3 +39,5 @@ replace (
 	github.com/sharding/sharding => ../../..
 	github.com/sharding/sharding/adapters/postgres => ../../../adapters/postgres
 )
+
+replace github.com/sharding/sharding/adapters/mysql => ../../../adapters/mysql

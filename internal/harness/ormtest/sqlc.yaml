@@ -8,3 +8,11 @@ sql:
         package: pgnotes
         out: pgnotes
         emit_prepared_queries: true
+  - engine: mysql
+    schema: sqlc/mysql/schema.sql
+    queries: sqlc/mysql/queries.sql
+    gen:
+      go:
+        package: mynotes
+        out: mynotes
+        emit_prepared_queries: true

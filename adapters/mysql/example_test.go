@@ -1,0 +1,112 @@
+package mysql_test
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"log"
+	"time"
+
+	"github.com/sharding/sharding"
+	"github.com/sharding/sharding/adapters/mysql"
+	"github.com/sharding/sharding/migrate"
+	"github.com/sharding/sharding/shardsql"
+	"github.com/sharding/sharding/topology"
+)
+
+func check(err error) {
+	if err != nil {
+		log.Fatal(err)
+	}
+}
+
+func dsn(node sharding.Node) string {
+	return "app@tcp(" + node.Addr + ")/" + node.ID + "?interpolateParams=true&multiStatements=true"
+}
+
+func ExampleSetup() {
+	ctx := context.Background()
+	db, err := sql.Open("mysql", "owner@tcp(host0)/shop000")
+	check(err)
+	err = mysql.Setup(ctx, db,
+		mysql.Table{Name: "users", Key: "id"},
+		mysql.Table{Name: "orders", Key: "user_id"},
+		mysql.Table{Name: "plans", Kind: mysql.Reference}, // whole on every node
+	)
+	check(err)
+}
+
+// Databases that are routed by id % 101 are adopted, and become id % 1000.
+func Example() {
+	ctx := context.Background()
+	nodes := make([]sharding.Node, 1000)
+	for i := range nodes {
+		nodes[i] = sharding.Node{ID: fmt.Sprintf("shop%03d", i), Addr: fmt.Sprint("host", i%3)}
+	}
+	open := func(node sharding.Node) (*mysql.Store, error) {
+		db, err := sql.Open("mysql", dsn(node))
+		if err != nil {
+			return nil, err
+		}
+		db.SetConnMaxIdleTime(time.Second) // hundreds of nodes share a server
+		return mysql.NewStore(ctx, db, mysql.Config{Lazy: true})
+	}
+	topo, err := mysql.OpenTopology(dsn(nodes[0]), shardsql.TopologyConfig{})
+	check(err)
+	mover, err := migrate.NewMover(topo, open, migrate.Config{})
+	check(err)
+
+	rule, err := sharding.NewHashMod(nodes[:101], sharding.WithHash(sharding.Decimal))
+	check(err)
+	layout, err := rule.ToSlots(101)
+	check(err)
+	check(mover.Init(ctx, layout))
+
+	// Once every writer is guarded:
+	for _, node := range nodes[:101] {
+		store, err := open(node)
+		check(err)
+		check(store.Adopt(ctx, layout))
+		store.Close()
+	}
+
+	for _, node := range nodes[101:] {
+		check(mysql.PrepareNode(ctx, mover, node, dsn))
+	}
+	rule, err = sharding.NewHashMod(nodes, sharding.WithHash(sharding.Decimal))
+	check(err)
+	grown, err := rule.ToSlots(1000)
+	check(err)
+	plan, err := sharding.Diff(layout, grown)
+	check(err)
+	check(mover.Run(ctx, plan))
+}
+
+func ExampleOpenDB() {
+	ctx := context.Background()
+	var topo topology.Store // as from OpenTopology
+
+	db, err := mysql.OpenDB(ctx, topo, mysql.DBConfig{DSN: dsn})
+	check(err)
+	ctx = shardsql.WithKey(ctx, "42")
+	_, err = db.ExecContext(ctx, `INSERT INTO orders (user_id, total) VALUES (?, ?)`, 42, 30)
+	check(err)
+
+	client, err := shardsql.Client(db)
+	check(err)
+	counts, err := migrate.Scatter(ctx, client, func(ctx context.Context, tx *sql.Tx, slots []int) (n int, err error) {
+		err = tx.QueryRowContext(ctx, `SELECT count(*) FROM orders WHERE `+mysql.SlotsIn("", slots)).Scan(&n)
+		return n, err
+	})
+	check(err)
+	fmt.Println(counts)
+}
+
+func ExampleMigrate() {
+	ctx := context.Background()
+	var mover *migrate.Mover // whose stores are this package's
+
+	check(mysql.Migrate(ctx, mover, "0042", `ALTER TABLE orders ADD cents bigint`))
+	check(mysql.Backfill(ctx, mover, "0043", `UPDATE orders SET cents = total * 100 WHERE sharding_slot IN (?)`))
+	check(mysql.WriteReference(ctx, mover, "0044", `INSERT INTO plans (name) VALUES (?)`, "pro"))
+}
