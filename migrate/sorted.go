@@ -44,31 +44,36 @@ func (s Sorted[Tx, T, K]) Page(ctx context.Context, c *Client[Tx], cfg query.Con
 // All is [query.Sorted.All]. It holds no transaction while it yields.
 func (s Sorted[Tx, T, K]) All(ctx context.Context, c *Client[Tx], cfg query.Config) iter.Seq2[T, error] {
 	return func(yield func(T, error) bool) {
-		var last *K
-		for again := true; again; {
-			resumed := last
-			l, err := s.list(c, resumed)
-			if err != nil {
-				yield(*new(T), err)
-				return
-			}
-			for row, err := range l.All(ctx, cfg, l.nodes) {
-				if l.cut.Load() {
-					break
-				}
-				if err == nil {
-					key := s.Key(row)
-					if last = &key; resumed != nil && s.Compare(key, *resumed) == 0 {
-						continue
-					}
-				}
-				if !yield(row, err) {
-					return
-				}
-			}
-			again = l.cut.Load()
+		for last, cut := (*K)(nil), true; cut; {
+			last, cut = s.untilCut(ctx, c, cfg, last, yield)
 		}
 	}
+}
+
+// untilCut yields the rows that follow after, and returns the key of the last.
+func (s Sorted[Tx, T, K]) untilCut(ctx context.Context, c *Client[Tx], cfg query.Config, after *K, yield func(T, error) bool,
+) (last *K, cut bool) {
+	l, err := s.list(c, after)
+	if err != nil {
+		yield(*new(T), err)
+		return nil, false
+	}
+	last = after
+	for row, err := range l.All(ctx, cfg, l.nodes) {
+		if l.cut.Load() {
+			break
+		}
+		if err == nil {
+			key := s.Key(row)
+			if last = &key; after != nil && s.Compare(key, *after) == 0 {
+				continue
+			}
+		}
+		if !yield(row, err) {
+			return nil, false
+		}
+	}
+	return last, l.cut.Load()
 }
 
 // A listing merges fixed sets of slots, each named for the node that had it at

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/stretchr/testify/require"
@@ -62,7 +63,7 @@ func prepareSQLCluster(t testing.TB, server *testserver.Server, nodes int, ddl s
 
 func (c *sqlCluster) use(topo topology.Store) {
 	open := func(node sharding.Node) (*postgres.Store, error) { return c.stores[node.ID], nil }
-	c.topo, c.mover = topo, must(migrate.NewMover(topo, open, migrate.Config{SlotsPerMove: 16}))
+	c.topo, c.mover = topo, must(migrate.NewMover(topo, open, migrate.Config{SlotsPerMove: 16, FreezeTimeout: time.Minute}))
 }
 
 func (c *sqlCluster) dsn(node sharding.Node) string { return c.server.PostgresURL(node.Addr) }

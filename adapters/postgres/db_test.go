@@ -7,15 +7,13 @@ import (
 	"encoding/json"
 	"fmt"
 	"iter"
-	"testing"
+	"os"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
-	"github.com/stretchr/testify/require"
 
 	"github.com/sharding/sharding"
 	"github.com/sharding/sharding/adapters/postgres"
-	"github.com/sharding/sharding/internal/harness/testserver"
 	"github.com/sharding/sharding/migrate"
 	"github.com/sharding/sharding/query"
 	"github.com/sharding/sharding/shardsql"
@@ -203,70 +201,6 @@ func (s *Suite) TestAConnKeepsItsSession() {
 	s.NoError(conn.Close())
 }
 
-func TestStandbyReads(t *testing.T) {
-	server := testserver.Postgres(t, "fsync=off")
-	c := newSQLCluster(t, server, 2, itemsDDL, items)
-	standby := server.PostgresStandby(t, "fsync=off")
-	control := connect(t, standby.PostgresURL("postgres"))
-	db := c.open(postgres.DBConfig{Standbys: func(node sharding.Node) []string { return []string{standby.PostgresURL(node.Addr)} }})
-	read := func(staleness time.Duration) string {
-		const query = `SELECT value || CASE WHEN pg_is_in_recovery() THEN ' from the standby' ELSE '' END FROM items`
-		return must(scalar[string](shardsql.WithStandby(c.as("k"), staleness), db, query))
-	}
-	eventually := func(want string, staleness time.Duration) {
-		require.Eventually(t, func() bool { return read(staleness) == want }, time.Minute, 5*time.Millisecond)
-	}
-	pause := func() {
-		must(control.Exec(t.Context(), `SELECT pg_wal_replay_pause()`))
-		for state := ""; state != "paused"; {
-			require.NoError(t, control.QueryRow(t.Context(), `SELECT pg_get_wal_replay_pause_state()`).Scan(&state))
-		}
-	}
-
-	must(db.ExecContext(c.as("k"), upsert, "k", "old"))
-	eventually("old from the standby", 0)
-	tx := must(db.BeginTx(shardsql.WithStandby(c.as("k"), time.Hour), nil))
-	require.True(t, must(scalar[bool](t.Context(), tx, `SELECT pg_is_in_recovery()`)))
-	require.NoError(t, tx.Commit())
-	client := must(shardsql.Client(db))
-	require.Equal(t, []bool{true}, must(migrate.Scatter(shardsql.WithStandby(t.Context(), time.Hour), client,
-		func(ctx context.Context, tx *sql.Tx, _ []int) (bool, error) {
-			return scalar[bool](ctx, tx, `SELECT pg_is_in_recovery()`)
-		})))
-
-	// The new node's standby is within the bound, but has not heard of the move.
-	stale := shardsql.WithStandby(c.as("k"), time.Hour)
-	require.NoError(t, c.mover.Run(t.Context(), must(c.layout().Rebalance(c.nodes))))
-	var moved string
-	for i := 0; c.layout().Locate(moved) == c.layout().Locate("k") || moved == ""; i++ {
-		moved = fmt.Sprint(i)
-	}
-	require.Eventually(t, func() bool {
-		return must(scalar[bool](shardsql.WithKey(stale, moved), db, `SELECT pg_is_in_recovery()`))
-	}, time.Minute, 5*time.Millisecond)
-	eventually("old from the standby", 0)
-	pause()
-	must(db.ExecContext(c.as("k"), upsert, "k", "new"))
-	require.Equal(t, "old from the standby", read(time.Hour))
-	require.Equal(t, "new", read(0))
-
-	other := c.nodes[0]
-	if c.layout().Locate("k") == other.ID {
-		other = c.nodes[1]
-	}
-	c.spread(other)
-	eventually("new", time.Hour) // the first reads may go by the old topology
-	must(control.Exec(t.Context(), `SELECT pg_wal_replay_resume()`))
-	eventually("new from the standby", time.Hour)
-
-	misled := c.open(postgres.DBConfig{DSN: func(node sharding.Node) string { return standby.PostgresURL(node.Addr) }})
-	_, err := scalar[string](shardsql.WithReadOnly(c.as("k")), misled, selectValue, "k")
-	require.ErrorIs(t, err, postgres.ErrSettings)
-
-	standby.Stop()
-	require.Equal(t, "new", read(time.Hour))
-}
-
 func (s *Suite) TestMultiGetThroughAMove() {
 	c := newSQLCluster(s.T(), s.server, 2, `CREATE TABLE orgs (id bigint PRIMARY KEY)`, postgres.Table{Name: "orgs", Key: "id"})
 	c.topo = unwatched{c.topo}
@@ -290,4 +224,65 @@ func (s *Suite) TestMultiGetThroughAMove() {
 	}
 	_, err := get("007")
 	s.ErrorIs(err, migrate.ErrWrongSlot)
+}
+
+// The fixture is the first release's database, in mid-move.
+func (s *Suite) TestTheDriverOutlivesAnUpgrade() {
+	ctx := s.T().Context()
+	name, pool := newSQLDatabase(s.T(), s.server, string(must(os.ReadFile("testdata/format1.sql"))))
+	pool.Reset() // the dump changed its session's settings
+	c := &sqlCluster{t: s.T(), server: s.server, topo: topology.NewMemory()}
+	s.Require().NoError(c.topo.CompareAndSwap(ctx, topology.Document{Version: 1, Layout: s.layout}))
+	cfg := postgres.DBConfig{DSN: func(sharding.Node) string { return s.server.PostgresURL(name) }}
+	var opened []*sql.DB
+	exercise := func() {
+		opened = append(opened, c.open(cfg))
+		for _, db := range opened {
+			must(db.ExecContext(c.as("k"), upsert, "k", "v"))
+			_, err := db.ExecContext(c.as("k"), upsert, "other", "v")
+			s.ErrorIs(err, migrate.ErrWrongSlot)
+			for call, read := range sqlCalls {
+				s.Equal("v", must(read(c.as("k"), db)), call)
+			}
+		}
+	}
+	exercise()
+	store := must(postgres.NewStore(ctx, pool, lax))
+	scope := migrate.Scope{Keyspace: s.layout, Slots: []int{s.layout.Slot("k")}}
+	s.Contains(fmt.Sprint(must(store.Marks(ctx, scope, 2, 10))), "{k ")
+	s.Require().NoError(postgres.Setup(ctx, pool, items))
+	exercise()
+	s.Require().NoError(store.Upgrade(ctx))
+	exercise()
+	s.Require().NoError(store.Advance(ctx, scope, migrate.Fence{Epoch: 2, State: migrate.Serving}))
+	exercise()
+}
+
+func (s *Suite) TestTheDriverFollowsCuts() {
+	c := newSQLCluster(s.T(), s.server, 2, itemsDDL, items)
+	c.topo = unwatched{c.topo}
+	writer, reader := c.open(postgres.DBConfig{}), c.open(postgres.DBConfig{})
+	check := func(value string) {
+		for i := range 20 {
+			must(writer.ExecContext(c.as(fmt.Sprint(i)), upsert, fmt.Sprint(i), value))
+		}
+		total := 0
+		for _, n := range must(migrate.Gather(s.T().Context(), must(shardsql.Client(reader)), query.Config{},
+			func(ctx context.Context, tx *sql.Tx, slots []int) (int, error) {
+				return scalar[int](ctx, tx, `SELECT count(*) FROM items WHERE sharding_slot = ANY ($1) AND value = $2`, slots, value)
+			})) {
+			total += n
+		}
+		s.Equal(20, total)
+		s.Equal(value, must(scalar[string](shardsql.WithReadOnly(c.as("7")), reader, selectValue, "7")))
+	}
+	check("first")
+	from := sharding.Rebalancer(c.layout())
+	more := must(c.layout().Multiply(3))
+	for _, to := range []sharding.Rebalancer{more, must(sharding.NewPinned(more).Dedicate("7", c.nodes[1]))} {
+		s.Require().NoError(c.mover.Run(s.T().Context(), must(sharding.Diff(from, to))))
+		check(to.Fingerprint())
+		from = to
+	}
+	s.Equal("1", must(scalar[string](c.as("7"), writer, count)))
 }

@@ -2,6 +2,7 @@ package postgres_test
 
 import (
 	"fmt"
+	"os"
 	"testing"
 	"time"
 
@@ -83,4 +84,14 @@ func (s *Suite) TestABadTopologyConfigIsRefused() {
 	_, err := postgres.OpenTopology("postgres://app:secret@127.0.0.1:port/db", shardsql.TopologyConfig{})
 	s.ErrorIs(err, topology.ErrInvalid)
 	s.NotContains(err.Error(), "secret")
+}
+
+func (s *Suite) TestTheFirstTopologyTableOpens() {
+	ctx := s.T().Context()
+	name, _ := newSQLDatabase(s.T(), s.server, string(must(os.ReadFile("testdata/topology1.sql"))))
+	store := openTopology(s.T(), s.server.PostgresURL(name), shardsql.TopologyConfig{})
+	s.Equal(s.layout.Fingerprint(), must(store.Load(ctx)).Layout.Fingerprint())
+	note, version, err := store.Note(ctx, "plan")
+	s.Equal([]any{[]byte{0, 255}, uint64(2), nil}, []any{note, version, err})
+	topologytest.Swap(s.T(), store, 4)
 }
