@@ -48,7 +48,8 @@ type Config struct {
 	// catches writes that bypassed the guard while the slots were copied.
 	CompareKeys bool
 	// Progress, if set, is called after each batch and each move, one call at a
-	// time. It slows the copy, but never a frozen slot.
+	// time. It slows the copy, but never a frozen slot. It must not wait for
+	// another call of this mover's; to end the run, cancel its context.
 	Progress func(Progress)
 	// Events, if set, hears of each step, in the same way.
 	Events func(Event)

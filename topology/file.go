@@ -12,6 +12,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/sharding/sharding"
@@ -34,6 +35,12 @@ type FileConfig struct {
 type File struct {
 	path string
 	cfg  FileConfig
+	last atomic.Pointer[decoded] // a large table is slow to decode, and requests may be waiting
+}
+
+type decoded struct {
+	data []byte
+	doc  Document
 }
 
 // NewFile returns the store at path, whose folder must exist. The first swap
@@ -70,7 +77,7 @@ func (f *File) Load(ctx context.Context) (Document, error) {
 // CompareAndSwap implements [Store]. It never overwrites a file that it cannot
 // read.
 func (f *File) CompareAndSwap(ctx context.Context, next Document) error {
-	data, err := f.encode(next)
+	encoded, err := f.encode(next)
 	if err != nil {
 		return err
 	}
@@ -81,10 +88,13 @@ func (f *File) CompareAndSwap(ctx context.Context, next Document) error {
 			_, stored, refusal = f.decode(old)
 		}
 		refusal = cmp.Or(refusal, checkSuccessor(stored, next.Version))
-		return data, refusal
+		return encoded.data, refusal
 	})
 	if err != nil && refusal == nil {
 		return fmt.Errorf("topology: %w", err)
+	}
+	if err == nil {
+		f.last.Store(encoded)
 	}
 	return refusal
 }
@@ -150,26 +160,31 @@ func (f *File) read(ctx context.Context) ([]byte, error) {
 }
 
 func (f *File) decode(data []byte) (Document, uint64, error) {
-	doc, err := Unmarshal(data, f.cfg.Options...)
-	if err != nil {
-		return Document{}, 0, fmt.Errorf("%w (in %s)", err, f.path)
+	last := f.last.Load()
+	if last == nil || !bytes.Equal(data, last.data) {
+		doc, err := Unmarshal(data, f.cfg.Options...)
+		if err != nil {
+			return Document{}, 0, fmt.Errorf("%w (in %s)", err, f.path)
+		}
+		last = &decoded{data, doc}
+		f.last.Store(last)
 	}
-	return doc, doc.Version, nil
+	return last.doc.clone(), last.doc.Version, nil
 }
 
 // encode refuses a document that could be saved but never loaded, as when the
 // store lacks the layout's custom hash.
-func (f *File) encode(doc Document) ([]byte, error) {
+func (f *File) encode(doc Document) (*decoded, error) {
 	data, err := doc.MarshalJSON()
 	if err != nil {
 		return nil, err
 	}
-	if _, err := Unmarshal(data, f.cfg.Options...); err != nil {
+	if doc, err = Unmarshal(data, f.cfg.Options...); err != nil {
 		return nil, err
 	}
 	var indented bytes.Buffer
 	err = json.Indent(&indented, append(data, '\n'), "", "  ")
-	return indented.Bytes(), err
+	return &decoded{indented.Bytes(), doc}, err
 }
 
 func sleep(ctx context.Context, d time.Duration) {

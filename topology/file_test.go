@@ -162,3 +162,20 @@ func TestFileIsSafeAmongKilledProcesses(t *testing.T) {
 	}
 	topologytest.Swap(t, store, last+1) // the dead hold no lock
 }
+
+func TestFileDecodesAVersionOnce(t *testing.T) {
+	store, err := topology.NewFile(filepath.Join(t.TempDir(), "topology.json"), topology.FileConfig{})
+	require.NoError(t, err)
+	layout, err := sharding.NewSlots(sharding.Nodes("a", "b"))
+	require.NoError(t, err)
+	move := topology.Move{Epoch: 1, Slots: []int{0}, From: "a", To: "b", Phase: topology.Copying}
+	require.NoError(t, store.CompareAndSwap(t.Context(), topology.Document{Version: 1, Layout: layout, Moves: []topology.Move{move}}))
+
+	first, err := store.Load(t.Context())
+	require.NoError(t, err)
+	first.Moves[0].Slots[0] = 7
+	second, err := store.Load(t.Context())
+	require.NoError(t, err)
+	require.Same(t, first.Layout, second.Layout)
+	require.Equal(t, []topology.Move{move}, second.Moves)
+}
