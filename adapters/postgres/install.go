@@ -30,7 +30,7 @@ func install(ctx context.Context, tx pgx.Tx) error {
 			UNION ALL SELECT proname FROM pg_proc JOIN pg_namespace n ON n.oid = pronamespace WHERE nspname = 'sharding')
 		SELECT ARRAY(TABLE objects) @> '{store}', ARRAY(TABLE objects) @> '{store, tables, fences, marks, changes, calls,
 			confirm, refuse_scheme, admit, admit_view, admit_unguarded, report,
-			hashed, ordered, identity, record_change, mark, check_row, track, truncating}'`).Scan(&present, &whole)
+			hashed, ordered, stray, identity, record_change, mark, check_row, track, truncating}'`).Scan(&present, &whole)
 	if err != nil {
 		return err
 	}
@@ -87,7 +87,7 @@ func (t *table) equip(ctx context.Context, tx pgx.Tx) error {
 	if !defaulted {
 		ddl += `ALTER TABLE ` + t.String() + ` ALTER sharding_slot SET DEFAULT nullif(current_setting('sharding.slot', true), '')::integer;`
 	}
-	if !triggered || !listed {
+	if !triggered || !listed { // most updates need only the first
 		ddl += t.rowTrigger("new", `INSERT OR UPDATE`) + t.rowTrigger("old", `DELETE OR UPDATE OF sharding_slot, `+quote(t.Key))
 	}
 	for _, part := range unprotected { // a partition inherits only row triggers
@@ -101,17 +101,13 @@ func (t *table) equip(ctx context.Context, tx pgx.Tx) error {
 	return err
 }
 
-// rowTrigger fires unless the row's slot and key are the transaction's pass, or
-// that is the mover's. PostgreSQL parses the condition anew for each statement,
-// so it is short, and most updates need only one of the two.
 func (t *table) rowTrigger(version, events string) string {
-	arguments := quote(t.Key) + `, '` + version + `'`
+	key, arguments := version+`.`+quote(t.Key), quote(t.Key)+`, '`+version+`'`
 	if t.Ordered {
-		arguments += `, 'ordered'`
+		key, arguments = `sharding.ordered(`+key+`)`, arguments+`, 'ordered'`
 	}
-	return trigger(t.String(), "sharding_"+version, `AFTER `+events, fmt.Sprintf(`FOR EACH ROW
-		WHEN (concat(%s.sharding_slot, ' ' || %s) <> nullif(coalesce(current_setting('sharding.pass', true), ''), 'mover'))
-		EXECUTE FUNCTION sharding.track(%s)`, version, t.key(version+"."), arguments))
+	return trigger(t.String(), "sharding_"+version, `AFTER `+events,
+		fmt.Sprintf(`FOR EACH ROW WHEN (sharding.stray(%s.sharding_slot, %s)) EXECUTE FUNCTION sharding.track(%s)`, version, key, arguments))
 }
 
 func trigger(relation, name, events, action string) string {

@@ -12,25 +12,39 @@ $$;
 -- The keys of an ordered table: keys.IntText and keys.TimeText. Indexes hold them.
 -- None calls another, since the writer's role may be unable to see this schema.
 CREATE OR REPLACE FUNCTION sharding.ordered(value bigint) RETURNS text
-LANGUAGE sql IMMUTABLE PARALLEL SAFE AS $$
-    SELECT CASE WHEN value >= 0 THEN lpad(value::text, 20, '0')
-        ELSE '-' || lpad((value + 10000000000000000000)::text, 19, '0') END
-$$;
+LANGUAGE plpgsql IMMUTABLE STRICT PARALLEL SAFE AS $$
+BEGIN
+    RETURN CASE WHEN value >= 0 THEN lpad(value::text, 20, '0')
+        ELSE '-' || lpad((value + 10000000000000000000)::text, 19, '0') END;
+END $$;
 
 CREATE OR REPLACE FUNCTION sharding.ordered(value timestamp) RETURNS text
-LANGUAGE sql IMMUTABLE STRICT PARALLEL SAFE AS $$
-    SELECT to_char(least(greatest(value, '0001-01-01'), '9999-12-31 23:59:59.999999'), 'YYYY-MM-DD"T"HH24:MI:SS.US"Z"')
-$$;
+LANGUAGE plpgsql IMMUTABLE STRICT PARALLEL SAFE AS $$
+BEGIN
+    RETURN to_char(least(greatest(value, '0001-01-01'), '9999-12-31 23:59:59.999999'), 'YYYY-MM-DD"T"HH24:MI:SS.US"Z"');
+END $$;
 
 CREATE OR REPLACE FUNCTION sharding.ordered(value timestamptz) RETURNS text
-LANGUAGE sql IMMUTABLE STRICT PARALLEL SAFE AS $$
-    SELECT to_char(least(greatest(value AT TIME ZONE 'UTC', '0001-01-01'), '9999-12-31 23:59:59.999999'), 'YYYY-MM-DD"T"HH24:MI:SS.US"Z"')
-$$;
+LANGUAGE plpgsql IMMUTABLE STRICT PARALLEL SAFE AS $$
+BEGIN
+    RETURN to_char(least(greatest(value AT TIME ZONE 'UTC', '0001-01-01'), '9999-12-31 23:59:59.999999'), 'YYYY-MM-DD"T"HH24:MI:SS.US"Z"');
+END $$;
 
 CREATE OR REPLACE FUNCTION sharding.ordered(value date) RETURNS text
-LANGUAGE sql IMMUTABLE STRICT PARALLEL SAFE AS $$
-    SELECT to_char(least(greatest(value::timestamp, '0001-01-01'), '9999-12-31 23:59:59.999999'), 'YYYY-MM-DD"T"HH24:MI:SS.US"Z"')
-$$;
+LANGUAGE plpgsql IMMUTABLE STRICT PARALLEL SAFE AS $$
+BEGIN
+    RETURN to_char(least(greatest(value::timestamp, '0001-01-01'), '9999-12-31 23:59:59.999999'), 'YYYY-MM-DD"T"HH24:MI:SS.US"Z"');
+END $$;
+
+-- The triggers' condition: the row's slot and key are not the transaction's pass,
+-- nor is that the mover's. PostgreSQL parses a condition anew for each statement,
+-- which costs more than this call.
+CREATE OR REPLACE FUNCTION sharding.stray(row_slot integer, row_key anyelement) RETURNS boolean
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN CASE current_setting('sharding.pass', true)
+        WHEN 'mover' THEN false WHEN concat(row_slot, ' ' || row_key::text COLLATE "C") THEN row_key IS NULL ELSE true END;
+END $$;
 
 -- The columns that tell a table's rows apart: those of its primary key, or of a
 -- unique index that could be one. If there is none it is all of them, and rows may be equal.
@@ -183,3 +197,8 @@ BEGIN
     END IF;
     RETURN NULL;
 END $$;
+
+-- Roles that were set up for the first release's functions must not lack these,
+-- even where new functions are not public by default. None reveals a row.
+GRANT EXECUTE ON FUNCTION sharding.stray, sharding.identity, sharding.refuse_scheme, sharding.report,
+    sharding.ordered(bigint), sharding.ordered(timestamp), sharding.ordered(timestamptz), sharding.ordered(date) TO PUBLIC;
