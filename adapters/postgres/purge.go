@@ -23,10 +23,12 @@ func (s *Store) Purge(ctx context.Context, scope migrate.Scope, epoch uint64) er
 		tables, err = c.occupiedIn(ctx, tx, scope.Slots)
 		return 0, err
 	})
+	// Each step checks its own rows. A first look mostly finds a fault before anything is deleted.
+	some := selectWhere(func(*table) string { return `sharding_slot = ANY ($1::integer[]) LIMIT $2` }, scope.Slots, p.limit)
 	for _, t := range tables {
-		if err == nil && len(t.children()) > 0 { // before anything is deleted
+		if err == nil && len(t.children()) > 0 {
 			err = p.step(ctx, func(tx pgx.Tx, c *catalog) (int, error) {
-				return 0, checkPurgeable(ctx, tx, c, t, selectSlots(scope.Slots))
+				return 0, checkPurgeable(ctx, tx, c, t, some)
 			})
 		}
 	}

@@ -29,7 +29,7 @@ func selectWhere(condition func(*table) string, args ...any) selection {
 
 func selectScope(scope migrate.Scope) (selection, error) {
 	if len(scope.Keys) == 0 {
-		return selectSlots(scope.Slots), nil
+		return selectWhere(func(*table) string { return `sharding_slot = ANY ($1::integer[])` }, scope.Slots), nil
 	}
 	slots := make([]int, len(scope.Keys))
 	for i, key := range scope.Keys {
@@ -41,10 +41,6 @@ func selectScope(scope migrate.Scope) (selection, error) {
 	return selectWhere(func(t *table) string {
 		return `(sharding_slot, ` + t.key("") + `) IN (SELECT * FROM unnest($1::integer[], $2::text[]))`
 	}, slots, scope.Keys), nil
-}
-
-func selectSlots(slots []int) selection {
-	return selectWhere(func(*table) string { return `sharding_slot = ANY ($1::integer[])` }, slots)
 }
 
 // selectVersions selects rows by their tableoid and ctid, which must be locked or new.

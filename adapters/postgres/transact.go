@@ -15,13 +15,14 @@ import (
 
 // settings make every database print and parse a value alike, make a row that a
 // policy would hide an error instead of a loss, and lift the role's time limits.
-// The pass lets the transaction's rows by the triggers.
+// The pass lets the transaction's rows by the triggers; the first release's need none, and would fail on it.
 const settings = `;
 	SET LOCAL datestyle = 'ISO, YMD'; SET LOCAL intervalstyle = 'postgres';
 	SET LOCAL timezone = 'UTC'; SET LOCAL extra_float_digits = 3; SET LOCAL bytea_output = 'hex';
 	SET LOCAL lc_monetary = 'C'; SET LOCAL xmloption = 'content'; SET LOCAL array_nulls = on;
-	SET LOCAL row_security = off; SET LOCAL jit = off; SET LOCAL sharding.pass = 'mover';
+	SET LOCAL row_security = off; SET LOCAL jit = off;
 	SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = 0;
+	SELECT set_config('sharding.pass', 'mover', true) FROM pg_proc WHERE proname = 'stray' AND pronamespace = to_regnamespace('sharding');
 	SELECT set_config('transaction_timeout', '0', true) WHERE current_setting('transaction_timeout', true) IS NOT NULL`
 
 // The kinds of transaction that a mover runs. A paused mover must not keep its

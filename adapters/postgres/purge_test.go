@@ -1,0 +1,73 @@
+package postgres_test
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"sync/atomic"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/sharding/sharding/adapters/postgres"
+	"github.com/sharding/sharding/migrate"
+)
+
+func (s *Suite) TestGentlePurgeTakesSmallSteps() {
+	const ddl = `CREATE TABLE items (key text, value text)`
+	for way, d := range map[string]*database{"by the index": s.serving(ddl, items), "by pages": s.pair(ddl, items).a} {
+		d.exec(`SET LOCAL sharding.pass = 'mover';
+			INSERT INTO items SELECT nullif(i % 700, 0), repeat('x', 150), i % 4 FROM generate_series(1, 6000) i`)
+		var deleted int
+		scope := migrate.Scope{Keyspace: s.layout, Slots: []int{0, 1, 3}, Gentle: true, Pace: func(_ context.Context, rows int) error {
+			s.LessOrEqual(rows, 500, way)
+			s.Zero(d.pool.Stat().AcquiredConns(), way)
+			if deleted += rows; deleted > 1000 && deleted-rows <= 1000 {
+				d.exec(`VACUUM FULL items`) // moves the remaining rows to pages that are done
+			}
+			return nil
+		}}
+		s.Require().NoError(d.store.Advance(s.T().Context(), scope, migrate.Fence{Epoch: 2, State: migrate.Gone}))
+		s.Require().NoError(d.store.Purge(s.T().Context(), scope, 2))
+		s.Equal(4500, deleted, way)
+		s.Equal("1500 {2}", d.text(`SELECT concat(count(*), ' ', array_agg(DISTINCT sharding_slot)) FROM items`), way)
+	}
+}
+
+// statements counts those that contain a text.
+type statements struct {
+	text  string
+	count atomic.Int64
+}
+
+func (c *statements) TraceQueryStart(ctx context.Context, _ *pgx.Conn, data pgx.TraceQueryStartData) context.Context {
+	if strings.Contains(data.SQL, c.text) {
+		c.count.Add(1)
+	}
+	return ctx
+}
+
+func (*statements) TraceQueryEnd(context.Context, *pgx.Conn, pgx.TraceQueryEndData) {}
+
+func (s *Suite) TestEmptyTablesCostNoStatements() {
+	move := func(empty int, counted string) int64 {
+		ddl, tables := itemsDDL, []postgres.Table{items}
+		for i := range empty {
+			ddl += fmt.Sprintf(`; CREATE TABLE t%d (key text, item text REFERENCES items)`, i)
+			tables = append(tables, postgres.Table{Name: fmt.Sprint("t", i), Key: "key"})
+		}
+		p, tracer := s.pair(ddl, tables...), &statements{text: counted}
+		p.cfg.SlotsPerMove = 8
+		p.a.write("k", upsert, "k", "v")
+		for _, d := range []*database{p.a, p.b} {
+			cfg := d.pool.Config()
+			cfg.ConnConfig.Tracer = tracer
+			d.store = must(postgres.NewStore(s.T().Context(), must(pgxpool.NewWithConfig(s.T().Context(), cfg)), lax))
+			defer d.store.Close()
+		}
+		s.Require().NoError(p.move())
+		return tracer.count.Load()
+	}
+	s.Equal(move(1, `"public"."t`), move(12, `"public"."t`))
+	s.EqualValues(2, move(1, `'Serials'`), "each catalog is read once")
+}
