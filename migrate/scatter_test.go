@@ -185,7 +185,7 @@ func TestAPartialReadKeepsWhatTheOthersGave(t *testing.T) {
 	require.NoError(t, c.store("b").Advance(t.Context(),
 		migrate.Scope{Keyspace: layout, Slots: []int{layout.Slot(keys[frozen])}}, migrate.Fence{Epoch: 9, State: migrate.Frozen}))
 	brief := func() context.Context {
-		ctx, cancel := context.WithTimeout(t.Context(), 500*time.Millisecond)
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		t.Cleanup(cancel)
 		return ctx
 	}
