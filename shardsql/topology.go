@@ -1,6 +1,7 @@
 package shardsql
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"database/sql"
@@ -48,6 +49,7 @@ type Topology struct {
 	sql    dialect.Topology
 	cfg    TopologyConfig
 	latest atomic.Pointer[record] // the document, so that it is fetched only when it has changed
+	parsed atomic.Pointer[parsed] // and decoded only then: calls that wait for a freeze load it again and again
 }
 
 var (
@@ -59,6 +61,11 @@ type record struct {
 	version uint64
 	tag     string
 	data    []byte
+}
+
+type parsed struct {
+	data []byte
+	doc  topology.Document
 }
 
 // NewTopology returns the store in db, which it takes over. It does no I/O.
@@ -216,8 +223,16 @@ func (t *Topology) swap(ctx context.Context, name string, version uint64, data [
 }
 
 func (t *Topology) decode(data []byte) (topology.Document, uint64, error) {
-	doc, err := topology.Unmarshal(data, t.cfg.Options...)
-	return doc, doc.Version, t.wrap(err)
+	last := t.parsed.Load()
+	if last == nil || !bytes.Equal(data, last.data) {
+		doc, err := topology.Unmarshal(data, t.cfg.Options...)
+		if err != nil {
+			return topology.Document{}, 0, t.wrap(err)
+		}
+		last = &parsed{data, doc}
+		t.parsed.Store(last)
+	}
+	return last.doc.Clone(), last.doc.Version, nil
 }
 
 func (t *Topology) wrap(err error) error {

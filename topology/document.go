@@ -49,6 +49,10 @@ func (d Document) clone() Document {
 	return d
 }
 
+// Clone returns a copy that shares nothing mutable with d, for a [Store] that
+// keeps a decoded document.
+func (d Document) Clone() Document { return d.clone() }
+
 func (d Document) validate() error {
 	if d.Version == 0 {
 		return fmt.Errorf("%w document: the version is 0 or missing; the first is 1", ErrInvalid)
