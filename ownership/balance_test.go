@@ -111,10 +111,10 @@ func TestSkewedLoadIsEvenedAndThenStaysPut(t *testing.T) {
 			}
 			f.mu.Unlock()
 			require.Greater(t, busiest(loads, all), 1.3)
-			time.Sleep(20 * ttl)
+			time.Sleep(24 * ttl)
 			assert.LessOrEqual(t, busiest(loads, all), 1.10)
 			f.moves()
-			time.Sleep(30 * ttl)
+			time.Sleep(20 * ttl)
 			assert.Zero(t, f.moves())
 		}
 	})

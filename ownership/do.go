@@ -110,20 +110,19 @@ func (r *run[S]) locate(slot int) *NotOwnerError {
 	if len(t.lines) != len(r.serving) {
 		return &NotOwnerError{Slot: slot}
 	}
-	l := t.lines[slot]
-	mine, heir := l.owner, l.next
-	if r.has(t, l.next) {
-		mine, heir = l.next, claim{}
-	} else if !r.has(t, l.owner) {
-		return t.elsewhere(slot, l.owner)
+	before, own, heir := t.around(t.lines[slot], r.id)
+	if !own.exists() {
+		return t.elsewhere(slot, before)
 	}
 
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	switch h := r.holdings[Grant{Slot: slot, Token: mine.token}]; {
-	case mine == l.next && (h == nil || !h.isClear):
-		return t.elsewhere(slot, l.owner)
-	case h == nil || h.wanted.Err() != nil:
+	h := r.holdings[slot]
+	gone := h == nil || h.grant.Token != own.token
+	switch {
+	case before.exists() && (gone || !h.isClear):
+		return t.elsewhere(slot, before)
+	case gone || h.wanted.Err() != nil:
 		return t.elsewhere(slot, heir)
 	case h.failure != nil || !r.term.holds():
 		return &NotOwnerError{Slot: slot, Err: h.failure}

@@ -25,44 +25,48 @@ func (t *table) neighbour(slot int, c claim) neighbour {
 	return neighbour{run: t.seats[c.seat].Run, node: t.seats[c.seat].Node, grant: Grant{Slot: slot, Token: c.token}}
 }
 
-func (r *run[S]) has(t *table, c claim) bool { return c.exists() && t.seats[c.seat].Run == r.id }
+// around returns a run's claim in a line, with those before and after it.
+func (t *table) around(l line, run string) (before, own, after claim) {
+	switch {
+	case l.next.exists() && t.seats[l.next.seat].Run == run:
+		return l.owner, l.next, claim{}
+	case l.owner.exists() && t.seats[l.owner.seat].Run == run:
+		return claim{}, l.owner, l.next
+	}
+	return l.owner, claim{}, claim{}
+}
 
-// adopt starts a holding for each new grant in t, and forgets those that t has dropped.
+// adopt starts a holding for each new grant in t, and forgets those that t has
+// dropped. A table that drops a grant in use, or revives one, was restored or
+// replaced, and ends the run.
 func (r *run[S]) adopt(t *table) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.ctx.Err() != nil {
+	if r.ctx.Err() != nil || len(t.lines) != len(r.holdings) {
+		r.stopLocked(errGivenUp)
 		return
 	}
-	// A table that revives a grant, or drops one in use, was restored or replaced.
-	sound := len(t.lines) == len(r.serving)
-	listed := make(map[Grant]*holding[S], len(r.holdings))
+	r.heirs = map[string]bool{}
 	for slot, l := range t.lines {
-		mine, before, after := l.owner, claim{}, l.next
-		if r.has(t, l.next) {
-			mine, before, after = l.next, l.owner, claim{}
-		} else if !r.has(t, l.owner) {
-			continue
+		before, own, after := t.around(l, r.id)
+		h := r.holdings[slot]
+		dropped, added := h != nil && h.grant.Token != own.token, own.exists() && (h == nil || h.grant.Token != own.token)
+		if dropped && !r.ended[h.grant] || added && own.token <= r.adopted.epoch {
+			r.stopLocked(errGivenUp)
+			return
 		}
-		g := Grant{Slot: slot, Token: mine.token}
-		h := r.holdings[g]
-		if h == nil {
-			if sound = sound && g.Token > r.adopted.epoch; !sound {
-				break
-			}
-			h = r.newHolding(g, t.neighbour(slot, before))
+		if dropped {
+			delete(r.ended, h.grant)
+			h, r.held = nil, r.held-1
 		}
-		if listed[g], h.heir = h, t.neighbour(slot, after); !before.exists() {
-			h.clear()
+		if added {
+			h, r.held = r.newHolding(Grant{Slot: slot, Token: own.token}, t.neighbour(slot, before)), r.held+1
+		}
+		if r.holdings[slot] = h; h != nil {
+			h.place(before.exists(), t.neighbour(slot, after))
 		}
 	}
-	for g, h := range r.holdings {
-		sound = sound && (h.ended || listed[g] != nil)
-	}
-	r.holdings, r.adopted = listed, t
-	if !sound {
-		r.stopLocked(errGivenUp)
-	}
+	r.adopted = t
 	r.reconcile()
 	poke(r.errands)
 }
@@ -78,19 +82,27 @@ func (r *run[S]) reconcile() {
 	if r.state() == Active {
 		return
 	}
-	heirless, over := !r.adopted.hasActive(), true
+	heirless := !r.adopted.hasActive()
 	for _, h := range r.holdings {
-		if r.unhealthy || heirless || !h.promised {
+		if h != nil && (r.unhealthy || heirless || !h.promised) {
 			h.dismiss()
 		}
-		over = over && h.ended && heirless // an heir must be in the table, for others to find it
 	}
-	// Others count on this run to watch for as long as the table calls it active.
+	r.retireIfDone()
+	r.changed.fire()
+}
+
+// retireIfDone stops the run of a member that is leaving, once the table has its
+// heirs in its place and no longer counts on it to watch. It needs r.mu.
+func (r *run[S]) retireIfDone() {
+	if !r.leaving || r.held > len(r.ended) && r.term.holds() {
+		return
+	}
 	own := r.adopted.seatOf(r.id)
-	if r.leaving && (over && (own < 0 || !r.adopted.seats[own].active()) || !r.term.holds()) {
+	counted := own >= 0 && r.adopted.seats[own].active()
+	if !r.term.holds() || !counted && (r.held == 0 || !r.adopted.hasActive()) {
 		r.stopLocked(ErrLeft)
 	}
-	r.changed.fire()
 }
 
 // attend reads the records of the peers that this run is in a handoff with. The
@@ -117,7 +129,6 @@ func (r *run[S]) attend() {
 		select {
 		case <-timer:
 		case <-r.errands:
-			r.review() // the last holding of a member that is leaving may have ended
 			progressed = r.clock.now()
 		case <-r.ctx.Done():
 			return
@@ -158,28 +169,31 @@ func (r *run[S]) awaited() (peers map[string]bool, urgent bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	peers = map[string]bool{}
-	for _, h := range r.holdings {
-		switch {
-		case h.wanted.Err() != nil:
-		case h.promised && !h.isClear:
-			peers[h.from.run], urgent = true, true
-		case h.heir.run != "":
-			peers[h.heir.run] = true
-		}
+	maps.Copy(peers, r.heirs)
+	for g := range r.ready {
+		peers[r.holdings[g.Slot].from.run] = true
 	}
-	return peers, urgent
+	return peers, len(r.ready) > 0
 }
 
 // hear acts on a peer's report, which is nil if it is dead, and says if that led anywhere.
 func (r *run[S]) hear(peer string, rep *report) (progress bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for _, h := range r.holdings {
-		switch {
-		case h.from.run == peer && !h.isClear && rep.ended(h.from.grant):
+	for g := range r.ready {
+		if h := r.holdings[g.Slot]; h.from.run == peer && rep.ended(h.from.grant) {
 			h.clear()
 			progress = true
-		case h.heir.run == peer && h.wanted.Err() == nil && rep != nil && rep.Ready[h.heir.grant]:
+		}
+	}
+	if rep == nil {
+		return progress
+	}
+	for g := range rep.Ready {
+		if g.Slot >= len(r.holdings) {
+			continue
+		}
+		if h := r.holdings[g.Slot]; h != nil && h.heir.grant == g && h.wanted.Err() == nil {
 			h.dismiss()
 			progress = true
 		}

@@ -22,7 +22,6 @@ type holding[S any] struct {
 	isClear  bool
 	promised bool // it is warm or open, so a peer or a caller may count on it
 	failure  error
-	ended    bool
 }
 
 // newHolding needs r.mu.
@@ -33,10 +32,21 @@ func (r *run[S]) newHolding(g Grant, from neighbour) *holding[S] {
 	return h
 }
 
+// place notes where a table has the grant in its line. It needs Member.mu.
+func (h *holding[S]) place(behind bool, heir neighbour) {
+	if !behind {
+		h.clear()
+	}
+	if h.heir = heir; heir.run != "" && h.wanted.Err() == nil {
+		h.run.heirs[heir.run] = true
+	}
+}
+
 // clear needs Member.mu.
 func (h *holding[S]) clear() {
 	if !h.isClear {
 		h.isClear = true
+		delete(h.run.ready, h.grant)
 		close(h.cleared)
 	}
 }
@@ -52,8 +62,10 @@ func (h *holding[S]) note(change func()) {
 func (h *holding[S]) live() {
 	defer poke(h.run.news)
 	defer h.note(func() {
-		h.ended = true
-		poke(h.run.errands)
+		delete(h.run.ready, h.grant)
+		delete(h.run.failing, h.grant)
+		h.run.ended[h.grant] = true
+		h.run.retireIfDone()
 	})
 	defer h.dismiss()
 	t := h.arrive()
@@ -95,14 +107,23 @@ func (h *holding[S]) warm() {
 	if r.cfg.Warm != nil && h.wanted.Err() == nil {
 		_ = h.callback(Event{Kind: Warmed, Peer: h.from.node}, func() error { return r.cfg.Warm(h.wanted, h.grant, h.from.node) })
 	}
-	h.note(func() { h.promised = h.wanted.Err() == nil })
+	h.note(func() {
+		if h.promised = h.wanted.Err() == nil; h.promised && !h.isClear {
+			r.ready[h.grant] = true
+		}
+	})
 	poke(r.news)
 	poke(r.errands)
 }
 
 func (h *holding[S]) open() (*tenure[S], error) {
 	t, err := h.begin(func(ctx context.Context) (S, error) { return h.run.cfg.Open(ctx, h.grant) })
-	h.note(func() { h.failure = err })
+	h.note(func() {
+		delete(h.run.failing, h.grant)
+		if h.failure = err; err != nil {
+			h.run.failing[h.grant] = true
+		}
+	})
 	return t, err
 }
 

@@ -1,6 +1,9 @@
 package ownership
 
-import "time"
+import (
+	"cmp"
+	"time"
+)
 
 const (
 	// maxLoad keeps sums of loads finite.
@@ -11,6 +14,10 @@ const (
 	// so many samples in a row.
 	tolerance       = 1.08
 	lopsidedSamples = 4
+	// The estimates still lag when slots first move, so for some samples less is
+	// tolerated. Otherwise a group could stay on the edge, and move much later.
+	tidyTolerance = 1.04
+	tidySamples   = 12
 )
 
 // loads is what a planner has learnt of the slots' loads. It outlasts their moves.
@@ -19,6 +26,7 @@ type loads struct {
 	slots    int
 	due      time.Duration
 	high     map[int]int // by seat: for how many samples in a row
+	tidying  int         // for how many more samples
 }
 
 // sample takes in the members' reports once in each period, and says if it did.
@@ -72,15 +80,18 @@ func (l *loads) estimates() []float64 {
 // staysLopsided is told each seat's fair shares after a sample, and says when to
 // act. In a large group somebody is always high by chance, so it must be the same one.
 func (l *loads) staysLopsided(shares []float64) (stays bool) {
-	high := map[int]int{}
+	high, limit := map[int]int{}, tolerance
+	if l.tidying = max(0, l.tidying-1); l.tidying > 0 {
+		limit = tidyTolerance
+	}
 	for seat, share := range shares {
-		if share > tolerance {
+		if share > limit {
 			high[seat] = l.high[seat] + 1
 			stays = stays || high[seat] >= lopsidedSamples
 		}
 	}
 	if l.high = high; stays {
-		l.high = nil
+		l.high, l.tidying = nil, cmp.Or(l.tidying, tidySamples)
 	}
 	return stays
 }

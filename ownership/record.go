@@ -136,7 +136,13 @@ func invalidRecord(record Record, err error) error {
 // grants is a set, stored as a grantText.
 type grants map[Grant]bool
 
-func (set grants) MarshalJSON() ([]byte, error) { return json.Marshal(set.text()) }
+func (set grants) MarshalJSON() ([]byte, error) {
+	var lists slotLists
+	for g := range set {
+		lists.add(g.Slot, g.Token)
+	}
+	return json.Marshal(lists.text())
+}
 
 func (set *grants) UnmarshalJSON(data []byte) error {
 	var text grantText
@@ -157,13 +163,19 @@ func (set *grants) UnmarshalJSON(data []byte) error {
 // A grantText lists the slots of each token: {"17": "0-5,9"}.
 type grantText map[uint64]string
 
-func (set grants) text() grantText {
-	slots := map[uint64][]int{}
-	for g := range set {
-		slots[g.Token] = append(slots[g.Token], g.Slot)
+// slotLists is a grantText in the making.
+type slotLists map[uint64][]int
+
+func (lists *slotLists) add(slot int, token uint64) {
+	if *lists == nil {
+		*lists = slotLists{}
 	}
-	text := make(grantText, len(slots))
-	for token, list := range slots {
+	(*lists)[token] = append((*lists)[token], slot)
+}
+
+func (lists slotLists) text() grantText {
+	text := make(grantText, len(lists))
+	for token, list := range lists {
 		slices.Sort(list)
 		text[token] = runs.Of(list).String()
 	}

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"maps"
 	"sync"
 	"time"
 
@@ -27,16 +28,20 @@ type run[S any] struct {
 	renewed signal        // a term has begun
 	version uint64        // of the record; only renew uses it
 
-	// Guarded by Member.mu.
-	term     *term
-	holdings map[Grant]*holding[S]
-	adopted  *table
-	loads    map[int]float64
+	// Guarded by Member.mu. Only a new table or state costs a pass over all holdings.
+	term                  *term
+	adopted               *table
+	holdings              []*holding[S] // by slot, for the grants in adopted
+	held                  int
+	heirs                 map[string]bool // the runs that are next in line for any
+	ready, ended, failing grants
+	loads                 map[int]float64
 }
 
 func newRun[S any](ctx context.Context, m *Member[S]) *run[S] {
 	r := &run[S]{
-		Member: m, id: rand.Text()[:16], holdings: map[Grant]*holding[S]{}, adopted: &table{},
+		Member: m, id: rand.Text()[:16], adopted: &table{}, holdings: make([]*holding[S], m.cfg.Slots),
+		ready: grants{}, ended: grants{}, failing: grants{},
 		news: make(chan struct{}, 1), errands: make(chan struct{}, 1),
 	}
 	r.ctx, r.cancel = context.WithCancelCause(ctx)
@@ -152,21 +157,10 @@ func (r *run[S]) renew(ctx context.Context) error {
 func (r *run[S]) report() *report {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	rep := &report{
-		Format: format, profile: profile{Node: r.cfg.Self, Release: r.cfg.Release, State: r.state()},
-		TTL: r.pace.ttl, Ready: grants{}, Ended: grants{}, Loads: r.loads,
+	return &report{
+		Format: format, profile: profile{Node: r.cfg.Self, Release: r.cfg.Release, State: r.state()}, TTL: r.pace.ttl,
+		Ready: maps.Clone(r.ready), Ended: maps.Clone(r.ended), Failing: len(r.failing), Loads: r.loads,
 	}
-	for g, h := range r.holdings {
-		switch {
-		case h.ended:
-			rep.Ended[g] = true
-		case h.failure != nil:
-			rep.Failing++
-		case h.promised && !h.isClear:
-			rep.Ready[g] = true
-		}
-	}
-	return rep
 }
 
 func (r *run[S]) extend(until time.Duration) {

@@ -80,14 +80,16 @@ func simulate(t *testing.T, seed uint64, weak weakening) *judge {
 		for range 2 + w.upTo(7) {
 			w.start()
 		}
-		for w.age() < 12*simTTL {
+		for w.age() < 12*simTTL && !j.violated() {
 			time.Sleep(w.upTo(simTTL))
 			w.disturb()
 		}
 		w.calm.Store(true)
 		w.start()
-		time.Sleep(2 * simTTL) // the longest fault
-		w.awaitRecovery()
+		if !j.violated() {
+			time.Sleep(2 * simTTL) // the longest fault
+			w.awaitRecovery()
+		}
 		end()
 		w.running.Wait()
 		time.Sleep(time.Hour) // for late requests and timers
@@ -194,6 +196,12 @@ type judge struct {
 
 func (j *judge) violate(format string, args ...any) {
 	j.violations = append(j.violations, fmt.Sprintf(format, args...))
+}
+
+func (j *judge) violated() bool {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return len(j.violations) > 0
 }
 
 func (j *judge) count(e Event) {

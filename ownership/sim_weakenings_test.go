@@ -60,12 +60,22 @@ func (p *process) current(name string) uint64 {
 	return record.Version
 }
 
+// stall is a pause where it hurts. The simulation draws such pauses too, but
+// would take long to come upon the right one.
+func (p *process) stall(chance float64) {
+	if p.strikes(chance) {
+		p.pause(p.upTo(2 * simTTL))
+	}
+	p.proceed()
+}
+
 // leasing lets a process act for as long as until says, just after each renewal.
 func leasing(until func(sent, replied time.Duration) time.Duration) weakening {
 	return weakStore("two owners", func(p *process, s Store, b *bent) {
 		b.swap = func(ctx context.Context, name string, version uint64, data []byte) (uint64, error) {
 			sent := p.now()
 			version, err := s.Swap(ctx, name, version, data)
+			p.stall(0.03)
 			if m := p.member.Load(); err == nil && m != nil && name != tableName {
 				r, end := m.run.Load(), until(sent, p.now())
 				time.AfterFunc(1, func() { r.extend(end) })
@@ -94,7 +104,7 @@ var weakenings = map[string]weakening{
 	}),
 	"an expiry ignores the version": weakStore("two owners", func(p *process, _ Store, b *bent) {
 		b.delete = func(ctx context.Context, name string, _ uint64) error {
-			p.work(simTTL) // a slow request, which is found sooner than a rare one
+			p.work(2 * simTTL)
 			return p.store.Delete(ctx, name, p.current(name))
 		}
 	}),
@@ -111,15 +121,13 @@ var weakenings = map[string]weakening{
 			if name != tableName || version == 0 {
 				return s.Swap(ctx, name, version, data)
 			}
-			if p.strikes(0.1) {
-				p.pause(2 * simTTL)
-			}
-			p.proceed()
+			p.stall(0.3)
 			return p.store.Swap(ctx, name, p.current(name), data)
 		}
 	}),
 	"the members are read before the table": weakStore("two owners", func(p *process, s Store, b *bent) {
 		var early atomic.Pointer[[]Record]
+		p.work(simTTL / 2)
 		b.get = func(ctx context.Context, name string, known uint64) (Record, error) {
 			if name == tableName {
 				records, err := s.List(ctx, memberPrefix)
@@ -127,7 +135,9 @@ var weakenings = map[string]weakening{
 					return Record{}, err
 				}
 				early.Store(&records)
-				p.work(simTTL / 3)
+				if p.age() < simTTL { // the rule matters most while it is unclear who plans
+					p.work(simTTL / 2)
+				}
 			}
 			return s.Get(ctx, name, known)
 		}

@@ -72,16 +72,13 @@ type storedSeat struct {
 }
 
 func (t *table) encode() ([]byte, error) {
-	owns, next := make([]grants, len(t.seats)), make([]grants, len(t.seats))
-	for i := range t.seats {
-		owns[i], next[i] = grants{}, grants{}
-	}
+	owns, next := make([]slotLists, len(t.seats)), make([]slotLists, len(t.seats))
 	for slot, l := range t.lines {
 		if l.owner.exists() {
-			owns[l.owner.seat][Grant{Slot: slot, Token: l.owner.token}] = true
+			owns[l.owner.seat].add(slot, l.owner.token)
 		}
 		if l.next.exists() {
-			next[l.next.seat][Grant{Slot: slot, Token: l.next.token}] = true
+			next[l.next.seat].add(slot, l.next.token)
 		}
 	}
 	stored := storedTable{Format: format, Slots: len(t.lines), Epoch: t.epoch, Members: make([]storedSeat, len(t.seats))}
