@@ -11,10 +11,19 @@ import (
 	"github.com/sharding/sharding/migrate"
 )
 
-// movable reports whether a table's rows can be picked by their slots.
-func (r *relation) movable() bool {
-	return r.kind == Sharded && r.readable() && r.has(slotColumn) && r.has(r.key)
+// findFilled spares planning the other searches for tables that are empty, as most may be.
+func (i *inspector) findFilled(ctx context.Context) error {
+	var probes []probe
+	for _, r := range i.ofKind(Sharded) {
+		if (i.Thorough || len(i.Leaving) > 0) && r.readable() && r.has(r.key) {
+			probes = append(probes, probe{`SELECT '{}'::text[] FROM ` + r.String(), func([]string) { r.filled = true }})
+		}
+	}
+	return search{probes: probes}.run(ctx, i.tx)
 }
+
+// movable reports whether a table has rows that can be picked by their slots.
+func (r *relation) movable() bool { return r.filled && r.has(slotColumn) }
 
 func (i *inspector) checkDepartures(ctx context.Context) error {
 	var leaving []int
@@ -70,7 +79,7 @@ func (i *inspector) foresee(ctx context.Context, tx pgx.Tx, s search) error {
 func (i *inspector) findCrossings(leaving bool) (probes []probe) {
 	for _, r := range i.ofKind(Sharded) {
 		for f, parent := range i.parents(r) {
-			if parent.kind != Sharded || f.Period || f.keepsKey(r, parent) || !r.readable() || !parent.readable() || !r.has(r.key) || !parent.has(parent.key) {
+			if !r.filled || !parent.filled || f.Period || f.keepsKey(r, parent) {
 				continue
 			}
 			query := fmt.Sprintf(`SELECT ARRAY[%[1]s, %[2]s] COLLATE "default" FROM %[3]s c JOIN %[4]s p ON %[5]s AND %[1]s <> %[2]s`,

@@ -57,6 +57,7 @@ type relation struct {
 	key      string
 	ordered  bool
 	listed   bool // in sharding.tables
+	filled   bool // findFilled has seen a row in it
 	replaced bool // it has the name of a sharded table, whose place it took
 }
 

@@ -107,16 +107,12 @@ func saveRemainders(ctx context.Context, tx pgx.Tx, remainders map[string]int64)
 
 // widen makes bigint of each column that will hold interleaved IDs, with one rewrite a table.
 func widen(ctx context.Context, tx pgx.Tx) error {
-	d, err := describe(ctx, tx)
-	if err != nil {
-		return err
-	}
-	counters, err := readCounters(ctx, tx)
+	d, counters, err := readIDCounters(ctx, tx)
 	if err != nil {
 		return err
 	}
 	narrow := map[place]bool{}
-	for _, c := range slices.DeleteFunc(counters, func(c *counter) bool { return !d.makesIDs(c) }) {
+	for _, c := range counters {
 		for _, p := range d.holders(c) {
 			narrow[p] = d.column(p).narrow()
 		}
@@ -157,34 +153,19 @@ func (r *relation) widen(ctx context.Context, tx pgx.Tx, columns []attribute) er
 // findFloors returns, for each sequence that makes IDs, a value above all that the
 // nodes have used; and the sequences that some node has yet to interleave.
 func findFloors(ctx context.Context, members []member, remainders map[string]int64) (floors map[string]int64, pending []string, err error) {
-	// A node whose turn is yet to come goes on counting meanwhile.
-	const headroom = 1 << 20
 	floors = map[string]int64{}
 	err = each(members, func(node member) error {
 		return node.transact(ctx, reading, func(tx pgx.Tx) error {
-			d, err := describe(ctx, tx)
+			d, counters, err := readIDCounters(ctx, tx)
 			if err != nil {
 				return err
 			}
-			counters, err := readCounters(ctx, tx)
-			if err != nil {
-				return err
-			}
-			for _, c := range slices.DeleteFunc(counters, func(c *counter) bool { return !d.makesIDs(c) }) {
-				if !c.Readable {
-					return fmt.Errorf("%w: the role needs GRANT SELECT ON SEQUENCE %s", ErrSettings, c.Name)
-				}
+			for _, c := range counters {
 				floor := c.last
 				if !c.interleaved(remainders[node.ID]) {
 					pending = append(pending, c.Name)
-					if floor, err = d.highest(ctx, tx, c); err != nil {
+					if floor, err = d.floor(ctx, tx, c, len(members) > 1); err != nil {
 						return err
-					}
-					if floor > math.MaxInt64/2 || c.Step > math.MaxInt32 {
-						return fmt.Errorf("%w: sequence %s has reached %d, which leaves no room to interleave it", ErrSchema, c.Name, floor)
-					}
-					if len(members) > 1 {
-						floor += headroom * c.Step
 					}
 				}
 				floors[c.Name] = max(floors[c.Name], floor)
@@ -195,8 +176,23 @@ func findFloors(ctx context.Context, members []member, remainders map[string]int
 	return floors, pending, err
 }
 
-// highest also counts IDs that were inserted without the counter.
-func (d *description) highest(ctx context.Context, tx pgx.Tx, c *counter) (value int64, err error) {
+func readIDCounters(ctx context.Context, tx pgx.Tx) (*description, []*counter, error) {
+	d, err := describe(ctx, tx)
+	if err != nil {
+		return nil, nil, err
+	}
+	counters, err := readCounters(ctx, tx)
+	counters = slices.DeleteFunc(counters, func(c *counter) bool { return !d.makesIDs(c) })
+	if i := slices.IndexFunc(counters, func(c *counter) bool { return !c.Readable }); i >= 0 {
+		err = fmt.Errorf("%w: the role needs GRANT SELECT ON SEQUENCE %s", ErrSettings, counters[i].Name)
+	}
+	return d, counters, err
+}
+
+// floor also counts IDs that were inserted without the counter and, if other nodes
+// may be restarted first, those that this one could give out meanwhile.
+func (d *description) floor(ctx context.Context, tx pgx.Tx, c *counter, others bool) (value int64, err error) {
+	const headroom = 1 << 20
 	values := []string{fmt.Sprint(c.last)}
 	for _, p := range d.ids(c) {
 		if d.column(p).integer() {
@@ -204,6 +200,12 @@ func (d *description) highest(ctx context.Context, tx pgx.Tx, c *counter) (value
 		}
 	}
 	err = tx.QueryRow(ctx, `SELECT greatest(`+strings.Join(values, ", ")+`)::bigint`, pgx.QueryExecModeExec).Scan(&value)
+	if value > math.MaxInt64/2 || c.Step > math.MaxInt32 {
+		return 0, fmt.Errorf("%w: sequence %s has reached %d, which leaves no room to interleave it", ErrSchema, c.Name, value)
+	}
+	if others {
+		value += headroom * c.Step
+	}
 	return value, err
 }
 

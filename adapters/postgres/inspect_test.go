@@ -267,6 +267,9 @@ func (s *Suite) TestInspectTakesNoMoreQueriesForMoreTables() {
 			tables = append(tables, postgres.Table{Name: fmt.Sprint("s", n), Key: "key"}, reference(fmt.Sprint("r", n)))
 		}
 		d := s.serving(ddl, tables...)
+		for n := range copies {
+			d.write("k", fmt.Sprintf(`INSERT INTO s%d (key) VALUES ('k')`, n))
+		}
 		var counter queryCounter
 		cfg := d.pool.Config()
 		cfg.ConnConfig.Tracer = &counter

@@ -95,7 +95,7 @@ func (i *inspector) checkRows(ctx context.Context) error {
 	if err := (search{probes: append(i.findCrossings(false), i.findDangling()...)}).run(ctx, i.tx); err != nil {
 		return err
 	}
-	sharded := slices.DeleteFunc(i.ofKind(Sharded), func(r *relation) bool { return !r.readable() || !r.has(r.key) })
+	sharded := slices.DeleteFunc(i.ofKind(Sharded), func(r *relation) bool { return !r.filled })
 	if len(sharded) == 0 {
 		return nil
 	}
@@ -192,7 +192,7 @@ func (r *relation) routed(key string) string {
 func (i *inspector) findDangling() (probes []probe) {
 	for _, r := range i.relations {
 		for f, parent := range i.parents(r) {
-			if r.kind != Sharded && r.kind != Reference || !f.Validated || f.Period || !r.readable() || !parent.readable() {
+			if !r.filled && r.kind != Reference || !f.Validated || f.Period || !r.readable() || !parent.readable() {
 				continue
 			}
 			columns, settled := list("c.", f.Columns), ""
