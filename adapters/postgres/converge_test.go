@@ -144,21 +144,21 @@ func (s *Suite) TestAdoptAFleet() {
 
 func (s *Suite) TestAdoptOutlastsTheRolesTimeLimits() {
 	d := s.serving(itemsDDL+`; INSERT INTO items VALUES ('k', 'v')`, items)
-	limits := "pool_max_conns=1&statement_timeout=700&lock_timeout=700"
+	limits := "pool_max_conns=1&statement_timeout=1500&lock_timeout=1500"
 	if d.text(`SHOW server_version_num`) >= "170000" {
-		limits += "&transaction_timeout=700"
+		limits += "&transaction_timeout=1500"
 	}
 	limited := d.with(limits)
 	commit := d.hold("held", "v") // the index build waits for it
 	done := make(chan error, 1)
 	go func() { done <- limited.store.Adopt(s.T().Context(), s.layout) }()
-	for d.text(`SELECT count(*)::text FROM pg_stat_activity WHERE query LIKE 'CREATE INDEX%' AND state = 'active' AND now() - query_start > '800ms'`) == "0" {
+	for d.text(`SELECT count(*)::text FROM pg_stat_activity WHERE query LIKE 'CREATE INDEX%' AND state = 'active' AND now() - query_start > '1600ms'`) == "0" {
 		s.Require().Empty(done)
 		time.Sleep(20 * time.Millisecond)
 	}
 	commit()
 	s.NoError(<-done)
-	s.Equal("700ms", limited.text(`SHOW statement_timeout`))
+	s.Equal("1500ms", limited.text(`SHOW statement_timeout`))
 }
 
 func TestAutovacuumStarvesNeitherSetupNorAdopt(t *testing.T) {
