@@ -1,0 +1,125 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/sharding/sharding"
+	"github.com/sharding/sharding/adapters/mysql"
+	"github.com/sharding/sharding/adapters/postgres"
+	"github.com/sharding/sharding/adapters/redis"
+	"github.com/sharding/sharding/migrate"
+	"github.com/sharding/sharding/topology"
+)
+
+var errProblems = errors.New("something needs a person")
+
+// A usageError is a fault in the command line.
+type usageError struct{ error }
+
+func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
+
+// An advisedError says what to do next.
+type advisedError struct {
+	error
+	next string
+}
+
+func (e advisedError) Unwrap() error { return e.error }
+
+// then adds advice to err, unless it is nil.
+func then(err error, next string) error {
+	if err == nil {
+		return nil
+	}
+	return advisedError{err, next}
+}
+
+const durabilityAdvice = "Correct the server's settings. If only durability is at fault and the data can be lost, give --skip-durability-check."
+
+// remedies is in order of precedence, since one error may wrap several of them.
+var remedies = []struct {
+	err  error
+	next string
+}{
+	{topology.ErrNotFound, "Check --topology. To begin a cluster there, run shardctl init."},
+	{migrate.ErrNoPlan, "Run shardctl recover to end any move, and then the command that began it."},
+	{migrate.ErrBusy, "Follow it with shardctl status --watch, or end it with shardctl abort."},
+	{migrate.ErrStopped, "Someone ran shardctl abort."},
+	{migrate.ErrAborted, "Someone else is moving or recovering: see shardctl status."},
+	{migrate.ErrNeedsUpgrade, "Once every instance of the service runs this release, run shardctl upgrade."},
+	{migrate.ErrStalePlan, "The layout has changed meanwhile. See shardctl status, and plan again."},
+	{migrate.ErrLagging, "Choose a quieter hour, lower --slots-per-move, or raise --max-lag and accept a longer freeze."},
+	{migrate.ErrFreezeTimeout, "End the transaction that was in the way, or raise --freeze-timeout."},
+	{migrate.ErrStandby, "Let the standby catch up, or raise --standby-timeout."},
+	{migrate.ErrSchemaChanged, "Finish the schema change on every node; shardctl verify compares them."},
+	{migrate.ErrMismatch, "Look for triggers, eviction, or a writer that bypasses the library."},
+	{postgres.ErrSettings, durabilityAdvice},
+	{mysql.ErrSettings, durabilityAdvice},
+	{redis.ErrSettings, durabilityAdvice},
+	{migrate.ErrUnreachable, "Start the node, or check its address and --dsn. After a failover, run shardctl readdress."},
+	{migrate.ErrUnprepared, "shardctl status, or else shardctl check, lists each problem with its cure."},
+	{sharding.ErrPinned, "First move the key with shardctl isolate, or return it with shardctl rejoin."},
+	{sharding.ErrUnknownNode, "shardctl status lists the nodes, and shardctl members a group's members."},
+	{context.Canceled, "It was interrupted, and can be run again."},
+}
+
+func remedy(err error) string {
+	if advised := new(advisedError); errors.As(err, advised) {
+		return advised.next
+	}
+	for _, r := range remedies {
+		if errors.Is(err, r.err) {
+			return r.next
+		}
+	}
+	return ""
+}
+
+func advice(err error) string {
+	if next := remedy(err); next != "" {
+		return next
+	}
+	return "Mend that, and run the command again. shardctl check lists all that is wrong."
+}
+
+// inShell rewords the adapters' cures, which are written for Go callers.
+var inShell = strings.NewReplacer(
+	"call Store.Adopt", "run shardctl adopt",
+	"call Mover.Recover", "run shardctl recover",
+	"call CopyReference", "run shardctl copy-reference",
+	"with CopyReference", "with shardctl copy-reference",
+	"call InterleaveIDs (shardctl add does)", "shardctl add will do so; run that",
+	"no fence tables; call Setup", "no fence tables",
+	"call Setup", "run shardctl declare",
+	"give Setup", "give shardctl declare",
+	"to Setup", "to shardctl declare",
+	"Setup will", "init will",
+	"after Setup", "after init",
+	"set Config.SkipDurabilityCheck", "give --skip-durability-check",
+	"set Table.Ordered", "give --key-type",
+	"with Table.Ordered", "with --key-type",
+	"the schema goes in Table.Schema", "may be SCHEMA.TABLE",
+)
+
+// commandsFor names the commands behind a problem's cure, which the library words for any caller.
+func commandsFor(p migrate.Problem) string {
+	node := name(p.Node)
+	switch {
+	case errors.Is(p.Err, postgres.ErrSettings), errors.Is(p.Err, mysql.ErrSettings), errors.Is(p.Err, redis.ErrSettings):
+		return ""
+	case p.Kind == migrate.Unreachable && len(p.Slots) == 0: // it may be no member yet
+		return ""
+	case p.Kind == migrate.Unreachable, p.Kind == migrate.Foreign:
+		return fmt.Sprintf("If it has a new address: shardctl readdress %s=ADDR", node)
+	case p.Kind == migrate.Emptied, p.Kind == migrate.Rewound, p.Kind == migrate.NoOwner, p.Kind == migrate.TwoOwners:
+		return fmt.Sprintf("If its data cannot be brought back: shardctl write-off %s", node)
+	case p.Kind == migrate.Stuck:
+		return "To free its slots at once: shardctl recover. To go on: shardctl resume"
+	case p.Kind == migrate.Diverged && strings.HasPrefix(p.Detail, "reference table"):
+		return "To copy from a node that is right: shardctl copy-reference ID"
+	}
+	return ""
+}

@@ -1,0 +1,256 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os/signal"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sharding/sharding"
+	"github.com/sharding/sharding/migrate"
+)
+
+func (a *app) registerTuning(cmd *cobra.Command) {
+	flags, cfg := cmd.Flags(), &a.tuning
+	flags.IntVar(&cfg.Concurrency, "concurrency", 0, "the most moves at once (default 1)")
+	flags.IntVar(&cfg.SlotsPerMove, "slots-per-move", 0, "the most slots that are copied and frozen together")
+	flags.Float64Var(&cfg.RowsPerSecond, "rows-per-second", 0, "limit copying, verifying and purging")
+	flags.Var((*byteRate)(&cfg.BytesPerSecond), "bytes-per-second", "the same limit, as in 50MB")
+	flags.Float64Var(&cfg.MaxSlowdown, "max-slowdown", 0, "rest while a node answers this many times as slowly as before; try 1.5")
+	flags.DurationVar(&cfg.MaxStandbyLag, "max-standby-lag", 0, "wait while a standby is further behind")
+	flags.IntVar(&cfg.MaxLag, "max-lag", 0, "the most changes left to copy before a freeze (default 256)")
+	flags.DurationVar(&cfg.CatchUpTimeout, "catch-up-timeout", 0, "how long a move may try to get there (default 1m plus twice its copy)")
+	flags.DurationVar(&cfg.FreezeTimeout, "freeze-timeout", 0, "how long a move may hold up requests (default 2s)")
+	flags.DurationVar(&cfg.StandbyTimeout, "standby-timeout", 0, "how long a move waits for standbys (default 30s)")
+	flags.BoolVar(&cfg.CompareKeys, "compare-keys", false, "verify each copy against a second reading of its source")
+}
+
+type moveJSON struct {
+	outcome
+	Measured  bool               `json:"measured"`
+	Transfers []migrate.Transfer `json:"transfers"`
+	Nodes     []balanceJSON      `json:"nodes"`
+	Problems  []problemJSON      `json:"problems"`
+	Sent      migrate.Share      `json:"sent"`
+}
+
+type balanceJSON struct {
+	ID     string        `json:"id"`
+	Before migrate.Share `json:"before"`
+	After  migrate.Share `json:"after"`
+}
+
+// showAlone prints the plan for a saved layout.
+func (a *app) showAlone(plan *sharding.Plan) error {
+	a.result = struct {
+		outcome
+		Fraction float64             `json:"fraction"`
+		Layout   sharding.Rebalancer `json:"layout"`
+	}{outcome{true}, plan.Fraction(), plan.To}
+	if a.json && slices.ContainsFunc(plan.To.Nodes(), func(n sharding.Node) bool { return redact(n.Addr) != n.Addr }) {
+		a.result = nil
+		return then(errors.New("the layout has a password in an address"), "Take it out of the file, or leave out --json.")
+	}
+	a.say("%s", strings.TrimRight(plan.String(), "\n"))
+	a.say("The saved layout was not changed. With --json, the new one is printed too.")
+	return nil
+}
+
+// absent returns the nodes that are not among the others.
+func absent(nodes, others []sharding.Node) []sharding.Node {
+	return slices.DeleteFunc(nodes, func(n sharding.Node) bool { return indexOf(others, n.ID) >= 0 })
+}
+
+// carryOut shows a plan, asks, prepares its new nodes and runs it.
+func (a *app) carryOut(ctx context.Context, c *cluster, plan *sharding.Plan) error {
+	members := c.doc.Layout.Nodes()
+	joining, leaving := absent(plan.To.Nodes(), members), absent(slices.Clone(members), plan.To.Nodes())
+	if err := requireAddresses(joining); err != nil {
+		return err
+	}
+	preview, err := a.preview(ctx, c, plan, joining)
+	if err != nil {
+		return err
+	}
+	result := &moveJSON{outcome: outcome{a.dryRun}, Measured: preview.Measured, Transfers: append([]migrate.Transfer{}, preview.Transfers...)}
+	a.result = result
+	total := a.showTransfers(preview)
+	result.Nodes = a.showBalance(preview)
+	for _, node := range joining {
+		if preview.After[node.ID].Slots == 0 {
+			a.say("Node %s gets nothing, as there is too little to divide. shardctl slots or split makes more.", name(node.ID))
+		}
+	}
+	if c.engine.sql != nil && len(joining) > 0 {
+		a.say("First %s the schema and the reference rows.", subject(joining, "gets", "get"))
+		a.say("The nodes will take turns at generated IDs. A table whose IDs are narrower than bigint is locked and rewritten for that.")
+	}
+	if result.Problems, err = a.showProblems(preview.Problems); err != nil {
+		return err
+	}
+	return a.ifConfirmed(ctx, "Go ahead?", func() error {
+		signal.Ignore(syscall.SIGPIPE) // a reader that goes away must not leave slots frozen
+		if err := a.prepare(ctx, c, joining); err != nil {
+			return err
+		}
+		if result.Sent, err = a.move(ctx, c, plan, total); err == nil && len(leaving) > 0 {
+			a.say("Now %s left. Keep the server up until every instance has seen that, and for as long as it holds the topology or local tables.", subject(leaving, "has", "have"))
+		}
+		return err
+	})
+}
+
+// subject returns "node a gets" or "nodes a, b get".
+func subject(nodes []sharding.Node, singular, plural string) string {
+	switch len(nodes) {
+	case 1:
+		return fmt.Sprintf("node %s %s", name(nodes[0].ID), singular)
+	case 2:
+		return fmt.Sprintf("nodes %s and %s %s", name(nodes[0].ID), name(nodes[1].ID), plural)
+	}
+	return fmt.Sprintf("%s %s", count(len(nodes), "node"), plural)
+}
+
+// preview puts an empty store in the place of each database that is yet to be prepared.
+func (a *app) preview(ctx context.Context, c *cluster, plan *sharding.Plan, joining []sharding.Node) (migrate.Preview, error) {
+	sql := c.engine.sql
+	if sql == nil {
+		return c.Preview(ctx, plan)
+	}
+	if err := onEach(joining, func(node sharding.Node) error { return sql.checkNewNode(ctx, c.Mover, node, sql.dsn) }); err != nil {
+		return migrate.Preview{}, then(err, "Nothing was changed. A new node must be an empty database that --dsn can reach.")
+	}
+	mover, err := a.newMover(c.topology, func(node sharding.Node) (migrate.Store, error) {
+		if indexOf(joining, node.ID) >= 0 {
+			return migrate.NewMemory(), nil
+		}
+		return c.engine.open(node)
+	})
+	if err != nil {
+		return migrate.Preview{}, err
+	}
+	return mover.Preview(ctx, plan)
+}
+
+func (a *app) prepare(ctx context.Context, c *cluster, joining []sharding.Node) error {
+	sql := c.engine.sql
+	if sql == nil || len(joining) == 0 {
+		return nil
+	}
+	if err := sql.interleaveIDs(ctx, c.Mover); err != nil {
+		return err
+	}
+	for _, node := range joining {
+		if err := sql.prepareNode(ctx, c.Mover, node, sql.dsn); err != nil {
+			return err
+		}
+		a.say("Prepared node %s.", name(node.ID))
+	}
+	return nil
+}
+
+func (a *app) showTransfers(p migrate.Preview) (total migrate.Share) {
+	var rows [][]string
+	for _, t := range p.Transfers {
+		total = migrate.Share{Slots: total.Slots + t.Slots, Rows: total.Rows + t.Rows, Bytes: total.Bytes + t.Bytes}
+		rows = append(rows, []string{name(t.From), name(t.To), number(t.Slots), known(p.Measured, number(t.Rows)), known(p.Measured, size(t.Bytes))})
+	}
+	switch {
+	case len(rows) == 0:
+		a.say("No key moves.")
+	case p.Measured:
+		a.say("To move: %s, with about %s and %s.", count(total.Slots, "slot"), count(total.Rows, "row"), size(total.Bytes))
+	default:
+		a.say("To move: %s, whose size could not be measured.", count(total.Slots, "slot"))
+	}
+	if p.Cuts {
+		a.say("Some keys get a new slot, so every node takes part.")
+	}
+	a.longTable("\nFROM\tTO\tSLOTS\tROWS\tSIZE", rows)
+	return total
+}
+
+func known(measured bool, figure string) string {
+	if !measured {
+		return "?"
+	}
+	return figure
+}
+
+func (a *app) showBalance(p migrate.Preview) (nodes []balanceJSON) {
+	weigh := func(s migrate.Share) float64 { return float64(s.Slots) }
+	if slices.ContainsFunc(slices.Collect(maps.Values(p.Before)), func(s migrate.Share) bool { return s.Bytes > 0 }) {
+		weigh = func(s migrate.Share) float64 { return float64(s.Bytes) }
+	}
+	everyone := maps.Clone(p.Before)
+	maps.Copy(everyone, p.After)
+	var most float64
+	for _, id := range slices.Sorted(maps.Keys(everyone)) {
+		nodes = append(nodes, balanceJSON{id, p.Before[id], p.After[id]})
+		most = max(most, weigh(p.Before[id]), weigh(p.After[id]))
+	}
+	var rows [][]string
+	for _, n := range nodes {
+		rows = append(rows, []string{
+			name(n.ID), number(n.Before.Slots) + " -> " + number(n.After.Slots), known(p.Measured, size(n.Before.Bytes)+" -> "+size(n.After.Bytes)),
+			a.bar(weigh(n.Before), most), a.bar(weigh(n.After), most),
+		})
+	}
+	heading := "\nNODE\tSLOTS\tSIZE"
+	if a.columns > 0 {
+		heading += "\tBEFORE\tAFTER"
+	}
+	a.table(heading, rows)
+	a.say("")
+	return nodes
+}
+
+// move runs a plan, and returns what it sent.
+func (a *app) move(ctx context.Context, c *cluster, plan *sharding.Plan, expected migrate.Share) (migrate.Share, error) {
+	display := &display{app: a, expected: expected, start: time.Now()}
+	a.tuning.Progress, a.tuning.Events = display.progress, display.event
+	mover, err := a.newMover(c.topology, c.engine.open)
+	if err != nil {
+		return migrate.Share{}, err
+	}
+	defer context.AfterFunc(ctx, func() {
+		fmt.Fprintln(a.stderr, "\nAborting the moves under way. Another Ctrl-C quits at once, and may leave slots frozen until shardctl recover.")
+	})()
+	err = mover.TryRun(ctx, plan)
+	display.clear()
+	sent := migrate.Share{Slots: display.latest.Slots, Rows: display.latest.Rows, Bytes: display.latest.Bytes}
+	if err != nil {
+		return sent, afterFailedRun(ctx, c, plan, err)
+	}
+	a.say("Done: moved %s in %v, sending %s and %s.", count(sent.Slots, "slot"), time.Since(display.start).Round(time.Millisecond), count(sent.Rows, "row"), size(sent.Bytes))
+	return sent, nil
+}
+
+// afterFailedRun advises resume only if that would take up this very plan.
+func afterFailedRun(ctx context.Context, c *cluster, plan *sharding.Plan, err error) error {
+	cure := remedy(err)
+	if ctx.Err() != nil {
+		cure, err = "", fmt.Errorf("interrupted: %w", err)
+	}
+	asking, cancel := context.WithTimeout(context.WithoutCancel(ctx), storeTimeout)
+	defer cancel()
+	next := "Then run the command again."
+	switch saved, done, unknown := c.SavedPlan(asking); {
+	case errors.Is(err, migrate.ErrBusy):
+		return err
+	case unknown != nil && !errors.Is(unknown, migrate.ErrNoPlan):
+		next = "Once the topology answers, run shardctl status."
+	case unknown == nil && !done && saved.To.Fingerprint() == plan.To.Fingerprint():
+		next = "What was moved stays moved. Go on with shardctl resume, or go back with shardctl rollback."
+	case cure == "":
+		next = "Check with shardctl status, and run the command again."
+	}
+	return then(err, strings.TrimSpace(cure+" "+next))
+}

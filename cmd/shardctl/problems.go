@@ -1,0 +1,96 @@
+package main
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/sharding/sharding/migrate"
+)
+
+type problemJSON struct {
+	Kind    migrate.Kind `json:"kind"`
+	Warning bool         `json:"warning"`
+	Node    string       `json:"node"`
+	Slots   int          `json:"slots"`
+	Detail  string       `json:"detail"`
+	Cure    string       `json:"cure"`
+	SQL     string       `json:"sql"`
+}
+
+// showProblems prints them, and returns an error unless all are warnings. What
+// several nodes have in common is printed once.
+func (a *app) showProblems(problems []migrate.Problem) ([]problemJSON, error) {
+	list, serious := []problemJSON{}, 0
+	var distinct []migrate.Problem
+	var others [][]string
+	index := map[problemJSON]int{}
+	for _, p := range problems {
+		p.Detail, p.Cure = inShell.Replace(redact(p.Detail)), inShell.Replace(p.Cure)
+		entry := problemJSON{p.Kind, p.Warning, p.Node, len(p.Slots), p.Detail, p.Cure, p.SQL}
+		if list = append(list, entry); !p.Warning {
+			serious++
+		}
+		entry.Node = ""
+		if i, seen := index[entry]; seen && len(p.Slots) == 0 {
+			others[i] = append(others[i], name(p.Node))
+		} else {
+			index[entry], distinct, others = len(distinct), append(distinct, p), append(others, nil)
+		}
+	}
+	for _, warnings := range []bool{true, false} { // the serious ones stay on the screen
+		for i, p := range distinct {
+			if p.Warning == warnings {
+				a.showProblem(p, others[i])
+			}
+		}
+	}
+	if serious == 0 {
+		return list, nil
+	}
+	return list, then(fmt.Errorf("%w: %s", errProblems, count(serious, "problem")), "Each is listed with its cure.")
+}
+
+func (a *app) showProblem(p migrate.Problem, others []string) {
+	label, commands := "Problem", commandsFor(p)
+	if p.Warning {
+		label, commands = "Warning", ""
+	}
+	a.say("%s: %s", label, indented(p.String()))
+	for _, more := range []string{p.SQL, commands} {
+		if more != "" {
+			a.say("    %s", indented(more))
+		}
+	}
+	if len(others) > 0 {
+		a.say("    The same on %s.", strings.Join(others, ", "))
+	}
+}
+
+type checkJSON struct {
+	Problems []problemJSON `json:"problems"`
+}
+
+// report prints the result of a check.
+func (a *app) report(problems []migrate.Problem, err error) error {
+	if err != nil {
+		return err
+	}
+	list, err := a.showProblems(problems)
+	if a.result = (checkJSON{list}); err == nil {
+		a.say("No problems.")
+	}
+	return err
+}
+
+// showObstacles prints what is in the way of a change, as warnings where it can go ahead.
+func (a *app) showObstacles(problems []migrate.Problem, accepted func(migrate.Problem) bool) error {
+	for i, p := range problems {
+		problems[i].Warning = p.Warning || accepted(p)
+	}
+	list, err := a.showProblems(problems)
+	a.result = struct {
+		outcome
+		checkJSON
+	}{outcome{a.dryRun}, checkJSON{list}}
+	return err
+}

@@ -1,0 +1,114 @@
+package main
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sharding/sharding"
+	"github.com/sharding/sharding/migrate"
+)
+
+// A sqlStore is a store of either SQL adapter.
+type sqlStore interface {
+	migrate.Store
+	Adopt(context.Context, migrate.Keyspace) error
+	SetStrict(context.Context, bool) error
+}
+
+// onTables is onCluster for a command that Redis has no use for.
+func (a *app) onTables(run func(context.Context, *cluster, []string) error) func(context.Context, []string) error {
+	return a.onCluster(func(ctx context.Context, c *cluster, args []string) error {
+		if c.engine.sql == nil {
+			return usagef("this command is for SQL tables, which Redis does not have")
+		}
+		return run(ctx, c, args)
+	})
+}
+
+// onEveryNode calls fn for each SQL node, while no keys move.
+func (c *cluster) onEveryNode(ctx context.Context, fn func(context.Context, sharding.Node, sqlStore) error) error {
+	return c.Exclusively(ctx, func(ctx context.Context, nodes []sharding.Node, stores []migrate.Store) error {
+		return onEach(nodes, func(node sharding.Node) error { return fn(ctx, node, stores[indexOf(nodes, node.ID)].(sqlStore)) })
+	})
+}
+
+func (a *app) adoptCommand() *cobra.Command {
+	return command("adopt", `Label the rows that were there before init, so that they can move
+
+Run it once every writer goes through the library: from then on, other inserts fail.
+It works in short transactions, and may be interrupted and repeated.`, cobra.NoArgs, a.onCluster(func(ctx context.Context, c *cluster, _ []string) error {
+		return a.unlessDry(func() error {
+			if c.engine.sql == nil {
+				return a.finish(nil, "Redis keys need no labels.")
+			}
+			return a.finish(c.onEveryNode(ctx, func(ctx context.Context, _ sharding.Node, store sqlStore) error {
+				doc, err := load(ctx, c.topology) // under the lock, so that no cut comes between
+				if err != nil {
+					return err
+				}
+				keyspace, err := doc.Table()
+				if err != nil {
+					return err
+				}
+				return store.Adopt(ctx, keyspace)
+			}), "All rows are ready to move.")
+		})
+	}))
+}
+
+func (a *app) declareCommand() *cobra.Command {
+	var d declarations
+	cmd := command("declare", `Declare more tables, on every node
+
+Create them first, with exec. Declaring a table again mends its triggers.`, cobra.NoArgs, a.onTables(func(ctx context.Context, c *cluster, _ []string) error {
+		tables, err := d.tables(c.engine, c.doc.Layout)
+		if err != nil {
+			return err
+		}
+		return a.unlessDry(func() error {
+			return a.finish(c.onEveryNode(ctx, func(ctx context.Context, node sharding.Node, _ sqlStore) error {
+				return c.engine.sql.setup(ctx, node, tables)
+			}), "Declared %s. %s", count(len(tables), "table"), adoptNext)
+		})
+	}))
+	d.register(cmd)
+	return cmd
+}
+
+func (a *app) strictCommand() *cobra.Command {
+	cmd := command("strict on|off", `Make the nodes refuse, or allow, writes that bypass the library
+
+When it is off, they refuse only those that a move could lose.`, cobra.MatchAll(cobra.ExactArgs(1), cobra.OnlyValidArgs), a.onTables(func(ctx context.Context, c *cluster, args []string) error {
+		a.say("This turns strictness %s for the sharded tables of %s.", args[0], count(len(c.doc.Layout.Nodes()), "node"))
+		return a.ifConfirmed(ctx, "Go ahead?", func() error {
+			return a.finish(c.onEveryNode(ctx, func(ctx context.Context, _ sharding.Node, store sqlStore) error {
+				return store.SetStrict(ctx, args[0] == "on")
+			}), "Strictness is %s.", args[0])
+		})
+	}))
+	cmd.ValidArgs = []string{"on", "off"}
+	return cmd
+}
+
+func (a *app) copyReferenceCommand() *cobra.Command {
+	return command("copy-reference ID", "Make every node's reference tables equal to this one's", cobra.ExactArgs(1), a.onTables(func(ctx context.Context, c *cluster, args []string) error {
+		model, err := findNode(c.doc.Layout.Nodes(), args[0])
+		if err != nil {
+			return err
+		}
+		from, err := c.engine.open(model)
+		if err != nil {
+			return err
+		}
+		a.say("This replaces the rows of every other node's reference tables with those of node %s.", name(model.ID))
+		return a.ifConfirmed(ctx, "Go ahead?", func() error {
+			return a.finish(c.onEveryNode(ctx, func(ctx context.Context, node sharding.Node, to sqlStore) error {
+				if node.ID == model.ID {
+					return nil
+				}
+				return c.engine.sql.copyReference(ctx, from, to)
+			}), "The reference tables are equal.")
+		})
+	}))
+}
