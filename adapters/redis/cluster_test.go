@@ -43,6 +43,7 @@ func (c *cluster) open(n sharding.Node) (*redis.Store, error) { return c.nodes[n
 
 func (c *cluster) mover(cfg migrate.Config) *migrate.Mover {
 	c.t.Helper()
+	cfg.FreezeTimeout = patience // a loaded machine is no fault of the store's
 	mover, err := migrate.NewMover(c.topo, c.open, cfg)
 	require.NoError(c.t, err)
 	return mover

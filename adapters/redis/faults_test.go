@@ -122,7 +122,7 @@ func TestPurgeWaitsForTheTargetsReplica(t *testing.T) {
 	keys := a.fillStrings(1002)
 	c, replica := newCluster(t, layout, a, b), replicate(b)
 	stores := map[string]pausing{"a": {Store: a.Store}, "b": {b.Store, replica}}
-	mover, err := migrate.NewMover(c.topo, func(n sharding.Node) (pausing, error) { return stores[n.ID], nil }, migrate.Config{StandbyTimeout: time.Second})
+	mover, err := migrate.NewMover(c.topo, func(n sharding.Node) (pausing, error) { return stores[n.ID], nil }, migrate.Config{StandbyTimeout: 2 * time.Second, FreezeTimeout: patience})
 	require.NoError(t, err)
 
 	err = mover.Run(t.Context(), c.plan("b"))

@@ -37,8 +37,9 @@ if redis.call('EXISTS', saved) == 0 then
   redis.call('SET', saved, UNFENCED:rep(size))
 end
 redis.call('UNLINK', CHECKED)
+local dropMarks = states ~= 'F' and redis.call('EXISTS', MARKED) == 1
 for first, last in runs(slots) do
-  if states ~= 'F' then
+  if dropMarks then
     for _, slot in ipairs(redis.call('ZRANGEBYSCORE', MARKED, first, last)) do
       if not repeated or fences(scheme, slot, slot) ~= target then
         redis.call('UNLINK', MARKS .. slot)
