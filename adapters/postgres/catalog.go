@@ -142,14 +142,6 @@ func readCatalogVersion(ctx context.Context, db querier) (v catalogVersion, err 
 	return v, nil
 }
 
-func (s *Store) catalog(ctx context.Context) (c *catalog, err error) {
-	err = s.transact(ctx, reading, func(tx pgx.Tx) error {
-		c, err = s.currentCatalog(ctx, tx)
-		return err
-	})
-	return c, err
-}
-
 // currentCatalog asks each time whether the catalog has changed, since a column
 // that was left out would be lost. The version is read first, so it is never the newer.
 func (s *Store) currentCatalog(ctx context.Context, tx pgx.Tx) (*catalog, error) {

@@ -75,7 +75,8 @@ func (s *Suite) TestRewriteBeforeTheCopysLockIsNoticed() {
 		must(tx.Exec(ctx, `ALTER TABLE log ALTER op TYPE varchar(200)`))
 		go func() {
 			var failure error
-			for _, failure = range d.store.Export(ctx, d.all()) {
+			for _, err := range d.store.Export(ctx, d.all()) {
+				failure = err
 			}
 			exported <- failure
 		}()
@@ -149,22 +150,24 @@ func (s *Suite) TestFreezeNamesTheProcessAtFault() {
 func (s *Suite) TestRolesTimeLimitsDoNotEndACopy() {
 	d := s.serving(logDDL, logged...)
 	d.fillLog()
-	limits := "statement_timeout=400&idle_in_transaction_session_timeout=400"
+	limits := "statement_timeout=1s&idle_in_transaction_session_timeout=1s"
 	if d.text(`SHOW server_version_num`) >= "170000" {
-		limits += "&transaction_timeout=400"
+		limits += "&transaction_timeout=1s"
 	}
+	pause := 1.1
 	for _, err := range d.with(limits).store.Export(s.T().Context(), d.all()) {
 		s.Require().NoError(err)
-		d.exec(`SELECT pg_sleep(0.5)`)
+		d.exec(`SELECT pg_sleep($1)`, pause)
+		pause = 0
 	}
 }
 
 // alone returns the database "postgres" of a server that the test may harm.
-func (s *Suite) alone(server *testserver.Server, ddl string, tables ...postgres.Table) *database {
+func (s *Suite) alone(server *testserver.Server) *database {
 	d := &database{t: s.T(), url: server.PostgresURL("postgres"), layout: s.layout}
 	d.pool = connect(s.T(), d.url)
-	d.exec(ddl)
-	return d.setup(tables...)
+	d.exec(itemsDDL)
+	return d.setup(items)
 }
 
 func requireProblem(t *testing.T, p *pair, kind migrate.Kind) {
@@ -180,7 +183,7 @@ func requireProblem(t *testing.T, p *pair, kind migrate.Kind) {
 
 func (s *Suite) TestNodeThatForgets() {
 	server := testserver.Postgres(s.T(), "fsync=off")
-	p := newPair(s.database(s.T(), itemsDDL).setup(items), s.alone(server, itemsDDL, items), s.layout)
+	p := newPair(s.database(s.T(), itemsDDL).setup(items), s.alone(server), s.layout)
 	p.a.write("k", upsert, "k", "v")
 	var lost testserver.Backup
 	err := p.at(beforeSeal, func() { lost = server.RestartEmpty() }).move()
@@ -201,7 +204,7 @@ func (s *Suite) TestNodeThatForgets() {
 
 func (s *Suite) TestNodeThatIsDown() {
 	ctx, server := s.T().Context(), testserver.Postgres(s.T(), "fsync=off")
-	d := s.alone(server, itemsDDL, items)
+	d := s.alone(server)
 	d.advance(1, migrate.Serving)
 	s.Equal(net.ErrClosed, d.do("k", func(*postgres.Tx) error { return net.ErrClosed }), "the caller's own")
 	s.ErrorIs(d.do("k", func(tx *postgres.Tx) error {
@@ -228,7 +231,7 @@ func (s *Suite) TestNodeThatIsDown() {
 
 func (s *Suite) TestStandbys() {
 	ctx, primary := s.T().Context(), testserver.Postgres(s.T(), "fsync=off")
-	p := newPair(s.alone(primary, itemsDDL, items), s.database(s.T(), itemsDDL).setup(items), s.layout)
+	p := newPair(s.alone(primary), s.database(s.T(), itemsDDL).setup(items), s.layout)
 	p.cfg.StandbyTimeout = 300 * time.Millisecond
 	p.a.write("k", upsert, "k", "v")
 	standby := primary.PostgresStandby(s.T(), "fsync=off")
@@ -271,7 +274,7 @@ func (s *Suite) TestStandbys() {
 
 func (s *Suite) TestRepeatedAdvanceWaitsForSynchronousStandby() {
 	server := testserver.Postgres(s.T(), "fsync=off", "synchronous_standby_names=absent", "synchronous_commit=local")
-	d := s.alone(server, itemsDDL, items)
+	d := s.alone(server)
 	d.advance(1, migrate.Serving)
 	synchronous := d.with("synchronous_commit=on")
 	for range 2 {
@@ -284,15 +287,14 @@ func (s *Suite) TestRepeatedAdvanceWaitsForSynchronousStandby() {
 		}
 		cancel()
 		s.Error(<-ended)
-		for d.text(`SELECT count(pg_terminate_backend(pid))::text`+waiting) != "0" {
-		}
+		s.Require().Eventually(func() bool { return d.text(`SELECT count(pg_terminate_backend(pid))::text`+waiting) == "0" }, patience, tick)
 		s.Equal(migrate.Gone, must(d.store.Fences(s.T().Context(), s.layout))[0].State)
 	}
 }
 
 func (s *Suite) TestMovedRowsHaveAnOriginOfTheirOwn() {
 	server := testserver.Postgres(s.T(), "fsync=off", "wal_level=logical")
-	a := s.alone(server, itemsDDL, items)
+	a := s.alone(server)
 	a.exec(`CREATE DATABASE b`)
 	b := &database{t: s.T(), url: server.PostgresURL("b"), layout: s.layout, pool: connect(s.T(), server.PostgresURL("b"))}
 	b.exec(itemsDDL)

@@ -20,6 +20,7 @@ func (s *Suite) restore(fixture string) *pair {
 		return d.with("")
 	}
 	p := &pair{t: s.T(), a: open("a.sql"), b: open("b.sql"), hooks: map[moment]func(){}}
+	p.cfg.FreezeTimeout = patience
 	path := filepath.Join(s.T().TempDir(), "topology.json")
 	s.Require().NoError(os.WriteFile(path, read("topology.json"), 0o600))
 	p.topo = must(topology.NewFile(path, topology.FileConfig{}))

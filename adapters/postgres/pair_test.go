@@ -46,6 +46,7 @@ func (s *Suite) pair(ddl string, tables ...postgres.Table) *pair {
 
 func newPair(a, b *database, layout sharding.Rebalancer) *pair {
 	p := &pair{t: a.t, a: a, b: b, topo: topology.NewMemory(), hooks: map[moment]func(){}}
+	p.cfg.FreezeTimeout = patience // hooks run in the freeze
 	require.NoError(p.t, p.mover().InitLayout(p.t.Context(), layout))
 	require.NoError(p.t, b.store.Upgrade(p.t.Context()))
 	return p

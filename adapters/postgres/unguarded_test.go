@@ -137,8 +137,8 @@ func (s *Suite) TestStrictMode() {
 
 func (s *Suite) TestWriterMayTakeAnotherRole() {
 	p := s.pair(itemsDDL, items)
-	p.a.exec(`CREATE ROLE tenant; GRANT ALL ON items TO tenant`)
-	p.at(beforeFreeze, func() { p.a.write("k", `SET LOCAL ROLE tenant; INSERT INTO items VALUES ('k', 'v')`) })
+	p.a.exec(`CREATE ROLE assumed; GRANT ALL ON items TO assumed`)
+	p.at(beforeFreeze, func() { p.a.write("k", `SET LOCAL ROLE assumed; INSERT INTO items VALUES ('k', 'v')`) })
 	s.Require().NoError(p.move())
 	s.Equal("1", p.b.text(count))
 }
