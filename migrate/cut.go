@@ -72,6 +72,9 @@ func (m *Mover) settleCut(ctx context.Context, c *cluster, meter *meter) error {
 			Epoch: epoch, From: keyspaceOf(c.before), To: c.table,
 			Old: before[n.id], New: after[n.id], Split: splitOn[n.id], Gentle: meter.throttle.gentle(),
 		}
+		if len(cut.Old) == 0 { // no fence is checked, and rows that a restore brought back must stay where Verify looks
+			cut.Split = split
+		}
 		if err := m.requireUnforgotten(ctx, c, n); err != nil {
 			return err
 		}

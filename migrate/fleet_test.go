@@ -73,9 +73,9 @@ func (f *fleet) mover(cfg migrate.Config, h hook) *migrate.Mover {
 	return m
 }
 
-// die has a mover stop dead at a call.
-func (f *fleet) die(call string, cfg migrate.Config, plan *sharding.Plan) {
-	require.ErrorIs(f.t, f.mover(cfg, dieAt(call)).Run(f.t.Context(), plan), errBroken)
+// dieFrozen has a mover stop dead just before its commit.
+func (f *fleet) dieFrozen(plan *sharding.Plan) {
+	require.ErrorIs(f.t, f.mover(migrate.Config{}, dieAt("swap committed")).Run(f.t.Context(), plan), errBroken)
 }
 
 // start runs a plan in the background.

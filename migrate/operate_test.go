@@ -42,7 +42,7 @@ func TestTryRun(t *testing.T) {
 	inBubble(t, "takes over from a dead one", func(t *testing.T) {
 		f := newFleet(t, 100, "a")
 		plan := f.plan("b")
-		f.die("swap committed", migrate.Config{}, plan)
+		f.dieFrozen(plan)
 		require.NoError(t, f.mover(migrate.Config{}, nil).TryRun(t.Context(), plan))
 		f.requireAt(plan.To)
 	})
@@ -78,7 +78,7 @@ func TestStatus(t *testing.T) {
 	})
 	inBubble(t, "of a dead one", func(t *testing.T) {
 		f := newFleet(t, 100, "a")
-		f.die("swap committed", migrate.Config{}, f.plan("b"))
+		f.dieFrozen(f.plan("b"))
 		time.Sleep(time.Minute)
 		status := f.status()
 		require.False(t, status.Mover.Alive)

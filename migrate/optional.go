@@ -95,7 +95,7 @@ type Cut struct {
 	Epoch    uint64
 	From, To Keyspace
 	Old, New []int // the node's slots under From and under To, ascending; both may be empty
-	Split    []int // those of Old that have keys which To puts in another slot
+	Split    []int // those of Old that have keys which To puts in another slot; if Old is empty, any slots
 	// Gentle and Pace are as in a [Scope].
 	Gentle bool
 	Pace   func(ctx context.Context, rows int) error

@@ -139,7 +139,7 @@ func (slowWriter) Write(p []byte) (int, error) {
 func TestSlowLoggerKeepsNothingFrozen(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := newFleet(t, 100, "a")
-		f.die("swap committed", migrate.Config{}, f.plan("b"))
+		f.dieFrozen(f.plan("b"))
 		m, err := migrate.NewMover(f.topo, func(n sharding.Node) (unevictable, error) { return unevictable{f.store(n.ID)}, nil },
 			migrate.Config{Logger: slog.New(slog.NewTextHandler(slowWriter{}, nil))})
 		require.NoError(t, err)

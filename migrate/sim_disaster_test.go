@@ -134,10 +134,10 @@ func (w *world) usurps(s *server, key string) bool {
 		return false
 	}
 	epoch := w.fenceOf(s.memory(), key).Epoch
-	if was, ok := w.usurped[key]; ok {
-		return epoch == was
+	if was, ok := w.usurped[key]; ok && epoch == was {
+		return true
 	}
-	// A cut may have put the key in a slot that it usurps.
+	// A cut may have put the key in another slot that it usurps.
 	return w.document().Layout.Locate(key) != s.id && slices.Contains(slices.Collect(maps.Values(w.usurped)), epoch)
 }
 

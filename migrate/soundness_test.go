@@ -67,7 +67,7 @@ func TestWriteOff(t *testing.T) {
 	inBubble(t, "keeps the sealed copy of a source that was lost", func(t *testing.T) {
 		f := newFleet(t, 100, "a")
 		plan := f.plan("b")
-		f.die("swap committed", migrate.Config{}, plan)
+		f.dieFrozen(plan)
 		f.store("a").Empty()
 		require.NoError(t, f.mover(migrate.Config{}, nil).WriteOff(t.Context(), "a"))
 		f.requireAt(plan.To)

@@ -122,14 +122,15 @@ func moveStatuses(c *cluster, s *survey, h heartbeat, alive bool) (statuses []Mo
 			status = h.Moves[i]
 		}
 		status.Epoch, status.From, status.To, status.Slots, status.Phase = move.Epoch, move.From, move.To, len(move.Slots), move.Phase
-		if move.Phase == "" {
+		switch {
+		case move.Phase == "":
 			status.Step = Cutting
-		} else if !alive && s.holdsUp(move) {
+		case !alive && s.holdsUp(move):
 			// It froze after the last heartbeat, if that does not say so.
 			if status.Step = Freezing; !h.vacant() {
 				status.Frozen += max(time.Since(h.At), 0)
 			}
-		} else if !alive && status.Step == Freezing { // it died before the fence was set
+		case !alive && status.Step == Freezing: // it died before the fence was set
 			status.Step, status.Frozen = CatchingUp, 0
 		}
 		statuses = append(statuses, status)
