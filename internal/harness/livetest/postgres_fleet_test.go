@@ -51,7 +51,7 @@ func newPgFleet(b *testing.B, servers int) *pgFleet {
 }
 
 // start runs ddl on every server, and gives the first the layout's slots.
-func (f *pgFleet) start(layout sharding.Rebalancer, ddl string, tables ...postgres.Table) *pgFleet {
+func (f *pgFleet) start(layout sharding.Rebalancer, ddl string, tables ...postgres.Table) {
 	ctx := f.b.Context()
 	for _, pool := range f.plain {
 		execSQL(f.b, pool, ddl)
@@ -62,7 +62,6 @@ func (f *pgFleet) start(layout sharding.Rebalancer, ddl string, tables ...postgr
 	require.NoError(f.b, err)
 	f.b.Cleanup(follower.Close)
 	f.client = migrate.NewClient[*postgres.Tx](follower)
-	return f
 }
 
 func (f *pgFleet) slots(options ...sharding.Option) *sharding.Slots {
@@ -97,7 +96,7 @@ func (f *pgFleet) spread(cfg migrate.Config, nodes []sharding.Node) time.Duratio
 	return f.run(cfg, sure(f.document().Layout.Rebalance(nodes)))
 }
 
-// load gives the first node's table rows whose last value is their slot.
+// load fills a table of the first node.
 func (f *pgFleet) load(table string, columns []string, rows int, row func(i int) (key string, values []any)) {
 	ctx, keyspace := f.b.Context(), sure(f.document().Table())
 	require.NoError(f.b, pgx.BeginFunc(ctx, f.plain[0], func(tx pgx.Tx) error {
