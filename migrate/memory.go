@@ -131,10 +131,11 @@ func (m *Memory) Advance(ctx context.Context, scope Scope, to Fence) error {
 	}
 	if to.State == Tracking || to.State == Frozen {
 		for _, i := range scope.Slots {
-			if err := slots[i].turn.Acquire(ctx, 1); err != nil {
+			turn := slots[i].turn
+			if err := turn.Acquire(ctx, 1); err != nil {
 				return err
 			}
-			defer slots[i].turn.Release(1)
+			defer turn.Release(1)
 		}
 	}
 	allow := func(f Fence) bool { return f == to || f.Before(to) && expected(f) }

@@ -34,10 +34,11 @@ func (m *Memory) Recut(ctx context.Context, cut Cut) error {
 	// Calls on other slots are the same under either keyspace, and need no waiting for.
 	split := slices.DeleteFunc(slices.Clone(cut.Split), func(slot int) bool { return slot >= len(table.slots) })
 	for _, slot := range split {
-		if err := table.slots[slot].turn.Acquire(ctx, 1); err != nil {
+		turn := table.slots[slot].turn
+		if err := turn.Acquire(ctx, 1); err != nil {
 			return err
 		}
-		defer table.slots[slot].turn.Release(1)
+		defer turn.Release(1)
 	}
 	m.cutting.Lock()
 	defer m.cutting.Unlock()

@@ -29,10 +29,11 @@ func (m *Memory) Do(ctx context.Context, call Call, fn func(*MemoryTx) error) er
 		return err
 	}
 	s := slots[call.Slot]
-	if err := s.turn.Acquire(ctx, 1); err != nil {
+	turn := s.turn
+	if err := turn.Acquire(ctx, 1); err != nil {
 		return err
 	}
-	defer s.turn.Release(1)
+	defer turn.Release(1)
 	if _, err := m.slots(ctx, call.Keyspace); err != nil { // a cut may have had the turn
 		return err
 	}
