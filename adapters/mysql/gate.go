@@ -48,48 +48,41 @@ func (c *session) closePage(slots []int, wait bool) error {
 	if wait {
 		staleDoor = "d.gate < f.gate"
 	}
-	var gates []slotted
-	var doors []int
-	for pass, pause := 0, time.Duration(0); ; pass, pause = pass+1, min(pause*5/4+200*time.Microsecond, 50*time.Millisecond) {
-		var gatesLeft, doorsLeft int
+	stale := " JOIN sharding_fences f USING (slot) WHERE " + among("slot", slots) + " AND "
+	var held error // what the last pass found in its way
+	for pause := time.Duration(0); ; pause = min(pause*5/4+200*time.Microsecond, 50*time.Millisecond) {
+		var gates, doors int
 		err := sleep(c.ctx, pause)
 		if err == nil {
-			err = c.write(func() (err error) {
-				doors, err = list[int](c, "SELECT slot FROM sharding_doors d JOIN sharding_fences f USING (slot) WHERE "+among("slot", slots)+" AND "+staleDoor)
+			err = c.write(func() error {
+				// A door that refuses may stay as it is for as long as its fence does too.
+				old, err := list[int](c, "SELECT slot FROM sharding_doors d"+stale+staleDoor+" AND (d.state IN (2, 4) OR f.state IN (2, 4))")
+				if err == nil {
+					doors, err = c.updateDoors(old, held != nil)
+				}
 				if err != nil {
 					return err
 				}
-				if doorsLeft, err = c.updateDoors(doors, pass > 0); err != nil {
-					return err
+				closing, err := c.listSlotted("SELECT slot, g.gate FROM sharding_gates g" + stale + "g.gate < f.gate")
+				if err == nil {
+					gates, err = c.deleteUnlocked("sharding_gates", "gate", closing)
 				}
-				old, err := c.listSlotted("SELECT slot, g.gate FROM sharding_gates g JOIN sharding_fences f USING (slot) WHERE " +
-					among("slot", slots) + " AND g.gate < f.gate")
-				if err != nil {
-					return err
-				}
-				gates = old
-				gatesLeft, err = c.deleteUnlocked("sharding_gates", "gate", gates)
 				return err
 			})
 		}
-		if err != nil {
-			return fmt.Errorf("waiting for %s: %w", describeHolders(gates, doors), err)
-		}
-		if doorsLeft == 0 && (gatesLeft == 0 || !wait) {
+		switch {
+		case err != nil && held != nil:
+			return fmt.Errorf("%w, which information_schema.INNODB_TRX lists: %w", held, err)
+		case err != nil:
+			return err
+		case doors > 0:
+			held = fmt.Errorf("waiting for transactions that wrote to %d slots outside guarded calls", doors)
+		case gates > 0 && wait:
+			held = fmt.Errorf("waiting for the guarded transactions that are open on %d slots", gates)
+		default:
 			return nil
 		}
 	}
-}
-
-func describeHolders(gates []slotted, doors []int) string {
-	const where = "; information_schema.INNODB_TRX lists them"
-	switch {
-	case len(doors) > 0:
-		return fmt.Sprint("transactions that wrote to slot ", doors[0], " outside guarded calls", where)
-	case len(gates) > 0:
-		return fmt.Sprint("the guarded transactions that are open on slot ", gates[0].slot, where)
-	}
-	return "open transactions"
 }
 
 // updateDoors copies their fences to the doors that nobody holds, and returns how

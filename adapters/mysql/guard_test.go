@@ -223,7 +223,7 @@ func TestNoCallQueuesBehindTheMover(t *testing.T) {
 		c.await("a second gate", func() bool { return c.a.value(`SELECT count(*) FROM sharding_gates`) == fmt.Sprint(slotCount+1) })
 		c.do("1", `INSERT INTO notes VALUES (1, 2, 'a rival first writer of the same key')`)
 		cancel()
-		require.ErrorContains(h, <-freezing, "guarded transactions that are open on slot")
+		require.ErrorContains(h, <-freezing, "guarded transactions that are open on 1 slots")
 		c.advance(c.a, 2, migrate.Serving) // nor does an abort wait
 		require.NoError(h, commit())
 	})

@@ -88,6 +88,12 @@ func (i *inspection) installation() error {
 			"call Setup again, or grant the mover's privileges"))
 	}
 	i.add(i.catalog.problems()...)
+	if interleaved, _ := i.exists("sharding_store WHERE id_step IS NOT NULL"); interleaved { // a missing table has been reported
+		for _, problem := range i.catalog.narrowIDs() {
+			problem.Warning = true
+			i.add(problem)
+		}
+	}
 	unfinished, err := list[string](i.session, "SELECT name FROM sharding_migrations WHERE NOT done")
 	for _, name := range unfinished {
 		problem := unready(fmt.Sprintf("migration %q has not finished here", name), "run it again, or forget it")

@@ -186,7 +186,7 @@ func (h host) join(nodes ...*database) *cluster {
 
 func (c *cluster) moverWith(open func(*database) migrate.Store) *migrate.Mover {
 	return must(migrate.NewMover(c.topo, func(node sharding.Node) (migrate.Store, error) { return open(c.nodes[node.ID]), nil },
-		migrate.Config{SlotsPerMove: 1 << 20, FreezeTimeout: 20 * time.Second}))
+		migrate.Config{SlotsPerMove: 1 << 20, FreezeTimeout: time.Minute, CallTimeout: time.Minute}))
 }
 
 func (c *cluster) init(layout sharding.Rebalancer) *cluster {

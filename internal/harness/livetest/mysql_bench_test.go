@@ -67,7 +67,7 @@ func newMySQLPair(b *testing.B, flavour string, start mysqlFlavour) *mysqlPair {
 		require.NoError(b, mysql.Setup(b.Context(), plainMySQL(b, p.nodes[i].Addr), mysql.Table{Name: "events", Key: "tenant"}))
 	}
 	p.layout = sure(sharding.NewSlots(p.nodes[:1]))
-	p.mysqlCluster = newMySQLCluster(b, p.layout, migrate.Config{Progress: func(progress migrate.Progress) {
+	p.mysqlCluster = newMySQLCluster(b, p.layout, migrate.Config{CallTimeout: time.Minute, Progress: func(progress migrate.Progress) {
 		if p.copied.IsZero() && progress.Rows >= int64(*mysqlRows) {
 			p.copied = time.Now()
 		}
