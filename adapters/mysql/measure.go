@@ -97,11 +97,11 @@ func (m *measurement) size(t *table) (rows, width float64, err error) {
 			return 0, 0, err
 		}
 	}
-	var counted, bytes float64
+	var known, bytes float64
 	err = m.scan(`SELECT coalesce(TABLE_ROWS, 0), coalesce(DATA_LENGTH + INDEX_LENGTH, 0) FROM information_schema.TABLES
-		WHERE TABLE_SCHEMA = database() AND TABLE_NAME = _utf8mb4 `+hexLiteral(t.name), &counted, &bytes)
-	if err != nil || counted > countedRows/10 && bytes > counted {
-		return rows, bytes / max(counted, 1), err
+		WHERE TABLE_SCHEMA = database() AND TABLE_NAME = _utf8mb4 `+hexLiteral(t.name), &known, &bytes)
+	if err != nil || known > countedRows/10 && bytes > known {
+		return rows, bytes / max(known, 1), err
 	}
 	const overhead = 40 // of a row and its entry in the slots' index
 	sum := joinEach(t.copied(), " + ", func(c *column) string { return "coalesce(length(" + quote(c.name) + "), 0)" })
@@ -140,6 +140,11 @@ func (m *measurement) explain(from string) (float64, error) {
 	return estimate, nil
 }
 
+// counted does not force the index, or MySQL would not trouble to estimate.
+func counted(t *table, condition string) string {
+	return t.String() + " USE INDEX (" + slotColumn + ") WHERE " + condition
+}
+
 type stretch struct {
 	slots []int
 	rows  float64
@@ -159,7 +164,7 @@ func (m *measurement) estimate(t *table, rows, width float64) error {
 		for j, half := range halves {
 			var err error
 			between := fmt.Sprintf("%s BETWEEN %d AND %d", slotColumn, half.slots[0], half.slots[len(half.slots)-1])
-			if halves[j].rows, err = m.explain(selection{between, bySlot}.of(t)); err != nil {
+			if halves[j].rows, err = m.explain(counted(t, between)); err != nil {
 				return err
 			}
 		}
@@ -193,12 +198,12 @@ func (m *measurement) estimateKeys(t *table, slot int, rows, width float64) erro
 	if err != nil {
 		return err
 	}
-	whole, err := m.explain(selection{exactly(slotColumn, []int{slot}), bySlot}.of(t))
+	whole, err := m.explain(counted(t, exactly(slotColumn, []int{slot})))
 	if err != nil {
 		return err
 	}
 	for _, key := range keys {
-		part, err := m.explain(selection{exactly(slotColumn, []int{slot}) + " AND " + t.withKey(key), bySlot}.of(t))
+		part, err := m.explain(counted(t, exactly(slotColumn, []int{slot})+" AND "+t.withKey(key)))
 		if err != nil {
 			return err
 		}

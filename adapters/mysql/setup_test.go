@@ -223,18 +223,18 @@ func TestMeasure(t *testing.T) {
 		require.Len(h, usage.Largest, 1)
 		assert.Equal(h, []any{"1", int64(300), "2"}, []any{usage.Largest[0].Key, usage.Largest[0].Rows, usage.Busiest[0].Key})
 
-		load(3, 40_000) // too many to count
+		load(3, 32_000) // too many to count
 		for _, top := range []int{0, 1} {
 			usage = must(c.a.store.Measure(h.Context(), scope, top))
 			var rows int64
 			for _, slot := range usage.Slots {
 				rows += slot.Rows
 			}
-			assert.InEpsilon(h, 40_400, rows, 0.5)
+			assert.InEpsilon(h, 32_400, rows, 0.5)
 		}
 		require.Len(h, usage.Largest, 1)
 		assert.Equal(h, "3", usage.Largest[0].Key)
-		assert.InEpsilon(h, 40_000, usage.Largest[0].Rows, 0.5)
+		assert.InEpsilon(h, 32_000, usage.Largest[0].Rows, 0.5)
 		assert.Greater(h, usage.Largest[0].Bytes, 10*usage.Largest[0].Rows)
 	})
 }

@@ -27,6 +27,8 @@ type kind[Tx any, S store[Tx]] struct {
 	// open is also called in the mover's process, which has only the address.
 	open  func(ctx context.Context, addr string) (S, error)
 	close func(S)
+	// options are those of the first layout.
+	options []sharding.Option
 
 	// Each of these is the only operation of its guarded call.
 	put    func(ctx context.Context, tx Tx, key, value string) error
@@ -62,7 +64,7 @@ func (k kind[Tx, S]) newCluster(tb testing.TB, stores, owners int) *cluster[Tx, 
 		c.nodes = append(c.nodes, sharding.Node{ID: fmt.Sprint("n", i+1), Addr: k.start(tb)})
 	}
 	var err error
-	c.first, err = sharding.NewSlots(c.nodes[:owners])
+	c.first, err = sharding.NewSlots(c.nodes[:owners], k.options...)
 	require.NoError(tb, err)
 	require.NoError(tb, c.mover(migrate.Config{}, func(event) {}).Init(tb.Context(), c.first))
 	return c

@@ -58,6 +58,7 @@ func steadily(tb testing.TB, interval time.Duration, write func(i int) error, jo
 	defer stop()
 	var mu sync.Mutex
 	var group errgroup.Group
+	group.SetLimit(32) // a write that starts late is timed from when it was due
 	group.Go(func() error {
 		for i, due := 0, time.Now(); running.Err() == nil; i, due = i+1, due.Add(interval) {
 			time.Sleep(time.Until(due))

@@ -10,6 +10,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/sharding/sharding"
 	"github.com/sharding/sharding/adapters/mysql"
 	"github.com/sharding/sharding/internal/harness/testserver"
 )
@@ -49,7 +50,8 @@ func mysqlKind(start mysqlFlavour) kind[*mysql.Tx, *mysql.Store] {
 			db.SetMaxIdleConns(8)
 			return mysql.NewStore(ctx, db, mysql.Config{SkipDurabilityCheck: true, Lazy: true})
 		},
-		close: (*mysql.Store).Close,
+		close:   (*mysql.Store).Close,
+		options: []sharding.Option{sharding.WithSlotCount(240)}, // one move for each pair of nodes
 		put: func(ctx context.Context, tx *mysql.Tx, key, value string) error {
 			_, err := tx.ExecContext(ctx, mysqlUpsert, key, value)
 			return err
