@@ -72,6 +72,30 @@ func (m *Mover) reassign(ctx context.Context, version uint64, heirs map[int]stri
 	return err
 }
 
+// rescue deals with a move whose owner has refused to serve, while n is written off.
+func (m *Mover) rescue(ctx context.Context, o outcome, n *node, refusal error) (outcome, error) {
+	ownerID, otherID := sides(o.move)
+	owner, err := m.nodeOf(ctx, o.cluster, ownerID)
+	if err != nil {
+		return o, err
+	}
+	other, err := m.nodeOf(ctx, o.cluster, otherID)
+	if err != nil {
+		return o, err
+	}
+	found, err := m.fencesOf(ctx, o, owner)
+	switch {
+	case err != nil:
+		return o, err
+	case all(found, func(f Fence) bool { return f.State == Frozen && f.Epoch > o.move.Epoch }):
+		// It has lost nothing: a rival write-off froze it again, and was overtaken.
+		return m.salvage(ctx, o, other, owner)
+	case n.id == ownerID:
+		return m.salvage(ctx, o, owner, other)
+	}
+	return o, refusal
+}
+
 // salvage replaces a move whose owner has lost the slots. If the other node has
 // a copy worth keeping, they go there; otherwise they start again where they are.
 // The new epoch shuts out any mover that remembers the old outcome.

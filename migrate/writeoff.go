@@ -153,19 +153,13 @@ func (m *Mover) writeOffMove(ctx context.Context, n *node, move topology.Move) e
 	if err != nil || o.finished {
 		return err
 	}
-	ownerID, otherID := sides(o.move)
-	if err := m.release(ctx, o); err != nil && (n.id != ownerID || !errors.Is(err, ErrUnprepared)) {
-		return err
-	} else if err != nil {
-		other, err := m.nodeOf(ctx, o.cluster, otherID)
-		if err != nil {
-			return err
-		}
-		if o, err = m.salvage(ctx, o, n, other); err != nil {
-			return err
-		}
+	if err = m.release(ctx, o); errors.Is(err, ErrUnprepared) {
+		o, err = m.rescue(ctx, o, n, err)
 	}
-	if ownerID, _ = sides(o.move); n.id != ownerID {
+	if err != nil {
+		return err
+	}
+	if ownerID, _ := sides(o.move); n.id != ownerID {
 		found, err := m.fencesOf(ctx, o, n)
 		if err != nil {
 			return err
