@@ -3,7 +3,9 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -78,8 +80,8 @@ func onEach(nodes []sharding.Node, fn func(sharding.Node) error) error {
 	group.SetLimit(nodesAtOnce)
 	for i, node := range nodes {
 		group.Go(func() error {
-			if err := fn(node); err != nil {
-				errs[i] = &migrate.NodeError{Node: node.ID, Err: err}
+			if errs[i] = fn(node); errs[i] != nil && !strings.Contains(errs[i].Error(), fmt.Sprintf("node %q", node.ID)) {
+				errs[i] = &migrate.NodeError{Node: node.ID, Err: errs[i]}
 			}
 			return nil
 		})
