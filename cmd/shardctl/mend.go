@@ -100,7 +100,7 @@ func (a *app) superviseCommand() *cobra.Command {
 	var interval time.Duration
 	cmd := command("supervise", `Keep running, and free any slots that a dead mover leaves frozen
 
-It leaves a live mover alone. Any number may run.`, cobra.NoArgs, func(ctx context.Context, args []string) error {
+It leaves a live mover alone. Any number may run.`, cobra.NoArgs, func(ctx context.Context, _ []string) error {
 		if interval <= 0 {
 			return usagef("--interval must be positive")
 		}
