@@ -49,14 +49,11 @@ func (m *Mover) release(ctx context.Context, o outcome) error {
 	}
 	scope, epoch := o.cluster.scope(o.move.Slots), o.move.Epoch
 	expect := over(epoch, Frozen)
-	if o.move.Phase == topology.Aborted {
-		expect = over(epoch, Tracking, Frozen)
-	}
 	if o.transfer == nil || o.move.Phase == topology.Aborted {
 		defer m.warnOfEviction(m.evict(ctx, owner, epoch)) // a logger must not keep the slots frozen
 	}
 	// A mover that is still alive may advance the fence between two calls, but only so often.
-	for range 3 {
+	for range 4 {
 		if err = owner.advance(ctx, scope, Fence{epoch, Serving}, expect); !errors.Is(err, ErrFenced) {
 			break
 		}
@@ -93,8 +90,10 @@ func (m *Mover) accountFor(ctx context.Context, o outcome, owner *node) ([]Fence
 	untouched := func(f Fence) bool { return f.Epoch < epoch && f.State == Serving }
 	tracked := func(f Fence) bool { return f.Epoch == epoch && f.State != Importing && f.State != Gone }
 	switch committed := o.move.Phase == topology.Committed; {
-	case all(found, tracked) && (!committed || !slices.Contains(found, Fence{epoch, Tracking})):
+	case all(found, tracked) && !slices.Contains(found, Fence{epoch, Tracking}):
 		return nil, nil
+	case !committed && all(found, tracked):
+		return found, m.requireUnsealed(ctx, o, owner)
 	case committed && all(found, unsealed) && o.transfer == nil && o.cluster.Fencing == nil:
 		if err = m.compareUnsealed(ctx, o, owner); err != nil {
 			// Its own mover may be alive, and have let the target take writes meanwhile.
@@ -143,6 +142,27 @@ func (m *Mover) compareUnsealed(ctx context.Context, o outcome, target *node) er
 	t := &transfer{mover: m, source: source, target: target, scope: o.cluster.scope(o.move.Slots), epoch: o.move.Epoch}
 	if err = (comparison{transfer: t}).all(ctx); errors.Is(err, ErrMismatch) {
 		return blame(target.id, fmt.Errorf("%w: %w; %s", ErrUnprepared, err, restoreOrWriteOff))
+	}
+	return err
+}
+
+// requireUnsealed notices a source that has forgotten its freeze, and so perhaps
+// writes that the target has. A target that is down must not keep it tracking.
+func (m *Mover) requireUnsealed(ctx context.Context, o outcome, source *node) error {
+	var found []Fence
+	err := within(ctx, glance, func(ctx context.Context) error {
+		target, err := m.nodeOf(ctx, o.cluster, o.move.To)
+		if err == nil {
+			found, err = m.fencesOf(ctx, o, target)
+		}
+		return err
+	})
+	if err != nil || !slices.Contains(found, Fence{o.move.Epoch, Frozen}) {
+		return ctx.Err()
+	}
+	found, err = m.fencesOf(ctx, o, source) // the mover may have got that far since the last look
+	if err == nil && slices.Contains(found, Fence{o.move.Epoch, Tracking}) {
+		return lost(source, o.move.Slots, found)
 	}
 	return err
 }

@@ -133,7 +133,11 @@ func (w *world) usurps(s *server, key string) bool {
 	if s != w.struck || len(w.usurped) == 0 {
 		return false
 	}
-	epoch := w.fenceOf(s.memory(), key).Epoch
+	fence := w.fenceOf(s.memory(), key)
+	if _, ok := w.usurped[key]; ok && fence == (migrate.Fence{Epoch: w.fenceOf(w.net.ruin, key).Epoch, State: migrate.Tracking}) {
+		return true // a late request has begun its last move again
+	}
+	epoch := fence.Epoch
 	if was, ok := w.usurped[key]; ok && epoch == was {
 		return true
 	}

@@ -378,3 +378,25 @@ func TestOnlyUpgradeRaisesAFormat(t *testing.T) {
 	requireFormat(2, "a", "b", "c")
 	f.requireIntact()
 }
+
+func TestAbortKeepsTheSealedCopyOfASourceThatForgotItsFreeze(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFleet(t, 100, "a")
+		plan, dead := f.plan("b"), dieAt("swap committed")
+		var backup *migrate.Memory
+		writeAfterBackup := func(call string, next func() error) error {
+			if call == "b scan" {
+				backup = f.store("a").Clone()
+				f.put("key1", "on the target alone")
+			}
+			return dead(call, next)
+		}
+		require.Error(t, f.mover(migrate.Config{}, writeAfterBackup).Run(t.Context(), plan))
+		f.restore("a", backup)
+
+		m := f.mover(migrate.Config{}, nil)
+		require.ErrorIs(t, m.Recover(t.Context()), migrate.ErrUnprepared)
+		require.NoError(t, m.WriteOff(t.Context(), "a"))
+		f.requireAt(plan.To)
+	})
+}
