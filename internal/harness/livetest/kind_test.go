@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"iter"
 	"path/filepath"
+	"slices"
 	"testing"
 	"time"
 
@@ -16,8 +17,20 @@ import (
 )
 
 type store[Tx any] interface {
-	migrate.Store
+	fullStore
 	migrate.Guard[Tx]
+}
+
+// fullStore is what every adapter offers a mover.
+type fullStore interface {
+	migrate.Store
+	migrate.Versioned
+	migrate.Stamper
+	migrate.Replicated
+	migrate.Patcher
+	migrate.Cutter
+	migrate.Inspector
+	migrate.Measurer
 }
 
 // A kind is what the harness needs to know of an adapter.
@@ -139,22 +152,32 @@ const (
 )
 
 type watched struct {
-	migrate.Store
+	fullStore
 	watch func(event)
 }
 
 func (w watched) SlotsPerMove() int {
-	if sized, ok := w.Store.(interface{ SlotsPerMove() int }); ok {
+	if sized, ok := w.fullStore.(interface{ SlotsPerMove() int }); ok {
 		return sized.SlotsPerMove()
 	}
 	return 0
 }
 
+func (w watched) Evict(ctx context.Context, epoch uint64) error {
+	if evictor, ok := w.fullStore.(migrate.Evictor); ok {
+		return evictor.Evict(ctx, epoch)
+	}
+	return nil
+}
+
 func (w watched) Advance(ctx context.Context, scope migrate.Scope, to migrate.Fence) error {
+	if sealing := slices.Contains(scope.Expect.Fences, migrate.Fence{Epoch: to.Epoch, State: migrate.Importing}); sealing && to.State == migrate.Frozen {
+		return w.fullStore.Advance(ctx, scope, to)
+	}
 	if step, ok := map[migrate.State]step{migrate.Frozen: freezing, migrate.Serving: committed}[to.State]; ok {
 		w.watch(event{step, scope.Slots})
 	}
-	err := w.Store.Advance(ctx, scope, to)
+	err := w.fullStore.Advance(ctx, scope, to)
 	after := map[migrate.State]step{migrate.Tracking: tracking, migrate.Frozen: frozen, migrate.Serving: serving}
 	if step, ok := after[to.State]; ok && err == nil {
 		w.watch(event{step, scope.Slots})
@@ -163,7 +186,7 @@ func (w watched) Advance(ctx context.Context, scope migrate.Scope, to migrate.Fe
 }
 
 func (w watched) Import(ctx context.Context, scope migrate.Scope, epoch, seq uint64, batch migrate.Batch) error {
-	err := w.Store.Import(ctx, scope, epoch, seq, batch)
+	err := w.fullStore.Import(ctx, scope, epoch, seq, batch)
 	if err == nil {
 		w.watch(event{imported, scope.Slots})
 	}
@@ -172,5 +195,5 @@ func (w watched) Import(ctx context.Context, scope migrate.Scope, epoch, seq uin
 
 func (w watched) Purge(ctx context.Context, scope migrate.Scope, epoch uint64) error {
 	w.watch(event{purging, scope.Slots})
-	return w.Store.Purge(ctx, scope, epoch)
+	return w.fullStore.Purge(ctx, scope, epoch)
 }
