@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -238,7 +239,12 @@ func TestNoWriteIsLateOrUnmarked(t *testing.T) {
 		for id, level := range []string{"READ-COMMITTED", "REPEATABLE-READ", "SERIALIZABLE", ""} {
 			c.do("1", fmt.Sprintf(`INSERT INTO notes VALUES (1, %d, '0')`, id))
 			update := fmt.Sprintf(`UPDATE notes SET body = body + 1 WHERE org = 1 AND id = %d`, id)
-			write := func() error { _ = c.a.try(update); return nil } // outside the guard, and refused while frozen
+			write := func() error { // outside the guard, and refused while frozen
+				if err := c.a.try(update); err != nil && !strings.Contains(err.Error(), "frozen") {
+					return err
+				}
+				return nil
+			}
 			if level != "" {
 				variable := map[bool]string{true: "tx", false: "transaction"}[h.mariaDB()]
 				store := must(mysql.NewStore(ctx, h.connect(fmt.Sprintf("%s?%s_isolation='%s'", c.a.dsn(), variable, level)), volatileStore))

@@ -61,7 +61,7 @@ func statements(script string) (found []string, err error) {
 // nextToken returns the length of the quoted text, comment or byte that SQL starts
 // with, which is 0 if it has no end, and whether the server ignores it.
 func nextToken(sql string) (size int, blank bool) {
-	if !strings.Contains("'\"`/#-", sql[:1]) {
+	if !strings.ContainsAny(sql[:1], "'\"`/#-") {
 		return 1, sql[0] <= ' '
 	}
 	if quoted := token.FindString(sql); quoted != "" {

@@ -39,7 +39,11 @@ type traffic[Tx any, S store[Tx]] struct {
 func newTraffic[Tx any, S store[Tx]](c *cluster[Tx, S]) *traffic[Tx, S] {
 	const stale = time.Hour // learns of a move only by being refused
 	clients := []*migrate.Client[Tx]{c.client(10 * time.Millisecond), c.client(0), c.client(stale), c.client(stale)}
-	return &traffic[Tx, S]{cluster: c, clients: clients, began: time.Now()}
+	tr := &traffic[Tx, S]{cluster: c, began: time.Now()}
+	for _, client := range clients { // a store may refuse before it calls the function
+		tr.clients = append(tr.clients, client.WithEvents(func(_ context.Context, call migrate.CallEvent) { tr.retries.Add(int64(call.Retries)) }))
+	}
+	return tr
 }
 
 // send must succeed: no store ever fails, so a request at worst waits.
@@ -47,9 +51,8 @@ func (tr *traffic[Tx, S]) send(worker int, r request) error {
 	ctx, cancel := context.WithTimeout(tr.tb.Context(), time.Minute)
 	defer cancel()
 	var value string
-	attempts, call := 0, time.Since(tr.began)
+	call := time.Since(tr.began)
 	err := tr.clients[worker%len(tr.clients)].Do(ctx, r.key, func(tx Tx) (err error) {
-		attempts++
 		switch {
 		case !r.write:
 			value, _, err = tr.get(ctx, tx, r.key)
@@ -64,7 +67,6 @@ func (tr *traffic[Tx, S]) send(worker int, r request) error {
 	if err != nil {
 		return fmt.Errorf("%+v: %w", r, err)
 	}
-	tr.retries.Add(int64(attempts - 1))
 	tr.mu.Lock()
 	defer tr.mu.Unlock()
 	tr.history = append(tr.history, porcupine.Operation{ClientId: worker, Input: r, Output: value, Call: int64(call), Return: int64(end)})
