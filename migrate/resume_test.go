@@ -92,6 +92,10 @@ func TestFailoverToAnotherAddressAbortsAMove(t *testing.T) {
 				})
 				require.ErrorIs(t, f.cluster.mover(migrate.Config{}, failOver).Run(t.Context(), f.plan("b")), migrate.ErrUnprepared)
 				require.Equal(t, "a", f.layout().Locate("key1"))
+				if id == "a" { // whose old server may have had writes that are now on the target alone
+					require.Len(t, f.store("b").Held(), 100)
+					require.NoError(t, f.cluster.mover(migrate.Config{}, nil).WriteOff(t.Context(), id))
+				}
 				require.Empty(t, f.document().Moves)
 				owner, err := f.open(f.layout().Nodes()[0])
 				require.NoError(t, err)

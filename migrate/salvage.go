@@ -90,6 +90,9 @@ func (m *Mover) rescue(ctx context.Context, o outcome, n *node, refusal error) (
 	case all(found, func(f Fence) bool { return f.State == Frozen && f.Epoch > o.move.Epoch }):
 		// It has lost nothing: a rival write-off froze it again, and was overtaken.
 		return m.salvage(ctx, o, other, owner)
+	case n.id == ownerID && o.move.Phase == topology.Aborted && slices.Equal(found, []Fence{{o.move.Epoch, Tracking}}):
+		// It lacks a part of one move's writes at most, and has been taking others ever since.
+		return o, owner.advance(ctx, o.cluster.scope(o.move.Slots), Fence{o.move.Epoch, Serving}, Expectation{Fences: found})
 	case n.id == ownerID:
 		return m.salvage(ctx, o, owner, other)
 	}

@@ -133,11 +133,7 @@ func (w *world) usurps(s *server, key string) bool {
 	if s != w.struck || len(w.usurped) == 0 {
 		return false
 	}
-	fence := w.fenceOf(s.memory(), key)
-	if _, ok := w.usurped[key]; ok && fence == (migrate.Fence{Epoch: w.fenceOf(w.net.ruin, key).Epoch, State: migrate.Tracking}) {
-		return true // a late request has begun its last move again
-	}
-	epoch := fence.Epoch
+	epoch := w.fenceOf(s.memory(), key).Epoch
 	if was, ok := w.usurped[key]; ok && epoch == was {
 		return true
 	}
@@ -149,6 +145,12 @@ func (w *world) watchForDisaster() {
 	for _, move := range w.document().Moves {
 		if move.Phase == topology.Committed && w.spoiled[move.Epoch] && !w.stampless {
 			w.fail(errSpoiled, "move %d", move.Epoch)
+		}
+	}
+	for key := range w.usurped {
+		// A late request has begun its last move again, so that it serves as the source did.
+		if w.fenceOf(w.struck.memory(), key) == (migrate.Fence{Epoch: w.fenceOf(w.net.ruin, key).Epoch, State: migrate.Tracking}) {
+			w.destroyed[key] = true
 		}
 	}
 	for key := range w.destroyed {

@@ -396,7 +396,11 @@ func TestAbortKeepsTheSealedCopyOfASourceThatForgotItsFreeze(t *testing.T) {
 
 		m := f.mover(migrate.Config{}, nil)
 		require.ErrorIs(t, m.Recover(t.Context()), migrate.ErrUnprepared)
+		require.Equal(t, f.want, f.store("b").Held())
+
+		// The source has served all along, so a write-off keeps it.
+		f.put("key1", "saved by the operator")
 		require.NoError(t, m.WriteOff(t.Context(), "a"))
-		f.requireAt(plan.To)
+		f.requireAt(plan.From)
 	})
 }
