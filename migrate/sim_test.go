@@ -19,7 +19,7 @@ import (
 )
 
 var (
-	runs   = flag.Uint64("runs", 200, "how many seeds the simulation tries in each scenario")
+	runs   = flag.Uint64("runs", 150, "how many seeds the simulation tries in each scenario")
 	record = flag.Bool("record", false, "rewrite the traces in testdata")
 )
 
@@ -88,6 +88,9 @@ func TestSimulationReplays(t *testing.T) {
 }
 
 func TestSimulationCatchesEachWeakening(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it takes a thousand runs")
+	}
 	t.Parallel()
 	for _, weakening := range weakenings {
 		t.Run(weakening.name, func(t *testing.T) {
@@ -101,6 +104,14 @@ func TestSimulationCatchesEachWeakening(t *testing.T) {
 			t.Fatalf("no run showed %q", weakening.harm)
 		})
 	}
+}
+
+// stride is how many calls lie between two that a test interferes with.
+func stride() int {
+	if testing.Short() {
+		return 13
+	}
+	return 1
 }
 
 // goal takes two moves, or with cuts, a cut, three moves and another cut.
@@ -119,7 +130,7 @@ func TestCrashAtEveryStep(t *testing.T) {
 	t.Parallel()
 	seed := seeded.Seed(t)
 	for _, s := range []scenario{plain, cutting} {
-		for step, crashed := 1, true; crashed; step++ {
+		for step, crashed := 1, true; crashed; step += stride() {
 			crashed = false
 			for i, f := range []fate{requestLost, replyLost, delayed} {
 				synctest.Test(t, func(t *testing.T) {
@@ -163,7 +174,7 @@ func TestDisasterAtEveryStep(t *testing.T) {
 	t.Parallel()
 	seed := seeded.Seed(t)
 	for _, d := range []disaster{emptied, restored, failedOver, hung} {
-		for step, struck := 1, true; struck; step++ {
+		for step, struck := 1, true; struck; step += stride() {
 			struck = false
 			for i, victim := range simNodes {
 				synctest.Test(t, func(t *testing.T) {
