@@ -109,7 +109,7 @@ func (c *session) applyStep(t *table, step step) error {
 	}
 	err := c.insert(t, step.Insert)
 	if hasNumber(err, duplicateEntry) {
-		return fmt.Errorf("%w: both nodes have a unique value of %s: %w", ErrSchema, t, err)
+		return fmt.Errorf("%w: both nodes have a unique value of %s: %w; change one of the rows, or add %s to the index", ErrSchema, t, err, quote(t.keyName))
 	}
 	return err
 }

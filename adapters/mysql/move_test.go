@@ -236,7 +236,9 @@ func TestATargetKeepsItsOwnRowOfTheSameID(t *testing.T) {
 			keys[layout.Locate(fmt.Sprint(org))] = fmt.Sprint(org)
 		}
 		c.do(keys["b"], `INSERT INTO t VALUES (`+keys["b"]+`, 1)`)
-		require.ErrorContains(h, c.moveWhile(func() { c.do(keys["a"], `INSERT INTO t VALUES (`+keys["a"]+`, 1)`) }), "both nodes have a unique value")
+		err := c.moveWhile(func() { c.do(keys["a"], `INSERT INTO t VALUES (`+keys["a"]+`, 1)`) })
+		require.ErrorContains(h, err, "both nodes have a unique value")
+		assert.ErrorContains(h, err, "add `org` to the index")
 		assert.Contains(h, details(must(c.mover.Check(h.Context(), c.plan("b")))), "both have (1) in unique index PRIMARY")
 		c.do(keys["a"], `UPDATE t SET id = 2`)
 		require.NoError(h, c.moveWhile(func() { c.do(keys["a"], `UPDATE t SET id = 1`, `UPDATE t SET id = 3`) }))
