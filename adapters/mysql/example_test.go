@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"fmt"
 	"log"
+	"strings"
 	"time"
 
 	"github.com/sharding/sharding"
@@ -21,7 +22,8 @@ func check(err error) {
 }
 
 func dsn(node sharding.Node) string {
-	return "app@tcp(" + node.Addr + ")/" + node.ID + "?interpolateParams=true&multiStatements=true"
+	server, database, _ := strings.Cut(node.Addr, "/")
+	return "app@tcp(" + server + ")/" + database + "?interpolateParams=true&multiStatements=true"
 }
 
 func ExampleSetup() {
@@ -41,7 +43,7 @@ func Example() {
 	ctx := context.Background()
 	nodes := make([]sharding.Node, 1000)
 	for i := range nodes {
-		nodes[i] = sharding.Node{ID: fmt.Sprintf("shop%03d", i), Addr: fmt.Sprint("host", i%3)}
+		nodes[i] = sharding.Node{ID: fmt.Sprintf("shop%03d", i), Addr: fmt.Sprintf("host%d:3306/shop%03d", i%3, i)}
 	}
 	open := func(node sharding.Node) (*mysql.Store, error) {
 		db, err := sql.Open("mysql", dsn(node))
