@@ -53,8 +53,8 @@ func TestOpensWhileEtcdIsDownAndHonoursContexts(t *testing.T) {
 		"Note":           func(ctx context.Context) error { _, _, err := store.Note(ctx, "mover"); return err },
 		"SwapNote":       func(ctx context.Context) error { return store.SwapNote(ctx, "mover", 0, nil) },
 		"Watch": func(ctx context.Context) error {
-			for range store.Watch(ctx) {
-				continue
+			for _, err := range store.Watch(ctx) {
+				t.Log(err)
 			}
 			return ctx.Err()
 		},
