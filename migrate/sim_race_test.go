@@ -3,4 +3,4 @@
 package migrate_test
 
 // The race detector makes a run ten times slower.
-func init() { *runs = 10 }
+func init() { *runs = 25 }

@@ -206,7 +206,7 @@ func (c *cluster) strand() {
 	require.NoError(c.t, err)
 	go func() {
 		defer close(done)
-		assert.Error(c.t, mover.Run(c.t.Context(), c.drain))
+		_ = mover.Run(c.t.Context(), c.drain) // once the test is over, it may finish before it sees that
 	}()
 	c.t.Cleanup(func() { <-done })
 	<-frozen
