@@ -178,6 +178,17 @@ func (f *fleet) keyOf(p process) (query string) {
 	return query
 }
 
+// awaitOwner tries again, because a member that has yet to read the new table
+// forwards to the old owner, which does not answer.
+func (f *fleet) awaitOwner(key string) {
+	require.Eventually(f.t, func() bool {
+		ctx, cancel := context.WithTimeout(f.t.Context(), 2*time.Second)
+		defer cancel()
+		_, err := f.request(ctx, f.live[0], key)
+		return err == nil
+	}, patience, time.Millisecond, "the key has a new owner")
+}
+
 func (f *fleet) pauseAndKill() {
 	stop := f.traffic(200*time.Millisecond, func(error) {})
 
@@ -188,8 +199,7 @@ func (f *fleet) pauseAndKill() {
 		reply <- err
 	}()
 	f.awaitShares()
-	_, err := f.request(f.t.Context(), f.live[0], key)
-	require.NoError(f.t, err, "the key has a new owner")
+	f.awaitOwner(key)
 	require.NoError(f.t, paused.Process.Signal(syscall.SIGCONT))
 	assert.ErrorContains(f.t, <-reply, "lost the key", "the call that was paused must not succeed")
 	f.admit(paused)
@@ -199,8 +209,7 @@ func (f *fleet) pauseAndKill() {
 	key = f.keyOf(killed)
 	require.NoError(f.t, killed.Process.Kill())
 	f.awaitShares()
-	_, err = f.request(f.t.Context(), f.live[0], key)
-	require.NoError(f.t, err, "the key has a new owner")
+	f.awaitOwner(key)
 
 	stop()
 	f.checkJournal()
