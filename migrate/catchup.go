@@ -13,7 +13,7 @@ import (
 // catchUp copies changes until a round is short enough to make while frozen,
 // and is not getting much shorter.
 func (t *transfer) catchUp(ctx context.Context, timeout time.Duration) error {
-	t.gauge.step(CatchingUp)
+	t.gauge.step(StepCatchingUp)
 	cfg, deadline := t.mover.cfg, time.Now().Add(timeout)
 	for previous := time.Duration(math.MaxInt64); ; {
 		start := time.Now()

@@ -163,15 +163,15 @@ func (e examination) node(ctx context.Context, v sight) (found Findings) {
 		}))
 	}
 	// What the store has found may well be why it cannot list its keys.
-	if err == nil && v.err == nil && all(found.Problems, func(p Problem) bool { return p.Warning || e.thorough && p.Kind != Unready }) {
+	if err == nil && v.err == nil && all(found.Problems, func(p Problem) bool { return p.Warning || e.thorough && p.Kind != KindUnready }) {
 		var strays []Problem
 		strays, err = e.strays(ctx, v, sortedUnion(arriving))
 		found.Problems = append(found.Problems, strays...)
 	}
 	if err != nil && v.err == nil {
-		kind := Unready
+		kind := KindUnready
 		if errors.Is(err, ErrUnreachable) {
-			kind = Unreachable
+			kind = KindUnreachable
 		}
 		found.Problems = append(found.Problems, Problem{Kind: kind, Detail: detailOf(err), Cure: "mend that, and check again", Err: err})
 	}
@@ -230,7 +230,7 @@ func (e examination) strays(ctx context.Context, v sight, slots []int) ([]Proble
 		return nil, nil
 	}
 	return []Problem{{
-		Kind: Misplaced, Slots: slots,
+		Kind: KindMisplaced, Slots: slots,
 		Detail: fmt.Sprintf("it already holds rows of slots that it does not own, such as key %.80q, whose owner is %q", strays[slots[0]], v.table.Owner(slots[0])),
 		Cure:   "copy to the owner any that are wanted, and delete them here",
 	}}, nil
@@ -260,7 +260,7 @@ func divergences(sights []sight, findings []Findings) (problems []Problem) {
 		}
 		slices.Sort(lists)
 		problems = append(problems, Problem{
-			Kind: Diverged, Detail: fmt.Sprintf("%s is one way on %s", name, strings.Join(lists, "; another on ")),
+			Kind: KindDiverged, Detail: fmt.Sprintf("%s is one way on %s", name, strings.Join(lists, "; another on ")),
 			Cure: "finish the change that reached only some nodes, or copy it from a node that is right",
 		})
 	}
@@ -272,7 +272,7 @@ func stuck(before, after *cluster, mover *MoverStatus) (problems []Problem) {
 	if mover != nil && mover.Alive {
 		return nil
 	}
-	p := Problem{Kind: Stuck, Cure: "resume the plan, or recover"}
+	p := Problem{Kind: KindStuck, Cure: "resume the plan, or recover"}
 	why := "has no live mover"
 	if mover == nil {
 		why = "has no mover that is known to be alive"

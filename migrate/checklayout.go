@@ -37,9 +37,9 @@ func CheckLayout(ctx context.Context, layout sharding.Rebalancer, thorough bool,
 			found.Problems = append(found.Problems, strays...)
 		}
 		if errors.Is(err, ErrUnreachable) {
-			found.Problems = append(found.Problems, Problem{Kind: Unreachable, Detail: err.Error(), Cure: "start it, or correct its address", Err: err})
+			found.Problems = append(found.Problems, Problem{Kind: KindUnreachable, Detail: err.Error(), Cure: "start it, or correct its address", Err: err})
 		} else if err != nil {
-			found.Problems = append(found.Problems, Problem{Kind: Unready, Detail: err.Error(), Cure: "mend that, and check again", Err: err})
+			found.Problems = append(found.Problems, Problem{Kind: KindUnready, Detail: err.Error(), Cure: "mend that, and check again", Err: err})
 		}
 		for i := range found.Problems {
 			found.Problems[i].Node = cmp.Or(found.Problems[i].Node, member.ID)
@@ -63,7 +63,7 @@ func straysOf(ctx context.Context, store Store, id string, t *keyspace.Table) ([
 			return nil, err
 		}
 		for _, key := range keys {
-			p := Problem{Kind: Misplaced, Cure: "correct the layout, or else move or delete all such keys"}
+			p := Problem{Kind: KindMisplaced, Cure: "correct the layout, or else move or delete all such keys"}
 			if err := t.CheckKey(key); err != nil {
 				p.Detail = err.Error()
 			} else if owner := t.Owner(t.Slot(key)); owner != id {

@@ -53,7 +53,7 @@ func (m *Mover) settleCut(ctx context.Context, c *cluster, meter *meter) error {
 	epoch := c.cut().Epoch
 	g := meter.gauge(topology.Move{Epoch: epoch})
 	defer g.close()
-	g.step(Cutting)
+	g.step(StepCutting)
 	split, err := c.before.Split(c.table)
 	if err != nil {
 		return err

@@ -11,18 +11,18 @@ import (
 // A Step is something that a mover does. The names are stable.
 type Step string
 
-// A move takes the first five in order, and ends as Moved or Failed.
+// A move takes the first five in order, and ends as StepMoved or StepFailed.
 const (
-	Copying    Step = "copying"
-	Verifying  Step = "verifying"
-	CatchingUp Step = "catching-up"
-	Freezing   Step = "freezing" // requests to its slots wait
-	Purging    Step = "purging"  // they are served again; the event has Frozen
-	Moved      Step = "moved"
-	Failed     Step = "failed"    // it was aborted, or left for Recover
-	Cutting    Step = "cutting"   // the stores are following a cut
-	Recovered  Step = "recovered" // another mover's move was ended, unless there is an Err
-	Ended      Step = "ended"     // a run has, with or without an Err
+	StepCopying    Step = "copying"
+	StepVerifying  Step = "verifying"
+	StepCatchingUp Step = "catching-up"
+	StepFreezing   Step = "freezing" // requests to its slots wait
+	StepPurging    Step = "purging"  // they are served again; the event has Frozen
+	StepMoved      Step = "moved"
+	StepFailed     Step = "failed"    // it was aborted, or left for Recover
+	StepCutting    Step = "cutting"   // the stores are following a cut
+	StepRecovered  Step = "recovered" // another mover's move was ended, unless there is an Err
+	StepEnded      Step = "ended"     // a run has, with or without an Err
 )
 
 // An Event is a [Step] that a mover has reached.
@@ -41,7 +41,7 @@ func (m *Mover) emit(e Event) {
 	switch {
 	case e.Err != nil:
 		level = slog.LevelError
-	case e.Step == Moved || e.Step == Cutting || e.Step == Recovered || e.Step == Ended:
+	case e.Step == StepMoved || e.Step == StepCutting || e.Step == StepRecovered || e.Step == StepEnded:
 		level = slog.LevelInfo
 	}
 	if ctx := context.Background(); m.cfg.Logger.Enabled(ctx, level) {

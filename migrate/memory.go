@@ -55,7 +55,7 @@ func (m *Memory) slots(ctx context.Context, keyspace Keyspace) ([]*memorySlot, e
 	switch scheme := keyspace.Scheme(); {
 	case scheme == table.scheme:
 		return table.slots, nil
-	case Related(scheme, table.scheme):
+	case RelatedSchemes(scheme, table.scheme):
 		return nil, fmt.Errorf("%w: the store has scheme %q, not %q", ErrFenced, table.scheme, scheme)
 	default:
 		return nil, fmt.Errorf("%w: it has %q, not %q", ErrScheme, table.scheme, scheme)

@@ -74,7 +74,7 @@ func (t *memoryTable) admitsCut(cut Cut) error {
 	switch {
 	case t == nil:
 		return fmt.Errorf("%w: the store has no fences", ErrFenced)
-	case !Related(t.scheme, cut.To.Scheme()):
+	case !RelatedSchemes(t.scheme, cut.To.Scheme()):
 		return fmt.Errorf("%w: it has %q, not %q", ErrScheme, t.scheme, cut.From.Scheme())
 	case t.scheme == cut.To.Scheme(), len(cut.Old) == 0 && keyspace.CutEpoch(t.scheme) < keyspace.CutEpoch(cut.To.Scheme()):
 		return nil

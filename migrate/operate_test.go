@@ -82,8 +82,8 @@ func TestStatus(t *testing.T) {
 		time.Sleep(time.Minute)
 		status := f.status()
 		require.False(t, status.Mover.Alive)
-		require.Equal(t, migrate.Stuck, status.Problems[0].Kind)
-		require.Equal(t, migrate.Freezing, status.Moves[0].Step)
+		require.Equal(t, migrate.KindStuck, status.Problems[0].Kind)
+		require.Equal(t, migrate.StepFreezing, status.Moves[0].Step)
 		require.Greater(t, status.Moves[0].Frozen, time.Minute)
 		require.Equal(t, []string{"stuck a 64"}, f.check(nil))
 
@@ -171,7 +171,7 @@ func TestEventsAndLogs(t *testing.T) {
 		var moved migrate.Event
 		var log bytes.Buffer
 		cfg := migrate.Config{Logger: slog.New(slog.NewTextHandler(&log, nil)), Events: func(e migrate.Event) {
-			if steps = append(steps, e.Step); e.Step == migrate.Moved {
+			if steps = append(steps, e.Step); e.Step == migrate.StepMoved {
 				moved = e
 			}
 		}}
@@ -183,7 +183,7 @@ func TestEventsAndLogs(t *testing.T) {
 		})
 		require.NoError(t, f.mover(cfg, stall).Run(t.Context(), f.plan("b")))
 		require.Equal(t, []migrate.Step{
-			migrate.Copying, migrate.Verifying, migrate.CatchingUp, migrate.Freezing, migrate.Purging, migrate.Moved, migrate.Ended,
+			migrate.StepCopying, migrate.StepVerifying, migrate.StepCatchingUp, migrate.StepFreezing, migrate.StepPurging, migrate.StepMoved, migrate.StepEnded,
 		}, steps)
 		require.Equal(t, time.Second, moved.Frozen)
 		require.EqualValues(t, 100, moved.Rows)

@@ -104,7 +104,7 @@ type Cut struct {
 // A Cutter is a [Store] whose keyspace can change.
 //
 // Wherever it would fail with [ErrScheme], it fails with [ErrFenced] instead if
-// the two schemes are [Related], since the caller need only refresh.
+// the two schemes stem from one ([RelatedSchemes]), since the caller need only refresh.
 type Cutter interface {
 	// Recut has three steps, and a repeat takes up those that are left.
 	//
@@ -120,8 +120,10 @@ type Cutter interface {
 	Recut(ctx context.Context, cut Cut) error
 }
 
-// Related reports whether two schemes stem from the same one by cuts.
-func Related(scheme, other string) bool { return keyspace.Origin(scheme) == keyspace.Origin(other) }
+// RelatedSchemes reports whether two schemes stem from the same one by cuts.
+func RelatedSchemes(scheme, other string) bool {
+	return keyspace.Origin(scheme) == keyspace.Origin(other)
+}
 
 // An Inspector is a [Store] that can find its own faults for [Mover.Check]. It
 // changes nothing, and reports every problem rather than the first.

@@ -55,10 +55,10 @@ func (m *Mover) Preview(ctx context.Context, plan *sharding.Plan) (p Preview, er
 	}
 	for i, problem := range p.Problems {
 		involved := slices.ContainsFunc(v.involved, func(n sharding.Node) bool { return n.ID == problem.Node })
-		p.Problems[i].Warning = problem.Warning || problem.Kind == Stuck || !involved
+		p.Problems[i].Warning = problem.Warning || problem.Kind == KindStuck || !involved
 	}
 	var usage Measurement
-	if !slices.ContainsFunc(p.Problems, func(p Problem) bool { return p.Kind == Unreachable }) {
+	if !slices.ContainsFunc(p.Problems, func(p Problem) bool { return p.Kind == KindUnreachable }) {
 		usage, err = m.measureAll(ctx, 100, true)
 		p.Measured = err == nil
 	}

@@ -100,11 +100,11 @@ func TestCheckLayoutFindsRowsThatDisagreeWithTheRule(t *testing.T) {
 	_, _, stores := byParity(t)
 	for _, test := range []struct {
 		order []string
-		found []migrate.Kind
+		found []migrate.ProblemKind
 	}{
 		{[]string{"a", "b"}, nil},
-		{[]string{"b", "a"}, []migrate.Kind{migrate.Misplaced, migrate.Misplaced}},
-		{[]string{"a", "down"}, []migrate.Kind{migrate.Unreachable}},
+		{[]string{"b", "a"}, []migrate.ProblemKind{migrate.KindMisplaced, migrate.KindMisplaced}},
+		{[]string{"a", "down"}, []migrate.ProblemKind{migrate.KindUnreachable}},
 	} {
 		problems, err := migrate.CheckLayout(t.Context(), modulo(t, 2, test.order...), true, func(n sharding.Node) (migrate.Inspector, error) {
 			if stores[n.ID] == nil {
@@ -113,7 +113,7 @@ func TestCheckLayoutFindsRowsThatDisagreeWithTheRule(t *testing.T) {
 			return faultless{stores[n.ID]}, nil
 		})
 		require.NoError(t, err)
-		var found []migrate.Kind
+		var found []migrate.ProblemKind
 		for _, p := range problems {
 			found = append(found, p.Kind)
 		}

@@ -141,25 +141,25 @@ func (g *gauge) stepWith(step Step, err error) {
 }
 
 func (g *gauge) freeze() {
-	g.step(Freezing)
+	g.step(StepFreezing)
 	g.change(func() { g.frozenAt = time.Now() })
 }
 
 func (g *gauge) thaw() {
 	g.change(func() { g.status, g.frozenAt = g.current(), time.Time{} })
-	g.step(Purging)
+	g.step(StepPurging)
 }
 
 func (g *gauge) behind(lag time.Duration) { g.change(func() { g.status.Lag = lag }) }
 
-func (g *gauge) fail(err error) { g.stepWith(Failed, err) }
+func (g *gauge) fail(err error) { g.stepWith(StepFailed, err) }
 
 func (g *gauge) succeed() {
 	g.change(func() {
 		g.progress.Slots += g.status.Slots
 		g.expected = time.Duration(float64(time.Since(g.start)) / g.progress.Fraction())
 	})
-	g.step(Moved)
+	g.step(StepMoved)
 	g.report()
 }
 

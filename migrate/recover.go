@@ -48,7 +48,7 @@ func (m *Mover) settle(ctx context.Context, move topology.Move) error {
 	if err != nil {
 		err = fmt.Errorf("migrate: recovering %s: %w", describe(move), err)
 	}
-	event := eventOf(Recovered, move)
+	event := eventOf(StepRecovered, move)
 	event.Elapsed, event.Err = time.Since(start), err
 	m.emit(event)
 	return err

@@ -44,7 +44,9 @@ func (m *Mover) run(ctx context.Context, plan *sharding.Plan, manner manner) (er
 	}
 	meter := newMeter(m)
 	return m.holding(ctx, manner, meter, func(ctx context.Context) (err error) {
-		defer func() { m.emit(Event{MoveStatus: MoveStatus{Step: Ended}, Elapsed: time.Since(meter.start), Err: err}) }()
+		defer func() {
+			m.emit(Event{MoveStatus: MoveStatus{Step: StepEnded}, Elapsed: time.Since(meter.start), Err: err})
+		}()
 		return m.follow(ctx, route, meter)
 	})
 }
@@ -101,7 +103,7 @@ func (m *Mover) prepare(ctx context.Context, route route) ([]sharding.Node, erro
 		return nil, err
 	}
 	// Where a difference between nodes would harm a move, the adapter says so itself.
-	if err := m.refuse(slices.DeleteFunc(problems, func(p Problem) bool { return p.Kind == Diverged && p.Node == "" })); err != nil {
+	if err := m.refuse(slices.DeleteFunc(problems, func(p Problem) bool { return p.Kind == KindDiverged && p.Node == "" })); err != nil {
 		return nil, err
 	}
 	if c.unfenced() {

@@ -236,7 +236,7 @@ func (w *world) mend(m *migrate.Mover) {
 	}
 	_ = m.Recover(w.t.Context()) // it must do no harm
 	problems, err := m.Check(w.t.Context(), nil)
-	named := slices.ContainsFunc(problems, func(p migrate.Problem) bool { return p.Node == w.struck.id && p.Kind != migrate.Stuck })
+	named := slices.ContainsFunc(problems, func(p migrate.Problem) bool { return p.Node == w.struck.id && p.Kind != migrate.KindStuck })
 	if err != nil || w.struck.harmed.Load() && !named && w.lostServedKey() {
 		w.fail(errMisled, "Check does not name %s: %v %v", w.struck.id, problems, err)
 	}

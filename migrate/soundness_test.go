@@ -285,8 +285,8 @@ func TestCheckReturnsEveryProblemAndRunRefusesOnThoseThatMatter(t *testing.T) {
 				c.findings = migrate.Findings{Problems: problems, Shared: map[string]string{"plans": digest}}
 			})
 		}
-		report("a", "1", migrate.Problem{Kind: migrate.Schema, Detail: "first", Cure: "x", Err: errOwn}, migrate.Problem{Kind: migrate.Undeclared, Detail: "second", Cure: "y"})
-		report("b", "2", migrate.Problem{Kind: migrate.Oversized, Cure: "z", Warning: true})
+		report("a", "1", migrate.Problem{Kind: migrate.KindSchema, Detail: "first", Cure: "x", Err: errOwn}, migrate.Problem{Kind: migrate.KindUndeclared, Detail: "second", Cure: "y"})
+		report("b", "2", migrate.Problem{Kind: migrate.KindOversized, Cure: "z", Warning: true})
 		plan, version := f.plan("a", "b", "c"), f.document().Version
 		require.Equal(t, []string{"schema a 0", "undeclared a 0", "oversized b 0", "diverged  0"}, f.check(plan))
 
@@ -322,7 +322,7 @@ func TestVerifyFindsAPlantedRow(t *testing.T) {
 	problems, err := f.mover(migrate.Config{}, nil).Verify(t.Context())
 	require.NoError(t, err)
 	require.Len(t, problems, 1)
-	require.Equal(t, migrate.Misplaced, problems[0].Kind)
+	require.Equal(t, migrate.KindMisplaced, problems[0].Kind)
 	require.Equal(t, wrong, problems[0].Node)
 	require.Contains(t, problems[0].Detail, `"key1"`)
 }

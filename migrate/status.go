@@ -90,10 +90,10 @@ func (m *Mover) Status(ctx context.Context) (Status, error) {
 	}
 	status.Problems = append(s.problems(), stuck(c, now, status.Mover)...)
 	for i, member := range nodes {
-		nodes[i].Reachable = !slices.ContainsFunc(status.Problems, func(p Problem) bool { return p.Kind == Unreachable && p.Node == member.ID })
+		nodes[i].Reachable = !slices.ContainsFunc(status.Problems, func(p Problem) bool { return p.Kind == KindUnreachable && p.Node == member.ID })
 	}
 	if status.Unfinished && status.Mover != nil && !alive && !now.busy() {
-		status.Problems = append(status.Problems, Problem{Kind: Stuck, Detail: "the mover died before the end of its plan", Cure: "resume the plan, or stop it"})
+		status.Problems = append(status.Problems, Problem{Kind: KindStuck, Detail: "the mover died before the end of its plan", Cure: "resume the plan, or stop it"})
 	}
 	status.Moves = moveStatuses(now, s, h, alive)
 	return status, nil
@@ -124,14 +124,14 @@ func moveStatuses(c *cluster, s *survey, h heartbeat, alive bool) (statuses []Mo
 		status.Epoch, status.From, status.To, status.Slots, status.Phase = move.Epoch, move.From, move.To, len(move.Slots), move.Phase
 		switch {
 		case move.Phase == "":
-			status.Step = Cutting
+			status.Step = StepCutting
 		case !alive && s.holdsUp(move):
 			// It froze after the last heartbeat, if that does not say so.
-			if status.Step = Freezing; !h.vacant() {
+			if status.Step = StepFreezing; !h.vacant() {
 				status.Frozen += max(time.Since(h.At), 0)
 			}
-		case !alive && status.Step == Freezing: // it died before the fence was set
-			status.Step, status.Frozen = CatchingUp, 0
+		case !alive && status.Step == StepFreezing: // it died before the fence was set
+			status.Step, status.Frozen = StepCatchingUp, 0
 		}
 		statuses = append(statuses, status)
 	}

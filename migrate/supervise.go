@@ -93,11 +93,11 @@ func (s *supervisor) round(ctx context.Context) error {
 		}()
 	}
 	for _, move := range c.Moves {
-		if !live.at(move.Epoch, Purging) {
+		if !live.at(move.Epoch, StepPurging) {
 			start(move.Epoch, func(w *ward) error { return s.lookAtMove(ctx, c, move, w) })
 		}
 	}
-	if cut := c.cut(); cut != nil && !live.at(cut.Epoch, Cutting) {
+	if cut := c.cut(); cut != nil && !live.at(cut.Epoch, StepCutting) {
 		start(cut.Epoch, func(w *ward) error {
 			if !w.stillIn(topology.Committed) {
 				return nil

@@ -82,7 +82,7 @@ func (s *survey) problems() (problems []Problem) {
 	var usable []sight
 	for _, sight := range s.sights {
 		if p, found := s.problemOfNode(sight, owned[s.before.table][sight.id]); found {
-			if problems = append(problems, p); p.Kind != Rewound || sight.err != nil {
+			if problems = append(problems, p); p.Kind != KindRewound || sight.err != nil {
 				continue
 			}
 		}
@@ -104,29 +104,29 @@ func (s *survey) problemOfNode(v sight, owned []int) (p Problem, found bool) {
 	}
 	switch latest := v.fences.latest(); {
 	case errors.Is(v.err, ErrScheme):
-		p.Kind, p.Cure = Foreign, "correct its address, or give it an empty store"
+		p.Kind, p.Cure = KindForeign, "correct its address, or give it an empty store"
 	case errors.Is(v.err, ErrFenced):
 		// Having missed a cut is no fault in a node that was away.
-		p.Kind, p.Detail = Rewound, "it has not followed the latest cut: "+p.Detail
+		p.Kind, p.Detail = KindRewound, "it has not followed the latest cut: "+p.Detail
 		return p, len(owned) > 0 || slices.ContainsFunc(s.before.Moves, func(m topology.Move) bool { return m.From == v.id || m.To == v.id })
 	case errors.Is(v.err, ErrUnprepared) && len(owned) > 0:
-		p.Kind = Emptied
+		p.Kind = KindEmptied
 	case errors.Is(v.err, ErrUnprepared):
-		p.Kind, p.Cure = Unready, "set it up"
+		p.Kind, p.Cure = KindUnready, "set it up"
 	case v.err != nil:
-		p.Kind, p.Cure = Unreachable, "start it, or correct its address"
+		p.Kind, p.Cure = KindUnreachable, "start it, or correct its address"
 		if !errors.Is(v.err, ErrUnreachable) {
 			p.Err = errors.Join(ErrUnreachable, v.err)
 		}
 	case latest > s.after.Version:
 		slot := v.fences.slots[slices.IndexFunc(v.fences.fences, func(f Fence) bool { return f.Epoch == latest })]
-		p.Kind, p.Slots = Foreign, nil
+		p.Kind, p.Slots = KindForeign, nil
 		p.Detail = fmt.Sprintf("slot %d is %v, but the topology is at version %d", slot, v.fences.at(slot), s.after.Version)
 		p.Cure = "correct its address if the store is another cluster's, or else bring back the latest topology"
 	case latest == 0 && len(owned) > 0 && s.before.unfenced():
-		p.Kind, p.Detail, p.Cure = Unready, "it has no fences, and the cluster's Init has not finished", "run Init again"
+		p.Kind, p.Detail, p.Cure = KindUnready, "it has no fences, and the cluster's Init has not finished", "run Init again"
 	case latest == 0 && len(owned) > 0:
-		p.Kind, p.Detail = Emptied, "it has no fences, and so has lost its data"
+		p.Kind, p.Detail = KindEmptied, "it has no fences, and so has lost its data"
 	case latest > 0 && latest < s.before.fencedAt(v.id):
 		p = forgetful(v.id, latest, s.before)
 	default:
@@ -137,7 +137,7 @@ func (s *survey) problemOfNode(v sight, owned []int) (p Problem, found bool) {
 
 func forgetful(id string, latest uint64, c *cluster) Problem {
 	return Problem{
-		Kind: Rewound, Node: id, Cure: restoreOrWriteOff,
+		Kind: KindRewound, Node: id, Cure: restoreOrWriteOff,
 		Detail: fmt.Sprintf("its latest fence is of epoch %d, but it had one of epoch %d", latest, c.fencedAt(id)),
 	}
 }
@@ -159,16 +159,16 @@ func (j judge) noteDepartures(v sight) {
 
 // A fault is one way for a slot's fence to be wrong.
 type fault struct {
-	kind         Kind
+	kind         ProblemKind
 	detail, cure string
 }
 
 var (
-	unserved  = fault{NoOwner, "it owns them but does not serve them", restoreOrWriteOff}
-	outdated  = fault{Rewound, "it serves them as they were before their last move", restoreOrWriteOff}
-	usurped   = fault{TwoOwners, "it serves them but does not own them, and takes the writes of stale clients", salvageAndWriteOff}
-	leftover  = fault{Rewound, "it is still in a move of them that has ended", salvageAndWriteOff}
-	lostCopy  = fault{NoOwner, "it has lost the copy that a move gave it; the source keeps its own", restoreOrWriteOff}
+	unserved  = fault{KindNoOwner, "it owns them but does not serve them", restoreOrWriteOff}
+	outdated  = fault{KindRewound, "it serves them as they were before their last move", restoreOrWriteOff}
+	usurped   = fault{KindTwoOwners, "it serves them but does not own them, and takes the writes of stale clients", salvageAndWriteOff}
+	leftover  = fault{KindRewound, "it is still in a move of them that has ended", salvageAndWriteOff}
+	lostCopy  = fault{KindNoOwner, "it has lost the copy that a move gave it; the source keeps its own", restoreOrWriteOff}
 	faultless fault
 )
 
@@ -255,7 +255,7 @@ func (m *Mover) requireNoContradiction(ctx context.Context, c *cluster, members 
 	}
 	problems := s.problems()
 	for i, p := range problems {
-		problems[i].Warning = p.Warning || p.Kind == Unreachable
+		problems[i].Warning = p.Warning || p.Kind == KindUnreachable
 	}
 	return m.refuse(problems)
 }

@@ -128,7 +128,7 @@ func (t *transfer) both(fn func(i int, n *node) error) error {
 
 // open starts the move in both stores, over exactly the fences that it has checked.
 func (t *transfer) open(ctx context.Context, c *cluster, move topology.Move) (err error) {
-	t.gauge.step(Copying)
+	t.gauge.step(StepCopying)
 	if t.source, err = t.mover.nodeOf(ctx, c, move.From); err != nil {
 		return err
 	}
@@ -226,7 +226,7 @@ func (t *transfer) copyAll(ctx context.Context) error {
 	if err := group.Wait(); err != nil {
 		return err
 	}
-	t.gauge.step(Verifying)
+	t.gauge.step(StepVerifying)
 	return t.verifyAll(ctx, sent)
 }
 

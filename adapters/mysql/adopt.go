@@ -168,7 +168,7 @@ func (c *session) misplaced(t *table, condition string, place placement) (proble
 			detail += fmt.Sprintf(", such as %q", found.keys)
 		}
 		problems = append(problems, migrate.Problem{
-			Kind: migrate.Misplaced, Detail: detail, Err: ErrSchema,
+			Kind: migrate.KindMisplaced, Detail: detail, Err: ErrSchema,
 			Cure: "check the layout against your rule; then correct the rows, or write them to their owner and delete them here",
 		})
 	}

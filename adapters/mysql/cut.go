@@ -55,7 +55,7 @@ func (c *session) switchScheme(cut migrate.Cut) error {
 		return err
 	}
 	from, to := cut.From.Scheme(), cut.To.Scheme()
-	switch behind := !known.Valid || migrate.Related(known.String, to) && cutEpoch(known.String) < cutEpoch(to); {
+	switch behind := !known.Valid || migrate.RelatedSchemes(known.String, to) && cutEpoch(known.String) < cutEpoch(to); {
 	case known.String == to:
 		return nil
 	case known.String != from && (len(cut.Old) > 0 || !behind):

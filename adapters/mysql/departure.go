@@ -22,7 +22,7 @@ func (i *inspection) departuresInTime() error {
 	if err := i.departures(); ctx.Err() == nil {
 		return err
 	}
-	i.add(migrate.Problem{Kind: migrate.Schema, Warning: true,
+	i.add(migrate.Problem{Kind: migrate.KindSchema, Warning: true,
 		Detail: "there was no time to check all the leaving rows beforehand", Cure: "raise Config.CallTimeout, or let the move find any that are in its way"})
 	return nil
 }
@@ -125,7 +125,7 @@ func (i *inspection) arrival(t *table, d migrate.Departure, largest int64) error
 		}
 		if escaped := largest + largest/64; escaped > packet || escaped > driverPacket {
 			i.add(migrate.Problem{
-				Kind: migrate.Oversized, Warning: escaped <= packet, Err: ErrSchema,
+				Kind: migrate.KindOversized, Warning: escaped <= packet, Err: ErrSchema,
 				Detail: fmt.Sprintf("table %s has a row of %d bytes, which node %q must take in one packet", t, largest, d.Node),
 				Cure:   "raise max_allowed_packet on its server, and maxAllowedPacket in the mover's data source name",
 			})
@@ -184,7 +184,7 @@ func (i *inspection) collisions(t *table, unique []*index, rows selection, there
 			return err
 		}
 		if here.step != other.step || here.offset%here.step == other.offset%other.step {
-			i.add(migrate.Problem{Kind: migrate.Collision, Err: ErrSchema, Cure: "call InterleaveIDs",
+			i.add(migrate.Problem{Kind: migrate.KindCollision, Err: ErrSchema, Cure: "call InterleaveIDs",
 				Detail: fmt.Sprintf("this node and %q will give out the same values in column %s of %s", d.Node, quote(id.name), t)})
 		}
 	}
@@ -199,7 +199,7 @@ func (i *inspection) collisions(t *table, unique []*index, rows selection, there
 			return err
 		}
 		if shared != "" {
-			i.add(migrate.Problem{Kind: migrate.Collision, Err: ErrSchema, Cure: fmt.Sprintf("change one of them, or add %s to the index", quote(t.keyName)),
+			i.add(migrate.Problem{Kind: migrate.KindCollision, Err: ErrSchema, Cure: fmt.Sprintf("change one of them, or add %s to the index", quote(t.keyName)),
 				Detail: fmt.Sprintf("a leaving row of %s and one on node %q both have (%s) in unique index %s", t, d.Node, shared, index.name)})
 		}
 	}

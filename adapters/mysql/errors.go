@@ -88,7 +88,7 @@ func wrap(err error) error {
 // otherScheme is the error of a database whose scheme is not the caller's.
 func otherScheme(known, given string) error {
 	sentinel := migrate.ErrScheme
-	if migrate.Related(known, given) {
+	if migrate.RelatedSchemes(known, given) {
 		sentinel = migrate.ErrFenced
 	}
 	return fmt.Errorf("%w: the database has scheme %s, not %s", sentinel, known, given)

@@ -117,7 +117,7 @@ func (i *inspection) host() error {
 			WHERE ` + inThisDatabase("REF_NAME") + ` AND NOT ` + inThisDatabase("FOR_NAME")
 	}
 	if _, err := i.exists("information_schema.INNODB_TRX"); hasNumber(err, denied) {
-		i.add(migrate.Problem{Kind: migrate.Settings, Err: ErrSettings, Cure: "grant it PROCESS",
+		i.add(migrate.Problem{Kind: migrate.KindSettings, Err: ErrSettings, Cure: "grant it PROCESS",
 			Detail: "this user cannot see a TRUNCATE during a move, or that a copy holds up an ALTER TABLE"})
 		return nil
 	}
@@ -141,7 +141,7 @@ func (i *inspection) host() error {
 	}
 	replicated, err := i.exists("information_schema.PROCESSLIST WHERE COMMAND LIKE 'Binlog Dump%'")
 	if replicated {
-		i.add(migrate.Problem{Kind: migrate.Settings, Warning: true,
+		i.add(migrate.Problem{Kind: migrate.KindSettings, Warning: true,
 			Detail: "the server has replicas, and moves do not wait for them", Cure: "list those that may replace it in Config.Standbys"})
 	}
 	return err

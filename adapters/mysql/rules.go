@@ -12,11 +12,11 @@ import (
 // This file has what the definitions alone show to be wrong.
 
 func schemaProblem(detail, cure, statement string) migrate.Problem {
-	return migrate.Problem{Kind: migrate.Schema, Detail: detail, Cure: cure, SQL: statement, Err: ErrSchema}
+	return migrate.Problem{Kind: migrate.KindSchema, Detail: detail, Cure: cure, SQL: statement, Err: ErrSchema}
 }
 
 func unready(detail, cure string) migrate.Problem {
-	return migrate.Problem{Kind: migrate.Unready, Detail: detail, Cure: cure, Err: ErrSchema}
+	return migrate.Problem{Kind: migrate.KindUnready, Detail: detail, Cure: cure, Err: ErrSchema}
 }
 
 // problems returns all that is wrong with a database that has been set up.
@@ -47,7 +47,7 @@ func (c *catalog) obstacles() []migrate.Problem {
 		problems = slices.Concat(problems, t.triggerProblems("INSERT", "UPDATE", "DELETE"), t.cascadeProblems())
 		if len(t.identity().columns) == 0 {
 			problems = append(problems, migrate.Problem{
-				Kind: migrate.Oversized, Warning: true,
+				Kind: migrate.KindOversized, Warning: true,
 				Detail: fmt.Sprintf("table %s has no primary key by which to mark a row, so each change makes a move copy all of that key's rows in it", t),
 				Cure:   "add one, which may be invisible, if a key has many rows and is often written",
 			})

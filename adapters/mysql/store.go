@@ -168,7 +168,7 @@ func (s *Store) settingProblems(ctx context.Context) ([]migrate.Problem, error) 
 	var problems []migrate.Problem
 	note := func(wrong bool, detail, cure, statement string) {
 		if wrong {
-			problems = append(problems, migrate.Problem{Kind: migrate.Settings, Detail: detail, Cure: cure, SQL: statement, Err: ErrSettings})
+			problems = append(problems, migrate.Problem{Kind: migrate.KindSettings, Detail: detail, Cure: cure, SQL: statement, Err: ErrSettings})
 		}
 	}
 	const orSkip = "set it to 1, or set Config.SkipDurabilityCheck"

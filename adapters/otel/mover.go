@@ -35,9 +35,9 @@ func (o *Observer) Move(e migrate.Event) {
 	ctx := context.Background()
 	pair := []attribute.KeyValue{fromKey.String(e.From), toKey.String(e.To)}
 	switch e.Step {
-	case migrate.Copying, migrate.Verifying, migrate.CatchingUp, migrate.Freezing, migrate.Purging:
+	case migrate.StepCopying, migrate.StepVerifying, migrate.StepCatchingUp, migrate.StepFreezing, migrate.StepPurging:
 		o.spanOf(e, false).AddEvent(string(e.Step))
-	case migrate.Moved, migrate.Failed:
+	case migrate.StepMoved, migrate.StepFailed:
 		o.moves.duration.Record(ctx, e.Elapsed.Seconds(), o.labels(e.Err, pair...))
 		o.moves.rows.Add(ctx, e.Rows, o.labels(nil, pair...))
 		o.moves.bytes.Add(ctx, e.Bytes, o.labels(nil, pair...))
@@ -48,7 +48,7 @@ func (o *Observer) Move(e migrate.Event) {
 		span.SetAttributes(attribute.Int64("sharding.move.rows", e.Rows), attribute.Float64("sharding.move.frozen", e.Frozen.Seconds()))
 		markFailure(span, e.Err)
 		span.End()
-	case migrate.Recovered:
+	case migrate.StepRecovered:
 		o.moves.recoveries.Add(ctx, 1, o.labels(e.Err, pair...))
 	}
 }

@@ -110,7 +110,7 @@ func (o *Observer) WatchCluster(ctx context.Context, mover *migrate.Mover, inter
 		}
 		var oldest time.Duration
 		for _, move := range s.Moves {
-			if move.Step == migrate.Freezing {
+			if move.Step == migrate.StepFreezing {
 				oldest = max(oldest, move.Frozen)
 			}
 		}

@@ -50,7 +50,7 @@ func (s *Store) switchScheme(ctx context.Context, tx pgx.Tx, cut migrate.Cut) er
 	}
 	ready := h.Scheme != nil && *h.Scheme == cut.From.Scheme()
 	if len(cut.Old) == 0 {
-		ready = ready || h.Scheme == nil || migrate.Related(*h.Scheme, scheme) && cutEpoch(*h.Scheme) < cutEpoch(scheme)
+		ready = ready || h.Scheme == nil || migrate.RelatedSchemes(*h.Scheme, scheme) && cutEpoch(*h.Scheme) < cutEpoch(scheme)
 	}
 	if !ready {
 		return fmt.Errorf("%w: the database does not have scheme %s", migrate.ErrFenced, cut.From.Scheme())

@@ -14,16 +14,16 @@ func (i *inspector) checkDefinitions() {
 	switch {
 	case i.planning:
 	case i.header.Format == 0:
-		i.refuse(migrate.Unready, "the database has no fence tables", "call Setup")
+		i.refuse(migrate.KindUnready, "the database has no fence tables", "call Setup")
 	case !i.header.complete():
-		i.warn(migrate.Unready, "the database has the first release's triggers, which miss writes outside guarded calls", "call Setup again")
+		i.warn(migrate.KindUnready, "the database has the first release's triggers, which miss writes outside guarded calls", "call Setup again")
 	}
 	i.problems = append(i.problems, i.rules.Problems()...)
 	var widened []string
 	for _, r := range i.relations {
 		switch {
 		case r.kind == schema.Undeclared && i.rebuilt(r):
-			i.refuse(migrate.Unready, fmt.Sprintf("table %s has taken the place of a sharded table, and its rows would be left behind", r),
+			i.refuse(migrate.KindUnready, fmt.Sprintf("table %s has taken the place of a sharded table, and its rows would be left behind", r),
 				"give it to Setup again")
 		case r.kind == Sharded:
 			i.checkReadiness(r)
@@ -37,7 +37,7 @@ func (i *inspector) checkDefinitions() {
 		}
 	}
 	if len(widened) > 0 {
-		i.warn(migrate.Schema, "Setup will add the column sharding_slot to "+strings.Join(widened, ", ")+
+		i.warn(migrate.KindSchema, "Setup will add the column sharding_slot to "+strings.Join(widened, ", ")+
 			`, so a SELECT * that is already prepared will fail with "cached plan must not change result type"`,
 			"name the columns, or reconnect the application after Setup")
 	}
@@ -47,37 +47,37 @@ func (i *inspector) checkReadiness(r *relation) {
 	switch {
 	case i.planning:
 	case !r.Tracked:
-		i.refuse(migrate.Unready, fmt.Sprintf("table %s needs its triggers sharding_new and sharding_old enabled", r), "call Setup again")
+		i.refuse(migrate.KindUnready, fmt.Sprintf("table %s needs its triggers sharding_new and sharding_old enabled", r), "call Setup again")
 	case !r.adopted():
-		i.refuse(migrate.Unready, fmt.Sprintf("table %s may have rows without a slot", r), "call Store.Adopt")
+		i.refuse(migrate.KindUnready, fmt.Sprintf("table %s may have rows without a slot", r), "call Store.Adopt")
 	case !r.indexed():
-		i.warn(migrate.Unready, fmt.Sprintf("table %s has lost its index by slot, so a move would scan it while frozen", r), "call Store.Adopt")
+		i.warn(migrate.KindUnready, fmt.Sprintf("table %s has lost its index by slot, so a move would scan it while frozen", r), "call Store.Adopt")
 	}
 }
 
 func (i *inspector) checkTable(r *relation) {
 	if r.Inherited {
-		i.refuse(migrate.Schema, fmt.Sprintf("table %s has tables that inherit from it, whose changes are not tracked", r),
+		i.refuse(migrate.KindSchema, fmt.Sprintf("table %s has tables that inherit from it, whose changes are not tracked", r),
 			"make them partitions, or tables of their own")
 	}
 	if r.Unlogged && !i.cfg.SkipDurabilityCheck {
-		i.refuse(migrate.Schema, fmt.Sprintf("table %s is unlogged", r), "make it logged, or set Config.SkipDurabilityCheck",
+		i.refuse(migrate.KindSchema, fmt.Sprintf("table %s is unlogged", r), "make it logged, or set Config.SkipDurabilityCheck",
 			alterEach(r.Leaves, `SET LOGGED`))
 	}
 	if r.listed && r.has(r.key) && r.checkKey() != "" {
-		i.refuse(migrate.Schema, fmt.Sprintf("table %s %s", r, r.checkKey()), "change the column")
+		i.refuse(migrate.KindSchema, fmt.Sprintf("table %s %s", r, r.checkKey()), "change the column")
 	}
 	if _, ok := r.identity(); !ok {
-		i.warn(migrate.Schema, fmt.Sprintf("table %s has no primary key, so updates and deletes during a move are slow to carry over", r),
+		i.warn(migrate.KindSchema, fmt.Sprintf("table %s has no primary key, so updates and deletes during a move are slow to carry over", r),
 			"add one, unless it is only inserted into")
 	}
 	for _, name := range r.Insistent {
-		i.warn(migrate.Schema, fmt.Sprintf("trigger %s of table %s fires even for a replica, and so for rows that are only being moved", quote(name), r),
+		i.warn(migrate.KindSchema, fmt.Sprintf("trigger %s of table %s fires even for a replica, and so for rows that are only being moved", quote(name), r),
 			"enable it in the ordinary way", fmt.Sprintf(`ALTER TABLE %s ENABLE TRIGGER %s;`, r, quote(name)))
 	}
 	for _, a := range r.Columns {
 		if a.Base == "oid" {
-			i.warn(migrate.Schema, fmt.Sprintf("column %s of table %s may name large objects, which do not move", quote(a.Name), r), "keep them in a bytea column")
+			i.warn(migrate.KindSchema, fmt.Sprintf("column %s of table %s may name large objects, which do not move", quote(a.Name), r), "keep them in a bytea column")
 		}
 	}
 }
@@ -86,11 +86,11 @@ func (i *inspector) checkTable(r *relation) {
 func (i *inspector) checkKeys(r *relation) {
 	key := r.column(r.key)
 	if i.Keyspace != nil && strings.HasPrefix(i.Keyspace.Scheme(), "ranges") && !r.ordered && (key.integer() || key.Base == "numeric") {
-		i.refuse(migrate.Schema, fmt.Sprintf("the keys of table %s are numbers, whose text does not sort as they do", r),
+		i.refuse(migrate.KindSchema, fmt.Sprintf("the keys of table %s are numbers, whose text does not sort as they do", r),
 			"for a layout of key ranges, use an integer column and set Table.Ordered")
 	}
 	if key.Loose || key.Base == "citext" || key.Type == "numeric" {
-		i.warn(migrate.Schema, fmt.Sprintf("key %s of table %s finds different spellings equal, and each is routed to a node of its own", quote(r.key), r),
+		i.warn(migrate.KindSchema, fmt.Sprintf("key %s of table %s finds different spellings equal, and each is routed to a node of its own", quote(r.key), r),
 			"route by the spelling that is stored")
 	}
 }
@@ -105,11 +105,11 @@ func (i *inspector) checkPublication(r *relation) {
 		stuck = r.Unchangeable
 	}
 	if len(stuck) > 0 {
-		i.refuse(migrate.Schema, fmt.Sprintf("table %s is published and has no replica identity, so its rows can be neither adopted nor purged", r),
+		i.refuse(migrate.KindSchema, fmt.Sprintf("table %s is published and has no replica identity, so its rows can be neither adopted nor purged", r),
 			"give it a primary key, or a replica identity", alterEach(stuck, `REPLICA IDENTITY FULL`))
 	}
 	if r.Published && !r.has(slotColumn) {
-		i.warn(migrate.Schema, fmt.Sprintf("table %s is published, and a subscriber that lacks the column sharding_slot will stop after Setup", r),
+		i.warn(migrate.KindSchema, fmt.Sprintf("table %s is published, and a subscriber that lacks the column sharding_slot will stop after Setup", r),
 			fmt.Sprintf("first run this on each subscriber: ALTER TABLE %s ADD sharding_slot integer", r))
 	}
 }
@@ -119,10 +119,10 @@ func (i *inspector) checkForeignKeys(r *relation) {
 		switch {
 		case parent.kind != Sharded:
 		case f.Period && !f.keepsKey(r, parent):
-			i.refuse(migrate.Schema, fmt.Sprintf("%s of table %s is a PERIOD foreign key that can join rows of different keys", f.Name, r),
+			i.refuse(migrate.KindSchema, fmt.Sprintf("%s of table %s is a PERIOD foreign key that can join rows of different keys", f.Name, r),
 				fmt.Sprintf("add %s to it, or drop it", quote(r.key)), f.drop())
 		case !slices.ContainsFunc(r.Indexes, func(x index) bool { return slices.Contains(f.Columns, x.Columns[0]) }):
-			i.warn(migrate.Schema, fmt.Sprintf("%s of table %s has no index, so purging each row of %s scans the table", f.Name, r, parent),
+			i.warn(migrate.KindSchema, fmt.Sprintf("%s of table %s has no index, so purging each row of %s scans the table", f.Name, r, parent),
 				"index its columns", fmt.Sprintf(`CREATE INDEX ON %s (%s);`, r, list("", f.Columns)))
 		}
 	}
@@ -137,7 +137,7 @@ const interleave = "call InterleaveIDs (shardctl add does)"
 func (i *inspector) checkCounters() {
 	for _, c := range i.counters {
 		if len(c.Fills) == 0 {
-			i.warn(migrate.Collision, fmt.Sprintf("sequence %s is no column's plain default, so nothing keeps its values apart across nodes", c.Name),
+			i.warn(migrate.KindCollision, fmt.Sprintf("sequence %s is no column's plain default, so nothing keeps its values apart across nodes", c.Name),
 				"if it makes IDs for a sharded table, make it the column's default, or give each node values of its own")
 		}
 		if !i.makesIDs(c) {
@@ -145,7 +145,7 @@ func (i *inspector) checkCounters() {
 		}
 		narrow := slices.DeleteFunc(i.holders(c), func(p place) bool { return !i.column(p).narrow() })
 		if len(narrow) > 0 && (c.Step > 1 || i.planning) {
-			i.warn(migrate.Collision, fmt.Sprintf("IDs from sequence %s need bigint to be spread over nodes, and %s will be rewritten for that", c.Name,
+			i.warn(migrate.KindCollision, fmt.Sprintf("IDs from sequence %s need bigint to be spread over nodes, and %s will be rewritten for that", c.Name,
 				joined(narrow, ", ", func(p place) string { return i.byOID[p.Table].String() })), interleave+", at a quiet time")
 		}
 	}

@@ -42,7 +42,7 @@ func (i *inspector) checkDepartures(ctx context.Context) error {
 		return err
 	}
 	if !finished { // and no later check would notice
-		i.refuse(migrate.Undeclared, "there was no time to search the undeclared tables for the keys that are to move", "declare them")
+		i.refuse(migrate.KindUndeclared, "there was no time to search the undeclared tables for the keys that are to move", "declare them")
 	}
 	if err := i.foresee(ctx, i.tx, search{probes: i.findCrossings(true), slots: leaving}); err != nil {
 		return err
@@ -69,7 +69,7 @@ func (i *inspector) checkDepartures(ctx context.Context) error {
 func (i *inspector) foresee(ctx context.Context, tx pgx.Tx, s search) error {
 	finished, err := s.attempt(ctx, tx)
 	if err == nil && !finished {
-		i.warn(migrate.Schema, "there was no time to check the rows that are to move against the constraints", "a move that finds a fault will abort")
+		i.warn(migrate.KindSchema, "there was no time to check the rows that are to move against the constraints", "a move that finds a fault will abort")
 	}
 	return err
 }
@@ -91,7 +91,7 @@ func (i *inspector) findCrossings(leaving bool) (probes []probe) {
 				query += ` WHERE c.sharding_slot = ANY ($1) UNION ALL ` + query + ` WHERE p.sharding_slot = ANY ($1)`
 			}
 			probes = append(probes, probe{query, func(row []string) {
-				i.report(!leaving && !i.planning, migrate.Schema,
+				i.report(!leaving && !i.planning, migrate.KindSchema,
 					fmt.Sprintf("through %s, a row of %s with key %q refers to a row of %s with key %q", f.Name, r, row[0], parent, row[1]),
 					"keep such rows under one key, or drop the constraint", f.drop())
 			}})
@@ -107,7 +107,7 @@ func (i *inspector) checkTarget(ctx context.Context, to migrate.Departure, there
 		return err
 	}
 	if name := target.ledger.missed(i.ledger); name != "" {
-		i.warn(migrate.Diverged, fmt.Sprintf("node %q has no record of migration %q", to.Node, name), "unless it has had its effect, prepare an empty database instead")
+		i.warn(migrate.KindDiverged, fmt.Sprintf("node %q has no record of migration %q", to.Node, name), "unless it has had its effect, prepare an empty database instead")
 	}
 	if err := i.countCopies(ctx, target, there); err != nil {
 		return err
@@ -117,13 +117,13 @@ func (i *inspector) checkTarget(ctx context.Context, to migrate.Departure, there
 		other := target.byName[r.String()]
 		switch digest, compared := i.digests[r.String()]; {
 		case compared && digest != target.digests[r.String()]:
-			i.refuse(migrate.Diverged, fmt.Sprintf("reference table %s has other rows on node %q, or is not declared there", r, to.Node),
+			i.refuse(migrate.KindDiverged, fmt.Sprintf("reference table %s has other rows on node %q, or is not declared there", r, to.Node),
 				"give it to Setup there, and call CopyReference")
 		case other == nil || r.kind != Sharded:
 		case other.kind == Sharded && r.ordered != other.ordered:
-			i.refuse(migrate.Schema, fmt.Sprintf("table %s is Ordered on only one of this node and node %q", r, to.Node), "call Teardown and Setup on the new one")
+			i.refuse(migrate.KindSchema, fmt.Sprintf("table %s is Ordered on only one of this node and node %q", r, to.Node), "call Teardown and Setup on the new one")
 		case r.Published && !other.Published:
-			i.warn(migrate.Schema, fmt.Sprintf("table %s is published here and not on node %q, so subscribers will lose the rows that move", r, to.Node),
+			i.warn(migrate.KindSchema, fmt.Sprintf("table %s is published here and not on node %q, so subscribers will lose the rows that move", r, to.Node),
 				"publish it there, and subscribe")
 		}
 	}
@@ -145,7 +145,7 @@ func (i *inspector) findUnfit(target survey, node string) (probes []probe) {
 			}
 			query := fmt.Sprintf(`SELECT ARRAY[%s] COLLATE "default" FROM %s WHERE sharding_slot = ANY ($1) AND NOT (%s)`, r.table().key(""), r, c.Expression)
 			probes = append(probes, probe{query, func(row []string) {
-				i.refuse(migrate.Schema, fmt.Sprintf("a row of %s with key %q breaks %s, so node %q will not take it", r, row[0], c.Name, node),
+				i.refuse(migrate.KindSchema, fmt.Sprintf("a row of %s with key %q breaks %s, so node %q will not take it", r, row[0], c.Name, node),
 					"mend such rows, or drop the constraint on every node", fmt.Sprintf(`ALTER TABLE %s DROP CONSTRAINT %s;`, r, quote(c.Name)))
 			}})
 		}
@@ -165,11 +165,11 @@ func (i *inspector) findRepeats(target survey, node string) (probes []probe) {
 			}
 			query := fmt.Sprintf(`SELECT ARRAY[%s::text] FROM %s WHERE sharding_slot = ANY ($1) AND %s`, quote(p.Column), r, c.willGive(quote(p.Column)))
 			probes = append(probes, probe{query, func(row []string) {
-				i.refuse(migrate.Collision, fmt.Sprintf("on node %q, sequence %s would later repeat %s in column %s of %s", node, c.Name, row[0], quote(p.Column), r), interleave)
+				i.refuse(migrate.KindCollision, fmt.Sprintf("on node %q, sequence %s would later repeat %s in column %s of %s", node, c.Name, row[0], quote(p.Column), r), interleave)
 			}})
 		}
 		if at := slices.IndexFunc(i.counters, func(own *counter) bool { return own.Name == c.Name }); at >= 0 && target.makesIDs(c) && c.meets(i.counters[at]) {
-			i.warn(migrate.Collision, fmt.Sprintf("sequence %s will give out the same IDs here and on node %q", c.Name, node), interleave)
+			i.warn(migrate.KindCollision, fmt.Sprintf("sequence %s will give out the same IDs here and on node %q", c.Name, node), interleave)
 		}
 	}
 	return probes
@@ -201,7 +201,7 @@ func (i *inspector) findParents(target survey, node string, lookups *search) (pr
 					fmt.Sprintf(`SELECT ARRAY[c::text] FROM json_to_recordset($2[%d]::json) c (%s) WHERE NOT EXISTS (SELECT FROM %s p WHERE %s)`,
 						len(lookups.texts), types, parent, equal("c.", f.ParentColumns, "p.", f.ParentColumns)),
 					func(row []string) {
-						i.refuse(migrate.Schema, fmt.Sprintf("through %s, rows of %s refer to %s in %s, which node %q lacks", f.Name, r, row[0], parent, node),
+						i.refuse(migrate.KindSchema, fmt.Sprintf("through %s, rows of %s refer to %s in %s, which node %q lacks", f.Name, r, row[0], parent, node),
 							fmt.Sprintf("declare %s a reference table, and call CopyReference", parent))
 					},
 				})

@@ -170,7 +170,7 @@ func (s *Suite) alone(server *testserver.Server) *database {
 	return d.setup(items)
 }
 
-func requireProblem(t *testing.T, p *pair, kind migrate.Kind) {
+func requireProblem(t *testing.T, p *pair, kind migrate.ProblemKind) {
 	t.Helper()
 	problems := must(p.mover().Check(t.Context(), nil))
 	for _, problem := range problems {
@@ -198,7 +198,7 @@ func (s *Suite) TestNodeThatForgets() {
 
 	server.Restore(lost)
 	p.b.pool.Reset()
-	requireProblem(s.T(), p, migrate.Rewound)
+	requireProblem(s.T(), p, migrate.KindRewound)
 	s.ErrorIs(p.b.tryWrite("k", count), migrate.ErrFenced)
 }
 
@@ -268,7 +268,7 @@ func (s *Suite) TestStandbys() {
 	standby.Promote()
 	p.a.url = standby.PostgresURL("postgres")
 	p.a = p.a.with("application_name=promoted")
-	requireProblem(s.T(), p, migrate.TwoOwners)
+	requireProblem(s.T(), p, migrate.KindTwoOwners)
 	s.ErrorIs(p.move(), migrate.ErrUnprepared)
 }
 

@@ -54,7 +54,7 @@ func (h header) checkScheme(keyspace migrate.Keyspace) error {
 		return nil
 	}
 	kind := migrate.ErrScheme
-	if migrate.Related(*h.Scheme, keyspace.Scheme()) {
+	if migrate.RelatedSchemes(*h.Scheme, keyspace.Scheme()) {
 		kind = migrate.ErrFenced
 	}
 	return fmt.Errorf("%w: the database has scheme %s, not %s", kind, *h.Scheme, keyspace.Scheme())

@@ -110,25 +110,25 @@ type inspector struct {
 	stranded []stranding
 }
 
-func obstacle(kind migrate.Kind, detail, cure string, sql ...string) migrate.Problem {
+func obstacle(kind migrate.ProblemKind, detail, cure string, sql ...string) migrate.Problem {
 	p := migrate.Problem{Kind: kind, Detail: detail, Cure: cure, SQL: strings.Join(sql, "\n"), Err: ErrSchema}
-	if kind == migrate.Settings {
+	if kind == migrate.KindSettings {
 		p.Err = ErrSettings
 	}
 	return p
 }
 
-func (i *inspector) report(warning bool, kind migrate.Kind, detail, cure string, sql ...string) {
+func (i *inspector) report(warning bool, kind migrate.ProblemKind, detail, cure string, sql ...string) {
 	p := obstacle(kind, detail, cure, sql...)
 	p.Warning = warning
 	i.problems = append(i.problems, p)
 }
 
-func (i *inspector) refuse(kind migrate.Kind, detail, cure string, sql ...string) {
+func (i *inspector) refuse(kind migrate.ProblemKind, detail, cure string, sql ...string) {
 	i.report(false, kind, detail, cure, sql...)
 }
 
-func (i *inspector) warn(kind migrate.Kind, detail, cure string, sql ...string) {
+func (i *inspector) warn(kind migrate.ProblemKind, detail, cure string, sql ...string) {
 	i.report(true, kind, detail, cure, sql...)
 }
 
@@ -143,32 +143,32 @@ func (i *inspector) checkServer(ctx context.Context) error {
 		has_database_privilege(current_database(), 'CREATE'), current_database()`).
 		Scan(&standby, &encoding, &disabled, &unawaited, &unseen, &anonymous, &creates, &database)
 	if standby {
-		i.refuse(migrate.Settings, "the server is a standby", "use the primary's address")
+		i.refuse(migrate.KindSettings, "the server is a standby", "use the primary's address")
 	}
 	if err == nil && encoding != "UTF8" {
-		i.refuse(migrate.Settings, "client_encoding is "+encoding, "connect with client_encoding=UTF8")
+		i.refuse(migrate.KindSettings, "client_encoding is "+encoding, "connect with client_encoding=UTF8")
 	}
 	for _, name := range disabled {
 		if !i.cfg.SkipDurabilityCheck {
-			i.refuse(migrate.Settings, name+" is off, so a crash could rewind a fence", "turn it on, or set Config.SkipDurabilityCheck",
+			i.refuse(migrate.KindSettings, name+" is off, so a crash could rewind a fence", "turn it on, or set Config.SkipDurabilityCheck",
 				`ALTER SYSTEM SET `+name+` = on;`, `SELECT pg_reload_conf();`)
 		}
 	}
 	if err == nil && !creates && !i.installed {
-		i.refuse(migrate.Settings, fmt.Sprintf("role %s cannot create the schema \"sharding\"", i.role), "let it",
+		i.refuse(migrate.KindSettings, fmt.Sprintf("role %s cannot create the schema \"sharding\"", i.role), "let it",
 			fmt.Sprintf(`GRANT CREATE ON DATABASE %s TO %s;`, quote(database), i.role))
 	}
 	if anonymous {
-		i.warn(migrate.Settings, "the mover's writes have no origin of their own, so consumers of logical decoding will take moved rows for deleted and new ones",
+		i.warn(migrate.KindSettings, "the mover's writes have no origin of their own, so consumers of logical decoding will take moved rows for deleted and new ones",
 			"let its role set one", `GRANT EXECUTE ON FUNCTION pg_replication_origin_create, pg_replication_origin_oid, `+
 				`pg_replication_origin_session_setup, pg_replication_origin_session_reset TO `+i.role+`;`)
 	}
 	if unseen { // in format 1 a move goes on without them
-		i.report(i.header.Format == 1, migrate.Settings, fmt.Sprintf("role %s cannot see how far the standbys are", i.role), "let it",
+		i.report(i.header.Format == 1, migrate.KindSettings, fmt.Sprintf("role %s cannot see how far the standbys are", i.role), "let it",
 			`GRANT pg_read_all_stats TO `+i.role+`;`)
 	}
 	if unawaited {
-		i.warn(migrate.Settings, "commits wait for no standby, so a failover could lose writes and rewind a fence", "set synchronous_standby_names")
+		i.warn(migrate.KindSettings, "commits wait for no standby, so a failover could lose writes and rewind a fence", "set synchronous_standby_names")
 	}
 	return err
 }
@@ -178,26 +178,26 @@ func (i *inspector) checkRole(ctx context.Context) error {
 	role := i.role
 	for _, r := range i.ofKind(Sharded) {
 		if denied := strings.Join(r.Denied, ", "); denied != "" {
-			i.refuse(migrate.Settings, fmt.Sprintf("role %s lacks %s on table %s", role, denied, r), "grant it",
+			i.refuse(migrate.KindSettings, fmt.Sprintf("role %s lacks %s on table %s", role, denied, r), "grant it",
 				fmt.Sprintf(`GRANT USAGE ON SCHEMA %[1]s TO %[2]s; GRANT %[3]s ON %[4]s TO %[2]s;`, quote(r.Schema), role, denied, r))
 		}
 		if i.planning && !r.listed && !r.Owned {
-			i.refuse(migrate.Settings, fmt.Sprintf("role %s does not own table %s", role, r), "call Setup and Adopt as its owner")
+			i.refuse(migrate.KindSettings, fmt.Sprintf("role %s does not own table %s", role, r), "call Setup and Adopt as its owner")
 		}
 		if r.Filtered {
-			i.refuse(migrate.Settings, fmt.Sprintf("row-level security hides rows of table %s from role %s", r, role),
+			i.refuse(migrate.KindSettings, fmt.Sprintf("row-level security hides rows of table %s from role %s", r, role),
 				"let the mover bypass it", `ALTER ROLE `+role+` BYPASSRLS;`)
 		}
 	}
 	for _, r := range i.ofKind(Reference) {
 		if !r.readable() {
-			i.refuse(migrate.Settings, fmt.Sprintf("role %s cannot read all of reference table %s", role, r), "let it",
+			i.refuse(migrate.KindSettings, fmt.Sprintf("role %s cannot read all of reference table %s", role, r), "let it",
 				fmt.Sprintf(`GRANT SELECT ON %s TO %s;`, r, role))
 		}
 	}
 	for _, c := range i.counters {
 		if i.makesIDs(c) && (!c.Readable || c.Step > 1 && !c.Writable) {
-			i.warn(migrate.Settings, fmt.Sprintf("role %s cannot keep sequence %s above the IDs that move here", role, c.Name), "let it",
+			i.warn(migrate.KindSettings, fmt.Sprintf("role %s cannot keep sequence %s above the IDs that move here", role, c.Name), "let it",
 				fmt.Sprintf(`GRANT SELECT, UPDATE ON SEQUENCE %s TO %s;`, c.Name, role))
 		}
 	}
@@ -209,7 +209,7 @@ func (i *inspector) checkReplica(ctx context.Context) error {
 	for _, r := range i.ofKind(Sharded) {
 		for _, parent := range i.parents(r) {
 			if linked = true; parent.kind != Sharded && parent.kind != Reference && !parent.readable() {
-				i.warn(migrate.Settings, fmt.Sprintf("role %s cannot read table %s, %s", i.role, parent, byKey), "let it",
+				i.warn(migrate.KindSettings, fmt.Sprintf("role %s cannot read table %s, %s", i.role, parent, byKey), "let it",
 					fmt.Sprintf(`GRANT SELECT ON %s TO %s;`, parent, i.role))
 			}
 		}
@@ -229,9 +229,9 @@ func (i *inspector) checkReplica(ctx context.Context) error {
 	grant := `GRANT SET ON PARAMETER session_replication_role TO ` + i.role + `;`
 	const cure = "GRANT SET ON PARAMETER session_replication_role, or before PostgreSQL 15 use a superuser"
 	if reason != "" {
-		i.refuse(migrate.Schema, fmt.Sprintf("%s, and role %s cannot write as a replica does", reason, i.role), cure, grant)
+		i.refuse(migrate.KindSchema, fmt.Sprintf("%s, and role %s cannot write as a replica does", reason, i.role), cure, grant)
 	} else {
-		i.warn(migrate.Settings, fmt.Sprintf("role %s cannot suspend foreign keys, %s", i.role, byKey), cure, grant)
+		i.warn(migrate.KindSettings, fmt.Sprintf("role %s cannot suspend foreign keys, %s", i.role, byKey), cure, grant)
 	}
 	return nil
 }
@@ -261,7 +261,7 @@ func (d *description) needsReplica() (reason string) {
 func (i *inspector) checkMigrations() {
 	for _, m := range i.ledger.Migrations {
 		if m.State != finished {
-			i.refuse(migrate.Diverged, fmt.Sprintf("migration %q has not reached every node, so rows that moved could miss it or get it twice", m.Name),
+			i.refuse(migrate.KindDiverged, fmt.Sprintf("migration %q has not reached every node, so rows that moved could miss it or get it twice", m.Name),
 				"repeat it; or undo it by hand, and forget it", `DELETE FROM sharding.migrations WHERE name = `+m.Literal+`;`)
 		}
 	}

@@ -78,7 +78,7 @@ func (s *strays) problems(r *relation) (problems []migrate.Problem) {
 		if len(tally.examples) > 0 {
 			detail += ", such as " + strings.Join(tally.examples, ", ")
 		}
-		p := obstacle(migrate.Misplaced, detail, faults[f].cure)
+		p := obstacle(migrate.KindMisplaced, detail, faults[f].cure)
 		p.Warning = fault(f) == departed // the mover can tell whether they should still be here
 		if p.Slots = slices.Sorted(maps.Keys(tally.slots)); fault(f) == mislabelled {
 			p.SQL = `ALTER TABLE ` + r.String() + ` ALTER sharding_slot DROP NOT NULL;`
@@ -132,7 +132,7 @@ func (i *inspector) checkRows(ctx context.Context) error {
 	for n, r := range sharded {
 		i.problems = append(i.problems, found[n].problems(r)...)
 		if unlabelled[n] > 0 && !i.planning {
-			i.refuse(migrate.Unready, fmt.Sprintf("table %s has %d rows with no slot, which reads across shards miss", r, unlabelled[n]), "call Store.Adopt")
+			i.refuse(migrate.KindUnready, fmt.Sprintf("table %s has %d rows with no slot, which reads across shards miss", r, unlabelled[n]), "call Store.Adopt")
 		}
 	}
 	return err
@@ -202,7 +202,7 @@ func (i *inspector) findDangling() (probes []probe) {
 			query := fmt.Sprintf(`SELECT ARRAY[ROW(%[1]s)::text] COLLATE "default" FROM %[2]s c
 				WHERE num_nulls(%[1]s) = 0 AND NOT EXISTS (SELECT FROM %[3]s p WHERE %[4]s)`, columns, f.From, parent, f.join())
 			probes = append(probes, probe{query + settled, func(row []string) {
-				i.refuse(migrate.Misplaced, fmt.Sprintf("rows of %s break %s: %s is not in %s", r, f.Name, row[0], parent), "add the missing rows, or delete those that refer to them")
+				i.refuse(migrate.KindMisplaced, fmt.Sprintf("rows of %s break %s: %s is not in %s", r, f.Name, row[0], parent), "add the missing rows, or delete those that refer to them")
 			}})
 		}
 	}

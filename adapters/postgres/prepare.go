@@ -189,19 +189,21 @@ func requireUnused(ctx context.Context, tx pgx.Tx, model survey) error {
 	want, got := model.rules.Definitions(), own.rules.Definitions()
 	for _, name := range slices.Sorted(maps.Keys(want)) {
 		if got[name] != want[name] {
-			problems = append(problems, obstacle(migrate.Schema, name+" is not the cluster's", "use an empty database"))
+			problems = append(problems, obstacle(migrate.KindSchema, name+" is not the cluster's", "use an empty database"))
 		}
 	}
 	if name := own.ledger.missed(model.ledger); name != "" {
-		problems = append(problems, obstacle(migrate.Diverged, fmt.Sprintf("the database has missed migration %q", name), "use an empty one"))
+		problems = append(problems, obstacle(migrate.KindDiverged, fmt.Sprintf("the database has missed migration %q", name), "use an empty one"))
 	}
 	for _, m := range model.ledger.Migrations {
 		if m.State != finished {
-			problems = append(problems, obstacle(migrate.Diverged, fmt.Sprintf("migration %q has not reached every node", m.Name), "repeat it first"))
+			problems = append(problems, obstacle(migrate.KindDiverged, fmt.Sprintf("migration %q has not reached every node", m.Name), "repeat it first"))
 		}
 	}
 	inUse := func(detail string) func([]string) {
-		return func([]string) { problems = append(problems, obstacle(migrate.Schema, detail, "is the address right?")) }
+		return func([]string) {
+			problems = append(problems, obstacle(migrate.KindSchema, detail, "is the address right?"))
+		}
 	}
 	var probes []probe
 	if own.installed {

@@ -109,12 +109,12 @@ func (d *description) declare(ctx context.Context, tx pgx.Tx, tables []Table) ([
 	for i, t := range tables {
 		switch r := d.byOID[oids[i]]; {
 		case oids[i] == 0:
-			problems = append(problems, obstacle(migrate.Schema, "there is no table "+names[i], "names are exact, and the schema goes in Table.Schema"))
+			problems = append(problems, obstacle(migrate.KindSchema, "there is no table "+names[i], "names are exact, and the schema goes in Table.Schema"))
 		case r == nil:
-			problems = append(problems, obstacle(migrate.Schema, names[i]+" is not a table of yours, or is a partition of one", "name a whole table"))
+			problems = append(problems, obstacle(migrate.KindSchema, names[i]+" is not a table of yours, or is a partition of one", "name a whole table"))
 		default:
 			if fault := d.declareOne(r, t); fault != "" {
-				problems = append(problems, obstacle(migrate.Schema, fmt.Sprintf("table %s %s", r, fault), "change the table, or its declaration"))
+				problems = append(problems, obstacle(migrate.KindSchema, fmt.Sprintf("table %s %s", r, fault), "change the table, or its declaration"))
 			}
 		}
 	}

@@ -21,7 +21,7 @@ func (i *inspector) findStranded() (with string, probes []probe) {
 			keys = append(keys, fmt.Sprintf(`SELECT %s::text COLLATE "C" FROM %s WHERE sharding_slot = ANY ($1)`, quote(r.key), r))
 		case r.kind == schema.Undeclared && r.readable() && r.column(slotColumn).Labels && !i.rebuilt(r):
 			probes = append(probes, probe{fmt.Sprintf(`SELECT '{}'::text[] FROM %s WHERE sharding_slot = ANY ($1)`, r), func([]string) {
-				i.refuse(migrate.Undeclared, fmt.Sprintf("table %s is not declared, and has rows of the slots that are to move", r),
+				i.refuse(migrate.KindUndeclared, fmt.Sprintf("table %s is not declared, and has rows of the slots that are to move", r),
 					"give it to Setup as a sharded or a local table")
 			}})
 		}

@@ -54,7 +54,7 @@ func (in *inspection) checkKeys(ctx context.Context) error {
 		return err
 	}
 	if scanning && seen.seen < seen.total {
-		in.warn(migrate.Oversized, "verify the cluster, which reads them all", "there was time to look for large values in only %d of its %d keys", seen.seen, seen.total)
+		in.warn(migrate.KindOversized, "verify the cluster, which reads them all", "there was time to look for large values in only %d of its %d keys", seen.seen, seen.total)
 	}
 	return c.tryDumps(ctx)
 }
@@ -102,10 +102,10 @@ func (c *census) reportMisplaced() {
 		report = c.refuse
 	}
 	if c.invalid != nil {
-		report(migrate.Misplaced, "rename or delete such keys", "it holds a key that no guarded call can reach: %v", c.invalid)
+		report(migrate.KindMisplaced, "rename or delete such keys", "it holds a key that no guarded call can reach: %v", c.invalid)
 	}
 	if slots := slices.Sorted(maps.Keys(c.strays)); len(slots) > 0 && !c.Thorough { // Verify lists them itself
-		report(migrate.Misplaced, "copy to the owner any that are wanted, and delete them here",
+		report(migrate.KindMisplaced, "copy to the owner any that are wanted, and delete them here",
 			"it holds keys of slots that it does not own, such as %.80q, which no call reads and no move carries", c.strays[slots[0]])
 		c.problems[len(c.problems)-1].Slots = slots
 	}
@@ -121,11 +121,11 @@ func (c *census) reportOversized() {
 				cure = "upgrade the cluster to format 2, which catches up by element"
 			}
 		}
-		c.warn(migrate.Oversized, cure, "the %s %.80q, of %s, %s", size.kind, size.key, megabytes(size.bytes), how)
+		c.warn(migrate.KindOversized, cure, "the %s %.80q, of %s, %s", size.kind, size.key, megabytes(size.bytes), how)
 		c.problems[len(c.problems)-1].Slots = []int{c.Keyspace.Slot(size.key)}
 	}
 	if len(sizes) > namedKeys {
-		c.warn(migrate.Oversized, "treat them as the larger ones", "%d more keys, of up to %s, go whole", len(sizes)-namedKeys, megabytes(sizes[namedKeys].bytes))
+		c.warn(migrate.KindOversized, "treat them as the larger ones", "%d more keys, of up to %s, go whole", len(sizes)-namedKeys, megabytes(sizes[namedKeys].bytes))
 	}
 }
 
@@ -144,7 +144,7 @@ func (c *census) tryDumps(ctx context.Context) error {
 				return err
 			}
 			if refusal != "" {
-				c.refuse(migrate.Settings, "give the target this server's product, version and modules, and allow it RESTORE",
+				c.refuse(migrate.KindSettings, "give the target this server's product, version and modules, and allow it RESTORE",
 					"a %s travels as a dump, and %q refuses this server's (%s)", route.kind, route.node, refusal)
 			}
 		}

@@ -25,7 +25,7 @@ import (
 // logged keeps a server's data through a restart, without the cost of syncing it.
 var logged = []string{"--appendonly", "yes", "--appendfsync", "no"}
 
-func kinds(problems []migrate.Problem) (kinds []migrate.Kind) {
+func kinds(problems []migrate.Problem) (kinds []migrate.ProblemKind) {
 	for _, p := range problems {
 		kinds = append(kinds, p.Kind)
 	}
@@ -38,11 +38,11 @@ func TestSourceThatIsEmptiedBetweenMovesStopsTheRun(t *testing.T) {
 	keys := a.fillStrings(2000)
 	c := newCluster(t, layout, a, b)
 	var folder testserver.Backup
-	cfg := at(migrate.Moved, func() { folder = a.server.RestartEmpty() })
+	cfg := at(migrate.StepMoved, func() { folder = a.server.RestartEmpty() })
 	cfg.SlotsPerMove = 4096
 
 	require.ErrorIs(t, c.run(cfg, "b"), migrate.ErrUnprepared)
-	assert.Contains(t, kinds(c.check()), migrate.Emptied)
+	assert.Contains(t, kinds(c.check()), migrate.KindEmptied)
 
 	a.server.Restore(folder)
 	require.NoError(t, c.run(migrate.Config{}, "b"))
@@ -52,7 +52,7 @@ func TestSourceThatIsEmptiedBetweenMovesStopsTheRun(t *testing.T) {
 
 func TestTargetThatForgetsLeavesTheSourceItsKeys(t *testing.T) {
 	t.Parallel()
-	for _, step := range []migrate.Step{migrate.Verifying, migrate.CatchingUp, migrate.Freezing} {
+	for _, step := range []migrate.Step{migrate.StepVerifying, migrate.StepCatchingUp, migrate.StepFreezing} {
 		for name, forget := range map[string]func(*node){
 			"restarts empty": func(n *node) { n.server.Restart() },
 			"is flushed":     func(n *node) { n.must("flushdb") },
@@ -85,7 +85,7 @@ func TestRestoredNodeIsNamed(t *testing.T) {
 	problems := c.check()
 	require.NotEmpty(t, problems)
 	assert.Equal(t, "a", problems[0].Node)
-	assert.Contains(t, kinds(problems), migrate.TwoOwners)
+	assert.Contains(t, kinds(problems), migrate.KindTwoOwners)
 	assert.ErrorIs(t, c.run(migrate.Config{}, "b"), migrate.ErrUnprepared)
 }
 
@@ -149,7 +149,7 @@ func TestReplicaThatDropsOutDuringTheCopyAbortsTheMove(t *testing.T) {
 	a, b := newNode(t), newNode(t)
 	keys := a.fillStrings(10)
 	c, replica := newCluster(t, layout, a, b), replicate(b)
-	cfg := at(migrate.Verifying, func() {
+	cfg := at(migrate.StepVerifying, func() {
 		replica.Crash()
 		b.must("client", "kill", "type", "replica")
 	})

@@ -21,12 +21,12 @@ type inspection struct {
 	problems []migrate.Problem
 }
 
-func (in *inspection) warn(kind migrate.Kind, cure, detail string, args ...any) {
+func (in *inspection) warn(kind migrate.ProblemKind, cure, detail string, args ...any) {
 	in.problems = append(in.problems, migrate.Problem{Kind: kind, Detail: fmt.Sprintf(detail, args...), Cure: cure, Warning: true})
 }
 
 // refuse reports what would certainly make a move fail.
-func (in *inspection) refuse(kind migrate.Kind, cure, detail string, args ...any) {
+func (in *inspection) refuse(kind migrate.ProblemKind, cure, detail string, args ...any) {
 	in.warn(kind, cure, detail, args...)
 	in.problems[len(in.problems)-1].Warning = false
 }
@@ -58,7 +58,7 @@ func (s *Store) Inspect(ctx context.Context, what migrate.Inspection) (migrate.F
 		{"the targets", in.checkTargets},
 	} {
 		if err := check.run(ctx); answered(err) {
-			in.warn(migrate.Settings, "allow the command, or check by hand", "cannot check %s (%v)", check.what, err)
+			in.warn(migrate.KindSettings, "allow the command, or check by hand", "cannot check %s (%v)", check.what, err)
 		} else if err != nil {
 			return migrate.Findings{}, err
 		}
@@ -68,11 +68,11 @@ func (s *Store) Inspect(ctx context.Context, what migrate.Inspection) (migrate.F
 
 func (in *inspection) checkItself() {
 	if in.server["repl_backlog_active"] == "1" && in.server.number("connected_slaves") == 0 {
-		in.warn(migrate.Settings, "bring it back, or do not fail over to it",
+		in.warn(migrate.KindSettings, "bring it back, or do not fail over to it",
 			"it has had a replica that is not connected now, for which a move will not wait")
 	}
 	if evicted := in.server.number("evicted_keys"); evicted > 0 && (len(in.Leaving) > 0 || in.Arriving) {
-		in.warn(migrate.Settings, "raise maxmemory for the move",
+		in.warn(migrate.KindSettings, "raise maxmemory for the move",
 			"it has evicted %d keys; a move brings back one that its source evicts, and may abort if its target evicts one", evicted)
 	}
 }
@@ -104,19 +104,19 @@ func (in *inspection) checkTargets(ctx context.Context) error {
 		}
 		skew := time.Duration(other.number("server_time_usec")-source.number("server_time_usec")) * time.Microsecond
 		if skew.Abs() > skewLimit+time.Since(start) {
-			in.warn(migrate.Settings, "put the clocks in step",
+			in.warn(migrate.KindSettings, "put the clocks in step",
 				"the clock of %q is %v from this one, so keys will expire early or late, and the move may abort", departure.Node, skew.Round(time.Millisecond))
 		}
 		if source.number("number_of_libraries") > other.number("number_of_libraries") {
-			in.warn(migrate.Settings, "load them there, with FUNCTION DUMP and FUNCTION RESTORE", "it has functions that %q lacks, which do not move", departure.Node)
+			in.warn(migrate.KindSettings, "load them there, with FUNCTION DUMP and FUNCTION RESTORE", "it has functions that %q lacks, which do not move", departure.Node)
 		}
 		database := fieldsOf(source[fmt.Sprint("db", in.store.client.Options().DB)], ",", "=")
 		if commands, err := target.commands(ctx); err == nil && !commands.fieldsExpire() && database.number("subexpiry")+database.number("keys_with_volatile_items") > 0 {
-			in.warn(migrate.Settings, "upgrade the target", "it has hash fields that expire, and the move will abort if %q is sent one", departure.Node)
+			in.warn(migrate.KindSettings, "upgrade the target", "it has hash fields that expire, and the move will abort if %q is sent one", departure.Node)
 		}
 		needed := source.number("used_memory_dataset") * int64(len(departure.Slots)) / int64(max(len(in.Owned), 1))
 		if free := other.number("maxmemory") - other.number("used_memory"); other.number("maxmemory") > 0 && needed > free {
-			in.warn(migrate.Settings, "raise its maxmemory", "%q has %s free, and is to take about %s", departure.Node, megabytes(max(free, 0)), megabytes(needed))
+			in.warn(migrate.KindSettings, "raise its maxmemory", "%q has %s free, and is to take about %s", departure.Node, megabytes(max(free, 0)), megabytes(needed))
 		}
 	}
 	return nil

@@ -114,7 +114,7 @@ func TestWhatGoesWholeIsNamedWithItsSize(t *testing.T) {
 	require.NoError(t, err)
 	assert.Contains(t, find(t, findings.Problems, `"many"`).Cure, "format 2")
 
-	problems := slices.DeleteFunc(newCluster(t, layout, a, b).check("b"), func(p migrate.Problem) bool { return p.Kind != migrate.Oversized })
+	problems := slices.DeleteFunc(newCluster(t, layout, a, b).check("b"), func(p migrate.Problem) bool { return p.Kind != migrate.KindOversized })
 	assert.Len(t, problems, 4)
 	for _, text := range []string{`string "text", of 3.0 MB`, `stream "events"`, `list "queue"`, `hash "few"`} {
 		assert.True(t, find(t, problems, text).Warning)
@@ -127,7 +127,7 @@ func TestDumpThatTheTargetRefusesStopsOnlyAMoveThatNeedsOne(t *testing.T) {
 	a.grow("hset", "hash", 3)
 	a.must("xadd", "events", "*", "f", "v")
 	c := newCluster(t, layout, a, b)
-	assert.NotContains(t, kinds(slices.DeleteFunc(c.check("b"), func(p migrate.Problem) bool { return p.Warning })), migrate.Settings)
+	assert.NotContains(t, kinds(slices.DeleteFunc(c.check("b"), func(p migrate.Problem) bool { return p.Warning })), migrate.KindSettings)
 	assert.Zero(t, b.must("dbsize"), "trying a dump stores nothing")
 
 	// A dump ends with its format's version and a checksum.
@@ -145,7 +145,7 @@ func TestSettingThatBecomesUnsafeStopsTheMove(t *testing.T) {
 	keys := a.fillStrings(10)
 	c := newCluster(t, layout, a, b)
 
-	err := c.run(at(migrate.CatchingUp, func() { b.must("config", "set", "maxmemory-policy", "allkeys-lru") }), "b")
+	err := c.run(at(migrate.StepCatchingUp, func() { b.must("config", "set", "maxmemory-policy", "allkeys-lru") }), "b")
 
 	assert.ErrorIs(t, err, redis.ErrSettings)
 	assert.Equal(t, len(keys), a.holds(keys...))
@@ -189,11 +189,11 @@ func TestTheManualsPrivilegesAreEnough(t *testing.T) {
 		}))
 	}
 	write()
-	assert.NotContains(t, kinds(c.check("b")), migrate.Settings)
+	assert.NotContains(t, kinds(c.check("b")), migrate.KindSettings)
 	_, err = c.mover(migrate.Config{}).Measure(ctx, 1)
 	require.NoError(t, err)
 
-	require.NoError(t, c.run(at(migrate.CatchingUp, write), "b"))
+	require.NoError(t, c.run(at(migrate.StepCatchingUp, write), "b"))
 
 	assert.Equal(t, len(keys), b.holds(keys...))
 	assert.EqualValues(t, 98, b.must("zcard", "{k}z"))
@@ -216,7 +216,7 @@ func TestKeysOfAFleetThatBreakItsRuleAreReported(t *testing.T) {
 	require.NoError(t, err)
 	for _, key := range []string{`"11"`, `"ten"`} {
 		problem := find(t, findings.Problems, key)
-		assert.Equal(t, migrate.Misplaced, problem.Kind)
+		assert.Equal(t, migrate.KindMisplaced, problem.Kind)
 		assert.False(t, problem.Warning, "before the fleet is adopted")
 	}
 
@@ -224,7 +224,7 @@ func TestKeysOfAFleetThatBreakItsRuleAreReported(t *testing.T) {
 	assert.Equal(t, "a", find(t, c.check(), `"11"`).Node)
 	problems, err := c.mover(migrate.Config{}).Verify(ctx)
 	require.NoError(t, err)
-	assert.Contains(t, kinds(problems), migrate.Misplaced)
+	assert.Contains(t, kinds(problems), migrate.KindMisplaced)
 
 	other := "x"
 	for rule.Slot(other) != 0 {

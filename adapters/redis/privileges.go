@@ -44,14 +44,14 @@ func (in *inspection) checkPrivileges(ctx context.Context) error {
 	}
 	for _, need := range []struct {
 		names, verb string
-		report      func(migrate.Kind, string, string, ...any)
+		report      func(migrate.ProblemKind, string, string, ...any)
 	}{{moverCommands, "needs", in.refuse}, {copyingCommands, "may need", in.warn}} {
 		forbidden, err := in.store.eval(ctx, forbiddenScript, nil, strings.Join(in.commands.trials(need.names), "\n")).StringSlice()
 		if err != nil {
 			return err
 		}
 		if len(forbidden) > 0 {
-			need.report(migrate.Settings, "add to its ACL: "+grants(forbidden), "the mover's user may not run commands that a move %s", need.verb)
+			need.report(migrate.KindSettings, "add to its ACL: "+grants(forbidden), "the mover's user may not run commands that a move %s", need.verb)
 		}
 	}
 	return nil
@@ -78,7 +78,7 @@ func (in *inspection) checkClients(ctx context.Context) error {
 	}
 	if len(writers) > 0 {
 		first := writers[0]
-		in.warn(migrate.Settings, "send their writes through a migrate.Client, or take their access away",
+		in.warn(migrate.KindSettings, "send their writes through a migrate.Client, or take their access away",
 			"writes that bypass the guard can be lost in a move, and %d of its connections last sent one: %s sent %s %d s ago, as user %q with the name %q",
 			len(writers), first["addr"], strings.ToUpper(first["cmd"]), first.number("idle"), first["user"], first["name"])
 	}
@@ -109,7 +109,7 @@ func (in *inspection) checkApplication(ctx context.Context, user string) error {
 		}
 	}
 	if len(forbidden) > 0 {
-		in.warn(migrate.Settings, "add to its ACL: ~"+ownPrefix+"* "+grants(forbidden), "guarded writes of user %q will fail while their slots move", user)
+		in.warn(migrate.KindSettings, "add to its ACL: ~"+ownPrefix+"* "+grants(forbidden), "guarded writes of user %q will fail while their slots move", user)
 	}
 	return nil
 }

@@ -60,7 +60,7 @@ func (s *Store) settings(ctx context.Context) (server info, unsafe []migrate.Pro
 		return nil, nil, err
 	}
 	report := func(detail, cure string) {
-		unsafe = append(unsafe, migrate.Problem{Kind: migrate.Settings, Detail: detail, Cure: cure, Err: ErrSettings})
+		unsafe = append(unsafe, migrate.Problem{Kind: migrate.KindSettings, Detail: detail, Cure: cure, Err: ErrSettings})
 	}
 	major, _, _ := strings.Cut(server["redis_version"], ".")
 	if n, _ := strconv.Atoi(major); n < 7 {

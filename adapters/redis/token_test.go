@@ -54,7 +54,7 @@ func TestWriteWithAnOldTokenIsRefused(t *testing.T) {
 		}
 		require.NoError(t, write(old), name)
 		if name == "a guarded call" {
-			require.NoError(t, c.run(at(migrate.CatchingUp, open), "b"), "the token moves with its data")
+			require.NoError(t, c.run(at(migrate.StepCatchingUp, open), "b"), "the token moves with its data")
 		} else {
 			open()
 		}

@@ -69,7 +69,7 @@ func TestScriptUsesKeysOfItsHashTagThatItDoesNotDeclare(t *testing.T) {
 	a.must("rpush", "{mail}:waiting", "j1")
 	a.must("set", "{mail}:job:j1", "hello")
 
-	require.NoError(t, newCluster(t, layout, a, b).run(at(migrate.CatchingUp, func() {
+	require.NoError(t, newCluster(t, layout, a, b).run(at(migrate.StepCatchingUp, func() {
 		job, err := a.send("mail", "eval", take, 1, "{mail}:waiting")
 		assert.NoError(t, err)
 		assert.Equal(t, "hello", job)
@@ -114,7 +114,7 @@ func TestHashMovesWhileItsFieldsExpire(t *testing.T) {
 		a.must("eval", "for i = 4, 5000 do redis.call('hpexpireat', KEYS[1], ARGV[1] + i, 'fields', 1, i) end return 0", 1, "k", now)
 		a.must("hpexpireat", "k", soon, "fields", 1, 2)
 		a.must("hpexpireat", "k", late, "fields", 1, 3)
-		cfg := at(migrate.CatchingUp, func() {
+		cfg := at(migrate.StepCatchingUp, func() {
 			_, err := a.send("k", "hset", "k", 4, "lasting")
 			assert.NoError(t, err)
 		})
@@ -142,7 +142,7 @@ func TestCommandThatTheServerListsInUpperCase(t *testing.T) {
 	}
 	c := newCluster(t, layout, a, b)
 	add("before")
-	require.NoError(t, c.run(at(migrate.CatchingUp, func() { add("during") }), "b"))
+	require.NoError(t, c.run(at(migrate.StepCatchingUp, func() { add("during") }), "b"))
 	count, err := b.send("k", "VCARD", "k")
 	require.NoError(t, err)
 	assert.EqualValues(t, 2, count)

@@ -110,15 +110,15 @@ func commandsFor(p migrate.Problem) string {
 	switch {
 	case errors.Is(p.Err, postgres.ErrSettings), errors.Is(p.Err, mysql.ErrSettings), errors.Is(p.Err, redis.ErrSettings):
 		return ""
-	case p.Kind == migrate.Unreachable && len(p.Slots) == 0: // it may be no member yet
+	case p.Kind == migrate.KindUnreachable && len(p.Slots) == 0: // it may be no member yet
 		return ""
-	case p.Kind == migrate.Unreachable, p.Kind == migrate.Foreign:
+	case p.Kind == migrate.KindUnreachable, p.Kind == migrate.KindForeign:
 		return fmt.Sprintf("If it has a new address: shardctl readdress %s=ADDR", node)
-	case p.Kind == migrate.Emptied, p.Kind == migrate.Rewound, p.Kind == migrate.NoOwner, p.Kind == migrate.TwoOwners:
+	case p.Kind == migrate.KindEmptied, p.Kind == migrate.KindRewound, p.Kind == migrate.KindNoOwner, p.Kind == migrate.KindTwoOwners:
 		return fmt.Sprintf("If its data cannot be brought back: shardctl write-off %s", node)
-	case p.Kind == migrate.Stuck:
+	case p.Kind == migrate.KindStuck:
 		return "To free its slots at once: shardctl recover. To go on: shardctl resume"
-	case p.Kind == migrate.Diverged && strings.HasPrefix(p.Detail, "reference table"):
+	case p.Kind == migrate.KindDiverged && strings.HasPrefix(p.Detail, "reference table"):
 		return "To copy from a node that is right: shardctl copy-reference ID"
 	}
 	return ""

@@ -130,7 +130,7 @@ func (a *app) begin(ctx context.Context, c *cluster, layout sharding.Rebalancer,
 		return err
 	}
 	err = a.showObstacles(problems, func(p migrate.Problem) bool { // these can wait until the first move
-		return p.Kind == migrate.Undeclared || p.Kind == migrate.Collision || p.Kind == migrate.Oversized
+		return p.Kind == migrate.KindUndeclared || p.Kind == migrate.KindCollision || p.Kind == migrate.KindOversized
 	})
 	if err != nil {
 		return err

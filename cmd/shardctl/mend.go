@@ -106,7 +106,7 @@ It leaves a live mover alone. Any number may run.`, cobra.NoArgs, func(ctx conte
 		}
 		log := func(text string) { fmt.Fprintln(a.stderr, time.Now().Format(time.RFC3339), message(text)) }
 		a.tuning.Events = func(e migrate.Event) {
-			if e.Step == migrate.Recovered && e.Err == nil {
+			if e.Step == migrate.StepRecovered && e.Err == nil {
 				log(fmt.Sprintf("ended move %d, from %s to %s; shardctl resume finishes the plan", e.Epoch, name(e.From), name(e.To)))
 			}
 		}
@@ -129,7 +129,7 @@ It leaves a live mover alone. Any number may run.`, cobra.NoArgs, func(ctx conte
 // problemsOf returns what is wrong with one node's fences.
 func problemsOf(ctx context.Context, mover *migrate.Mover, id string) ([]migrate.Problem, error) {
 	status, err := mover.Status(ctx)
-	return slices.DeleteFunc(status.Problems, func(p migrate.Problem) bool { return p.Node != id || p.Kind == migrate.Stuck }), err
+	return slices.DeleteFunc(status.Problems, func(p migrate.Problem) bool { return p.Node != id || p.Kind == migrate.KindStuck }), err
 }
 
 func (a *app) writeOffCommand() *cobra.Command {
@@ -145,15 +145,15 @@ It must answer; an empty database is given the schema.`, cobra.ExactArgs(1), a.o
 		if err != nil {
 			return err
 		}
-		has := func(kinds ...migrate.Kind) bool {
+		has := func(kinds ...migrate.ProblemKind) bool {
 			return slices.ContainsFunc(problems, func(p migrate.Problem) bool { return slices.Contains(kinds, p.Kind) })
 		}
-		if err := a.showObstacles(problems, func(migrate.Problem) bool { return !has(migrate.Unreachable, migrate.Foreign) }); err != nil {
+		if err := a.showObstacles(problems, func(migrate.Problem) bool { return !has(migrate.KindUnreachable, migrate.KindForeign) }); err != nil {
 			return then(err, "It must answer, and be this cluster's. If the server is gone, first point it at an empty database with shardctl readdress --force.")
 		}
 		a.say("Node %s will serve its slots with the rows that it has now, and delete those of other nodes' slots.", name(node.ID))
 		return a.ifConfirmed(ctx, "Accept the loss?", func() error {
-			if sql := c.engine.sql; sql != nil && has(migrate.Emptied, migrate.Unready) {
+			if sql := c.engine.sql; sql != nil && has(migrate.KindEmptied, migrate.KindUnready) {
 				if err := sql.prepareNode(ctx, c.Mover, node, sql.dsn); err != nil {
 					return err
 				}

@@ -8,13 +8,13 @@ import (
 )
 
 type problemJSON struct {
-	Kind    migrate.Kind `json:"kind"`
-	Warning bool         `json:"warning"`
-	Node    string       `json:"node"`
-	Slots   int          `json:"slots"`
-	Detail  string       `json:"detail"`
-	Cure    string       `json:"cure"`
-	SQL     string       `json:"sql"`
+	Kind    migrate.ProblemKind `json:"kind"`
+	Warning bool                `json:"warning"`
+	Node    string              `json:"node"`
+	Slots   int                 `json:"slots"`
+	Detail  string              `json:"detail"`
+	Cure    string              `json:"cure"`
+	SQL     string              `json:"sql"`
 }
 
 // showProblems prints them, and returns an error unless all are warnings. What

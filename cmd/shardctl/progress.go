@@ -50,12 +50,12 @@ func (d *display) describe() (fraction float64, text string) {
 func (d *display) event(e migrate.Event) {
 	pair := fmt.Sprintf("%s from %s to %s", count(e.Slots, "slot"), name(e.From), name(e.To))
 	switch {
-	case e.Step == migrate.Moved && d.columns == 0 && e.From != "":
+	case e.Step == migrate.StepMoved && d.columns == 0 && e.From != "":
 		d.say("Moved %s: %s, frozen for %v.", pair, count(e.Rows, "row"), e.Frozen.Round(100*time.Microsecond))
-	case e.Step == migrate.Cutting:
+	case e.Step == migrate.StepCutting:
 		d.clear()
 		d.say("Giving keys their new slots.")
-	case e.Step == migrate.Recovered && e.Err == nil && e.From != "":
+	case e.Step == migrate.StepRecovered && e.Err == nil && e.From != "":
 		d.clear()
 		d.say("Ended an earlier move of %s.", pair)
 	}

@@ -112,7 +112,7 @@ func (a *app) watch(ctx context.Context, c *cluster, interval time.Duration) err
 }
 
 // unfinished is shardctl's own kind of problem, since a program may pause a plan on purpose.
-const unfinished migrate.Kind = "unfinished"
+const unfinished migrate.ProblemKind = "unfinished"
 
 func (a *app) showStatus(s migrate.Status, layout sharding.Rebalancer) (err error) {
 	result := &statusJSON{Version: s.Version, Format: s.Format, Unfinished: s.Unfinished}
@@ -125,7 +125,7 @@ func (a *app) showStatus(s migrate.Status, layout sharding.Rebalancer) (err erro
 		result.Mover = &moverJSON{m.Host, m.PID, m.Alive, m.LastSeen, m.Progress.Slots, m.Progress.TotalSlots, m.Progress.Remaining.Seconds()}
 		a.showMover(m)
 	}
-	if s.Unfinished && (s.Mover == nil || !s.Mover.Alive) && !slices.ContainsFunc(s.Problems, func(p migrate.Problem) bool { return p.Kind == migrate.Stuck }) {
+	if s.Unfinished && (s.Mover == nil || !s.Mover.Alive) && !slices.ContainsFunc(s.Problems, func(p migrate.Problem) bool { return p.Kind == migrate.KindStuck }) {
 		s.Problems = append(s.Problems, migrate.Problem{
 			Kind: unfinished, Detail: "the last plan has more to do, and no mover",
 			Cure: "run shardctl resume, shardctl rollback, or shardctl abort --forget to keep things as they are",

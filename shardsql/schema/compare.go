@@ -38,7 +38,7 @@ func (d Database) Definitions() map[string]string {
 func (d Database) Compare(target Database, node string) []migrate.Problem {
 	var problems []migrate.Problem
 	differ := func(warning bool, cure, format string, args ...any) {
-		problems = append(problems, migrate.Problem{Kind: migrate.Schema, Warning: warning, Cure: cure, Detail: fmt.Sprintf(format, args...)})
+		problems = append(problems, migrate.Problem{Kind: migrate.KindSchema, Warning: warning, Cure: cure, Detail: fmt.Sprintf(format, args...)})
 	}
 	if here, there := d.shardedBeyond(target), target.shardedBeyond(d); here != there {
 		differ(false, fmt.Sprintf("give Setup the same tables on node %q as here", node),

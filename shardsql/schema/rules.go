@@ -24,7 +24,7 @@ func (d Database) Problems() []migrate.Problem {
 			problems = append(problems, checkSharded(t, tables)...)
 		case Undeclared:
 			problems = append(problems, migrate.Problem{
-				Kind: migrate.Undeclared, Warning: true,
+				Kind: migrate.KindUndeclared, Warning: true,
 				Detail: fmt.Sprintf("table %s is not declared, so its rows stay where they are", t.Quoted),
 				Cure:   declare,
 			})
@@ -44,7 +44,7 @@ func (d Database) own(problems []migrate.Problem) []migrate.Problem {
 
 func (d Database) checkForeignKey(t Table, key ForeignKey, parent Table) []migrate.Problem {
 	problem := migrate.Problem{
-		Kind: migrate.Schema,
+		Kind: migrate.KindSchema,
 		SQL:  fmt.Sprintf("ALTER TABLE %s DROP CONSTRAINT %s;", t.Quoted, d.Quote(key.Name)),
 	}
 	switch {
@@ -68,7 +68,7 @@ func (d Database) checkForeignKey(t Table, key ForeignKey, parent Table) []migra
 func checkSharded(t Table, tables map[string]Table) []migrate.Problem {
 	if _, ok := t.column(t.Key); !ok {
 		return []migrate.Problem{{
-			Kind:   migrate.Schema,
+			Kind:   migrate.KindSchema,
 			Detail: fmt.Sprintf("table %s no longer has its key column %q", t.Quoted, t.Key),
 			Cure:   "give the column its old name",
 		}}
@@ -77,7 +77,7 @@ func checkSharded(t Table, tables map[string]Table) []migrate.Problem {
 	for _, index := range t.Unique {
 		if !slices.ContainsFunc(index.Columns, func(name string) bool { return t.keepsApart(name, tables) }) {
 			problems = append(problems, migrate.Problem{
-				Kind: migrate.Collision, Warning: true,
+				Kind: migrate.KindCollision, Warning: true,
 				Detail: fmt.Sprintf("%s of table %s is unique only within a node, and a value that two nodes hold will stop a move", index.Name, t.Quoted),
 				Cure:   fmt.Sprintf("add %q to it, or keep its values distinct across nodes", t.Key),
 			})
@@ -146,7 +146,7 @@ func folded(name string) string { return strings.ToLower(strings.ReplaceAll(name
 // sharded table and is about to move.
 func (d Database) Stranded(s Suspect, key string) migrate.Problem {
 	return migrate.Problem{
-		Kind: migrate.Undeclared, Err: d.Err,
+		Kind: migrate.KindUndeclared, Err: d.Err,
 		Detail: fmt.Sprintf("table %s is not declared, and would be left with the rows whose %q is %q when that key moves", s.Table, s.Column, key),
 		Cure:   declare,
 	}
