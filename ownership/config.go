@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"math/bits"
 	"time"
 	"unicode/utf8"
 
@@ -34,7 +35,14 @@ type Grant struct {
 }
 
 // Slot returns a key's slot in a group of that many slots, which must be positive.
-func Slot(key string, slots int) int { return int(xxhash.Sum64String(key) % uint64(slots)) }
+// Open needs it to tell which keys are its grant's.
+func Slot(key string, slots int) int {
+	hash, n := xxhash.Sum64String(key), uint64(slots)
+	if bits.OnesCount64(n) == 1 { // spares Do a division
+		return int(hash & (n - 1))
+	}
+	return int(hash % n)
+}
 
 // Config configures a [Member] whose slots each have a state S. Self and Open are
 // required. A panic in Open, Warm, Resume, Close or Load counts as its error.

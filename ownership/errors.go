@@ -36,7 +36,8 @@ type NotOwnerError struct {
 	// Err is why this instance could not open the slot, if it was granted it.
 	Err error
 
-	token uint64 // of Owner's grant
+	run   string // Owner's
+	token uint64 // of its grant
 }
 
 func (e *NotOwnerError) Error() string {

@@ -55,7 +55,7 @@ func (t *table) elsewhere(slot int, c claim) *NotOwnerError {
 	if !c.exists() {
 		return &NotOwnerError{Slot: slot}
 	}
-	return &NotOwnerError{Slot: slot, Owner: t.seats[c.seat].Node, token: c.token}
+	return &NotOwnerError{Slot: slot, Owner: t.seats[c.seat].Node, run: t.seats[c.seat].Run, token: c.token}
 }
 
 type storedTable struct {

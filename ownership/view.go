@@ -34,14 +34,14 @@ func (v *view) reread(ctx context.Context) error {
 	return v.read(ctx)
 }
 
-// hurry starts a read for a request that is held, unless one is under way or was
-// just made. It works after the regular reads have stopped.
-func (v *view) hurry() {
+// hurry starts a read for a request that waits, unless one is under way or was
+// made within fresh. It works after the regular reads have stopped.
+func (v *view) hurry(fresh time.Duration) {
 	select {
 	case v.reading <- struct{}{}:
 		go func() {
 			defer v.reading.give()
-			if v.clock.now()-v.readAt >= heldPoll {
+			if v.clock.now()-v.readAt >= fresh {
 				_ = v.call(context.Background(), v.read) // the regular reads report errors
 			}
 		}()
