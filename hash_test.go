@@ -32,6 +32,32 @@ func TestDecimalIsTheIDModuloN(t *testing.T) {
 	}
 }
 
+func TestDecimalSharesSmallIDsFairly(t *testing.T) {
+	decimal := sharding.WithHash(sharding.Decimal)
+	fleet := must(must(must(sharding.NewHashMod(numbered(10), decimal)).ToSlots(10)).Multiply(1000))
+	fresh := must(sharding.NewSlots(numbered(10), decimal))
+	for name, layout := range map[string]sharding.Rebalancer{
+		"new":         fresh,
+		"new, grown":  must(fresh.Rebalance(numbered(11))).To,
+		"grown":       must(fleet.Rebalance(numbered(11))).To,
+		"doubled":     must(fleet.Rebalance(numbered(20))).To,
+		"shrunk":      must(fleet.Rebalance(numbered(7))).To,
+		"grown twice": must(must(fleet.Rebalance(numbered(11))).To.(*sharding.Slots).Rebalance(numbered(13))).To,
+	} {
+		for _, ids := range []int{900, 3000} {
+			rows := map[string]int{}
+			for id := range ids {
+				rows[layout.Locate(strconv.Itoa(id+1))]++
+			}
+			for _, node := range layout.Nodes() {
+				assert.InEpsilon(t, ids/len(layout.Nodes()), rows[node.ID], 0.15, "%s: %d IDs on %s", name, ids, node.ID)
+			}
+		}
+	}
+	assert.InDelta(t, 1.0/11, must(fleet.Rebalance(numbered(11))).Fraction(), 0.001)
+	assert.Zero(t, must(fresh.Rebalance(numbered(10))).Fraction())
+}
+
 func TestDecimalSpreadsAndRefusesWhatIsNotANumber(t *testing.T) {
 	decimal, xxhash := slotsBy(sharding.Decimal, 101), slotsBy(sharding.XXHash, 101)
 	for _, key := range []string{"", "-1", "+1", " 1", "1 ", "1.0", "1e3", "1_000", "0x1", "/", ":", "١", "{1}", "18446744073709551616", "18446744073709551620", "184467440737095516150"} {

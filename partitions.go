@@ -34,6 +34,15 @@ func (p *partitions) blank() partitions {
 	return partitions{members: p.members, replicas: p.replicas}
 }
 
+// reordered returns p with its partition order[i] as partition i.
+func (p *partitions) reordered(order []int) partitions {
+	next := p.blank()
+	for _, partition := range order {
+		next.table.Append(p.table.Owners(partition)...)
+	}
+	return next
+}
+
 func (p *partitions) tableNodes() []table.Node {
 	nodes := make([]table.Node, len(p.ids))
 	for i := range nodes {

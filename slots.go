@@ -31,7 +31,11 @@ func NewSlots(nodes []Node, opts ...Option) (*Slots, error) {
 	if err != nil {
 		return nil, err
 	}
-	s.table = *table.Contiguous(s.tableNodes(), s.Len(), s.replicas)
+	deal := table.Contiguous
+	if s.decimal { // small IDs fill only the first slots
+		deal = table.Interleaved
+	}
+	s.table = *deal(s.tableNodes(), s.Len(), s.replicas)
 	return s, nil
 }
 
@@ -127,11 +131,31 @@ func (s *Slots) Rebalance(nodes []Node) (*Plan, error) { return s.rebalance(node
 func (s *Slots) Replicate(replicas int) (*Plan, error) { return s.rebalance(s.nodes, replicas) }
 
 func (s *Slots) rebalance(nodes []Node, replicas int) (*Plan, error) {
-	p, err := s.rebalanced(nodes, replicas, newSortedMembers)
+	from, restore := s.partitions, func(p partitions) partitions { return p }
+	if s.decimal {
+		from, restore = s.scattered()
+	}
+	p, err := from.rebalanced(nodes, replicas, newSortedMembers)
 	if err != nil {
 		return nil, err
 	}
-	return Diff(s, s.with(p))
+	return Diff(s, s.with(restore(p)))
+}
+
+// scattered returns the table with each leader's slots together, in an order of
+// which any run is spread evenly over them, and the way back. The planner hands
+// over runs, and under Decimal a run of slots is a run of IDs: all the rows of a
+// young table, or none.
+func (s *Slots) scattered() (p partitions, restore func(partitions) partitions) {
+	const golden = 0x9e3779b9 // 2^32 over the golden ratio
+	order, places := slices.Collect(steps(0, s.Len(), 1)), make([]int, s.Len())
+	slices.SortFunc(order, func(a, b int) int {
+		return cmp.Or(cmp.Compare(s.table.Leader(a), s.table.Leader(b)), cmp.Compare(uint32(a)*golden, uint32(b)*golden))
+	})
+	for place, slot := range order {
+		places[slot] = place
+	}
+	return s.reordered(order), func(p partitions) partitions { return p.reordered(places) }
 }
 
 // WithNodes changes the membership and moves nothing: new nodes own no slot,
