@@ -1,6 +1,7 @@
 package shardsql
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"database/sql/driver"
@@ -126,7 +127,7 @@ func (c *conn) ExecContext(ctx context.Context, query string, args []driver.Name
 func (c *conn) QueryContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Rows, error) {
 	r := requestOf(ctx)
 	if c.tx != nil {
-		if err := c.tx.accept(r); err != nil {
+		if err := cmp.Or(c.tx.accept(r), c.tx.admitted.CheckQuery(query)); err != nil {
 			return nil, err
 		}
 		source, err := c.tx.QueryContext(ctx, query, args)
@@ -180,7 +181,7 @@ func (c *conn) BeginTx(ctx context.Context, opts driver.TxOptions) (driver.Tx, e
 	err := c.admit(ctx, r, snapshot, func(s *session, a dialect.Admission) error {
 		tx, err := s.Begin(ctx, a, opts)
 		if err == nil {
-			c.tx = &transaction{Tx: tx, conn: c, key: a.Key, manyKeys: len(a.Slots) > 0}
+			c.tx = &transaction{Tx: tx, conn: c, admitted: a}
 		}
 		return err
 	})
@@ -193,13 +194,12 @@ func (c *conn) BeginTx(ctx context.Context, opts driver.TxOptions) (driver.Tx, e
 type transaction struct {
 	dialect.Tx
 	conn     *conn
-	key      string
-	manyKeys bool
+	admitted dialect.Admission
 }
 
 func (t *transaction) accept(r request) error {
-	if r.key != "" && r.key != t.key && !t.manyKeys {
-		return fmt.Errorf("%w: %q is not %q", ErrOtherKey, r.key, t.key)
+	if r.key != "" && r.key != t.admitted.Key && len(t.admitted.Slots) == 0 {
+		return fmt.Errorf("%w: %q is not %q", ErrOtherKey, r.key, t.admitted.Key)
 	}
 	return nil
 }

@@ -91,7 +91,7 @@ type querier interface {
 
 func (f *fake) where(ctx context.Context, db querier) (dsn string, session int) {
 	f.t.Helper()
-	require.NoError(f.t, db.QueryRowContext(ctx, "").Scan(&dsn, &session))
+	require.NoError(f.t, db.QueryRowContext(ctx, "/* no sharding_slot */").Scan(&dsn, &session))
 	return dsn, session
 }
 

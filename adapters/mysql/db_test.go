@@ -156,6 +156,23 @@ func TestReadsAcrossShardsSeeEachRowOnce(t *testing.T) {
 		}
 		require.NoError(h, c.moveTo("a", "b"))
 		assert.Equal(h, 40, count())
+
+		const unfiltered = `SELECT count(*) FROM notes`
+		_, err := migrate.Scatter(h.Context(), must(shardsql.Client(db)), func(ctx context.Context, tx *sql.Tx, _ []int) (n int, err error) {
+			return n, tx.QueryRowContext(ctx, unfiltered).Scan(&n)
+		})
+		require.ErrorIs(h, err, migrate.ErrInvalid)
+		layout := must(c.topo.Load(h.Context())).Layout.(*sharding.Slots)
+		scope := migrate.Scope{Keyspace: layout, Slots: []int{layout.Slot("1")}}
+		view := func() error {
+			return c.nodes[layout.Locate("1")].store.View(h.Context(), scope, func(tx *mysql.Tx) error {
+				return tx.QueryRowContext(h.Context(), unfiltered).Scan(new(int))
+			})
+		}
+		require.ErrorIs(h, view(), migrate.ErrInvalid)
+		scope.Keys = []string{"1"}
+		require.NoError(h, view())
+
 		require.NoError(h, c.moveWhile(func() { assert.Equal(h, 40, count()) }))
 		assert.Equal(h, 40, count())
 	})

@@ -17,7 +17,9 @@ import (
 // Savepoints work. After a deadlock, or a COMMIT, ROLLBACK or DDL sent as SQL, the
 // call fails and whatever came later is undone.
 type Tx struct {
-	db *sql.Conn
+	db       *sql.Conn
+	admitted dialect.Admission
+	refusal  error // of a query, which fails the call: a *sql.Row cannot be given an error
 	// An open result would keep the connection, and so the transaction, for ever.
 	rows       *sql.Rows
 	row        *sql.Row
@@ -38,6 +40,7 @@ func (tx *Tx) ExecContext(ctx context.Context, query string, args ...any) (sql.R
 
 // QueryContext is sql.Tx's.
 func (tx *Tx) QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error) {
+	tx.check(query)
 	rows, err := tx.db.QueryContext(ctx, query, args...)
 	if err == nil {
 		tx.rows = rows
@@ -47,6 +50,7 @@ func (tx *Tx) QueryContext(ctx context.Context, query string, args ...any) (*sql
 
 // QueryRowContext is sql.Tx's.
 func (tx *Tx) QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row {
+	tx.check(query)
 	row := tx.db.QueryRowContext(ctx, query, args...)
 	if row.Err() == nil {
 		tx.row = row
@@ -56,12 +60,15 @@ func (tx *Tx) QueryRowContext(ctx context.Context, query string, args ...any) *s
 
 // PrepareContext is sql.Tx's. Close the statement's rows before the call ends.
 func (tx *Tx) PrepareContext(ctx context.Context, query string) (*sql.Stmt, error) {
+	tx.check(query)
 	statement, err := tx.db.PrepareContext(ctx, query)
 	if err == nil {
 		tx.statements = append(tx.statements, statement)
 	}
 	return statement, err
 }
+
+func (tx *Tx) check(query string) { tx.refusal = cmp.Or(tx.refusal, tx.admitted.CheckQuery(query)) }
 
 func (tx *Tx) run(fn func(*Tx) error) error {
 	defer func() {
@@ -76,6 +83,7 @@ func (tx *Tx) run(fn func(*Tx) error) error {
 		}
 	}()
 	err := fn(tx)
+	err = cmp.Or(tx.refusal, err)
 	if errors.Is(err, migrate.ErrFenced) {
 		// A call nested in fn was refused. This one was not, and must not be run again.
 		return fmt.Errorf("mysql: in a guarded call: %s", err.Error())
@@ -98,7 +106,7 @@ func (s *Store) Do(ctx context.Context, call migrate.Call, fn func(*Tx) error) e
 }
 
 // View implements [migrate.Guard] with a read-only snapshot. fn must keep to
-// the slots, with [SlotsIn].
+// the slots, with [SlotsIn]; a query that does not name sharding_slot fails the call.
 func (s *Store) View(ctx context.Context, scope migrate.Scope, fn func(*Tx) error) error {
 	forms, err := s.ready(ctx)
 	if err == nil {
@@ -107,7 +115,7 @@ func (s *Store) View(ctx context.Context, scope migrate.Scope, fn func(*Tx) erro
 	if err != nil {
 		return err
 	}
-	return s.guard(ctx, dialect.Admission{Call: migrate.Call{Keyspace: scope.Keyspace}, Snapshot: true, Slots: scope.Slots}, fn)
+	return s.guard(ctx, dialect.Admission{Call: migrate.Call{Keyspace: scope.Keyspace}, Snapshot: true, Slots: scope.Slots, Keys: scope.Keys}, fn)
 }
 
 func (s *Store) guard(ctx context.Context, a dialect.Admission, fn func(*Tx) error) error {
@@ -128,7 +136,7 @@ func (s *Store) guard(ctx context.Context, a dialect.Admission, fn func(*Tx) err
 		failure = cmp.Or(failure, checkServed(served, a.Slots))
 	}
 	if failure == nil {
-		failure = (&Tx{db: conn}).run(fn)
+		failure = (&Tx{db: conn, admitted: a}).run(fn)
 	}
 	ending := rollback
 	if failure == nil {

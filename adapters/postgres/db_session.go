@@ -63,11 +63,12 @@ func (d sqlDialect) Connect(ctx context.Context, dsn string) (dialect.Session, e
 // A session is pgx's own database/sql connection, with admission.
 type session struct {
 	*stdlib.Conn
-	pgx    *pgx.Conn
-	wire   *wire
-	known  *traits
-	load   tally
-	spoilt bool
+	pgx      *pgx.Conn
+	wire     *wire
+	known    *traits
+	load     tally
+	spoilt   bool
+	enclosed bool // the guard has begun a transaction for the statement, and must end it
 	// Every transaction is a read-only snapshot if reader is true. That is decided once.
 	reader, decided bool
 }
@@ -85,14 +86,14 @@ func (s *session) check(a dialect.Admission) error {
 		s.spoilt = true // it may yet be promoted
 		return fmt.Errorf("%w: it is a standby, whose fences may be out of date", ErrSettings)
 	case len(a.Slots) > 0:
-		return s.known.checkSpellings(a.Keyspace, a.Keys)
+		return cmp.Or(s.known.checkSpellings(a.Keyspace, a.Keys), s.known.checkAmbiguity(a.Keys...))
 	case !utf8.ValidString(a.Key) || strings.Contains(a.Key, "\x00"):
 		return fmt.Errorf("%w key %.80q: PostgreSQL's text is UTF-8 without NULs", migrate.ErrInvalid, a.Key)
 	}
 	if s.known.Format == latestFormat && !s.known.standby {
 		s.load.count(a.Key)
 	}
-	return s.known.checkSpelling(a.Call)
+	return cmp.Or(s.known.checkSpelling(a.Call), s.known.checkAmbiguity(a.Key))
 }
 
 // ResetSession also hands the server a sample of recent keys, when one is due.
@@ -114,8 +115,8 @@ var (
 )
 
 // guard calls send, which sends one statement, with the admission ahead of it.
-func (s *session) guard(ctx context.Context, a dialect.Admission, send func() error) error {
-	if err := cmp.Or(ctx.Err(), s.check(a)); err != nil {
+func (s *session) guard(ctx context.Context, a dialect.Admission, query string, send func() error) error {
+	if err := cmp.Or(ctx.Err(), s.check(a), new(ending).read(query)); err != nil {
 		return err
 	}
 	if a.Reader && !s.decided {
@@ -123,17 +124,20 @@ func (s *session) guard(ctx context.Context, a dialect.Admission, send func() er
 			return err
 		}
 	}
-	var got progress
-	var err error
+	preamble := make([]*pgx.QueuedQuery, 0, 4)
 	switch {
 	case !a.Snapshot:
-		got, err = s.wire.with(send, s.known.admit(a.Call))
+		preamble = append(preamble, s.known.admit(a.Call))
 	// The server reports the setting, which a RESET ALL of the application's would undo.
 	case s.reader && s.pgx.PgConn().ParameterStatus("default_transaction_read_only") == "on":
-		got, err = s.wire.with(send, s.known.admitRead(a.Call))
+		preamble = append(preamble, s.known.admitRead(a.Call))
 	default:
-		got, err = s.wire.with(send, oneSnapshot, readOnly, s.known.admitRead(a.Call))
+		preamble = append(preamble, oneSnapshot, readOnly, s.known.admitRead(a.Call))
 	}
+	if s.enclosed = mayCommitWithin(query); s.enclosed {
+		preamble = append(preamble, &pgx.QueuedQuery{SQL: `BEGIN`})
+	}
+	got, err := s.wire.with(send, preamble...)
 	if a.Snapshot && got.finished() && !got.row {
 		return fmt.Errorf("%w: slot %d is unfenced", migrate.ErrFenced, a.Slot)
 	}
@@ -141,6 +145,21 @@ func (s *session) guard(ctx context.Context, a dialect.Admission, send func() er
 		return s.explain(ctx, got, err)
 	}
 	return nil
+}
+
+// end follows a statement, which failed with err or else is to be committed.
+func (s *session) end(ctx context.Context, err error) error {
+	if !s.enclosed {
+		return err
+	}
+	s.enclosed = false
+	tx := sqlTx{ctx: ctx, session: s}
+	if err != nil {
+		_ = tx.Rollback() // if this fails, the session is not valid
+	} else if !s.idle() {
+		err = tx.Commit()
+	}
+	return err
 }
 
 // becomeReader spares each statement two settings, which cost as much as its
@@ -175,18 +194,18 @@ func (s *session) explain(ctx context.Context, got progress, err error) error {
 }
 
 func (s *session) Exec(ctx context.Context, a dialect.Admission, query string, args []driver.NamedValue) (result driver.Result, err error) {
-	err = s.guard(ctx, a, func() (err error) {
+	err = s.guard(ctx, a, query, func() (err error) {
 		result, err = s.ExecContext(ctx, query, args)
 		return err
 	})
-	if err == nil && !s.idle() {
+	if err = s.end(ctx, err); err == nil && !s.idle() {
 		return nil, errBeginAsSQL
 	}
 	return result, err
 }
 
 func (s *session) Query(ctx context.Context, a dialect.Admission, query string, args []driver.NamedValue) (rows driver.Rows, err error) {
-	err = s.guard(ctx, a, func() (err error) {
+	err = s.guard(ctx, a, query, func() (err error) {
 		rows, err = s.QueryContext(ctx, query, args)
 		return err
 	})
@@ -194,25 +213,15 @@ func (s *session) Query(ctx context.Context, a dialect.Admission, query string, 
 		if rows != nil {
 			_ = rows.Close() // they are not the owner's
 		}
-		return nil, err
+		return nil, s.end(ctx, err)
+	}
+	if s.enclosed {
+		return enclosedRows{guardedRows{rows.(*stdlib.Rows)}, func(err error) error { return s.end(ctx, err) }}, nil
 	}
 	if !s.pgx.PgConn().IsBusy() && !s.idle() {
 		return nil, errBeginAsSQL
 	}
 	return guardedRows{rows.(*stdlib.Rows)}, nil
-}
-
-// guardedRows name a trigger's refusal, which follows the rows of RETURNING.
-type guardedRows struct{ *stdlib.Rows }
-
-func (r guardedRows) Next(dest []driver.Value) error { return nameWrongSlot(r.Rows.Next(dest)) }
-func (r guardedRows) Close() error                   { return nameWrongSlot(r.Rows.Close()) }
-
-func nameWrongSlot(err error) error {
-	if err != nil && sqlState(err) == wrongSlot {
-		return wrap(err)
-	}
-	return err
 }
 
 // Describe leaves nothing prepared, so it is safe behind a transaction pooler.

@@ -35,9 +35,10 @@ func (s *session) Begin(ctx context.Context, a dialect.Admission, opts driver.Tx
 		return nil, err
 	}
 	var opening pgx.Batch
+	v := newView(a.Slots, a.Keys)
 	switch {
 	case len(a.Slots) > 0:
-		opening.QueuedQueries = []*pgx.QueuedQuery{{SQL: beginSnapshot}, admitSnapshot(a.Keyspace, a.Slots)}
+		opening.QueuedQueries = append([]*pgx.QueuedQuery{{SQL: beginSnapshot}, admitSnapshot(a.Keyspace, a.Slots)}, v.opening()...)
 	case a.Snapshot:
 		opening.QueuedQueries = []*pgx.QueuedQuery{{SQL: beginSnapshot}, admitSnapshot(a.Keyspace, []int{a.Slot})}
 	default:
@@ -48,7 +49,7 @@ func (s *session) Begin(ctx context.Context, a dialect.Admission, opts driver.Tx
 	}
 	err := s.pgx.SendBatch(ctx, &opening).Close()
 	if err == nil {
-		return &sqlTx{ctx, s}, nil
+		return &sqlTx{ctx, s, v}, nil
 	}
 	if !s.pgx.IsClosed() && !s.idle() {
 		_, _ = s.pgx.Exec(ctx, `ROLLBACK`) // if this fails, the session is not valid
@@ -63,12 +64,17 @@ func (s *session) Begin(ctx context.Context, a dialect.Admission, opts driver.Tx
 type sqlTx struct {
 	ctx context.Context
 	*session
+	view *view
 }
 
-func (tx *sqlTx) send(ctx context.Context, send func() error) error {
+func (tx *sqlTx) send(ctx context.Context, query string, send func() error) error {
 	if tx.idle() {
 		return errEndAsSQL
 	}
+	if err := new(ending).read(query); err != nil {
+		return err
+	}
+	tx.view.note(query, nil)
 	err := send()
 	if err != nil && tx.pgx.IsClosed() && ctx.Err() == nil {
 		if errors.Is(err, driver.ErrBadConn) {
@@ -80,7 +86,7 @@ func (tx *sqlTx) send(ctx context.Context, send func() error) error {
 }
 
 func (tx *sqlTx) ExecContext(ctx context.Context, query string, args []driver.NamedValue) (result driver.Result, err error) {
-	err = tx.send(ctx, func() (err error) {
+	err = tx.send(ctx, query, func() (err error) {
 		result, err = tx.session.ExecContext(ctx, query, args)
 		return err
 	})
@@ -88,7 +94,7 @@ func (tx *sqlTx) ExecContext(ctx context.Context, query string, args []driver.Na
 }
 
 func (tx *sqlTx) QueryContext(ctx context.Context, query string, args []driver.NamedValue) (rows driver.Rows, err error) {
-	err = tx.send(ctx, func() (err error) {
+	err = tx.send(ctx, query, func() (err error) {
 		rows, err = tx.session.QueryContext(ctx, query, args)
 		return err
 	})
@@ -99,7 +105,13 @@ func (tx *sqlTx) QueryContext(ctx context.Context, query string, args []driver.N
 }
 
 func (tx *sqlTx) Commit() error {
-	return tx.send(tx.ctx, func() error {
+	return tx.send(tx.ctx, `COMMIT`, func() error {
+		if tx.view.doubtful() {
+			if err := tx.view.audit(tx.ctx, tx.pgx); err != nil {
+				_ = tx.Rollback() // if this fails, the session is not valid
+				return err
+			}
+		}
 		tag, err := tx.pgx.Exec(tx.ctx, `COMMIT`)
 		if err == nil && tag.String() == "ROLLBACK" {
 			return pgx.ErrTxCommitRollback

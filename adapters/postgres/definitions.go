@@ -89,9 +89,17 @@ func (i *inspector) checkKeys(r *relation) {
 		i.refuse(migrate.KindSchema, fmt.Sprintf("the keys of table %s are numbers, whose text does not sort as they do", r),
 			"for a layout of key ranges, use an integer column and set Table.Ordered")
 	}
-	if key.Loose || key.Base == "citext" || key.Type == "numeric" {
-		i.warn(migrate.KindSchema, fmt.Sprintf("key %s of table %s finds different spellings equal, and each is routed to a node of its own", quote(r.key), r),
-			"route by the spelling that is stored")
+	detail := fmt.Sprintf("key %s of table %s finds different spellings equal, and each is routed to a node of its own", quote(r.key), r)
+	besideText := slices.ContainsFunc(i.ofKind(Sharded), func(other *relation) bool {
+		base := other.column(other.key).Base
+		return base == "text" || base == "varchar"
+	})
+	switch check := key.singleSpelling(); {
+	case key.Loose, check != "" && besideText:
+		i.warn(migrate.KindSchema, detail, "route by the spelling that is stored")
+	case check != "" && !r.Spelt:
+		i.warn(migrate.KindSchema, detail, "store one spelling, and the others will be refused",
+			fmt.Sprintf(`ALTER TABLE %s ADD CONSTRAINT %s CHECK (%s);`, r, spellingConstraint, check))
 	}
 }
 

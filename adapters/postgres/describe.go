@@ -45,6 +45,7 @@ type relation struct {
 	// Leaves that publish these changes, and have no replica identity to do it with.
 	Undeletable, Unchangeable []string
 	Tracked                   bool // our triggers are enabled
+	Spelt                     bool // it has the spellingConstraint
 	Ruled                     bool
 	Triggers                  events
 	Insistent                 []string // triggers of the user's that fire for a replica

@@ -42,6 +42,7 @@ SELECT json_build_object(
     'Unchangeable', t.unchangeable,
     'Tracked', 2 * cardinality(t.parts) = (SELECT count(*) FROM pg_trigger
         WHERE tgrelid = ANY (t.parts) AND tgname IN ('sharding_new', 'sharding_old') AND tgenabled IN ('O', 'A')),
+    'Spelt', EXISTS (SELECT FROM pg_constraint WHERE conrelid = c.oid AND conname = 'sharding_spelling' AND convalidated),
     'Ruled', c.relhasrules,
     'Triggers', (SELECT bit_or(tgtype) FROM pg_trigger g JOIN pg_proc f ON f.oid = tgfoid
         WHERE tgrelid = ANY (t.parts) AND NOT tgisinternal AND tgenabled = 'O' AND f.pronamespace::regnamespace::text <> 'sharding'),

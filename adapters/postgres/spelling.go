@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 	"time"
+	"unicode"
 
 	"github.com/sharding/sharding/keys"
 	"github.com/sharding/sharding/migrate"
@@ -19,12 +20,32 @@ type keyType struct {
 	Output  string // its output function, which a domain shares with its base
 	Scale   *int   // of a numeric that has one
 	Ordered bool
+	// Single says that the column has one spelling for each value, although its type
+	// has more: citext in lower case, and numeric without trailing zeros.
+	Single bool
+	Narrow bool // the database knows the case of ASCII letters only
+}
+
+// spellingConstraint is the name of the check by which a user makes a key column Single.
+const spellingConstraint = "sharding_spelling"
+
+// singleSpelling returns the condition of that check, or "" if the column can have none or needs none.
+func (a attribute) singleSpelling() string {
+	switch {
+	case a.Base == "citext":
+		return fmt.Sprintf(`%s::text = lower(%[1]s::text)`, quote(a.Name))
+	case a.Type == "numeric":
+		return fmt.Sprintf(`scale(%s) = min_scale(%[1]s)`, quote(a.Name))
+	}
+	return ""
 }
 
 // keyTypesSQL finds the key columns through the triggers, since an application
 // has no right to read sharding.tables.
 const keyTypesSQL = `
 	SELECT json_agg(DISTINCT jsonb_build_object('Output', typoutput::text, 'Ordered', tgnargs > 2,
+		'Single', EXISTS (SELECT FROM pg_constraint WHERE conrelid = tgrelid AND conname = '` + spellingConstraint + `' AND convalidated),
+		'Narrow', (SELECT datctype IN ('C', 'POSIX') FROM pg_database WHERE datname = current_database()),
 		'Scale', CASE WHEN typoutput = 'numeric_out'::regproc AND greatest(atttypmod, typtypmod) >= 4
 			THEN greatest(0, (((greatest(atttypmod, typtypmod) - 4) & 2047) # 1024) - 1024) END))
 	FROM pg_trigger g
@@ -42,10 +63,32 @@ func (t *traits) checkSpelling(call migrate.Call) error {
 		if proper == call.Key || call.Keyspace.Slot(proper) == call.Slot {
 			continue
 		}
-		if t.Format == 1 && slices.ContainsFunc(t.keyTypes, keyType.text) {
+		if kind.Single && slices.ContainsFunc(t.keyTypes, keyType.verbatim) {
+			continue // "Acme" is no misspelling in that other table
+		}
+		if t.Format == 1 && !kind.Single && slices.ContainsFunc(t.keyTypes, keyType.text) {
 			return nil
 		}
 		return fmt.Errorf("%w: the key column spells %q as %q; route by that", migrate.ErrWrongSlot, call.Key, proper)
+	}
+	return nil
+}
+
+// checkAmbiguity refuses a key that may be another spelling of a stored one. The
+// first release's calls may use any that they store, so only OpenDB can ask this.
+func (t *traits) checkAmbiguity(list ...string) error {
+	for _, kind := range t.keyTypes {
+		if kind.Single || !kind.folds() && kind.Output != "numeric_out" {
+			continue
+		}
+		single := kind
+		single.Single = true
+		for _, key := range list {
+			if proper := single.respell(key); proper != kind.respell(key) && !slices.ContainsFunc(t.keyTypes, keyType.verbatim) {
+				return fmt.Errorf("%w: the key column finds %q equal to %q, which may be on another node; "+
+					"store and route by the second (Check gives the SQL that ensures it), or make the column text", migrate.ErrWrongSlot, key, proper)
+			}
+		}
 	}
 	return nil
 }
@@ -59,13 +102,27 @@ func (t *traits) checkSpellings(keyspace migrate.Keyspace, list []string) error 
 	return nil
 }
 
-func (k keyType) text() bool {
-	return strings.HasSuffix(k.Output, "textout") || k.Output == "varcharout"
+func (k keyType) text() bool { return k.verbatim() || k.folds() }
+
+func (k keyType) verbatim() bool { return k.Output == "textout" || k.Output == "varcharout" }
+
+func (k keyType) folds() bool { return strings.HasSuffix(k.Output, "citextout") } // after the extension's schema
+
+func (k keyType) lower(key string) string {
+	return strings.Map(func(r rune) rune {
+		if k.Narrow && r > unicode.MaxASCII {
+			return r
+		}
+		return unicode.ToLower(r)
+	}, key)
 }
 
 // respell returns the key of a row whose column was given this text. Text that
 // the column would reject, or round, stays as it is.
 func (k keyType) respell(key string) string {
+	if k.Single && k.folds() {
+		return k.lower(key)
+	}
 	switch k.Output {
 	case "int2out", "int4out", "int8out":
 		return k.respellInteger(key)
@@ -104,7 +161,7 @@ func (k keyType) respellInteger(key string) string {
 
 var decimal = regexp.MustCompile(`^[-+]?(?:\d+\.?|\d*\.(\d+))(?:[eE]([-+]?\d{1,3}))?$`)
 
-// respellNumeric cannot choose between 1 and 1.0 for a column with no scale, which keeps both.
+// respellNumeric cannot choose between 1 and 1.0 for a column with no scale, unless that is Single.
 func (k keyType) respellNumeric(key string) string {
 	parts := decimal.FindStringSubmatch(strings.TrimSpace(key))
 	if parts == nil {
@@ -118,6 +175,8 @@ func (k keyType) respellNumeric(key string) string {
 	value, _ := new(big.Rat).SetString(parts[0]) // the pattern has vouched for it
 	if digits, _ := value.FloatPrec(); digits > scale {
 		return key
+	} else if k.Single && k.Scale == nil {
+		scale = digits
 	}
 	return value.FloatString(scale)
 }

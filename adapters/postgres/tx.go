@@ -15,7 +15,7 @@ import (
 
 // A Tx is a guarded transaction. It is valid until the function that was given
 // it returns, commits if that returns nil, and is not safe for concurrent use.
-// Savepoints work. Do not send COMMIT or ROLLBACK as SQL: the guard ends with them.
+// Savepoints work. Whatever follows a COMMIT or ROLLBACK sent as SQL is refused.
 //
 // The fence check travels with BEGIN, so a Tx takes as many round trips as a
 // pgx.Tx. [Tx.ExecCommit] and [Tx.CommitBatch] do everything in one.
@@ -24,6 +24,7 @@ type Tx struct {
 	opening []*pgx.QueuedQuery // BEGIN and the fence check, until they are sent
 	refusal error              // why the opening failed
 	failure error              // why the commit did, in case fn ignores it
+	view    *view              // nil unless it reads across shards
 }
 
 // Do implements [migrate.Guard]. fn may change the rows of the call's key and,
@@ -43,11 +44,12 @@ func (s *Store) Do(ctx context.Context, call migrate.Call, fn func(*Tx) error) e
 			_, _ = s.pool.Exec(ctx, report.SQL, report.Arguments...) // a lost sample is no reason to fail a call
 		}
 	}
-	return s.guard(ctx, `BEGIN`, known.admit(call), fn)
+	return s.guard(ctx, &Tx{opening: []*pgx.QueuedQuery{{SQL: `BEGIN`}, known.admit(call)}}, fn)
 }
 
 // View implements [migrate.Guard] with a read-only snapshot. fn must keep to
-// the slots, with "sharding_slot = ANY($1)".
+// the slots, with "sharding_slot = ANY($1)". If it does not, it fails while a table
+// that it read has other rows. If it does, it fails while one awaits [Store.Adopt].
 func (s *Store) View(ctx context.Context, scope migrate.Scope, fn func(*Tx) error) error {
 	known, err := s.check(ctx)
 	if err == nil {
@@ -56,15 +58,17 @@ func (s *Store) View(ctx context.Context, scope migrate.Scope, fn func(*Tx) erro
 	if err != nil {
 		return err
 	}
-	return s.guard(ctx, beginSnapshot, admitSnapshot(scope.Keyspace, scope.Slots), fn)
+	v := newView(scope.Slots, scope.Keys)
+	opening := append([]*pgx.QueuedQuery{{SQL: beginSnapshot}, admitSnapshot(scope.Keyspace, scope.Slots)}, v.opening()...)
+	return s.guard(ctx, &Tx{opening: opening, view: v}, fn)
 }
 
-func (s *Store) guard(ctx context.Context, begin string, admission *pgx.QueuedQuery, fn func(*Tx) error) error {
+func (s *Store) guard(ctx context.Context, tx *Tx, fn func(*Tx) error) error {
 	conn, err := s.pool.Acquire(ctx)
 	if err != nil {
 		return wrap(err)
 	}
-	tx := &Tx{conn: conn.Conn(), opening: []*pgx.QueuedQuery{{SQL: begin}, admission}}
+	tx.conn = conn.Conn()
 	defer func() {
 		if tx.open() {
 			_, _ = conn.Exec(ctx, `ROLLBACK`) // if this fails, Release closes the connection
@@ -91,7 +95,7 @@ func (s *Store) guard(ctx context.Context, begin string, admission *pgx.QueuedQu
 
 // Exec is pgx.Tx's Exec.
 func (tx *Tx) Exec(ctx context.Context, sql string, args ...any) (pgconn.CommandTag, error) {
-	if err := tx.begin(ctx); err != nil {
+	if err := tx.begin(ctx, &pgx.QueuedQuery{SQL: sql, Arguments: args}); err != nil {
 		return pgconn.CommandTag{}, err
 	}
 	return tx.conn.Exec(ctx, sql, args...)
@@ -99,7 +103,7 @@ func (tx *Tx) Exec(ctx context.Context, sql string, args ...any) (pgconn.Command
 
 // Query is pgx.Tx's Query.
 func (tx *Tx) Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error) {
-	if err := tx.begin(ctx); err != nil {
+	if err := tx.begin(ctx, &pgx.QueuedQuery{SQL: sql, Arguments: args}); err != nil {
 		return failedRows{err: err}, err
 	}
 	return tx.conn.Query(ctx, sql, args...)
@@ -107,7 +111,7 @@ func (tx *Tx) Query(ctx context.Context, sql string, args ...any) (pgx.Rows, err
 
 // QueryRow is pgx.Tx's QueryRow.
 func (tx *Tx) QueryRow(ctx context.Context, sql string, args ...any) pgx.Row {
-	if err := tx.begin(ctx); err != nil {
+	if err := tx.begin(ctx, &pgx.QueuedQuery{SQL: sql, Arguments: args}); err != nil {
 		return failedRows{err: err}
 	}
 	return tx.conn.QueryRow(ctx, sql, args...)
@@ -115,7 +119,7 @@ func (tx *Tx) QueryRow(ctx context.Context, sql string, args ...any) pgx.Row {
 
 // SendBatch is pgx.Tx's SendBatch.
 func (tx *Tx) SendBatch(ctx context.Context, batch *pgx.Batch) pgx.BatchResults {
-	if err := tx.begin(ctx); err != nil {
+	if err := tx.begin(ctx, batch.QueuedQueries...); err != nil {
 		return failedBatch{err: err}
 	}
 	return tx.conn.SendBatch(ctx, batch)
@@ -152,7 +156,24 @@ func (tx *Tx) CommitBatch(ctx context.Context, batch *pgx.Batch) error {
 	return tx.commit(ctx, batch.QueuedQueries)
 }
 
-func (tx *Tx) begin(ctx context.Context) error { return tx.send(ctx, nil) }
+// begin makes ready for statements that the caller is about to send.
+func (tx *Tx) begin(ctx context.Context, statements ...*pgx.QueuedQuery) error {
+	if err := tx.accept(statements); err != nil {
+		return err
+	}
+	return tx.send(ctx, nil)
+}
+
+func (tx *Tx) accept(statements []*pgx.QueuedQuery) error {
+	var e ending
+	for _, statement := range statements {
+		if err := e.read(statement.SQL); err != nil {
+			return err
+		}
+		tx.view.note(statement.SQL, statement.Arguments)
+	}
+	return nil
+}
 
 func (tx *Tx) commit(ctx context.Context, last []*pgx.QueuedQuery) error {
 	commit := &pgx.QueuedQuery{SQL: `COMMIT`}
@@ -162,7 +183,16 @@ func (tx *Tx) commit(ctx context.Context, last []*pgx.QueuedQuery) error {
 		}
 		return nil
 	})
-	err := tx.send(ctx, append(slices.Clip(last), commit))
+	err := tx.accept(last)
+	if err == nil && tx.view != nil {
+		if err = tx.send(ctx, last); err == nil && tx.view.doubtful() {
+			err = tx.view.audit(ctx, tx.conn)
+		}
+		last = nil
+	}
+	if err == nil {
+		err = tx.send(ctx, append(slices.Clip(last), commit))
+	}
 	tx.failure = cmp.Or(tx.failure, err)
 	return err
 }
@@ -182,8 +212,14 @@ func (tx *Tx) send(ctx context.Context, statements []*pgx.QueuedQuery) error {
 	opening := tx.opening
 	tx.opening = nil
 	results := tx.conn.SendBatch(ctx, &pgx.Batch{QueuedQueries: append(opening, statements...)})
-	for range opening {
-		if _, err := results.Exec(); err != nil {
+	for _, statement := range opening {
+		var err error
+		if statement.Fn != nil {
+			err = statement.Fn(results)
+		} else {
+			_, err = results.Exec()
+		}
+		if err != nil {
 			_ = results.Close() // repeats err
 			tx.refusal = wrap(err)
 			return tx.refusal

@@ -173,3 +173,31 @@ func (s *Suite) TestMisspeltKeyIsAnError() {
 		})
 	}
 }
+
+func (s *Suite) TestAColumnWithSeveralSpellingsIsHeldToOne() {
+	for column, key := range map[string]struct{ proper, other string }{"citext": {"ada", "ADA"}, "numeric": {"1.5", "1.500"}} {
+		c := newSQLCluster(s.T(), s.server, 1, `CREATE EXTENSION citext; CREATE TABLE items (key `+column+` PRIMARY KEY, value text)`, items)
+		ctx, layout := s.T().Context(), c.layout()
+		s.Require().NotEqual(layout.Slot(key.proper), layout.Slot(key.other))
+		do := func(key string) error {
+			call := migrate.Call{Keyspace: layout, Slot: layout.Slot(key), Key: key}
+			return must(postgres.NewStore(ctx, c.pools["a"], lax)).Do(ctx, call, func(*postgres.Tx) error { return nil })
+		}
+		db := c.open(postgres.DBConfig{})
+		must(db.ExecContext(c.as(key.proper), upsert, key.proper, "v"))
+		s.ErrorIs(second(db.ExecContext(c.as(key.other), count)), migrate.ErrWrongSlot)
+		s.NoError(do(key.other), "the first release let a program store any one spelling")
+
+		problems := must(c.mover.Check(ctx, nil))
+		requireProblems(s.T(), problems, "finds different spellings equal")
+		must(c.pools["a"].Exec(ctx, problems[0].SQL))
+		s.Empty(must(c.mover.Check(ctx, nil)))
+		s.ErrorContains(do(key.other), `as "`+key.proper+`"; route by that`)
+		s.NoError(do(key.proper))
+
+		must(c.pools["a"].Exec(ctx, `CREATE TABLE orgs (name text PRIMARY KEY)`))
+		s.Require().NoError(postgres.Setup(ctx, c.pools["a"], postgres.Table{Name: "orgs", Key: "name"}))
+		s.NoError(do(key.other), "it may be a name")
+		requireProblems(s.T(), must(c.mover.Check(ctx, nil)), "finds different spellings equal")
+	}
+}

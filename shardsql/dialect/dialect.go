@@ -5,6 +5,8 @@ package dialect
 import (
 	"context"
 	"database/sql/driver"
+	"fmt"
+	"strings"
 
 	"github.com/sharding/sharding/migrate"
 )
@@ -35,6 +37,16 @@ type Admission struct {
 	Slots []int
 	// Keys are those that will be read in Slots, if they are known.
 	Keys []string
+}
+
+// CheckQuery refuses a query of whole slots that has no sign of keeping to them.
+// It would be right at rest, and so be found out only by a move.
+func (a Admission) CheckQuery(query string) error {
+	if len(a.Slots) == 0 || len(a.Keys) > 0 || strings.Contains(strings.ToLower(query), "sharding_slot") {
+		return nil
+	}
+	return fmt.Errorf("%w read across shards: %.60q would see a moving row twice; keep to the slots by the column sharding_slot, "+
+		"or if the query needs no such filter, add /* no sharding_slot */", migrate.ErrInvalid, query)
 }
 
 // A Session is one connection to a node, used by one goroutine at a time.
