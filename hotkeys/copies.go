@@ -3,7 +3,6 @@ package hotkeys
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -17,13 +16,12 @@ import (
 //
 // Each function is given a stored key, and must route by that key.
 type Copies[V any] struct {
+	// Fleet says which keys are split, and hears of each read.
 	Fleet *Fleet
 	// Get reads a value or a copy.
 	Get func(ctx context.Context, stored string) (value V, found bool, err error)
 	// Put writes a copy that must expire after ttl, which is at least a millisecond.
 	Put func(ctx context.Context, stored string, value V, ttl time.Duration) error
-	// Delete removes a copy. Only Invalidate needs it.
-	Delete func(ctx context.Context, stored string) error
 	// MaxAge is how long a read may go on returning a value after it was replaced,
 	// beyond the time that a Put takes; 0 means one second.
 	MaxAge time.Duration
@@ -68,17 +66,4 @@ func (c Copies[V]) readCopy(ctx context.Context, key, stored string) (V, bool, e
 		c.Fleet.cfg.OnError(fmt.Errorf("hotkeys: copy %q: %w", stored, failure))
 	}
 	return value, found, nil
-}
-
-// Invalidate deletes key's copies, so that a write which has just ended is seen
-// sooner. A read that overlapped the write may still leave a copy, for MaxAge.
-func (c Copies[V]) Invalidate(ctx context.Context, key string) error {
-	if c.Fleet == nil || c.Delete == nil {
-		return fmt.Errorf("%w: Invalidate needs Fleet and Delete", ErrInvalid)
-	}
-	var errs []error
-	for _, stored := range c.Fleet.Salts().AppendCopyKeys(nil, key)[1:] {
-		errs = append(errs, c.Delete(ctx, stored))
-	}
-	return errors.Join(errs...)
 }

@@ -71,9 +71,7 @@ func newSite(t *testing.T, instances int, retire func(string) bool) *site {
 		}})
 		require.NoError(t, err)
 		t.Cleanup(fleet.Close)
-		s.instances = append(s.instances, hotkeys.Copies[string]{Fleet: fleet, Get: s.get, Put: s.put, Delete: func(ctx context.Context, stored string) error {
-			return s.put(ctx, stored, "", 0)
-		}})
+		s.instances = append(s.instances, hotkeys.Copies[string]{Fleet: fleet, Get: s.get, Put: s.put})
 	}
 	return s
 }
@@ -163,6 +161,20 @@ func TestQuietInstancesWriteNothing(t *testing.T) {
 	})
 }
 
+func TestFleetGoesOnAfterItsTableIsEmptiedByHand(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSite(t, 1, nil)
+		s.serve(30*time.Second, "ada", 300)
+		_, err := topology.Update(t.Context(), s.topo, func(doc topology.Document) (topology.Document, error) {
+			doc.Salts = sharding.NewSalts()
+			return doc, nil
+		})
+		require.NoError(t, err)
+		s.serve(30*time.Second, "ada", 300)
+		assert.Equal(t, 3, s.salts().Ways("ada"))
+	})
+}
+
 func TestFleetOutlastsItsStore(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newSite(t, 2, nil)
@@ -187,7 +199,7 @@ func TestCopyIsNeverOlderThanMaxAge(t *testing.T) {
 			}
 		}
 		s.values["ada"] = entry{value: "new"}
-		require.NoError(t, s.instances[0].Invalidate(ctx, "ada"))
+		time.Sleep(time.Second)
 		requireAll("new")
 
 		// A reader stalls between reading the value and filling a copy.

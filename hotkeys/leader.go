@@ -17,6 +17,7 @@ type leader struct {
 	cfg        Config
 	controller *sharding.SaltController
 	version    uint64 // of the table that it last saw or saved
+	savedIn    uint64 // the version of the document that it last saved
 	cooled     map[string]time.Time
 }
 
@@ -36,7 +37,7 @@ func (l *leader) forget() (err error) {
 }
 
 func (l *leader) save(ctx context.Context, from, to *sharding.Salts) error {
-	_, err := topology.Update(ctx, l.store, func(doc topology.Document) (topology.Document, error) {
+	saved, err := topology.Update(ctx, l.store, func(doc topology.Document) (topology.Document, error) {
 		if doc.Salts.Version() != from.Version() {
 			return doc, fmt.Errorf("%w: the table has been edited meanwhile", topology.ErrConflict)
 		}
@@ -44,16 +45,16 @@ func (l *leader) save(ctx context.Context, from, to *sharding.Salts) error {
 		return doc, nil
 	})
 	if err == nil {
-		l.version = to.Version()
+		l.version, l.savedIn = to.Version(), saved.Version
 	}
 	return err
 }
 
 func (l *leader) step(ctx context.Context, doc topology.Document, report sharding.HotReport) error {
 	switch version := doc.Salts.Version(); {
-	case version < l.version: // its own edit has yet to come round
+	case doc.Version < l.savedIn: // its own edit has yet to come round
 		return nil
-	case version > l.version: // another's edits may have ended where they began, which no timer would show
+	case version != l.version: // another's edits may have ended where they began, which no timer would show
 		l.version = version
 		if err := l.forget(); err != nil {
 			return err
