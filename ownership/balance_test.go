@@ -139,7 +139,7 @@ func TestALoadThatIsNoNumberIsReportedAndIgnored(t *testing.T) {
 		all := f.joinAll(2, func(c *config) { c.Load = func(ownership.Grant, state) float64 { return math.NaN() } })
 		time.Sleep(5 * ttl)
 		assert.Equal(t, []int{2, 2}, shares(all...))
-		assert.ErrorIs(t, all[0].saw(ownership.Failed)[0].Err, ownership.ErrInvalid)
+		assert.ErrorIs(t, all[0].saw(ownership.EventFailed)[0].Err, ownership.ErrInvalid)
 	})
 }
 

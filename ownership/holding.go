@@ -105,7 +105,7 @@ func (h *holding[S]) arrive() *tenure[S] {
 func (h *holding[S]) warm() {
 	r := h.run
 	if r.cfg.Warm != nil && h.wanted.Err() == nil {
-		_ = h.callback(Event{Kind: Warmed, Peer: h.from.node}, func() error { return r.cfg.Warm(h.wanted, h.grant, h.from.node) })
+		_ = h.callback(Event{Kind: EventWarmed, Peer: h.from.node}, func() error { return r.cfg.Warm(h.wanted, h.grant, h.from.node) })
 	}
 	h.note(func() {
 		if h.promised = h.wanted.Err() == nil; h.promised && !h.isClear {
@@ -142,7 +142,7 @@ func (h *holding[S]) begin(build func(context.Context) (S, error)) (*tenure[S], 
 	ctx, cancel := context.WithCancel(term.ctx)
 	t := &tenure[S]{grant: h.grant, term: term, ctx: punctual{ctx, term}, cancel: cancel, idle: make(chan struct{}, 1)}
 	defer context.AfterFunc(h.wanted, cancel)()
-	err := h.callback(Event{Kind: Opened}, func() (err error) {
+	err := h.callback(Event{Kind: EventOpened}, func() (err error) {
 		t.state, err = build(t.ctx)
 		return err
 	})
@@ -193,14 +193,14 @@ func (h *holding[S]) drain(t *tenure[S]) {
 	select {
 	case <-t.idle:
 	case <-r.clock.after(r.pace.ttl):
-		r.emit(Event{Kind: Failed, Grant: h.grant, Err: fmt.Errorf("ownership: slot %d cannot close: a call has run for over %v", h.grant.Slot, r.pace.ttl)})
+		r.emit(Event{Kind: EventFailed, Grant: h.grant, Err: fmt.Errorf("ownership: slot %d cannot close: a call has run for over %v", h.grant.Slot, r.pace.ttl)})
 		t.cancel()
 		<-t.idle
 	}
 }
 
 func (h *holding[S]) close(t *tenure[S]) {
-	_ = h.callback(Event{Kind: Closed}, func() (err error) {
+	_ = h.callback(Event{Kind: EventClosed}, func() (err error) {
 		if closeState := h.run.cfg.Close; closeState != nil {
 			err = closeState(punctual{t.term.ctx, t.term}, h.grant, t.state)
 		}
@@ -215,7 +215,7 @@ func (h *holding[S]) close(t *tenure[S]) {
 func (h *holding[S]) callback(e Event, f func() error) error {
 	began := h.run.clock.now()
 	e.Err = panics.Catch(f)
-	e.Grant, e.Took = h.grant, h.run.clock.now()-began
+	e.Grant, e.Elapsed = h.grant, h.run.clock.now()-began
 	h.run.emit(e)
 	return e.Err
 }

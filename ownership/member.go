@@ -19,7 +19,7 @@ type Member[S any] struct {
 	arriving, opening, closing permits
 
 	routed   atomic.Bool  // requests may be forwarded here
-	failedAt atomic.Int64 // of the last Failed event
+	failedAt atomic.Int64 // of the last EventFailed
 
 	mu                 sync.Mutex // also guards the runs and their holdings
 	leaving, unhealthy bool
@@ -71,7 +71,7 @@ func (m *Member[S]) enrol(ctx context.Context) error {
 		r.stop(err) // its record may yet appear, so its name is never used again
 		return err
 	}
-	m.emit(Event{Kind: Joined})
+	m.emit(Event{Kind: EventJoined})
 	r.start(ctx)
 	return nil
 }
@@ -107,7 +107,7 @@ func (m *Member[S]) supervise(ctx context.Context) {
 			m.err = ErrLeft
 		}
 	}
-	m.emit(Event{Kind: Left, Err: m.err})
+	m.emit(Event{Kind: EventLeft, Err: m.err})
 }
 
 // rejoin reports false if the member is leaving.
@@ -216,6 +216,6 @@ func (m *Member[S]) emit(e Event) {
 func (m *Member[S]) fail(err error) {
 	now, last := m.clock.now(), m.failedAt.Load()
 	if (last == 0 || now-time.Duration(last) >= m.pace.beat) && m.failedAt.CompareAndSwap(last, int64(now)) {
-		m.emit(Event{Kind: Failed, Err: err})
+		m.emit(Event{Kind: EventFailed, Err: err})
 	}
 }

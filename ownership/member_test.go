@@ -92,8 +92,8 @@ func TestAHandoffWarmsDrainsClosesAndOpensInOrder(t *testing.T) {
 		require.NoError(t, a.Leave(t.Context()))
 		require.NoError(t, b.try("key"))
 		assert.Equal(t, []string{"warmed from a", "returned", "closed", "opened"}, []string{<-steps, <-steps, <-steps, <-steps})
-		assert.NoError(t, a.saw(ownership.Closed)[0].Err)
-		assert.ErrorContains(t, a.saw(ownership.Failed)[0].Err, "slot 0 cannot close")
+		assert.NoError(t, a.saw(ownership.EventClosed)[0].Err)
+		assert.ErrorContains(t, a.saw(ownership.EventFailed)[0].Err, "slot 0 cannot close")
 	})
 }
 
@@ -154,7 +154,7 @@ func TestTheYoungStepInWhenAllWatchersCrash(t *testing.T) {
 		}
 		time.Sleep(4 * ttl)
 		assert.Len(t, all[11].Grants(), 32)
-		assert.Len(t, all[11].saw(ownership.Expired), 11)
+		assert.Len(t, all[11].saw(ownership.EventExpired), 11)
 	})
 }
 
@@ -204,7 +204,7 @@ func TestAMemberThatWasCutOffLosesItsCallAndJoinsAfresh(t *testing.T) {
 		assert.ErrorIs(t, err, errDown)
 		f.settle()
 		assert.Equal(t, []int{1, 1}, shares(all...))
-		assert.Len(t, all[0].saw(ownership.Joined), 2)
+		assert.Len(t, all[0].saw(ownership.EventJoined), 2)
 	})
 }
 
@@ -234,9 +234,9 @@ func TestAnOutageSuspendsAllAndExpiresNobody(t *testing.T) {
 				f.settle()
 				assert.Equal(t, []int{2, 2, 2}, shares(all...))
 				for _, in := range all {
-					assert.Empty(t, in.saw(ownership.Expired))
-					assert.Len(t, in.saw(ownership.Resumed), 1)
-					assert.Less(t, len(in.saw(ownership.Failed)), 30)
+					assert.Empty(t, in.saw(ownership.EventExpired))
+					assert.Len(t, in.saw(ownership.EventResumed), 1)
+					assert.Less(t, len(in.saw(ownership.EventFailed)), 30)
 				}
 				if resumes {
 					assert.Zero(t, f.moves())
@@ -303,7 +303,7 @@ func TestAFailedOpenIsShownAndTriedAgain(t *testing.T) {
 		assert.ErrorIs(t, err, errDown)
 		time.Sleep(10 * ttl)
 		assert.Equal(t, 1, f.status().Members[0].Failing)
-		assert.Less(t, len(a.saw(ownership.Opened)), 20)
+		assert.Less(t, len(a.saw(ownership.EventOpened)), 20)
 		mended.Store(true)
 		time.Sleep(2 * ttl)
 		assert.NoError(t, a.try("key"))

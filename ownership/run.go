@@ -200,11 +200,11 @@ func (r *run[S]) keepTime() {
 		if r.ctx.Err() != nil {
 			return
 		}
-		r.emit(Event{Kind: Suspended})
+		r.emit(Event{Kind: EventSuspended})
 		r.review()
 		r.changed.fire()
 		if t = r.awaitTerm(r.ctx); t != nil {
-			r.emit(Event{Kind: Resumed})
+			r.emit(Event{Kind: EventResumed})
 		}
 	}
 }

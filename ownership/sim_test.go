@@ -49,7 +49,7 @@ func TestSimulation(t *testing.T) {
 		}
 	}
 	t.Log(events)
-	for _, kind := range []EventKind{Left, Suspended, Resumed, Expired, Warmed, Closed, Failed} {
+	for _, kind := range []EventKind{EventLeft, EventSuspended, EventResumed, EventExpired, EventWarmed, EventClosed, EventFailed} {
 		assert.NotZero(t, events[kind], "no world had a member %s", kind)
 	}
 }

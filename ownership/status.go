@@ -11,23 +11,23 @@ import (
 
 // Status is a group as its store has it.
 type Status struct {
-	Slots   int            `json:"slots"`   // 0 if nobody has ever joined
-	Unowned int            `json:"unowned"` // slots granted to no member
-	Moving  int            `json:"moving"`  // slots in a handoff
-	Members []MemberStatus `json:"members"` // the oldest first
+	Slots   int            // 0 if nobody has ever joined
+	Unowned int            // slots granted to no member
+	Moving  int            // slots in a handoff
+	Members []MemberStatus // the oldest first
 }
 
 // MemberStatus is one member. One that has crashed is listed until a live one has
 // seen it silent for its TTL, so an ID may appear twice after a restart.
 type MemberStatus struct {
-	Node     sharding.Node `json:"node"`
-	Release  string        `json:"release,omitempty"`
-	State    State         `json:"state"`
-	TTL      time.Duration `json:"ttl"`
-	Slots    int           `json:"slots"`    // granted to it
-	Arriving int           `json:"arriving"` // being handed to it
-	Failing  int           `json:"failing"`  // of Slots, those for which Open failed
-	Load     float64       `json:"load"`     // the sum of what Config.Load last returned
+	Node     sharding.Node
+	Release  string
+	State    State
+	TTL      time.Duration
+	Slots    int     // granted to it
+	Arriving int     // being handed to it
+	Failing  int     // of Slots, those for which Open failed
+	Load     float64 // the sum of what Config.Load last returned
 }
 
 // ReadStatus reads a group's status. It needs no membership, and writes nothing.

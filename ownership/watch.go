@@ -146,7 +146,7 @@ func (w *watch) expire(ctx context.Context) (time.Duration, error) {
 		switch err := w.call(ctx, func(ctx context.Context) error { return w.store.Delete(ctx, memberPrefix+run, r.version) }); {
 		case err == nil:
 			delete(w.live, run)
-			w.emit(Event{Kind: Expired, Peer: r.Node})
+			w.emit(Event{Kind: EventExpired, Peer: r.Node})
 		case errors.Is(err, ErrConflict):
 			pause = min(pause, brisk) // another watcher may have been first
 		default:

@@ -71,7 +71,7 @@ var faults = []struct {
 		c.await("sharding_group_slots", `sharding_state="failing"`, 4)
 	}, []string{"ShardingSlotsUnserved"}},
 	{"a grant runs out", func(_ *testing.T, c *cluster) {
-		c.Member(ownership.Event{Kind: ownership.Closed, Err: ownership.ErrLost})
+		c.Member(ownership.Event{Kind: ownership.EventClosed, Err: ownership.ErrLost})
 	}, []string{"ShardingGrantLost"}},
 }
 

@@ -25,14 +25,14 @@ func (i *memberInstruments) make(m *maker) {
 func (o *Observer) Member(e ownership.Event) {
 	ctx := context.Background()
 	o.member.first.Do(func() { // a rate misses the increment that creates a series
-		o.member.events.Add(ctx, 0, o.labels(nil, kindKey.String(string(ownership.Suspended))))
-		o.member.events.Add(ctx, 0, o.labels(ownership.ErrLost, kindKey.String(string(ownership.Closed))))
+		o.member.events.Add(ctx, 0, o.labels(nil, kindKey.String(string(ownership.EventSuspended))))
+		o.member.events.Add(ctx, 0, o.labels(ownership.ErrLost, kindKey.String(string(ownership.EventClosed))))
 	})
 	labels := o.labels(e.Err, kindKey.String(string(e.Kind)))
 	o.member.events.Add(ctx, 1, labels)
 	switch e.Kind {
-	case ownership.Warmed, ownership.Opened, ownership.Closed:
-		o.member.duration.Record(ctx, e.Took.Seconds(), labels)
+	case ownership.EventWarmed, ownership.EventOpened, ownership.EventClosed:
+		o.member.duration.Record(ctx, e.Elapsed.Seconds(), labels)
 	}
 }
 
