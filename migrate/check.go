@@ -82,7 +82,7 @@ func newVoyage(c *cluster, r route) (v *voyage, err error) {
 	for _, move := range v.pairs {
 		moves[move.From], moves[move.To] = true, true
 	}
-	known := nodesByID(c.table)
+	known := c.table.Members()
 	for _, member := range v.joined.Layout().Nodes() {
 		if old, existed := known[member.ID]; v.cuts || moves[member.ID] || !existed || old.Addr != member.Addr {
 			v.involved = append(v.involved, member)
@@ -143,7 +143,7 @@ func (e examination) node(ctx context.Context, v sight) (found Findings) {
 		in.Thorough = false
 	}
 	if v.table != e.survey.before.table {
-		in.Owned = v.table.Owned()[v.id]
+		in.Owned = v.table.OwnedBy(v.id)
 	}
 	var arriving []int
 	for _, move := range e.pairs[v.id] {

@@ -18,13 +18,9 @@ type cluster struct {
 
 func clusterOf(doc topology.Document) (c *cluster, err error) {
 	c = &cluster{Document: doc}
-	var numbering topology.Numbering
-	if doc.Fencing != nil {
-		numbering = doc.Fencing.Numbering
-	}
-	c.table, err = keyspace.New(doc.Layout, keyspace.Numbering(numbering))
-	if cut := c.cut(); err == nil && cut != nil {
-		c.before, err = keyspace.New(cut.Layout, keyspace.Numbering(cut.Numbering))
+	c.table, err = c.fencing().Table(doc.Layout)
+	if cut := c.cut(); cut != nil {
+		c.before = cut.Before
 	}
 	if err != nil {
 		return nil, fmt.Errorf("%w layout: %w", ErrInvalid, err)
@@ -55,34 +51,37 @@ func keyspaceOf(t *keyspace.Table) Keyspace {
 func (c *cluster) setTable(t *keyspace.Table) {
 	c.table, c.Layout = t, t.Layout()
 	if c.Fencing != nil {
-		c.Fencing.Numbering = topology.Numbering(t.Numbering())
+		c.fencing().Numbered = t
 	}
 }
 
-func (c *cluster) cut() *topology.Cut {
+// fencing is nil in format 1.
+func (c *cluster) fencing() *keyspace.Fencing { return keyspace.Open((*keyspace.Sealed)(c.Fencing)) }
+
+func (c *cluster) cut() *keyspace.Cut {
 	if c.Fencing == nil {
 		return nil
 	}
-	return c.Fencing.Cut
+	return c.fencing().Cut
 }
 
 // busy reports whether a move or a cut is under way.
 func (c *cluster) busy() bool { return len(c.Moves) > 0 || c.cut() != nil }
 
 // unfenced reports whether Init is known not to have finished.
-func (c *cluster) unfenced() bool { return c.Fencing != nil && c.Fencing.Epochs == nil }
+func (c *cluster) unfenced() bool { return c.Fencing != nil && c.fencing().Epochs == nil }
 
 // fencedAt returns the latest epoch at which a node is known to have been fenced.
 func (c *cluster) fencedAt(id string) uint64 {
 	if c.Fencing == nil {
 		return 0
 	}
-	return c.Fencing.Epochs[id]
+	return c.fencing().Epochs[id]
 }
 
 func (c *cluster) noteFenced(id string, epoch uint64) {
-	if c.Fencing != nil && c.Fencing.Epochs != nil {
-		c.Fencing.Epochs[id] = max(c.Fencing.Epochs[id], epoch)
+	if c.Fencing != nil && c.fencing().Epochs != nil {
+		c.fencing().Epochs[id] = max(c.fencing().Epochs[id], epoch)
 	}
 }
 
@@ -121,7 +120,7 @@ func (c *cluster) member(id string) (sharding.Node, error) {
 
 // present returns those of the nodes that are members, at their present addresses.
 func (c *cluster) present(nodes []sharding.Node) (present []sharding.Node) {
-	members := nodesByID(c.table)
+	members := c.table.Members()
 	for _, node := range nodes {
 		if now, ok := members[node.ID]; ok {
 			present = append(present, now)

@@ -32,7 +32,7 @@ func (m *Mover) cut(ctx context.Context, choose func(*keyspace.Table) (*keyspace
 		if err != nil {
 			return fmt.Errorf("%w plan: %w", ErrInvalid, err)
 		}
-		c.Fencing.Cut = &topology.Cut{Epoch: c.Version + 1, Layout: c.Layout, Numbering: c.Fencing.Numbering}
+		c.fencing().Cut = &keyspace.Cut{Epoch: c.Version + 1, Before: c.table}
 		c.before = c.table
 		c.setTable(next)
 		return nil
@@ -46,7 +46,10 @@ func (m *Mover) cut(ctx context.Context, choose func(*keyspace.Table) (*keyspace
 	return m.load(ctx)
 }
 
-var errCutsNeedUpgrade = fmt.Errorf("%w: the plan changes pins, ranges or the slot count", ErrNeedsUpgrade)
+var (
+	errCutsNeedUpgrade = fmt.Errorf("%w: the plan changes pins, ranges or the slot count", ErrNeedsUpgrade)
+	errCannotCut       = fmt.Errorf("%w plan: its store cannot change pins, ranges or the slot count", ErrInvalid)
+)
 
 // settleCut has every store follow the document's cut, and then removes it.
 func (m *Mover) settleCut(ctx context.Context, c *cluster, meter *meter) error {
@@ -90,7 +93,7 @@ func (m *Mover) settleCut(ctx context.Context, c *cluster, meter *meter) error {
 		case failure != nil:
 			return errOvertaken // in place of the failure, which the update would retry
 		}
-		c.Fencing.Cut, c.before = nil, nil
+		c.fencing().Cut, c.before = nil, nil
 		return nil
 	})
 	if errors.Is(err, errOvertaken) {
@@ -111,14 +114,14 @@ func (m *Mover) requireUnforgotten(ctx context.Context, c *cluster, n *node) err
 	return err
 }
 
-func (n *node) recut(ctx context.Context, cut Cut, pace func(context.Context, int) error) error {
+func (n *node) recut(ctx context.Context, cut Cut, pace pacer) error {
 	store, ok := n.store.(Cutter)
 	if !ok {
-		return blame(n.id, fmt.Errorf("%w: its store cannot change pins, ranges or the slot count", ErrInvalid))
+		return blame(n.id, errCannotCut)
 	}
-	err := watched(ctx, n.batchTimeout(), func(ctx context.Context, apart recess) error {
-		cut.Pace = func(ctx context.Context, rows int) error { return apart(func() error { return pace(ctx, rows) }) }
-		return retry(ctx, func() error { return store.Recut(ctx, cut) })
+	err := paced(ctx, n.batchTimeout(), pace, func(ctx context.Context, pace pacer) error {
+		cut.Pace = pace
+		return store.Recut(ctx, cut)
 	})
 	if errors.Is(err, ErrFenced) {
 		err = fmt.Errorf("%w: %w; %s", ErrUnprepared, err, restoreOrWriteOff)

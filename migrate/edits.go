@@ -168,8 +168,8 @@ func (m *Mover) editNodes(ctx context.Context, edit func(*cluster) (*keyspace.Ta
 			return errUnchanged
 		}
 		if c.setTable(next); c.Fencing != nil {
-			members := nodesByID(next)
-			maps.DeleteFunc(c.Fencing.Epochs, func(id string, _ uint64) bool { _, stays := members[id]; return !stays })
+			members := next.Members()
+			maps.DeleteFunc(c.fencing().Epochs, func(id string, _ uint64) bool { _, stays := members[id]; return !stays })
 		}
 		return nil
 	})

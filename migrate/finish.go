@@ -22,7 +22,7 @@ type outcome struct {
 // finish lets the owner serve, removes the other node's copy, and then the move.
 // A failure does not count if another mover has finished the move meanwhile:
 // later moves may have advanced the fences, or removed a node.
-func (m *Mover) finish(ctx context.Context, o outcome, g *gauge, pace func(context.Context, int) error) error {
+func (m *Mover) finish(ctx context.Context, o outcome, g *gauge, pace pacer) error {
 	if o.finished {
 		return nil
 	}
@@ -192,7 +192,7 @@ func (m *Mover) requireNothingCopied(ctx context.Context, o outcome, source *nod
 
 // clean removes the other node's copy. That cannot be undone, so the owner must
 // be seen to serve, and its standbys too, before it and all through it.
-func (m *Mover) clean(ctx context.Context, o outcome, pace func(context.Context, int) error) error {
+func (m *Mover) clean(ctx context.Context, o outcome, pace pacer) error {
 	ownerID, otherID := sides(o.move)
 	owner, err := m.nodeOf(ctx, o.cluster, ownerID)
 	if err != nil {
@@ -240,9 +240,9 @@ func (m *Mover) requireServing(ctx context.Context, o outcome, owner *node) erro
 	case !slices.Equal(found, []Fence{{o.move.Epoch, Serving}}):
 		return lost(owner, o.move.Slots, found)
 	case o.transfer != nil && o.move.Phase == topology.Committed:
-		_, err = o.transfer.sameLife(ctx, 1, owner)
+		return o.transfer.unchanged(ctx, 1, owner, false)
 	}
-	return err
+	return nil
 }
 
 // dismiss advances the node that does not keep the slots to Gone, unless it may

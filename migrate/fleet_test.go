@@ -173,7 +173,7 @@ func (s fleetStore) Upgrade(context.Context) error {
 	return nil
 }
 
-func (s fleetStore) Stamp(context.Context) (stamp migrate.Stamp, _ error) {
+func (s fleetStore) Stamp(context.Context, bool) (stamp migrate.Stamp, _ error) {
 	s.fleet.set(s.node, func(c *condition) { stamp = c.stamp })
 	return stamp, nil
 }

@@ -18,7 +18,7 @@ func (*Memory) Features(ctx context.Context) (Features, error) {
 func (*Memory) Upgrade(ctx context.Context) error { return ctx.Err() }
 
 // Stamp implements [Stamper]. A Memory has one life.
-func (m *Memory) Stamp(ctx context.Context) (Stamp, error) {
+func (m *Memory) Stamp(ctx context.Context, _ bool) (Stamp, error) {
 	return Stamp{Life: fmt.Sprintf("%p", m)}, ctx.Err()
 }
 

@@ -207,10 +207,10 @@ func over(epoch uint64, states ...State) (expect Expectation) {
 	return expect
 }
 
-func (n *node) stamp(ctx context.Context) (stamp Stamp, err error) {
+func (n *node) stamp(ctx context.Context, schema bool) (stamp Stamp, err error) {
 	if store, ok := n.store.(Stamper); ok {
 		err = n.call(ctx, "reading its stamp", func(ctx context.Context) (err error) {
-			stamp, err = store.Stamp(ctx)
+			stamp, err = store.Stamp(ctx, schema)
 			return err
 		})
 	}
@@ -280,15 +280,15 @@ func (n *node) holds(ctx context.Context, scope Scope) (bool, error) {
 }
 
 // purge calls pace between steps, if the store can.
-func (n *node) purge(ctx context.Context, scope Scope, epoch uint64, pace func(context.Context, int) error) error {
+func (n *node) purge(ctx context.Context, scope Scope, epoch uint64, pace pacer) error {
 	limit := n.timeout
 	if stepwise, err := n.honoursScope(ctx); err != nil {
 		return err
 	} else if !stepwise {
 		limit = n.batchTimeout()
 	}
-	return n.failure("purging", watched(ctx, limit, func(ctx context.Context, apart recess) error {
-		scope.Pace = func(ctx context.Context, rows int) error { return apart(func() error { return pace(ctx, rows) }) }
-		return retry(ctx, func() error { return n.store.Purge(ctx, scope, epoch) })
+	return n.failure("purging", paced(ctx, limit, pace, func(ctx context.Context, pace pacer) error {
+		scope.Pace = pace
+		return n.store.Purge(ctx, scope, epoch)
 	}))
 }

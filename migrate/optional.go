@@ -17,7 +17,7 @@ type Versioned interface {
 	Features(ctx context.Context) (Features, error)
 	// Upgrade raises the format to the latest, which shuts out earlier releases.
 	// It keeps every fence and mark, works under load, and may be repeated.
-	// Nothing else raises a format: a new store starts at 1.
+	// Nothing else raises a format: a new store starts at 1, and Init upgrades those of a new cluster.
 	Upgrade(ctx context.Context) error
 }
 
@@ -31,7 +31,8 @@ type Features struct {
 
 // A Stamper is a [Store] that can tell when the ground has shifted under a move.
 type Stamper interface {
-	Stamp(ctx context.Context) (Stamp, error)
+	// Stamp may leave out the Schema, which can be slow to read, unless it is asked for.
+	Stamp(ctx context.Context, schema bool) (Stamp, error)
 }
 
 // A Stamp is read from both stores before a move copies, and again before it

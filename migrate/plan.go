@@ -127,7 +127,7 @@ func (m *Mover) loadEnd(data []byte, c *cluster) (*keyspace.Table, error) {
 	if err != nil {
 		return nil, err
 	}
-	nodes, present := layout.Nodes(), nodesByID(c.table)
+	nodes, present := layout.Nodes(), c.table.Members()
 	for i, member := range nodes {
 		if now, ok := present[member.ID]; ok {
 			nodes[i].Addr = now.Addr

@@ -96,7 +96,7 @@ func (s Share) plus(other Share) Share {
 
 func slotsByNode(t *keyspace.Table) map[string]Share {
 	shares, owned := map[string]Share{}, t.Owned()
-	for id := range nodesByID(t) {
+	for id := range t.Members() {
 		shares[id] = Share{Slots: len(owned[id])}
 	}
 	return shares

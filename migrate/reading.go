@@ -124,8 +124,8 @@ func (r *routes[Tx]) view(ctx context.Context, id string, scope Scope, fn func(T
 	if r.before == nil {
 		return under(r.table, scope.Slots)
 	}
-	old := r.before.Owned()[id]
-	if err := under(r.table, sortedUnion(old, r.table.Owned()[id])); !errors.Is(err, ErrFenced) {
+	old := r.before.OwnedBy(id)
+	if err := under(r.table, sortedUnion(old, r.table.OwnedBy(id))); !errors.Is(err, ErrFenced) {
 		return err
 	}
 	return under(r.before, old)

@@ -81,6 +81,17 @@ func watched(ctx context.Context, limit time.Duration, op func(context.Context, 
 	return err
 }
 
+// A pacer hears of each step of a long operation, and may make it wait.
+type pacer = func(ctx context.Context, rows int) error
+
+// paced is watched for an operation that is safe to repeat, and whose recesses are its calls of pace.
+func paced(ctx context.Context, limit time.Duration, pace pacer, op func(context.Context, pacer) error) error {
+	return watched(ctx, limit, func(ctx context.Context, apart recess) error {
+		aside := func(ctx context.Context, rows int) error { return apart(func() error { return pace(ctx, rows) }) }
+		return retry(ctx, func() error { return op(ctx, aside) })
+	})
+}
+
 // spawn runs job in a group, where neither a panic nor runtime.Goexit can pass for success.
 func spawn(group *errgroup.Group, job func() error) {
 	group.Go(func() error {

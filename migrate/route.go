@@ -127,19 +127,11 @@ func (r route) coarsened(current *keyspace.Table) (*keyspace.Table, error) {
 
 var errOvertaken = fmt.Errorf("%w: another mover has changed the layout meanwhile", ErrStalePlan)
 
-func nodesByID(t *keyspace.Table) map[string]sharding.Node {
-	nodes := map[string]sharding.Node{}
-	for _, node := range t.Layout().Nodes() {
-		nodes[node.ID] = node
-	}
-	return nodes
-}
-
 // joined returns current with the nodes that the plan adds or edits. A node may
 // have failed over since the plan was made, so it keeps its address unless the
 // plan changes that, or adds the node and has yet to give it any keys.
 func (r route) joined(current *keyspace.Table) (*keyspace.Table, error) {
-	planned, nodes, owned := nodesByID(r.from), current.Layout().Nodes(), current.Owned()
+	planned, nodes, owned := r.from.Members(), current.Layout().Nodes(), current.Owned()
 	for _, node := range r.to.Layout().Nodes() {
 		old, existed := planned[node.ID]
 		switch i := slices.IndexFunc(nodes, func(n sharding.Node) bool { return n.ID == node.ID }); {
@@ -162,11 +154,11 @@ func (r route) left(c *cluster) (*keyspace.Table, error) {
 	if !c.table.SameOwners(r.to) || c.cut() != nil {
 		return nil, errOvertaken
 	}
-	leaving := nodesByID(r.from)
-	for id := range nodesByID(r.to) {
-		delete(leaving, id)
+	leaves := func(id string) bool {
+		_, was := r.from.Node(id)
+		_, stays := r.to.Node(id)
+		return was && !stays
 	}
-	leaves := func(id string) bool { _, ok := leaving[id]; return ok }
 	for _, move := range c.Moves {
 		if leaves(move.From) || leaves(move.To) {
 			return nil, fmt.Errorf("%w: a node that it removes is part of %s", ErrStalePlan, describe(move))

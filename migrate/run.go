@@ -138,7 +138,7 @@ func (m *Mover) enrol(ctx context.Context, c *cluster, member sharding.Node, own
 	case err != nil:
 		return err
 	case cuts && !features.Cuts:
-		return blame(n.id, fmt.Errorf("%w plan: its store cannot change pins, ranges or the slot count", ErrInvalid))
+		return blame(n.id, errCannotCut)
 	case keyspace.CutEpoch(c.table.Scheme()) == 0 || owns:
 		return nil
 	}

@@ -22,7 +22,7 @@ func (m *Mover) cede(ctx context.Context, n *node) error {
 		return err
 	}
 	moving, missing := c.moving(), map[int]bool{}
-	for _, slot := range c.table.Owned()[n.id] {
+	for _, slot := range c.table.OwnedBy(n.id) {
 		if moving[slot] == nil && !own.at(slot).whole() {
 			missing[slot] = true
 		}

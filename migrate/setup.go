@@ -148,7 +148,7 @@ func (m *Mover) confirmFenced(ctx context.Context, c *cluster) error {
 		return err
 	}
 	_, err := m.update(ctx, func(c *cluster) error {
-		if c.Fencing == nil && c.Version > 1 || c.Fencing != nil && c.Fencing.Epochs != nil {
+		if c.Fencing == nil && c.Version > 1 || c.Fencing != nil && c.fencing().Epochs != nil {
 			return errUnchanged
 		}
 		c.markFenced() // in format 1, a second version says as much
@@ -162,7 +162,7 @@ func (c *cluster) markFenced() {
 	if c.Fencing == nil {
 		return
 	}
-	c.Fencing.Epochs = map[string]uint64{}
+	c.fencing().Epochs = map[string]uint64{}
 	for id := range c.table.Owned() {
 		c.noteFenced(id, firstFence.Epoch)
 	}

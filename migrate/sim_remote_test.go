@@ -84,11 +84,11 @@ func (r remoteStore) Features(ctx context.Context) (migrate.Features, error) {
 
 func (remoteStore) Upgrade(context.Context) error { return nil }
 
-func (r remoteStore) Stamp(ctx context.Context) (migrate.Stamp, error) {
+func (r remoteStore) Stamp(ctx context.Context, schema bool) (migrate.Stamp, error) {
 	if !r.stamps {
 		return migrate.Stamp{}, nil
 	}
-	return ask(ctx, r, "reads the stamp of "+r.id, func(ctx context.Context, s simStore) (migrate.Stamp, error) { return s.Stamp(ctx) })
+	return ask(ctx, r, "reads the stamp of "+r.id, func(ctx context.Context, s simStore) (migrate.Stamp, error) { return s.Stamp(ctx, schema) })
 }
 
 func (r remoteStore) AwaitStandbys(ctx context.Context) error {

@@ -218,7 +218,7 @@ func (s expectsNoBatch) Import(ctx context.Context, scope migrate.Scope, epoch, 
 
 type oneLife struct{ forcible }
 
-func (oneLife) Stamp(context.Context) (migrate.Stamp, error) { return migrate.Stamp{}, nil }
+func (oneLife) Stamp(context.Context, bool) (migrate.Stamp, error) { return migrate.Stamp{}, nil }
 
 // remembersFences answers for an emptied store as its predecessor would have.
 type remembersFences struct {

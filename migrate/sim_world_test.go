@@ -50,8 +50,8 @@ type world struct {
 	ranged  bool
 	first   sharding.Rebalancer
 	servers map[string]*server
-	tables  map[string]topology.Table // of each scheme so far
-	latest  topology.Table
+	tables  map[string]*topology.Table // of each scheme so far
+	latest  *topology.Table
 	version uint64 // of latest
 
 	truth     map[string]string // updated as each write commits
@@ -74,7 +74,7 @@ func newWorld(t *testing.T, seed uint64, s scenario) *world {
 		net:     &network{random: rand.New(rand.NewPCG(seed, 0))},
 		topo:    topology.NewMemory(),
 		servers: map[string]*server{},
-		tables:  map[string]topology.Table{},
+		tables:  map[string]*topology.Table{},
 		truth:   map[string]string{},
 	}
 	for _, id := range simNodes {
@@ -146,7 +146,7 @@ func (w *world) randomLayout(random *rand.Rand) sharding.Rebalancer {
 }
 
 // table also remembers the table, to make sense of stores that are behind.
-func (w *world) table() topology.Table {
+func (w *world) table() *topology.Table {
 	if doc := w.document(); doc.Version != w.version {
 		var err error
 		w.latest, err = doc.Table()
@@ -358,7 +358,7 @@ func (w *world) finish() error {
 	return w.violation
 }
 
-func (w *world) checkEnd(table topology.Table, id, key string) {
+func (w *world) checkEnd(table *topology.Table, id, key string) {
 	store := w.servers[id].memory()
 	fence := w.fenceOf(store, key)
 	if table.Owner(table.Slot(key)) != id {

@@ -14,7 +14,7 @@ func (t *transfer) outliveRestarts(ctx context.Context) error {
 		if t.stamps[i].Boot == "" {
 			return nil
 		}
-		now, err := n.stamp(ctx)
+		now, err := n.stamp(ctx, false)
 		if err == nil {
 			restarted[i], t.stamps[i].Boot = now.Boot != t.stamps[i].Boot, now.Boot
 		}
@@ -29,20 +29,16 @@ func (t *transfer) outliveRestarts(ctx context.Context) error {
 	return err
 }
 
-// unchanged fails if a store's stamp is not the one that the move began with.
-func (t *transfer) unchanged(ctx context.Context, i int, n *node) error {
-	now, err := t.sameLife(ctx, i, n)
-	if err == nil && now.Schema != t.stamps[i].Schema {
+// unchanged fails if a store may have gone back in time since the move began, even
+// within the epoch, or if it is to compare the schema and that is another.
+func (t *transfer) unchanged(ctx context.Context, i int, n *node, schema bool) error {
+	switch now, err := n.stamp(ctx, schema); {
+	case err != nil:
+		return err
+	case now.Life != t.stamps[i].Life || now.Boot != t.stamps[i].Boot:
+		return blame(n.id, fmt.Errorf("%w: it has restarted, failed over or been restored during the move", ErrUnprepared))
+	case schema && now.Schema != t.stamps[i].Schema:
 		return blame(n.id, ErrSchemaChanged)
 	}
-	return err
-}
-
-// sameLife fails if a store may have gone back in time, even within the epoch.
-func (t *transfer) sameLife(ctx context.Context, i int, n *node) (Stamp, error) {
-	now, err := n.stamp(ctx)
-	if err == nil && (now.Life != t.stamps[i].Life || now.Boot != t.stamps[i].Boot) {
-		err = blame(n.id, fmt.Errorf("%w: it has restarted, failed over or been restored during the move", ErrUnprepared))
-	}
-	return now, err
+	return nil
 }

@@ -75,13 +75,10 @@ const (
 // problems returns what is wrong with the fences.
 func (s *survey) problems() (problems []Problem) {
 	j := judge{survey: s, moving: s.before.moving(), movingAfter: s.after.moving(), left: map[int]uint64{}}
-	owned := map[*keyspace.Table]map[string][]int{s.before.table: s.before.table.Owned()}
-	if old := s.before.before; old != nil {
-		owned[old] = old.Owned()
-	}
+	owned := s.ownership()
 	var usable []sight
 	for _, sight := range s.sights {
-		if p, found := s.problemOfNode(sight, owned[s.before.table][sight.id]); found {
+		if p, found := s.problemOfNode(sight, owned(s.before.table, sight.id)); found {
 			if problems = append(problems, p); p.Kind != KindRewound || sight.err != nil {
 				continue
 			}
@@ -92,9 +89,24 @@ func (s *survey) problems() (problems []Problem) {
 		}
 	}
 	for _, sight := range usable {
-		problems = append(problems, j.problemsOfSlots(sight, owned[sight.table][sight.id])...)
+		problems = append(problems, j.problemsOfSlots(sight, owned(sight.table, sight.id))...)
 	}
 	return problems
+}
+
+// ownership returns a way to list a node's slots. Each move surveys its two nodes,
+// and must not pay for sorting out those of a thousand.
+func (s *survey) ownership() func(*keyspace.Table, string) []int {
+	if len(s.sights) <= 2 {
+		return (*keyspace.Table).OwnedBy
+	}
+	owned := map[*keyspace.Table]map[string][]int{}
+	return func(t *keyspace.Table, id string) []int {
+		if owned[t] == nil {
+			owned[t] = t.Owned()
+		}
+		return owned[t][id]
+	}
 }
 
 func (s *survey) problemOfNode(v sight, owned []int) (p Problem, found bool) {

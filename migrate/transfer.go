@@ -137,7 +137,7 @@ func (t *transfer) open(ctx context.Context, c *cluster, move topology.Move) (er
 	}
 	var features [2]Features
 	err = t.both(func(i int, n *node) (err error) {
-		if t.stamps[i], err = n.stamp(ctx); err == nil {
+		if t.stamps[i], err = n.stamp(ctx, true); err == nil {
 			features[i], err = n.learn(ctx)
 		}
 		return err
@@ -265,6 +265,6 @@ func (t *transfer) freeze(ctx context.Context) error {
 		if err := n.awaitStandbys(ctx, t.mover.cfg.StandbyTimeout); err != nil {
 			return err
 		}
-		return t.unchanged(ctx, i, n)
+		return t.unchanged(ctx, i, n, true)
 	})
 }

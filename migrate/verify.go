@@ -127,5 +127,5 @@ func (t comparison) mismatch(ctx context.Context, key string) error {
 	if t.stamps == [2]Stamp{} {
 		return err
 	}
-	return cmp.Or(t.both(func(i int, n *node) error { return t.unchanged(ctx, i, n) }), err)
+	return cmp.Or(t.both(func(i int, n *node) error { return t.unchanged(ctx, i, n, true) }), err)
 }

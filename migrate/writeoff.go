@@ -123,16 +123,16 @@ func (c *cluster) everySlot() []int {
 func (m *Mover) serveAfresh(ctx context.Context, n *node) error {
 	c, err := m.update(ctx, func(c *cluster) error {
 		if c.fencedAt(n.id) > 0 {
-			c.Fencing.Epochs[n.id] = firstFence.Epoch
+			c.fencing().Epochs[n.id] = firstFence.Epoch
 		}
 		return nil
 	})
 	if err != nil {
 		return err
 	}
-	slots, moving := c.table.Owned()[n.id], c.moving()
+	slots, moving := c.table.OwnedBy(n.id), c.moving()
 	if c.before != nil {
-		slots = sortedUnion(slots, c.before.Owned()[n.id])
+		slots = sortedUnion(slots, c.before.OwnedBy(n.id))
 	}
 	if slots = slices.DeleteFunc(slots, func(slot int) bool { return moving[slot] != nil }); len(slots) == 0 {
 		return nil

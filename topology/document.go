@@ -38,8 +38,9 @@ const (
 	Aborted   Phase = "aborted"   // the source keeps them; the target is yet to be purged
 )
 
-// clone returns a copy that shares nothing mutable with d.
-func (d Document) clone() Document {
+// Clone returns a copy that shares nothing mutable with d, for a [Store] that
+// keeps a decoded document.
+func (d Document) Clone() Document {
 	d.Salts = cmp.Or(d.Salts, sharding.NewSalts())
 	d.Moves = append([]Move(nil), d.Moves...)
 	for i := range d.Moves {
@@ -48,10 +49,6 @@ func (d Document) clone() Document {
 	d.Fencing = d.Fencing.clone()
 	return d
 }
-
-// Clone returns a copy that shares nothing mutable with d, for a [Store] that
-// keeps a decoded document.
-func (d Document) Clone() Document { return d.clone() }
 
 func (d Document) validate() error {
 	if d.Version == 0 {
@@ -83,8 +80,8 @@ func moveError(index int, err error) error {
 func (d Document) slotCount() int {
 	layout := d.Layout
 	if d.Fencing != nil {
-		if d.Fencing.Numbering.Scheme != "" {
-			return d.Fencing.Numbering.Len
+		if numbering := d.Fencing.open().Numbering(); numbering.Scheme != "" {
+			return numbering.Len
 		}
 		if pinned, ok := layout.(*sharding.Pinned); ok {
 			layout = pinned.Base()

@@ -10,59 +10,45 @@ import (
 	"github.com/sharding/sharding/internal/keyspace"
 )
 
-// Fencing is what package migrate records of a cluster's stores.
-type Fencing struct {
-	// Epochs has, by node, the latest epoch at which it is known to have been
-	// fenced. It is nil until the first layout has been.
-	Epochs    map[string]uint64
-	Numbering Numbering
-	Cut       *Cut // under way; there are no moves meanwhile
-}
+// Fencing is what package migrate records of a cluster's stores: the epochs at
+// which they were fenced, the numbers of the slots, and any cut under way. An edit
+// of a [Document] passes it on as it is.
+type Fencing keyspace.Sealed
 
-// A Numbering gives each part of a layout a slot whose number lasts, although
-// pins and ranges come and go. It is zero for slots that have never been cut.
-type Numbering struct {
-	Scheme string // names the function from keys to slots
-	Len    int    // above every slot that has been used
-	Slots  []int  // of the base's slots or ranges in order, and then of the pins by key
-}
+func seal(f keyspace.Fencing) *Fencing { return (*Fencing)(keyspace.Seal(f)) }
 
-// A Cut is a change of which slot some keys are in. The document already has
-// the result, and the stores are yet to follow.
-type Cut struct {
-	Epoch uint64 // the Version of the document that made it
-	// Layout and Numbering are the earlier ones.
-	Layout    sharding.Rebalancer
-	Numbering Numbering
-}
+func (f *Fencing) open() *keyspace.Fencing { return keyspace.Open((*keyspace.Sealed)(f)) }
 
-// A Table is a layout as its stores see it. It is a migrate.Keyspace.
-type Table interface {
-	Scheme() string
-	Len() int // above every slot
-	Slot(key string) int
-	// Owner returns the ID of the slot's node, or "" if the slot is out of use.
-	Owner(slot int) string
-	// Slots returns the slots in the order of [Numbering].
-	Slots() []int
-}
+// A Table is a layout as its stores see it. Once pins or ranges have changed, a
+// slot's number is no longer its position in the layout.
+type Table struct{ table *keyspace.Table }
 
-// Table fails with [ErrInvalid] unless the layout is one that stores can be fenced to.
-func (d Document) Table() (Table, error) {
+// Table returns the migrate.Keyspace of the document's stores, as an adapter's Adopt
+// takes it. It fails with [ErrInvalid] unless stores can be fenced to the layout.
+func (d Document) Table() (*Table, error) {
 	t, err := d.table()
 	if err != nil {
 		return nil, invalidDocument(err)
 	}
-	return t, nil
+	return &Table{t}, nil
 }
 
-func (d Document) table() (*keyspace.Table, error) {
-	var numbering Numbering
-	if d.Fencing != nil {
-		numbering = d.Fencing.Numbering.clone()
-	}
-	return keyspace.New(d.Layout, keyspace.Numbering(numbering))
-}
+// Scheme names the function from keys to slots.
+func (t *Table) Scheme() string { return t.table.Scheme() }
+
+// Len is above every slot.
+func (t *Table) Len() int { return t.table.Len() }
+
+// Slot returns the key's slot.
+func (t *Table) Slot(key string) int { return t.table.Slot(key) }
+
+// CheckKey fails with [sharding.ErrInvalidKey] if the layout's hash does not take the key.
+func (t *Table) CheckKey(key string) error { return t.table.CheckKey(key) }
+
+// Owner returns the ID of the slot's node, or "" if the slot is out of use.
+func (t *Table) Owner(slot int) string { return t.table.Owner(slot) }
+
+func (d Document) table() (*keyspace.Table, error) { return d.Fencing.open().Table(d.Layout) }
 
 // Readdress returns the document with a node at another address, for [Update].
 func (d Document) Readdress(id, addr string) (Document, error) {
@@ -86,20 +72,11 @@ func (d Document) Readdress(id, addr string) (Document, error) {
 	return d, nil
 }
 
-func (n Numbering) clone() Numbering {
-	n.Slots = slices.Clone(n.Slots)
-	return n
-}
-
 func (f *Fencing) clone() *Fencing {
 	if f == nil {
 		return nil
 	}
-	next := &Fencing{Epochs: maps.Clone(f.Epochs), Numbering: f.Numbering.clone()}
-	if f.Cut != nil {
-		next.Cut = &Cut{f.Cut.Epoch, f.Cut.Layout, f.Cut.Numbering.clone()}
-	}
-	return next
+	return seal(f.open().Clone())
 }
 
 func (d Document) validateFencing() error {
@@ -110,16 +87,10 @@ func (d Document) validateFencing() error {
 	if err != nil {
 		return fmt.Errorf("a fenced layout: %w", err)
 	}
-	cut := d.Fencing.Cut
-	if cut == nil {
-		return t.SingleCopy()
-	}
-	before, err := keyspace.New(cut.Layout, keyspace.Numbering(cut.Numbering))
-	switch {
-	case err != nil:
-		return fmt.Errorf("the layout before the cut: %w", err)
-	case before.Kind() != t.Kind():
-		return fmt.Errorf("a cut cannot lead from %s to %s", before.Kind(), t.Kind())
+	switch cut := d.Fencing.open().Cut; {
+	case cut == nil:
+	case cut.Before.Kind() != t.Kind():
+		return fmt.Errorf("a cut cannot lead from %s to %s", cut.Before.Kind(), t.Kind())
 	case cut.Epoch > d.Version || cut.Epoch != keyspace.CutEpoch(t.Scheme()):
 		return fmt.Errorf("the cut's epoch, %d, is above the version or is not that of the scheme %q", cut.Epoch, t.Scheme())
 	case len(d.Moves) > 0:
@@ -133,7 +104,7 @@ func checkEdit(current, next Document) error {
 	refuse := func(what string) error {
 		return fmt.Errorf("%w edit: the stores are fenced, and would not follow a change of %s; give a plan to migrate.Mover", ErrInvalid, what)
 	}
-	if !slices.EqualFunc(current.Moves, next.Moves, Move.equal) || !current.Fencing.equal(next.Fencing) {
+	if !slices.EqualFunc(current.Moves, next.Moves, Move.equal) || !sameFencing(current.Fencing.open(), next.Fencing.open()) {
 		return refuse("the moves or the fencing")
 	}
 	before, err := current.table()
@@ -151,13 +122,7 @@ func (m Move) equal(other Move) bool {
 	return m.Epoch == other.Epoch && m.Phase == other.Phase && m.From == other.From && m.To == other.To && slices.Equal(m.Slots, other.Slots)
 }
 
-func (f *Fencing) equal(other *Fencing) bool {
-	if (f.Cut == nil) != (other.Cut == nil) || !maps.Equal(f.Epochs, other.Epochs) || !f.Numbering.equal(other.Numbering) {
-		return false
-	}
-	return f.Cut == nil || f.Cut.Epoch == other.Cut.Epoch && f.Cut.Layout == other.Cut.Layout && f.Cut.Numbering.equal(other.Cut.Numbering)
-}
-
-func (n Numbering) equal(other Numbering) bool {
-	return n.Scheme == other.Scheme && n.Len == other.Len && slices.Equal(n.Slots, other.Slots)
+func sameFencing(a, b *keyspace.Fencing) bool {
+	n, m := a.Numbering(), b.Numbering()
+	return (a.Cut == nil) == (b.Cut == nil) && maps.Equal(a.Epochs, b.Epochs) && n.Scheme == m.Scheme && n.Len == m.Len && slices.Equal(n.Slots, m.Slots)
 }

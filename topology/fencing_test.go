@@ -10,13 +10,14 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sharding/sharding"
+	"github.com/sharding/sharding/internal/keyspace"
+	"github.com/sharding/sharding/internal/topologytest"
 	"github.com/sharding/sharding/topology"
-	"github.com/sharding/sharding/topology/topologytest"
 )
 
 func fencedStore(t *testing.T) topology.Store {
 	store, doc := topology.NewMemory(), topologytest.Document(t, 1)
-	doc.Fencing = &topology.Fencing{Epochs: map[string]uint64{"a": 1, "b": 1}}
+	doc.Fencing = (*topology.Fencing)(keyspace.Seal(keyspace.Fencing{Epochs: map[string]uint64{"a": 1, "b": 1}}))
 	doc.Moves = []topology.Move{{Epoch: 1, Slots: []int{0}, From: "a", To: "b", Phase: topology.Copying}}
 	require.NoError(t, store.CompareAndSwap(t.Context(), doc))
 	return store
@@ -36,7 +37,7 @@ func TestUpdateRefusesToStrandSlots(t *testing.T) {
 		"no layout":    func(d *topology.Document, _ *sharding.Slots) { d.Layout = nil },
 		"a lost move":  func(d *topology.Document, _ *sharding.Slots) { d.Moves = nil },
 		"a commit":     func(d *topology.Document, _ *sharding.Slots) { d.Moves[0].Phase = topology.Committed },
-		"a lost epoch": func(d *topology.Document, _ *sharding.Slots) { delete(d.Fencing.Epochs, "a") },
+		"a lost epoch": func(d *topology.Document, _ *sharding.Slots) { d.Fencing = &topology.Fencing{} },
 		"another hash": func(d *topology.Document, s *sharding.Slots) {
 			d.Layout = must(sharding.NewSlots(s.Nodes(), sharding.WithSlotCount(s.Len()), sharding.WithHashTags()))
 		},
@@ -72,11 +73,12 @@ func TestFormat2Loads(t *testing.T) {
 	require.NoError(t, err)
 	table := must(doc.Table())
 	assert.Equal(t, "xxhash/4#9", table.Scheme())
-	assert.Equal(t, []int{0, 1, 2, 3, 6, 7, 8, 9, 5}, table.Slots())
+	fencing := keyspace.Open((*keyspace.Sealed)(doc.Fencing))
+	assert.Equal(t, []int{0, 1, 2, 3, 6, 7, 8, 9, 5}, fencing.Numbering().Slots)
 	assert.Equal(t, "big", table.Owner(table.Slot("megacorp")))
 	assert.Empty(t, table.Owner(4))
-	assert.Equal(t, map[string]uint64{"a": 5, "b": 1, "big": 5}, doc.Fencing.Epochs)
-	assert.Equal(t, "xxhash/4#3", doc.Fencing.Cut.Numbering.Scheme)
+	assert.Equal(t, map[string]uint64{"a": 5, "b": 1, "big": 5}, fencing.Epochs)
+	assert.Equal(t, "xxhash/4#3", fencing.Cut.Before.Scheme())
 	assert.JSONEq(t, text, string(must(json.Marshal(doc))))
 
 	for _, c := range []struct{ old, new, cause string }{

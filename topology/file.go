@@ -169,7 +169,7 @@ func (f *File) decode(data []byte) (Document, uint64, error) {
 		last = &decoded{data, doc}
 		f.last.Store(last)
 	}
-	return last.doc.clone(), last.doc.Version, nil
+	return last.doc.Clone(), last.doc.Version, nil
 }
 
 // encode refuses a document that could be saved but never loaded, as when the

@@ -175,11 +175,11 @@ func (f *Follower[T]) adopt(doc Document) error {
 }
 
 func (f *Follower[T]) publish(doc Document) {
-	f.snapshot.Store(&Snapshot[T]{Document: doc.clone(), Routes: f.router.Snapshot()})
+	f.snapshot.Store(&Snapshot[T]{Document: doc.Clone(), Routes: f.router.Snapshot()})
 	f.cfg.Logger.Debug("topology changed", "version", doc.Version, "moves", len(doc.Moves))
 	if f.cfg.OnChange != nil {
 		f.report(panics.Catch(func() error {
-			f.cfg.OnChange(doc.clone())
+			f.cfg.OnChange(doc.Clone())
 			return nil
 		}))
 	}

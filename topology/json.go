@@ -58,7 +58,7 @@ func (d Document) MarshalJSON() (data []byte, err error) {
 	saved := savedDocument{Format: 1, Version: d.Version}
 	if d.Fencing != nil {
 		saved.Format = 2
-		if saved.Fencing, err = d.Fencing.saved(); err != nil {
+		if saved.Fencing, err = saveFencing(d.Fencing.open()); err != nil {
 			return nil, invalidDocument(err)
 		}
 	}
@@ -102,8 +102,8 @@ func Unmarshal(data []byte, opts ...sharding.Option) (Document, error) {
 			return Document{}, invalidDocument(err)
 		}
 	}
-	if saved.Fencing != nil {
-		if doc.Fencing, err = saved.Fencing.load(data, opts); err != nil {
+	if saved.Fencing != nil && doc.Layout != nil {
+		if doc.Fencing, err = saved.Fencing.load(doc.Layout, data, opts); err != nil {
 			return Document{}, invalidDocument(fmt.Errorf("fencing: %w", err))
 		}
 	}
@@ -123,44 +123,49 @@ func Unmarshal(data []byte, opts ...sharding.Option) (Document, error) {
 	return doc, nil
 }
 
-func (f *Fencing) saved() (saved *savedFencing, err error) {
-	saved = &savedFencing{Epochs: f.Epochs, Numbering: f.Numbering.saved()}
+func saveFencing(f *keyspace.Fencing) (saved *savedFencing, err error) {
+	saved = &savedFencing{Epochs: f.Epochs, Numbering: saveNumbering(f.Numbering())}
 	if f.Cut != nil {
-		saved.Cut = &savedCut{Epoch: f.Cut.Epoch, Numbering: f.Cut.Numbering.saved()}
-		saved.Cut.Layout, err = f.Cut.Layout.MarshalJSON()
+		saved.Cut = &savedCut{Epoch: f.Cut.Epoch, Numbering: saveNumbering(f.Cut.Before.Numbering())}
+		saved.Cut.Layout, err = f.Cut.Before.Layout().MarshalJSON()
 	}
 	return saved, err
 }
 
-func (s *savedFencing) load(whole []byte, opts []sharding.Option) (f *Fencing, err error) {
-	f = &Fencing{Epochs: s.Epochs}
-	if f.Numbering, err = s.Numbering.load(); err != nil || s.Cut == nil {
-		return f, err
+func (s *savedFencing) load(layout sharding.Rebalancer, whole []byte, opts []sharding.Option) (_ *Fencing, err error) {
+	f := keyspace.Fencing{Epochs: s.Epochs}
+	if f.Numbered, err = s.Numbering.table(layout); err != nil || s.Cut == nil {
+		return seal(f), err
 	}
-	f.Cut = &Cut{Epoch: s.Cut.Epoch}
-	if f.Cut.Numbering, err = s.Cut.Numbering.load(); err != nil {
-		return nil, err
+	f.Cut = &keyspace.Cut{Epoch: s.Cut.Epoch}
+	if layout, err = sharding.Unmarshal(onOwnLine(whole, s.Cut.Layout), opts...); err == nil {
+		f.Cut.Before, err = s.Cut.Numbering.table(layout)
 	}
-	f.Cut.Layout, err = sharding.Unmarshal(onOwnLine(whole, s.Cut.Layout), opts...)
-	return f, err
+	if err != nil {
+		return nil, fmt.Errorf("the layout before the cut: %w", err)
+	}
+	return seal(f), nil
 }
 
-func (n Numbering) saved() *savedNumbering {
+func saveNumbering(n keyspace.Numbering) *savedNumbering {
 	if n.Scheme == "" {
 		return nil
 	}
 	return &savedNumbering{n.Scheme, n.Len, runs.Of(n.Slots).String()}
 }
 
-func (s *savedNumbering) load() (Numbering, error) {
+func (s *savedNumbering) table(layout sharding.Rebalancer) (*keyspace.Table, error) {
 	if s == nil {
-		return Numbering{}, nil
+		return keyspace.New(layout, keyspace.Numbering{})
 	}
-	if s.Len < 1 || s.Len > keyspace.MaxLen {
-		return Numbering{}, fmt.Errorf("the numbering has %d slots, outside 1 to %d", s.Len, keyspace.MaxLen)
+	if err := keyspace.CheckLen(s.Len); err != nil { // before the runs are expanded
+		return nil, err
 	}
 	slots, err := parseRuns(s.Slots, s.Len, s.Len)
-	return Numbering{s.Scheme, s.Len, slots}, err
+	if err != nil {
+		return nil, err
+	}
+	return keyspace.New(layout, keyspace.Numbering{Scheme: s.Scheme, Len: s.Len, Slots: slots})
 }
 
 func invalidDocument(err error) error {

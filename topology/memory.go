@@ -30,7 +30,7 @@ func (m *Memory) Load(ctx context.Context) (Document, error) {
 	if doc.Version == 0 {
 		return Document{}, ErrNotFound
 	}
-	return doc.clone(), nil
+	return doc.Clone(), nil
 }
 
 // CompareAndSwap implements [Store].
@@ -47,7 +47,7 @@ func (m *Memory) CompareAndSwap(ctx context.Context, next Document) error {
 		return err
 	}
 	close(m.replaced)
-	m.doc, m.replaced = next.clone(), make(chan struct{})
+	m.doc, m.replaced = next.Clone(), make(chan struct{})
 	return nil
 }
 
@@ -56,7 +56,7 @@ func (m *Memory) Watch(ctx context.Context) iter.Seq2[Document, error] {
 	return func(yield func(Document, error) bool) {
 		for ctx.Err() == nil {
 			doc, replaced := m.current()
-			if doc.Version > 0 && !yield(doc.clone(), nil) {
+			if doc.Version > 0 && !yield(doc.Clone(), nil) {
 				return
 			}
 			select {

@@ -66,7 +66,7 @@ func Update(ctx context.Context, store Store, edit func(Document) (Document, err
 		} else if err != nil {
 			return Document{}, err
 		}
-		next, err := edit(current.clone())
+		next, err := edit(current.Clone())
 		if err == nil && current.Fencing != nil {
 			next.Fencing = cmp.Or(next.Fencing, current.Fencing)
 			err = checkEdit(current, next)
@@ -77,7 +77,7 @@ func Update(ctx context.Context, store Store, edit func(Document) (Document, err
 		next.Version = current.Version + 1
 		err = store.CompareAndSwap(ctx, next)
 		if err == nil {
-			return next.clone(), nil
+			return next.Clone(), nil
 		}
 		if !errors.Is(err, ErrConflict) {
 			return Document{}, err

@@ -144,7 +144,7 @@ func privileges(h host) {
 func restart(h host) {
 	c := h.cluster(notes, notesByOrg)
 	c.do("1", `INSERT INTO notes VALUES (1, 1, 'a')`)
-	before := must(c.a.store.Stamp(h.Context()))
+	before := must(c.a.store.Stamp(h.Context(), true))
 	h.server.Crash()
 	lazy := must(mysql.NewStore(h.Context(), h.connect(c.a.dsn()), mysql.Config{Lazy: true}))
 	_, err := lazy.Fences(h.Context(), layoutOf("a"))
@@ -152,7 +152,7 @@ func restart(h host) {
 	require.ErrorIs(h, c.try("1"), migrate.ErrUnreachable)
 	h.server.Restart()
 
-	after := must(lazy.Stamp(h.Context()))
+	after := must(lazy.Stamp(h.Context(), true))
 	assert.NotEqual(h, before.Life, after.Life)
 	assert.Equal(h, before.Schema, after.Schema)
 	c.requireCarried([]string{"notes"}, func() {})

@@ -10,10 +10,10 @@ import (
 )
 
 // Stamp implements [migrate.Stamper]. It needs the privilege PROCESS.
-func (s *Store) Stamp(ctx context.Context) (stamp migrate.Stamp, err error) {
+func (s *Store) Stamp(ctx context.Context, schema bool) (stamp migrate.Stamp, err error) {
 	err = s.session(ctx, 0, func(c *session) error {
 		// The upper bits of UUID_SHORT are the server's ID and the second in which it started.
-		if err := c.scan("SELECT concat_ws(' ', @@hostname, @@port, uuid_short() >> 24)", &stamp.Life); err != nil {
+		if err := c.scan("SELECT concat_ws(' ', @@hostname, @@port, uuid_short() >> 24)", &stamp.Life); err != nil || !schema {
 			return err
 		}
 		found, err := c.readCatalog()

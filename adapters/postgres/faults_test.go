@@ -225,7 +225,7 @@ func (s *Suite) TestNodeThatIsDown() {
 
 	d.exec(`DROP SCHEMA sharding CASCADE`)
 	s.ErrorIs(d.tryWrite("k", count), migrate.ErrUnprepared)
-	s.ErrorIs(second(d.store.Stamp(ctx)), migrate.ErrUnprepared)
+	s.ErrorIs(second(d.store.Stamp(ctx, true)), migrate.ErrUnprepared)
 	s.ErrorIs(second(postgres.NewStore(ctx, connect(s.T(), server.PostgresURL("missing")), lax)), migrate.ErrUnprepared)
 }
 

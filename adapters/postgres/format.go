@@ -144,13 +144,15 @@ func (s *Store) SetStrict(ctx context.Context, strict bool) error {
 }
 
 // Stamp implements [migrate.Stamper].
-func (s *Store) Stamp(ctx context.Context) (stamp migrate.Stamp, err error) {
+func (s *Store) Stamp(ctx context.Context, schema bool) (stamp migrate.Stamp, err error) {
 	err = s.transact(ctx, reading, func(tx pgx.Tx) error {
-		version, err := readCatalogVersion(ctx, tx)
-		if err != nil {
-			return err
+		if schema {
+			version, err := readCatalogVersion(ctx, tx)
+			if err != nil {
+				return err
+			}
+			stamp.Schema = version.definitions
 		}
-		stamp.Schema = version.definitions
 		// A dump that is restored into the running server gives one of these another OID.
 		return tx.QueryRow(ctx, `SELECT concat_ws(' ', pg_postmaster_start_time(), oid, 'sharding.fences'::regclass::oid)
 			FROM pg_database WHERE datname = current_database()`).Scan(&stamp.Life)

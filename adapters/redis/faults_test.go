@@ -167,7 +167,7 @@ func TestFailoverChangesLifeAndRestartOnlyBoot(t *testing.T) {
 	t.Parallel()
 	n := newNode(t)
 	stamp := func(store *redis.Store) migrate.Stamp {
-		stamp, err := store.Stamp(t.Context())
+		stamp, err := store.Stamp(t.Context(), true)
 		require.NoError(t, err)
 		return stamp
 	}
@@ -284,7 +284,7 @@ func TestNoCallToAHungServerOutlastsItsContext(t *testing.T) {
 		"Patches":       func(ctx context.Context) error { return drained(s.Patches(ctx, scope, 2)) },
 		"Purge":         func(ctx context.Context) error { return s.Purge(ctx, scope, 2) },
 		"Features":      func(ctx context.Context) error { return second(s.Features(ctx)) },
-		"Stamp":         func(ctx context.Context) error { return second(s.Stamp(ctx)) },
+		"Stamp":         func(ctx context.Context) error { return second(s.Stamp(ctx, true)) },
 		"Inspect":       func(ctx context.Context) error { return second(s.Inspect(ctx, migrate.Inspection{Keyspace: layout})) },
 		"Measure":       func(ctx context.Context) error { return second(s.Measure(ctx, scope, 1)) },
 		"AwaitStandbys": s.AwaitStandbys,

@@ -36,7 +36,7 @@ func (i info) number(name string) int64 {
 
 // Stamp implements [migrate.Stamper]. It checks the server's settings again, so
 // that one which has become unsafe stops a move before it commits.
-func (s *Store) Stamp(ctx context.Context) (migrate.Stamp, error) {
+func (s *Store) Stamp(ctx context.Context, _ bool) (migrate.Stamp, error) {
 	server, err := s.safeInfo(ctx)
 	if err != nil {
 		return migrate.Stamp{}, err

@@ -107,15 +107,40 @@ func union(nodes, more []sharding.Node) []sharding.Node {
 	return append(nodes, slices.DeleteFunc(slices.Clone(more), func(node sharding.Node) bool { return known[node.ID] })...)
 }
 
-// Assign gives the ascending slots to a member.
+// Assign gives the ascending slots, of which there are some, to a member.
 func (t *Table) Assign(slots []int, id string) (*Table, error) {
-	d := t.draft()
-	for partition := range d.leaders {
-		if _, given := slices.BinarySearch(slots, t.slotAt(partition)); given {
-			d.leaders[partition] = id
+	var partitions []int
+	for partition := range t.leaders {
+		if slot := t.slotAt(partition); slot >= slots[0] && slot <= slots[len(slots)-1] {
+			if _, given := slices.BinarySearch(slots, slot); given {
+				partitions = append(partitions, partition)
+			}
 		}
 	}
+	if t.layout == sharding.Rebalancer(t.hashed) && t.copies == nil {
+		return t.patched(partitions, id)
+	}
+	d := t.draft()
+	for _, partition := range partitions {
+		d.leaders[partition] = id
+	}
 	return d.build()
+}
+
+// patched is Assign for bare slots, which need not be taken apart.
+func (t *Table) patched(partitions []int, id string) (_ *Table, err error) {
+	next := *t
+	next.leaders, next.owners = slices.Clone(t.leaders), slices.Clone(t.owners)
+	ranges, owner := make([]sharding.SlotRange, len(partitions)), []string{id}
+	for i, partition := range partitions {
+		next.leaders[partition], next.owners[t.slotAt(partition)] = id, id
+		ranges[i] = sharding.SlotRange{First: partition, Last: partition, Owners: owner}
+	}
+	if next.hashed, err = t.hashed.Assign(ranges...); err != nil {
+		return nil, err
+	}
+	next.layout = next.hashed
+	return &next, nil
 }
 
 // WithNodes changes the membership and moves nothing. Nodes that are dedicated

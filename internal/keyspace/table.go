@@ -18,6 +18,14 @@ import (
 // partitions that a layout has.
 const MaxLen = 1 << 21
 
+// CheckLen refuses a numbering's length that is out of bounds.
+func CheckLen(n int) error {
+	if n < 1 || n > MaxLen {
+		return fmt.Errorf("the numbering has %d slots, outside 1 to %d", n, MaxLen)
+	}
+	return nil
+}
+
 // A Numbering gives each partition its slot. The zero Numbering suits a layout
 // of slots with no pins, whose positions are their numbers.
 type Numbering struct {
@@ -33,6 +41,7 @@ type Table struct {
 	ranged *sharding.KeyRange // or this
 	pinned *sharding.Pinned   // nil if the layout is its own base
 
+	members map[string]sharding.Node
 	bases   int // how many of the partitions are the base's
 	pins    []string
 	leaders []string // by partition
@@ -75,6 +84,10 @@ func Unnumbered(layout sharding.Rebalancer) (*Table, error) {
 	if replicas != 1 {
 		return nil, fmt.Errorf("need one owner per slot, have %d", replicas)
 	}
+	t.members = map[string]sharding.Node{}
+	for _, node := range layout.Nodes() {
+		t.members[node.ID] = node
+	}
 	t.readPartitions()
 	t.owners = t.leaders
 	return t, nil
@@ -115,10 +128,11 @@ func (t *Table) numbered(n Numbering) (*Table, error) {
 		return nil, errors.New("the numbering has no scheme")
 	case n.Scheme == "":
 		return &next, nil
-	case n.Len < 1 || n.Len > MaxLen:
-		return nil, fmt.Errorf("the numbering has %d slots, outside 1 to %d", n.Len, MaxLen)
 	case len(n.Slots) != len(t.leaders):
 		return nil, fmt.Errorf("the numbering is for %d slots, ranges and pins, but the layout has %d", len(n.Slots), len(t.leaders))
+	}
+	if err := CheckLen(n.Len); err != nil {
+		return nil, err
 	}
 	next.owners = make([]string, n.Len)
 	for partition, slot := range n.Slots {
@@ -234,6 +248,16 @@ func (t *Table) Owned() map[string][]int {
 	return owned
 }
 
+// OwnedBy is Owned for one node.
+func (t *Table) OwnedBy(id string) (slots []int) {
+	for slot, owner := range t.owners {
+		if owner == id {
+			slots = append(slots, slot)
+		}
+	}
+	return slots
+}
+
 // Scan returns, in ascending order, the slots that may hold a key from start up
 // to end, where "" is no bound. Under a hash, that is all of them.
 func (t *Table) Scan(start, end string) []int {
@@ -255,13 +279,12 @@ func (t *Table) Scan(start, end string) []int {
 
 // Node returns the member with that ID.
 func (t *Table) Node(id string) (sharding.Node, bool) {
-	for _, node := range t.layout.Nodes() {
-		if node.ID == id {
-			return node, true
-		}
-	}
-	return sharding.Node{}, false
+	node, ok := t.members[id]
+	return node, ok
 }
+
+// Members returns the nodes by ID, in a map that must not be changed.
+func (t *Table) Members() map[string]sharding.Node { return t.members }
 
 // starts returns the first key of each range, or nil under a hash.
 func (t *Table) starts() (starts []string) {

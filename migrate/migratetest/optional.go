@@ -97,7 +97,7 @@ func (s suite[Tx, S]) stamp(t *testing.T) {
 			if !ok {
 				t.Skip("the store is not a Stamper")
 			}
-			stamp, err := store.Stamp(t.Context())
+			stamp, err := store.Stamp(t.Context(), true)
 			require.NoError(t, err)
 			stamps = append(stamps, stamp)
 		}
