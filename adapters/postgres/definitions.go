@@ -140,7 +140,7 @@ func (f foreignKey) drop() string {
 	return fmt.Sprintf(`ALTER TABLE %s DROP CONSTRAINT %s;`, f.From, quote(f.Name))
 }
 
-const interleave = "call InterleaveIDs (shardctl add does)"
+const interleave = "call InterleaveIDs"
 
 func (i *inspector) checkCounters() {
 	for _, c := range i.counters {

@@ -1,10 +1,11 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"strings"
+	"regexp"
 
 	"github.com/sharding/sharding"
 	"github.com/sharding/sharding/adapters/mysql"
@@ -44,14 +45,14 @@ var remedies = []struct {
 	err  error
 	next string
 }{
-	{topology.ErrNotFound, "Check --topology. To begin a cluster there, run shardctl init."},
+	{topology.ErrNotFound, "Check --topology and --cluster. To begin a cluster there, run shardctl init."},
 	{migrate.ErrNoPlan, "Run shardctl recover to end any move, and then the command that began it."},
 	{migrate.ErrBusy, "Follow it with shardctl status --watch, or end it with shardctl abort."},
 	{migrate.ErrStopped, "Someone ran shardctl abort."},
 	{migrate.ErrAborted, "Someone else is moving or recovering: see shardctl status."},
 	{migrate.ErrNeedsUpgrade, "Once every instance of the service runs this release, run shardctl upgrade."},
 	{migrate.ErrStalePlan, "The layout has changed meanwhile. See shardctl status, and plan again."},
-	{migrate.ErrLagging, "Choose a quieter hour, lower --slots-per-move, or raise --max-lag and accept a longer freeze."},
+	{migrate.ErrLagging, "Choose a quieter hour, lower --slots-per-move, or raise --max-backlog and accept a longer freeze."},
 	{migrate.ErrFreezeTimeout, "End the transaction that was in the way, or raise --freeze-timeout."},
 	{migrate.ErrStandby, "Let the standby catch up, or raise --standby-timeout."},
 	{migrate.ErrSchemaChanged, "Finish the schema change on every node; shardctl verify compares them."},
@@ -85,24 +86,41 @@ func advice(err error) string {
 	return "Mend that, and run the command again. shardctl check lists all that is wrong."
 }
 
-// inShell rewords the adapters' cures, which are written for Go callers.
-var inShell = strings.NewReplacer(
-	"call Store.Adopt", "run shardctl adopt",
-	"call Mover.Recover", "run shardctl recover",
-	"call CopyReference", "run shardctl copy-reference",
-	"with CopyReference", "with shardctl copy-reference",
-	"call InterleaveIDs (shardctl add does)", "shardctl add will do so; run that",
-	"no fence tables; call Setup", "no fence tables",
-	"call Setup", "run shardctl declare",
-	"give Setup", "give shardctl declare",
-	"to Setup", "to shardctl declare",
-	"Setup will", "init will",
-	"after Setup", "after init",
-	"set Config.SkipDurabilityCheck", "give --skip-durability-check",
-	"set Table.Ordered", "give --key-type",
-	"with Table.Ordered", "with --key-type",
-	"the schema goes in Table.Schema", "may be SCHEMA.TABLE",
-)
+// shellNames has the command or flag for each Go name that the library's messages
+// mention. A test reads those messages, and fails if one is missing here.
+var shellNames = map[string]string{
+	"Adopt":               "shardctl adopt",
+	"CopyReference":       "shardctl copy-reference",
+	"Init":                "shardctl init",
+	"InterleaveIDs":       "shardctl add",
+	"Recover":             "shardctl recover",
+	"Setup":               "shardctl init or declare",
+	"Upgrade":             "shardctl upgrade",
+	"CallTimeout":         "--call-timeout",
+	"MaxSlowdown":         "--max-slowdown",
+	"FreezeTimeout":       "--freeze-timeout",
+	"MaxLag":              "--max-backlog",
+	"Ordered":             "--key-type",
+	"SkipDurabilityCheck": "--skip-durability-check",
+	"SlotsPerMove":        "--slots-per-move",
+	"StandbyTimeout":      "--standby-timeout",
+	"Table.Schema":        "front, as in SCHEMA.TABLE",
+}
+
+// A mention is a Go name, perhaps with its type and a verb before it. What is in
+// quotes is a user's own name, and is matched only to be passed over.
+var mention = regexp.MustCompile(`"(?:[^"\\]|\\.)*"|` + "`[^`]*`|" + `\b(call |set )?((?:(?:Store|Mover|Config|Table)\.)?([A-Z]\w+))`)
+
+// inShell rewords a message that was written for Go callers.
+func inShell(text string) string {
+	return mention.ReplaceAllStringFunc(text, func(found string) string {
+		parts := mention.FindStringSubmatch(found)
+		if shell := cmp.Or(shellNames[parts[2]], shellNames[parts[3]]); shell != "" {
+			return map[string]string{"call ": "run ", "set ": "give "}[parts[1]] + shell
+		}
+		return found
+	})
+}
 
 // commandsFor names the commands behind a problem's cure, which the library words for any caller.
 func commandsFor(p migrate.Problem) string {
@@ -118,8 +136,8 @@ func commandsFor(p migrate.Problem) string {
 		return fmt.Sprintf("If its data cannot be brought back: shardctl write-off %s", node)
 	case p.Kind == migrate.KindStuck:
 		return "To free its slots at once: shardctl recover. To go on: shardctl resume"
-	case p.Kind == migrate.KindDiverged && strings.HasPrefix(p.Detail, "reference table"):
-		return "To copy from a node that is right: shardctl copy-reference ID"
+	case p.Kind == migrate.KindDiverged:
+		return "To finish a schema change: shardctl exec. To copy reference rows from a node that is right: shardctl copy-reference ID"
 	}
 	return ""
 }

@@ -28,8 +28,9 @@ type app struct {
 	json, yes, dryRun, verbose, skipDurability bool
 	tuning                                     migrate.Config
 
-	started bool // the command line was accepted
-	result  any  // what --json prints
+	sizesOnly bool // the command has no use for the load
+	started   bool // the command line was accepted
+	result    any  // what --json prints
 
 	mu      sync.Mutex
 	closers []func() error

@@ -97,7 +97,7 @@ func TestNamesAndKeysCannotSteerATerminal(t *testing.T) {
 	require.NoError(t, err)
 	file := s.save(layout)
 	for _, args := range [][]string{
-		{"init", "--layout", file}, {"locate", steering, "k1", "k2"}, {"isolate", steering, "c=" + addr + "/2", "--dry-run"},
+		{"init", "--from-layout", file}, {"locate", steering, "k1", "k2"}, {"isolate", steering, "c=" + addr + "/2", "--dry-run"},
 		{"isolate", steering, "c=" + addr + "/2", "--yes", "-v"}, {"status"}, {"drain", "c"}, {"drain", steering}, {"drain", "b", "--yes"},
 		{"add", steering}, {"isolate", steering, "b", "--layout", file}, {"locate", "k", "--layout", steering}, {steering}, {"status", "--" + steering},
 	} {
@@ -127,6 +127,13 @@ func TestPasswordsAreRedacted(t *testing.T) {
 	assert.Equal(t, "CREATE ROLE r PASSWORD 'xxxxx';", excerpt("CREATE ROLE r PASSWORD 'it''s';"))
 }
 
+func TestADetourSavesMoves(t *testing.T) {
+	via, moves := detour(101, 1000)
+	assert.Equal(t, [2]int{100, 101*100 + 1000}, [2]int{via, moves})
+	via, _ = detour(101, 997)
+	assert.Zero(t, via)
+}
+
 func TestTypedKeysOfRanges(t *testing.T) {
 	for _, test := range []struct {
 		kind        keyType
@@ -153,7 +160,7 @@ func TestSQLFilesAsEditorsSaveThem(t *testing.T) {
 	} {
 		path := filepath.Join(t.TempDir(), "change.sql")
 		require.NoError(t, os.WriteFile(path, []byte(saved), 0o600))
-		text, err := readSQL(path)
+		text, err := readText(path)
 		if err != nil {
 			assert.ErrorContains(t, err, want)
 		} else {
@@ -168,7 +175,7 @@ func TestTheReferenceHasEveryCommandAndFlag(t *testing.T) {
 	for _, cmd := range new(app).commands().Commands() {
 		assert.Contains(t, string(page), "| `"+cmd.Name())
 		for _, flag := range regexp.MustCompile(`--[a-z-]+`).FindAllString(cmd.Flags().FlagUsages()+cmd.InheritedFlags().FlagUsages(), -1) {
-			assert.Contains(t, string(page), flag)
+			assert.True(t, bytes.Contains(page, []byte(flag)), flag)
 		}
 	}
 }

@@ -2,16 +2,10 @@ package main
 
 import (
 	"errors"
-	"fmt"
-	"io"
 	"math"
-	"os"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
-	"unicode"
-	"unicode/utf8"
 
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
@@ -19,75 +13,6 @@ import (
 	"github.com/sharding/sharding"
 	"github.com/sharding/sharding/keys"
 )
-
-// parseNode reads ID=ADDR, or ID alone.
-func parseNode(arg string) (sharding.Node, error) {
-	id, addr, _ := strings.Cut(strings.TrimSpace(arg), "=")
-	odd := func(r rune) bool { return r == ' ' || r == utf8.RuneError || !unicode.IsPrint(r) }
-	switch {
-	case strings.Contains(arg, "://") || strings.ContainsAny(arg, "@?#") || strings.Contains(addr, "="): // not shown, as it may be a password
-		return sharding.Node{}, usagef("a node is ID=HOST:PORT/DATABASE, and is saved for all to read; the scheme, user, password and options go in --dsn")
-	case id == "" || strings.ContainsFunc(id+addr, odd) || strings.Contains(id, ",") || strings.HasSuffix(addr, ","):
-		return sharding.Node{}, usagef("%s is not ID=ADDR: give each node as an argument of its own, without spaces, commas or control characters", name(arg))
-	}
-	return sharding.Node{ID: id, Addr: addr}, nil
-}
-
-// parseNodes reads nodes that are among the members, or are to join them.
-func parseNodes(args []string, members []sharding.Node) ([]sharding.Node, error) {
-	byID, byAddr := map[string]sharding.Node{}, map[string]string{}
-	for _, member := range members {
-		byID[member.ID], byAddr[member.Addr] = member, member.ID
-	}
-	var nodes []sharding.Node
-	given := map[string]bool{}
-	for _, arg := range args {
-		node, err := parseNode(arg)
-		member, known := byID[node.ID]
-		switch {
-		case err != nil:
-			return nil, err
-		case given[node.ID]:
-			return nil, usagef("node %s is given twice", name(node.ID))
-		case known && node.Addr != "" && node.Addr != member.Addr:
-			return nil, usagef("node %s is at %s; shardctl readdress changes that", name(node.ID), address(member))
-		case known:
-			node = member
-		case node.Addr != "" && byAddr[node.Addr] != "":
-			return nil, usagef("nodes %s and %s have one address", name(byAddr[node.Addr]), name(node.ID))
-		}
-		nodes, given[node.ID], byAddr[node.Addr] = append(nodes, node), true, node.ID
-	}
-	return nodes, nil
-}
-
-func requireAddresses(nodes []sharding.Node) error {
-	for _, node := range nodes {
-		if node.Addr == "" {
-			return usagef("node %s needs an address: write ID=ADDR, as in b=db2:5432/shop", name(node.ID))
-		}
-	}
-	return nil
-}
-
-// address is a node's, as it may be shown. A program may have saved a whole DSN there.
-func address(node sharding.Node) string {
-	if node.Addr == "" {
-		return "-"
-	}
-	return name(redact(node.Addr))
-}
-
-func indexOf(nodes []sharding.Node, id string) int {
-	return slices.IndexFunc(nodes, func(n sharding.Node) bool { return n.ID == id })
-}
-
-func findNode(nodes []sharding.Node, id string) (sharding.Node, error) {
-	if i := indexOf(nodes, id); i >= 0 {
-		return nodes[i], nil
-	}
-	return sharding.Node{}, fmt.Errorf("%w: %s", sharding.ErrUnknownNode, name(id))
-}
 
 // weights are the values of --weight.
 type weights []string
@@ -182,31 +107,4 @@ func parseShare(text string) (float64, error) {
 		return 0, usagef("%s is not a share of the data, such as 10%% or 0.1", name(text))
 	}
 	return share, nil
-}
-
-const maxFileSize = 64 << 20
-
-func readFile(path string) ([]byte, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, then(err, "Check the file's name.")
-	}
-	defer func() { _ = file.Close() }()
-	data, err := io.ReadAll(io.LimitReader(file, maxFileSize+1))
-	if len(data) > maxFileSize {
-		err = fmt.Errorf("%s is larger than %s", name(path), size(maxFileSize))
-	}
-	return data, then(err, "Check that it is the right file.")
-}
-
-func readLayout(path string) (sharding.Rebalancer, error) {
-	data, err := readFile(path)
-	if err != nil {
-		return nil, err
-	}
-	layout, err := sharding.Unmarshal(data)
-	if err != nil {
-		return nil, then(fmt.Errorf("%s: %w", name(path), err), "Correct the file. If it is a whole topology, give it as --topology.")
-	}
-	return layout, nil
 }

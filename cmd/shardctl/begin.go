@@ -107,7 +107,7 @@ node, or give a fleet's own rule. The service keeps working. It may be repeated.
 		return a.begin(ctx, c, layout, tables)
 	})
 	cmd.Example = `  shardctl init a=db1:5432/shop --table orgs:id --table events:org --reference plans
-  shardctl init --mod decimal s0=db1:3306/shop_0 s1=db1:3306/shop_1 --table users:id
+  shardctl init --mod decimal --nodes fleet.txt --table users:id
   shardctl init a=db1:5432/logs --ranges --key-type time --table entries:at`
 	b.register(cmd)
 	return cmd
@@ -145,6 +145,7 @@ func (a *app) begin(ctx context.Context, c *cluster, layout sharding.Rebalancer,
 			return err
 		}
 		a.say("The cluster has %s.", count(len(nodes), "node"))
+		a.showRule("is", layout)
 		if c.engine.sql != nil {
 			a.say(adoptNext)
 		}

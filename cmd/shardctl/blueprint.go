@@ -81,28 +81,29 @@ func hashNamed(text string) (sharding.Hash, error) {
 func (b *blueprint) register(cmd *cobra.Command) {
 	b.declarations.register(cmd)
 	b.weights.register(cmd)
+	acceptNodeFile(cmd)
 	flags := cmd.Flags()
 	flags.IntVar(&b.slots, "slots", 0, "the number of slots (default 16384; with --mod, the number of nodes)")
 	flags.StringVar(&b.hash, "hash", "", fmt.Sprintf("the `HASH` that gives a key its slot, one of %v", hashes))
-	flags.BoolVar(&b.hashTags, "hash-tags", false, "hash only a key's {tag}, as the default slots and hash do anyway")
+	flags.BoolVar(&b.hashTags, "hash-tags", false, "hash only a key's {tag}; this is on anyway unless --slots, --hash or --mod is given")
 	flags.StringVar(&b.mod, "mod", "", "adopt a fleet whose rule is `HASH`(key) % n over the nodes in the order given; decimal is id % n")
 	flags.BoolVar(&b.ranges, "ranges", false, "place keys by their order, not by a hash")
 	flags.StringArrayVar(&b.splits, "split", nil, "a `KEY` at which a range starts; the nodes take the ranges in turn; implies --ranges")
-	flags.StringVar(&b.file, "layout", "", "take the nodes and the rule from a saved layout `FILE`")
+	flags.StringVar(&b.file, "from-layout", "", "take the nodes and the rule from a saved layout `FILE`")
 	cmd.MarkFlagsMutuallyExclusive("mod", "hash")
 	cmd.MarkFlagsMutuallyExclusive("mod", "weight")
 	for _, ofHashes := range []string{"slots", "hash", "hash-tags", "mod"} {
-		cmd.MarkFlagsMutuallyExclusive(ofHashes, "ranges", "layout")
+		cmd.MarkFlagsMutuallyExclusive(ofHashes, "ranges", "from-layout")
 		cmd.MarkFlagsMutuallyExclusive(ofHashes, "split")
 	}
-	cmd.MarkFlagsMutuallyExclusive("layout", "split")
-	cmd.MarkFlagsMutuallyExclusive("layout", "weight")
+	cmd.MarkFlagsMutuallyExclusive("from-layout", "split")
+	cmd.MarkFlagsMutuallyExclusive("from-layout", "weight")
 }
 
 func (b *blueprint) build(args []string, e engine) (layout sharding.Rebalancer, tables []table, err error) {
 	switch {
 	case (b.file == "") == (len(args) == 0):
-		return nil, nil, usagef("give either the nodes, as in a=db1:5432/shop, or --layout")
+		return nil, nil, usagef("give either the nodes, as in a=db1:5432/shop, or --nodes, or --from-layout")
 	case b.file != "":
 		layout, err = readAddressedLayout(b.file)
 	default:
@@ -174,12 +175,4 @@ func hashOptions(hashName string, tags bool) (options []sharding.Option, err err
 		options = append(options, sharding.WithHashTags())
 	}
 	return options, nil
-}
-
-func modulo(nodes []sharding.Node, slots int, options []sharding.Option) (*sharding.Slots, error) {
-	rule, err := sharding.NewHashMod(nodes, options...)
-	if err != nil {
-		return nil, err
-	}
-	return rule.ToSlots(slots)
 }

@@ -112,30 +112,25 @@ func (a *app) openEtcdTopology(u *url.URL) (topology.Store, error) {
 	return etcd.NewStore(client, key, etcd.Config{})
 }
 
-func (a *app) openEtcd(u *url.URL) (*clientv3.Client, error) {
+func (a *app) openEtcd(u *url.URL) (client *clientv3.Client, err error) {
 	query, transport := u.Query(), "http://"
-	spec := &clientv3.ConfigSpec{DialTimeout: storeTimeout, Auth: &clientv3.AuthConfig{Username: u.User.Username()}}
-	spec.Auth.Password, _ = u.User.Password()
-	known := []string{"key"}
+	cfg := clientv3.Config{DialTimeout: storeTimeout, Username: u.User.Username(), Logger: zap.NewNop()}
+	cfg.Password, _ = u.User.Password()
 	if u.Scheme == "etcds" {
-		spec.Secure = &clientv3.SecureConfig{Cacert: query.Get("cacert"), Cert: query.Get("cert"), Key: query.Get("certkey")}
-		known, transport = append(known, "cacert", "cert", "certkey"), "https://"
+		transport = "https://"
+		if cfg.TLS, err = takeTLS(query); err != nil {
+			return nil, usagef("--topology: %w", err)
+		}
 	}
-	for _, parameter := range known {
-		query.Del(parameter)
-	}
-	if len(query) > 0 || u.Host == "" {
-		return nil, usagef("--topology must be etcd://HOST:PORT/KEY, or etcds:// with any of ?cacert=FILE&cert=FILE&certkey=FILE")
+	if query.Del("key"); len(query) > 0 || u.Host == "" {
+		return nil, usagef("--topology must be etcd://HOST:PORT/KEY, or etcds:// with any of %s", tlsParameters)
 	}
 	for host := range strings.SplitSeq(u.Host, ",") {
-		spec.Endpoints = append(spec.Endpoints, transport+host)
+		cfg.Endpoints = append(cfg.Endpoints, transport+host)
 	}
-	cfg, err := clientv3.NewClientConfig(spec, zap.NewNop())
-	if err != nil {
-		return nil, usagef("--topology: %w", err)
+	if err = checkCertificate(cfg.TLS, strings.TrimPrefix(cfg.Endpoints[0], transport)); err == nil {
+		client, err = clientv3.New(cfg)
 	}
-	cfg.Logger = zap.NewNop()
-	client, err := clientv3.New(*cfg)
 	if err != nil {
 		return nil, then(fmt.Errorf("etcd: %w", err), checkTopology)
 	}
@@ -143,7 +138,7 @@ func (a *app) openEtcd(u *url.URL) (*clientv3.Client, error) {
 	return client, nil
 }
 
-const checkTopology = "Check --topology, and that its server is up."
+const checkTopology = "Check --topology, that its server is up, and any certificates."
 
 func load(ctx context.Context, store topology.Store) (topology.Document, error) {
 	limited, cancel := context.WithTimeout(ctx, storeTimeout)
@@ -166,7 +161,7 @@ type cluster struct {
 	doc      topology.Document // as it was when the command began
 }
 
-// connect does no I/O.
+// connect reads nothing from the topology or the nodes.
 func (a *app) connect() (c *cluster, err error) {
 	c = &cluster{}
 	if c.topology, err = a.openTopology(); err != nil {

@@ -34,9 +34,9 @@ func (a *app) openEngine() (engine, error) {
 	}
 	switch schemeOf(a.dsn) {
 	case "postgres":
-		return a.postgres(), nil
+		return a.postgres(a.newDoorman()), nil
 	case "mysql":
-		return a.mysql(), nil
+		return a.mysql(a.newDoorman()), nil
 	case "redis":
 		return engine{open: perNode(a.openRedis)}, nil
 	}
@@ -66,19 +66,49 @@ func perNode[T any](open func(sharding.Node) (T, error)) func(sharding.Node) (T,
 func init() { logging.Disable() } // go-redis would print what it also returns
 
 func (a *app) openRedis(node sharding.Node) (migrate.Store, error) {
-	if _, err := a.nodeURL(node); err != nil {
-		return nil, err
-	}
-	options, err := goredis.ParseURL(a.nodeDSN(node))
+	u, err := a.nodeURL(node)
 	if err != nil {
 		return nil, err
 	}
+	options, err := redisOptions(u)
+	if err != nil {
+		return nil, err
+	}
+	options.DialerRetries = 1 // the mover tries again, and a timeout would hide why a dial fails
 	store, err := redis.NewStore(context.Background(), options, redis.Config{Lazy: true, SkipDurabilityCheck: a.skipDurability})
 	if err != nil {
 		return nil, err
 	}
 	a.closeAtExit(store.Close)
-	return store, nil
+	return redisStore{store, a}, nil
+}
+
+func redisOptions(u *url.URL) (*goredis.Options, error) {
+	if u.Scheme != "rediss" {
+		return goredis.ParseURL(u.String())
+	}
+	query := u.Query()
+	files, err := takeTLS(query)
+	if err != nil {
+		return nil, err
+	}
+	u.RawQuery = query.Encode()
+	options, err := goredis.ParseURL(u.String())
+	if err == nil {
+		options.TLSConfig.RootCAs, options.TLSConfig.Certificates = files.RootCAs, files.Certificates
+	}
+	return options, err
+}
+
+// A redisStore leaves the load unmeasured where it can, since Redis counts it in keys.
+type redisStore struct {
+	*redis.Store
+	app *app
+}
+
+func (s redisStore) Measure(ctx context.Context, scope migrate.Scope, top int) (migrate.Usage, error) {
+	scope.Passive = scope.Passive || s.app.dryRun || s.app.sizesOnly
+	return s.Store.Measure(ctx, scope, top)
 }
 
 func (a *app) closeAtExit(closer func() error) {

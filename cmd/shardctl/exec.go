@@ -1,14 +1,12 @@
 package main
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"fmt"
 	"path/filepath"
 	"regexp"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 )
@@ -21,7 +19,7 @@ func (a *app) execCommand() *cobra.Command {
 Each node records the change's name, and runs it once. If some fail, mend the cause
 and run the command again.`, cobra.NoArgs, a.onTables(func(ctx context.Context, c *cluster, _ []string) error {
 		sql := c.engine.sql
-		text, err := readSQL(file)
+		text, err := readText(file)
 		if err != nil {
 			return err
 		}
@@ -44,27 +42,10 @@ and run the command again.`, cobra.NoArgs, a.onTables(func(ctx context.Context, 
 	flags.StringVarP(&file, "file", "f", "", "the `FILE` of SQL")
 	flags.StringVar(&label, "name", "", "the `NAME` to record (default the file's, without its folder)")
 	flags.BoolVar(&backfill, "backfill", false, "run one statement for a few slots at a time, which are its parameter")
-	flags.BoolVar(&reference, "reference", false, "write reference tables, rehearsing on every node first")
-	cmd.MarkFlagsMutuallyExclusive("backfill", "reference")
+	flags.BoolVar(&reference, "write-reference", false, "write reference tables, rehearsing on every node first")
+	cmd.MarkFlagsMutuallyExclusive("backfill", "write-reference")
 	_ = cmd.MarkFlagRequired("file") // it fails only for a flag that does not exist
 	return cmd
-}
-
-func readSQL(path string) (string, error) {
-	data, err := readFile(path)
-	data = bytes.TrimPrefix(data, []byte("\ufeff"))
-	switch {
-	case err != nil:
-		return "", err
-	case !utf8.Valid(data) || bytes.IndexByte(data, 0) >= 0:
-		return "", then(fmt.Errorf("%s is not UTF-8 text", name(path)), "Save it as UTF-8.")
-	case len(bytes.TrimSpace(data)) == 0:
-		return "", then(fmt.Errorf("%s is empty", name(path)), "Check that it was saved.")
-	case bytes.IndexByte(bytes.TrimSpace(data), '\n') < 0 && bytes.IndexByte(bytes.TrimSpace(data), '\r') >= 0:
-		// To MySQL, a comment would then run to the end of the file.
-		return "", then(fmt.Errorf("%s ends its lines with carriage returns alone", name(path)), "Save it with Unix or Windows line endings.")
-	}
-	return string(data), nil
 }
 
 // excerpt returns the first lines of a script, without any password that it sets.

@@ -82,7 +82,8 @@ func (a *app) topCommand() *cobra.Command {
 	var limit int
 	cmd := command("top", `List the largest and the busiest keys
 
-The figures are estimates, from samples.`, cobra.NoArgs, a.onCluster(func(ctx context.Context, c *cluster, _ []string) error {
+The figures are estimates, from samples. Redis counts a second's calls in keys that
+expire; --dry-run leaves that out.`, cobra.NoArgs, a.onCluster(func(ctx context.Context, c *cluster, _ []string) error {
 		if limit < 1 || limit > 10_000 {
 			return usagef("--limit must be from 1 to 10000")
 		}
@@ -105,6 +106,8 @@ The figures are estimates, from samples.`, cobra.NoArgs, a.onCluster(func(ctx co
 		}
 		if a.table("LARGEST\tNODE\tROWS\tSIZE\tOF ALL\t", largest); len(busiest) > 0 {
 			a.table("\nBUSIEST\tNODE\tOF ALL\t", busiest)
+		} else if a.dryRun && c.engine.sql == nil {
+			a.say("\nA dry run leaves out the load, which Redis counts in keys that expire.")
 		} else {
 			a.say("\nNo load was seen.")
 		}

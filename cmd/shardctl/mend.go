@@ -57,7 +57,8 @@ func (a *app) abortCommand() *cobra.Command {
 	var forget bool
 	cmd := command("abort", `Stop the mover, wherever it runs, and undo the moves that it was copying
 
-What it had finished stays moved. The plan is kept for resume and rollback.`, cobra.NoArgs, a.onCluster(func(ctx context.Context, c *cluster, _ []string) error {
+What it had finished stays moved. The plan is kept for resume and rollback. If the
+mover is dead and requests are waiting, recover is quicker.`, cobra.NoArgs, a.onCluster(func(ctx context.Context, c *cluster, _ []string) error {
 		a.showUnderWay(c)
 		return a.unlessDry(func() error {
 			if err := c.Stop(ctx); err != nil {
@@ -90,7 +91,7 @@ func (a *app) recoverCommand() *cobra.Command {
 	return command("recover", `Free frozen slots now, by ending every move under way
 
 Those being copied are undone, and the rest finished. It is safe at any time; a mover
-that is still alive fails, and can be resumed.`, cobra.NoArgs, a.onCluster(func(ctx context.Context, c *cluster, _ []string) error {
+that is still alive fails, and can be resumed. To stop one in good order, use abort.`, cobra.NoArgs, a.onCluster(func(ctx context.Context, c *cluster, _ []string) error {
 		a.showUnderWay(c)
 		return a.unlessDry(func() error { return a.finish(c.Recover(ctx), "No move is under way.") })
 	}))

@@ -25,10 +25,11 @@ func (a *app) registerTuning(cmd *cobra.Command) {
 	flags.Var((*byteRate)(&cfg.BytesPerSecond), "bytes-per-second", "the same limit, as in 50MB")
 	flags.Float64Var(&cfg.MaxSlowdown, "max-slowdown", 0, "rest while a node answers this many times as slowly as before; try 1.5")
 	flags.DurationVar(&cfg.MaxStandbyLag, "max-standby-lag", 0, "wait while a standby is further behind")
-	flags.IntVar(&cfg.MaxLag, "max-lag", 0, "the most changes left to copy before a freeze (default 256)")
+	flags.IntVar(&cfg.MaxLag, "max-backlog", 0, "the most changes left to copy before a freeze (default 256)")
 	flags.DurationVar(&cfg.CatchUpTimeout, "catch-up-timeout", 0, "how long a move may try to get there (default 1m plus twice its copy)")
 	flags.DurationVar(&cfg.FreezeTimeout, "freeze-timeout", 0, "how long a move may hold up requests (default 2s)")
 	flags.DurationVar(&cfg.StandbyTimeout, "standby-timeout", 0, "how long a move waits for standbys (default 30s)")
+	flags.DurationVar(&cfg.CallTimeout, "call-timeout", 0, "how long a node may take to answer (default 10s)")
 	flags.BoolVar(&cfg.CompareKeys, "compare-keys", false, "verify each copy against a second reading of its source")
 }
 
@@ -59,6 +60,7 @@ func (a *app) showAlone(plan *sharding.Plan) error {
 		return then(errors.New("the layout has a password in an address"), "Take it out of the file, or leave out --json.")
 	}
 	a.say("%s", strings.TrimRight(plan.String(), "\n"))
+	a.showChangeOfRule(plan)
 	a.say("The saved layout was not changed. With --json, the new one is printed too.")
 	return nil
 }
@@ -83,11 +85,8 @@ func (a *app) carryOut(ctx context.Context, c *cluster, plan *sharding.Plan) err
 	a.result = result
 	total := a.showTransfers(preview)
 	result.Nodes = a.showBalance(preview)
-	for _, node := range joining {
-		if preview.After[node.ID].Slots == 0 {
-			a.say("Node %s gets nothing, as there is too little to divide. shardctl slots or split makes more.", name(node.ID))
-		}
-	}
+	a.showChangeOfRule(plan)
+	a.suggestDetour(plan, len(preview.Transfers))
 	if c.engine.sql != nil && len(joining) > 0 {
 		a.say("First %s the schema and the reference rows.", subject(joining, "gets", "get"))
 		a.say("The nodes will take turns at generated IDs. A table whose IDs are narrower than bigint is locked and rewritten for that.")
@@ -125,7 +124,7 @@ func (a *app) preview(ctx context.Context, c *cluster, plan *sharding.Plan, join
 		return c.Preview(ctx, plan)
 	}
 	if err := onEach(joining, func(node sharding.Node) error { return sql.checkNewNode(ctx, c.Mover, node, sql.dsn) }); err != nil {
-		return migrate.Preview{}, then(err, "Nothing was changed. A new node must be an empty database that --dsn can reach.")
+		return migrate.Preview{}, then(err, "Nothing was changed. A new node must be an empty database that --dsn can reach. If it was a node before, its tables may be out of date: drop the database, and create it again.")
 	}
 	mover, err := a.newMover(c.topology, func(node sharding.Node) (migrate.Store, error) {
 		if indexOf(joining, node.ID) >= 0 {
@@ -192,7 +191,7 @@ func (a *app) showBalance(p migrate.Preview) (nodes []balanceJSON) {
 	everyone := maps.Clone(p.Before)
 	maps.Copy(everyone, p.After)
 	var most float64
-	for _, id := range slices.Sorted(maps.Keys(everyone)) {
+	for _, id := range slices.SortedFunc(maps.Keys(everyone), compareIDs) {
 		nodes = append(nodes, balanceJSON{id, p.Before[id], p.After[id]})
 		most = max(most, weigh(p.Before[id]), weigh(p.After[id]))
 	}
@@ -207,7 +206,7 @@ func (a *app) showBalance(p migrate.Preview) (nodes []balanceJSON) {
 	if a.columns > 0 {
 		heading += "\tBEFORE\tAFTER"
 	}
-	a.table(heading, rows)
+	a.longTable(heading, rows)
 	a.say("")
 	return nodes
 }

@@ -5,10 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -22,12 +20,13 @@ func (a *app) planCommands() []*cobra.Command {
 	var (
 		weights weights
 		keyType keyType
-		balance balancer
+		balance = balancer{app: a}
 	)
 	add := a.planCommand("add ID=ADDR...", `Add nodes, and move their share of the keys to them
 
 Each must be empty. A database is given the schema and the reference tables' rows,
-and from then on the nodes take turns at generated IDs.`, cobra.MinimumNArgs(1), weights.add)
+and from then on the nodes take turns at generated IDs. To stay with a rule such as
+id % n, use remod.`, cobra.MinimumNArgs(1), weights.add)
 	rebalance := a.planCommand("rebalance", "Even out the nodes' slots, bytes or load", cobra.NoArgs, balance.plan)
 	isolate := a.planCommand("isolate KEY ID[=ADDR]", `Give a key a node of its own
 
@@ -38,7 +37,15 @@ isolated on it. Later rebalancing leaves the node alone.`, cobra.ExactArgs(2), k
 The key returns to the node that has its slot. A node that is left with nothing leaves.`, cobra.ExactArgs(1), keyType.rejoin)
 	split := a.planCommand("split KEY [ID[=ADDR]]", "Start a new key range at KEY, and perhaps move it to a node", cobra.RangeArgs(1, 2), keyType.split)
 	merge := a.planCommand("merge KEY", "Join the key range that starts at KEY to the one before it", cobra.ExactArgs(1), keyType.merge)
+	remod := a.planCommand("remod ID[=ADDR]...", `Go from id % n to id % m, over these m nodes in this order
 
+List all of them: a member that is left out leaves, and a new node is prepared as by
+add. Nearly every key moves; slots and then add move far fewer, but end the rule.`, cobra.MinimumNArgs(1), remod)
+	remod.Example = `  for i in $(seq 0 999); do echo "s$i=db$((i % 3)):3306/shop_$i"; done > fleet.txt
+  shardctl remod --nodes fleet.txt --concurrency 4`
+
+	acceptNodeFile(add)
+	acceptNodeFile(remod)
 	weights.register(add)
 	balance.register(rebalance)
 	for _, cmd := range []*cobra.Command{isolate, rejoin, split, merge} {
@@ -51,10 +58,7 @@ The key returns to the node that has its slot. A node that is left with nothing 
 		a.planCommand("slots COUNT", `Raise the number of slots to a multiple of what it is
 
 No key changes its node, but later plans can divide the data more finely.`, cobra.ExactArgs(1), multiply),
-		a.planCommand("remod ID[=ADDR]...", `Place keys by hash % n over these nodes, in this order
-
-It takes a fleet from id % 101 to id % 1000, say. Nearly every key moves; slots and
-then add move far fewer. New nodes are prepared as by add.`, cobra.MinimumNArgs(1), remod),
+		remod,
 		a.planCommand("apply FILE", "Move keys until the layout is the one saved in FILE", cobra.ExactArgs(1), apply),
 	}
 }
@@ -119,7 +123,15 @@ func (w *weights) add(_ context.Context, _ *cluster, from sharding.Rebalancer, a
 	if err := w.apply(members); err != nil {
 		return nil, err
 	}
-	return target(from.Rebalance(members))
+	to, err := target(from.Rebalance(members))
+	if err != nil {
+		return nil, err
+	}
+	owners := ownersOf(to)
+	if idle := slices.DeleteFunc(nodes, func(n sharding.Node) bool { return slices.Contains(owners, n.ID) }); len(owners) > 0 && len(idle) > 0 {
+		return nil, then(fmt.Errorf("%s nothing, as there is too little to divide", subject(idle, "would get", "would get")), "Nothing was changed. "+howToDivide(from, len(members)))
+	}
+	return to, nil
 }
 
 func drain(_ context.Context, _ *cluster, from sharding.Rebalancer, ids []string) (sharding.Rebalancer, error) {
@@ -142,6 +154,36 @@ func baseOf(layout sharding.Rebalancer) sharding.Rebalancer {
 	return layout
 }
 
+// ownersOf returns the node of each slot or range.
+func ownersOf(layout sharding.Rebalancer) (ids []string) {
+	table, ok := baseOf(layout).(interface {
+		Len() int
+		Owners(int) []string
+	})
+	for i := 0; ok && i < table.Len(); i++ {
+		ids = append(ids, table.Owners(i)[0])
+	}
+	return ids
+}
+
+// howToDivide advises on a layout that is too coarse for so many nodes.
+func howToDivide(layout sharding.Rebalancer, nodes int) string {
+	const slotsPerNode = 30
+	slots, ok := baseOf(layout).(*sharding.Slots)
+	if !ok {
+		return "Make more ranges with shardctl split."
+	}
+	factor := 2 // a power of two suits every hash
+	for factor*slots.Len() < slotsPerNode*nodes {
+		factor *= 2
+	}
+	finer := fmt.Sprintf("first run shardctl slots %d.", factor*slots.Len())
+	if rule := remainderRule(layout); rule != nil && len(rule) != nodes {
+		return fmt.Sprintf("To go from %% %d to %% %d, give all %[2]d nodes to shardctl remod. To move fewer keys, and give up that rule, %s", len(rule), nodes, finer)
+	}
+	return "To divide it more finely, " + finer
+}
+
 func isRanged(layout sharding.Rebalancer) bool {
 	_, ok := baseOf(layout).(*sharding.KeyRange)
 	return ok
@@ -160,81 +202,6 @@ func editBase[Base any](layout sharding.Rebalancer, needed string, edit func(Bas
 	return edited, err
 }
 
-// keyIn returns the routed form of a key that a layout accepts.
-func (k *keyType) keyIn(layout sharding.Rebalancer, typed string) (string, error) {
-	key, err := k.routed(typed, isRanged(layout))
-	if slots, ok := baseOf(layout).(*sharding.Slots); ok && err == nil {
-		if err = slots.CheckKey(key); err != nil {
-			err = usageError{err}
-		}
-	}
-	return key, err
-}
-
-func (k *keyType) isolate(_ context.Context, _ *cluster, from sharding.Rebalancer, args []string) (sharding.Rebalancer, error) {
-	key, err := k.keyIn(from, args[0])
-	if err != nil {
-		return nil, err
-	}
-	nodes, err := parseNodes(args[1:], from.Nodes())
-	if err != nil {
-		return nil, err
-	}
-	return sharding.NewPinned(from).Dedicate(key, nodes[0])
-}
-
-func (k *keyType) rejoin(_ context.Context, _ *cluster, from sharding.Rebalancer, args []string) (sharding.Rebalancer, error) {
-	key, err := k.keyIn(from, args[0])
-	if err != nil {
-		return nil, err
-	}
-	pinned := sharding.NewPinned(from)
-	pin, ok := pinned.PinOf(key)
-	if !ok {
-		return nil, then(fmt.Errorf("key %s is not isolated", name(key)), "shardctl status lists those that are.")
-	}
-	pins, base := maps.Collect(pinned.Pins()), pinned.Base()
-	delete(pins, pin)
-	if len(pins) == 0 {
-		return base, nil
-	}
-	holders, shared := slices.Collect(maps.Values(pins)), base.Nodes()
-	dedicated := slices.DeleteFunc(from.Nodes(), func(n sharding.Node) bool { return indexOf(shared, n.ID) >= 0 || !slices.Contains(holders, n.ID) })
-	return sharding.NewPinnedFrom(base, dedicated, pins)
-}
-
-func (k *keyType) split(_ context.Context, _ *cluster, from sharding.Rebalancer, args []string) (sharding.Rebalancer, error) {
-	return editBase(from, "key ranges", func(ranges *sharding.KeyRange) (sharding.Rebalancer, error) {
-		key, err := k.keyIn(from, args[0])
-		if err != nil {
-			return nil, err
-		}
-		nodes, err := parseNodes(args[1:], from.Nodes())
-		if err != nil {
-			return nil, err
-		}
-		if ranges, err = ranges.Split(key); err != nil || len(nodes) == 0 {
-			return ranges, err
-		}
-		if indexOf(ranges.Nodes(), nodes[0].ID) < 0 {
-			if ranges, err = ranges.WithNodes(append(ranges.Nodes(), nodes[0])); err != nil {
-				return nil, err
-			}
-		}
-		return ranges.Assign(ranges.Index(key), nodes[0].ID)
-	})
-}
-
-func (k *keyType) merge(_ context.Context, _ *cluster, from sharding.Rebalancer, args []string) (sharding.Rebalancer, error) {
-	return editBase(from, "key ranges", func(ranges *sharding.KeyRange) (sharding.Rebalancer, error) {
-		key, err := k.keyIn(from, args[0])
-		if err != nil {
-			return nil, err
-		}
-		return ranges.Merge(key)
-	})
-}
-
 func multiply(_ context.Context, _ *cluster, from sharding.Rebalancer, args []string) (sharding.Rebalancer, error) {
 	return editBase(from, "slots", func(slots *sharding.Slots) (sharding.Rebalancer, error) {
 		n, err := strconv.Atoi(args[0])
@@ -242,21 +209,6 @@ func multiply(_ context.Context, _ *cluster, from sharding.Rebalancer, args []st
 			return nil, usagef("the count must be a multiple of the present %d in plain digits, such as %d", slots.Len(), 2*slots.Len())
 		}
 		return slots.Multiply(n / slots.Len())
-	})
-}
-
-func remod(_ context.Context, _ *cluster, from sharding.Rebalancer, args []string) (sharding.Rebalancer, error) {
-	return editBase(from, "slots", func(slots *sharding.Slots) (sharding.Rebalancer, error) {
-		nodes, err := parseNodes(args, from.Nodes())
-		if err != nil {
-			return nil, err
-		}
-		function, _, _ := strings.Cut(slots.Scheme(), "/") // only a built-in hash could have been loaded
-		options, err := hashOptions(strings.CutSuffix(function, "+tags"))
-		if err != nil {
-			return nil, err
-		}
-		return modulo(nodes, len(nodes), options)
 	})
 }
 

@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/sharding/sharding/migrate"
@@ -25,7 +26,7 @@ func (a *app) showProblems(problems []migrate.Problem) ([]problemJSON, error) {
 	var others [][]string
 	index := map[problemJSON]int{}
 	for _, p := range problems {
-		p.Detail, p.Cure = inShell.Replace(redact(p.Detail)), inShell.Replace(p.Cure)
+		p.Detail, p.Cure = inShell(redact(p.Detail)), inShell(p.Cure)
 		entry := problemJSON{p.Kind, p.Warning, p.Node, len(p.Slots), p.Detail, p.Cure, p.SQL}
 		if list = append(list, entry); !p.Warning {
 			serious++
@@ -62,6 +63,7 @@ func (a *app) showProblem(p migrate.Problem, others []string) {
 		}
 	}
 	if len(others) > 0 {
+		slices.SortFunc(others, compareIDs)
 		a.say("    The same on %s.", strings.Join(others, ", "))
 	}
 }

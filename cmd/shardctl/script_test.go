@@ -100,7 +100,7 @@ func runScripts(t *testing.T, k kind, patterns ...string) {
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
 			"nodes": on((*world).nodes), "server": on((*world).server), "topology": on((*world).topology), "member": on((*world).member),
-			"freeze": on((*world).freeze), "query": on((*world).query), "fill": on((*world).fill), "dump": on((*world).dump), "exits": on((*world).exits), "await": on((*world).await),
+			"released": on((*world).released), "freeze": on((*world).freeze), "query": on((*world).query), "fill": on((*world).fill), "dump": on((*world).dump), "exits": on((*world).exits), "await": on((*world).await),
 		},
 	})
 }

@@ -1,10 +1,13 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"database/sql"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"os"
 	"os/exec"
@@ -15,6 +18,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	goredis "github.com/redis/go-redis/v9"
 	"github.com/rogpeppe/go-internal/testscript"
 
@@ -87,7 +91,7 @@ func (w *world) redisWriter(ts *testscript.TestScript) (func(_, key string) erro
 	}
 	follower, err := topology.NewFollower(ctx, c.topology, topology.FollowerConfig[*redis.Store]{Open: func(node sharding.Node) (*redis.Store, error) {
 		store, err := c.engine.open(node)
-		return store.(*redis.Store), err
+		return store.(redisStore).Store, err
 	}})
 	if err != nil {
 		return nil, err
@@ -112,6 +116,31 @@ func (w *world) freeze(ts *testscript.TestScript, _ []string) error {
 	}
 	scope := migrate.Scope{Keyspace: c.doc.Layout.(*sharding.Slots), Slots: move.Slots}
 	return source.Advance(w.t.Context(), scope, migrate.Fence{Epoch: move.Epoch, State: migrate.Frozen})
+}
+
+// released loads what the first release left when it died while draining a to b.
+func (w *world) released(ts *testscript.TestScript, _ []string) error {
+	fixture := os.DirFS(map[string]string{"redis": "../../adapters/redis/testdata/move1", "postgres": "../../adapters/postgres/testdata/format1-midmove"}[w.scheme])
+	read := func(name string) []byte {
+		data, err := fs.ReadFile(fixture, name)
+		ts.Check(err)
+		return data
+	}
+	for _, id := range []string{"a", "b"} {
+		if w.scheme == "postgres" {
+			conn, err := pgx.Connect(w.t.Context(), w.url(w.addrs[id]))
+			ts.Check(err)
+			_, err = conn.Exec(w.t.Context(), string(read(id+".sql")))
+			ts.Check(errors.Join(err, conn.Close(w.t.Context())))
+			continue
+		}
+		for line := range bytes.Lines(read(id + ".jsonl")) {
+			var command []string
+			ts.Check(json.Unmarshal(line, &command))
+			ts.Check(w.query(ts, append([]string{id}, command...)))
+		}
+	}
+	return os.WriteFile(ts.MkAbs("topology.json"), read("topology.json"), 0o600)
 }
 
 // member GROUP ID [failing] joins an ownership group.

@@ -85,10 +85,11 @@ func (d adapter[DB, Config, T, S]) engine(e sqlEngine) engine {
 // idleTime is short because hundreds of nodes may share a server.
 const idleTime = time.Second
 
-func (a *app) postgres() engine {
+func (a *app) postgres(door *doorman) engine {
 	return adapter[*pgxpool.Pool, postgres.Config, postgres.Table, *postgres.Store]{
-		config:  postgres.Config{Lazy: true, SkipDurabilityCheck: a.skipDurability},
-		connect: a.connectPostgres, newStore: postgres.NewStore, setup: postgres.Setup, inspect: postgres.Inspect, copyReference: postgres.CopyReference,
+		config:   postgres.Config{Lazy: true, SkipDurabilityCheck: a.skipDurability},
+		connect:  func(node sharding.Node) (*pgxpool.Pool, error) { return a.connectPostgres(node, door) },
+		newStore: postgres.NewStore, setup: postgres.Setup, inspect: postgres.Inspect, copyReference: postgres.CopyReference,
 		table: func(t table) postgres.Table {
 			own := postgres.Table{Name: t.name, Key: t.key, Kind: t.kind, Ordered: t.ordered}
 			if namespace, name, qualified := strings.Cut(t.name, "."); qualified {
@@ -102,7 +103,7 @@ func (a *app) postgres() engine {
 	})
 }
 
-func (a *app) connectPostgres(node sharding.Node) (*pgxpool.Pool, error) {
+func (a *app) connectPostgres(node sharding.Node, door *doorman) (pool *pgxpool.Pool, err error) {
 	if _, err := a.nodeURL(node); err != nil {
 		return nil, err
 	}
@@ -112,20 +113,26 @@ func (a *app) connectPostgres(node sharding.Node) (*pgxpool.Pool, error) {
 	}
 	cfg.MaxConns = max(cfg.MaxConns, int32(4+2*min(a.tuning.Concurrency, 1000)))
 	cfg.MaxConnIdleTime, cfg.HealthCheckPeriod = idleTime, idleTime
-	cfg.ConnConfig.ConnectTimeout = cmp.Or(cfg.ConnConfig.ConnectTimeout, storeTimeout)
+	cfg.MinConns, cfg.MinIdleConns = 0, 0 // so that nothing dials before pool is set
+	cfg.ConnConfig.DialFunc = door.dialer(cmp.Or(cfg.ConnConfig.ConnectTimeout, storeTimeout), func() {
+		for _, conn := range pool.AcquireAllIdle(context.Background()) {
+			_ = conn.Hijack().Close(context.Background()) // it fails only to say goodbye
+		}
+	})
 	parameters := cfg.ConnConfig.RuntimeParams
 	parameters["application_name"] = cmp.Or(parameters["application_name"], "shardctl")
-	pool, err := pgxpool.NewWithConfig(context.Background(), cfg)
+	pool, err = pgxpool.NewWithConfig(context.Background(), cfg)
 	if err == nil {
 		a.closeAtExit(func() error { pool.Close(); return nil })
 	}
 	return pool, err
 }
 
-func (a *app) mysql() engine {
+func (a *app) mysql(door *doorman) engine {
 	return adapter[*sql.DB, mysql.Config, mysql.Table, *mysql.Store]{
-		config:  mysql.Config{Lazy: true, SkipDurabilityCheck: a.skipDurability},
-		connect: a.connectMySQL, newStore: mysql.NewStore, setup: mysql.Setup, inspect: mysql.Inspect, copyReference: mysql.CopyReference,
+		config:   mysql.Config{Lazy: true, SkipDurabilityCheck: a.skipDurability},
+		connect:  func(node sharding.Node) (*sql.DB, error) { return a.connectMySQL(node, door) },
+		newStore: mysql.NewStore, setup: mysql.Setup, inspect: mysql.Inspect, copyReference: mysql.CopyReference,
 		table: func(t table) mysql.Table {
 			return mysql.Table{Name: t.name, Key: t.key, Kind: t.kind, Ordered: t.ordered}
 		},
@@ -144,17 +151,28 @@ func (a *app) mysql() engine {
 
 func init() { _ = mysqldriver.SetLogger(&mysqldriver.NopLogger{}) } // it would print what it also returns
 
-func (a *app) connectMySQL(node sharding.Node) (*sql.DB, error) {
+func (a *app) connectMySQL(node sharding.Node, door *doorman) (db *sql.DB, err error) {
+	const idleConns = 2
 	dsn, err := a.mysqlNodeDSN(node)
 	if err != nil {
 		return nil, err
 	}
-	db, err := sql.Open("mysql", dsn)
-	if err == nil {
-		db.SetConnMaxIdleTime(idleTime)
-		a.closeAtExit(db.Close)
+	cfg, err := mysqldriver.ParseDSN(dsn)
+	if err != nil {
+		return nil, err
 	}
-	return db, err
+	cfg.DialFunc, cfg.Timeout = door.dialer(cfg.Timeout, func() {
+		db.SetMaxIdleConns(0)
+		db.SetMaxIdleConns(idleConns)
+	}), 0
+	connector, err := mysqldriver.NewConnector(cfg)
+	if err != nil {
+		return nil, err
+	}
+	db = sql.OpenDB(connector)
+	db.SetConnMaxIdleTime(idleTime)
+	a.closeAtExit(db.Close)
+	return db, nil
 }
 
 func (a *app) mysqlNodeDSN(node sharding.Node) (string, error) {

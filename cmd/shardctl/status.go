@@ -121,6 +121,7 @@ func (a *app) showStatus(s migrate.Status, layout sharding.Rebalancer) (err erro
 	result.Pins, result.Ranges = a.showPinsAndRanges(layout)
 	result.Moves = a.showMoves(s.Moves)
 	a.say("\nThe topology is at version %d, in format %d.", s.Version, s.Format)
+	a.showRule("is", layout)
 	if m := s.Mover; m != nil {
 		result.Mover = &moverJSON{m.Host, m.PID, m.Alive, m.LastSeen, m.Progress.Slots, m.Progress.TotalSlots, m.Progress.Remaining.Seconds()}
 		a.showMover(m)
@@ -138,6 +139,7 @@ func (a *app) showStatus(s migrate.Status, layout sharding.Rebalancer) (err erro
 }
 
 func (a *app) showNodes(nodes []migrate.NodeStatus) (list []nodeJSON) {
+	slices.SortFunc(nodes, func(a, b migrate.NodeStatus) int { return compareIDs(a.ID, b.ID) })
 	var most int64
 	for _, n := range nodes {
 		most = max(most, n.Bytes)

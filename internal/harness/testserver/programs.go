@@ -2,12 +2,14 @@ package testserver
 
 import (
 	"net"
+	"slices"
 	"syscall"
 	"testing"
 )
 
 // Redis starts redis-server without snapshots. Extra arguments, such as
-// "--appendonly", "yes", must leave the log level alone.
+// "--appendonly", "yes", must leave the log level alone. With "--tls-cert-file"
+// it speaks only TLS.
 func Redis(t testing.TB, args ...string) *Server {
 	t.Helper()
 	s := &Server{
@@ -15,12 +17,16 @@ func Redis(t testing.TB, args ...string) *Server {
 		ready: "Ready to accept connections", quit: syscall.SIGTERM,
 	}
 	return s.launch(func(port string) []string {
-		return append([]string{"--bind", host, "--port", port, "--save", ""}, args...)
+		ports := []string{"--port", port}
+		if slices.Contains(args, "--tls-cert-file") {
+			ports = []string{"--port", "0", "--tls-port", port}
+		}
+		return slices.Concat([]string{"--bind", host, "--save", ""}, ports, args)
 	})
 }
 
-// Etcd starts an etcd cluster of one member.
-func Etcd(t testing.TB) *Server {
+// Etcd starts an etcd cluster of one member. With "--cert-file" it speaks only TLS to clients.
+func Etcd(t testing.TB, args ...string) *Server {
 	t.Helper()
 	s := &Server{
 		t: t, program: find(t, "etcd-server", "etcd"), dir: tempDir(t), attr: dependent(),
@@ -28,13 +34,16 @@ func Etcd(t testing.TB) *Server {
 	}
 	return s.launch(func(port string) []string {
 		clients := "http://" + net.JoinHostPort(host, port)
+		if slices.Contains(args, "--cert-file") {
+			clients = "https://" + net.JoinHostPort(host, port)
+		}
 		peers := "http://" + net.JoinHostPort(host, freePort(t))
-		return []string{
+		return append([]string{
 			"--name=test", "--data-dir=data", "--initial-cluster=test=" + peers,
 			"--listen-client-urls=" + clients, "--advertise-client-urls=" + clients,
 			"--listen-peer-urls=" + peers, "--initial-advertise-peer-urls=" + peers,
 			"--heartbeat-interval=20", "--election-timeout=200", // a lone member waits this long to lead
-		}
+		}, args...)
 	})
 }
 

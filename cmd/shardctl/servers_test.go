@@ -1,0 +1,110 @@
+package main
+
+import (
+	"crypto/ed25519"
+	"crypto/rand"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"database/sql"
+	"encoding/pem"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/sharding/sharding/internal/harness/testserver"
+)
+
+func writeFile(t *testing.T, text string) string {
+	path := filepath.Join(t.TempDir(), "file")
+	require.NoError(t, os.WriteFile(path, []byte(text), 0o600))
+	return path
+}
+
+// selfSigned returns the files of a certificate that serves as authority, server and client.
+func selfSigned(t *testing.T) (cert, key string) {
+	public, private, err := ed25519.GenerateKey(nil)
+	require.NoError(t, err)
+	template := &x509.Certificate{
+		Subject: pkix.Name{CommonName: "test"}, NotAfter: time.Now().Add(time.Hour), IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)},
+		IsCA: true, BasicConstraintsValid: true,
+	}
+	certificate, err := x509.CreateCertificate(rand.Reader, template, template, public, private)
+	require.NoError(t, err)
+	secret, err := x509.MarshalPKCS8PrivateKey(private)
+	require.NoError(t, err)
+	return writeFile(t, string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate}))),
+		writeFile(t, string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: secret})))
+}
+
+func TestEtcdAndRedisOverTLS(t *testing.T) {
+	t.Parallel()
+	cert, key := selfSigned(t)
+	etcd := testserver.Etcd(t, "--cert-file", cert, "--key-file", key, "--trusted-ca-file", cert, "--client-cert-auth")
+	redis := testserver.Redis(t, "--tls-cert-file", cert, "--tls-key-file", key, "--tls-ca-cert-file", cert)
+	files := fmt.Sprintf("?cacert=%s&cert=%[1]s&certkey=%s", cert, key)
+	s := newShell(t)
+	s.env["SHARDCTL_TOPOLOGY"], s.env["SHARDCTL_DSN"] = "etcds://"+etcd.Addr+"/shop"+files, "rediss://{addr}"+files
+	s.run(0, "init", "a="+redis.Addr+"/0")
+	s.run(0, "add", "b="+redis.Addr+"/1", "--yes")
+	s.run(0, "verify")
+
+	assert.Contains(t, s.run(exitProblems, "status", "--dsn", "rediss://{addr}"), "unknown authority")
+	assert.Contains(t, s.run(exitUsage, "status", "--topology", "etcds://"+etcd.Addr+"/shop?cacert="+key), "no PEM certificate")
+	assert.Contains(t, s.run(exitFailed, "status", "--topology", "etcds://"+etcd.Addr+"/shop"), "unknown authority")
+}
+
+func TestMoreNodesOnAServerThanItTakesConnections(t *testing.T) {
+	const nodes = 60
+	if testing.Short() {
+		t.Skip("it sets up many databases")
+	}
+	t.Parallel()
+	server := testserver.MariaDB(t, fmt.Sprint("--max-connections=", nodes-10), "--innodb-flush-log-at-trx-commit=0", "--debug-no-sync")
+	db, err := sql.Open("mysql", server.MySQLDSN("")+"?multiStatements=true")
+	require.NoError(t, err)
+	var list strings.Builder
+	for i := range nodes {
+		_, err := db.Exec(fmt.Sprintf("CREATE DATABASE s%d; CREATE TABLE s%[1]d.users (id bigint PRIMARY KEY); INSERT INTO s%[1]d.users VALUES (%[1]d)", i))
+		require.NoError(t, err)
+		fmt.Fprintf(&list, "s%d=%s/s%[1]d\n", i, server.Addr)
+	}
+	require.NoError(t, db.Close())
+	s := newShell(t)
+	s.env["SHARDCTL_DSN"] = "mysql://root@{addr}"
+	s.run(0, "check", "--mod", "decimal", "--nodes", writeFile(t, list.String()), "--table", "users:id")
+}
+
+func TestNodeFilesAsEditorsSaveThem(t *testing.T) {
+	nodes, err := readNodes(writeFile(t, "\ufeff# fleet\r\n s0=db1/s0 \r\n\r\ns1"))
+	require.NoError(t, err)
+	assert.Equal(t, []string{"s0=db1/s0", "s1"}, nodes)
+	for _, line := range []string{`"s1=db1/s1"`, "s1=db1/s1;", "s1,db1/s1", "s1\tdb1/s1", "s1=db1/s1 # old", "s1=db1/s1 s2=db1/s2"} {
+		_, err := readNodes(writeFile(t, "s0=db1/s0\n"+line))
+		assert.ErrorContains(t, err, "line 2", line)
+	}
+}
+
+func TestEveryCommandRunsOnMariaDB(t *testing.T) {
+	scripts, _ := filepath.Glob("testdata/sql/*.txtar")
+	var earnest strings.Builder
+	for _, path := range scripts {
+		text, err := os.ReadFile(path)
+		require.NoError(t, err)
+		for line := range strings.Lines(string(text)) {
+			if !strings.Contains(line, "--dry-run") {
+				earnest.WriteString(strings.TrimPrefix(line, "exec "))
+			}
+		}
+	}
+	for _, cmd := range new(app).commands().Commands() {
+		assert.True(t, regexp.MustCompile(`(?m)^shardctl `+cmd.Name()+`\b`).MatchString(earnest.String()), cmd.Name())
+	}
+}
