@@ -19,54 +19,65 @@ type lane[T any] struct {
 	// What each item changes comes first, in one cache line.
 	mu      sync.Mutex
 	filling batch[T]
-	own     atomic.Int64
-	count   *atomic.Int64 // one of accepted, perhaps own; raised only under mu
+	taken   int64         // items ever accepted here
+	shared  *atomic.Int64 // that of the tally; raised only under mu
 	closed  bool
 	full    bool // more batches are sealed than Backlog
 
 	cfg      *Config
-	accepted counters
+	accepted *tally[T]
 	sealed   []batch[T]    // oldest first; a batch leaves only once it has succeeded
 	due      time.Time     // when filling stops waiting for more items
 	spare    [][]T         // emptied buffers
 	room     chan struct{} // if not nil, blocked writers wait for it to be closed
 	wake     chan struct{} // tells the worker to look again
 	timer    *time.Timer   // fires at due
+	_        [16]byte      // fills the third line, so that the allocator aligns the first
 }
 
-// counters add up to the number of items that a pool has accepted.
-type counters []*atomic.Int64
+// A tally knows how many items a pool has accepted. It asks each lane, since
+// writers would fight over a shared counter, unless batches are too short to pay
+// for the asking.
+type tally[T any] struct {
+	lanes  []*lane[T]
+	shared *atomic.Int64 // nil if the lanes are asked
+}
 
-func (c counters) sum() (n int64) {
-	for _, counter := range c {
-		n += counter.Load()
+// sum must not be called with a lane's lock held, unless the counter is shared.
+func (t *tally[T]) sum() (n int64) {
+	if t.shared != nil {
+		return t.shared.Load()
+	}
+	for _, l := range t.lanes {
+		l.lock()
+		n += l.taken
+		l.mu.Unlock()
 	}
 	return n
 }
 
-// newLanes gives each lane a counter of its own, since writers would fight over
-// a shared one, unless batches are too short to pay for adding them all up.
-func newLanes[T any](cfg *Config, n int) ([]*lane[T], counters) {
-	lanes, accepted := make([]*lane[T], n), make(counters, 1)
-	if n <= cfg.BatchSize/4 {
-		accepted = make(counters, n)
+func newLanes[T any](cfg *Config, n int) ([]*lane[T], *tally[T]) {
+	accepted := &tally[T]{lanes: make([]*lane[T], n)}
+	if n > cfg.BatchSize/8 {
+		accepted.shared = new(atomic.Int64)
 	}
-	for i := range lanes {
-		l := &lane[T]{cfg: cfg, accepted: accepted, wake: make(chan struct{}, 1), timer: time.NewTimer(cfg.Delay)}
+	for i := range accepted.lanes {
+		l := &lane[T]{cfg: cfg, accepted: accepted, shared: accepted.shared, wake: make(chan struct{}, 1), timer: time.NewTimer(cfg.Delay)}
 		l.timer.Stop()
-		if i < len(accepted) {
-			accepted[i] = &l.own
-		}
-		lanes[i], l.count = l, accepted[i%len(accepted)]
+		accepted.lanes[i] = l
 	}
-	return lanes, accepted
+	return accepted.lanes, accepted
 }
 
 // offer adds item or, if the lane is full, returns a channel that is closed
 // when it is worth offering again.
 func (l *lane[T]) offer(item T) (room <-chan struct{}, err error) {
 	if !l.mu.TryLock() {
-		l.lockBusy()
+		l.lock()
+	}
+	var earlier int64
+	if len(l.filling.items) == 0 {
+		earlier = l.countAccepted()
 	}
 	switch {
 	case l.closed:
@@ -78,9 +89,11 @@ func (l *lane[T]) offer(item T) (room <-chan struct{}, err error) {
 		room = l.room
 	default:
 		if len(l.filling.items) == 0 {
-			l.begin()
+			l.begin(earlier + 1)
 		}
-		l.count.Add(1)
+		if l.taken++; l.shared != nil {
+			l.shared.Add(1)
+		}
 		l.filling.items = append(l.filling.items, item)
 		if len(l.filling.items) == l.cfg.BatchSize {
 			l.seal()
@@ -91,9 +104,9 @@ func (l *lane[T]) offer(item T) (room <-chan struct{}, err error) {
 	return room, err
 }
 
-// lockBusy tries for a moment before it sleeps. The lock is held for nanoseconds,
+// lock tries for a moment before it sleeps. The lock is held for nanoseconds,
 // but a Mutex parks its caller at once whenever other goroutines wait to run.
-func (l *lane[T]) lockBusy() {
+func (l *lane[T]) lock() {
 	for range 1000 {
 		if l.mu.TryLock() {
 			return
@@ -163,11 +176,22 @@ func (l *lane[T]) close() {
 
 // The methods below need mu held.
 
-func (l *lane[T]) begin() {
-	// Items that other lanes accept meanwhile can only make this too low, which is safe.
-	l.filling.first = l.accepted.sum() + 1
+// countAccepted may let go of mu meanwhile. Items that are accepted then can only
+// make the count too low, which is safe.
+func (l *lane[T]) countAccepted() int64 {
+	if l.shared == nil {
+		l.mu.Unlock()
+		defer l.lock()
+	}
+	return l.accepted.sum()
+}
+
+func (l *lane[T]) begin(first int64) {
+	l.filling.first = first
 	if last := len(l.spare) - 1; last >= 0 {
 		l.filling.items, l.spare = l.spare[last], l.spare[:last]
+	} else if len(l.sealed) > 0 {
+		l.filling.items = make([]T, 0, len(l.sealed[0].items))
 	}
 	if l.cfg.BatchSize > 1 {
 		l.due = time.Now().Add(l.cfg.Delay)

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 
 	"github.com/cespare/xxhash/v2"
 
@@ -32,7 +33,8 @@ type Pool[T any] struct {
 
 	placement placement
 	lanes     []*lane[T]
-	accepted  counters
+	accepted  *tally[T]
+	reached   atomic.Int64 // the highest checkpoint so far
 
 	ctx     context.Context // done once the pool has stopped; its cause says why
 	stop    context.CancelCauseFunc
@@ -90,10 +92,33 @@ func NewMerging[T any](ctx context.Context, cfg Config, key func(T) string, merg
 // or the error of ctx, which governs this call alone.
 //
 // A handler that calls Submit on its own pool may wait for ever.
-func (p *Pool[T]) Submit(ctx context.Context, item T) (err error) {
-	placed := false // testing this is cheaper than calling recover
+func (p *Pool[T]) Submit(ctx context.Context, item T) error {
+	l, err := p.laneOf(item)
+	if err != nil {
+		return err
+	}
+	for {
+		if p.ctx.Err() != nil {
+			return context.Cause(p.ctx)
+		}
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		room, err := l.offer(item)
+		if room == nil {
+			return err
+		}
+		select {
+		case <-room:
+		case <-ctx.Done():
+		case <-p.ctx.Done():
+		}
+	}
+}
+
+func (p *Pool[T]) laneOf(item T) (l *lane[T], err error) {
 	defer func() {
-		if placed {
+		if l != nil { // testing this is cheaper than calling recover
 			return
 		}
 		if value := recover(); value != nil {
@@ -105,29 +130,11 @@ func (p *Pool[T]) Submit(ctx context.Context, item T) (err error) {
 	if p.placement.layout != nil {
 		first, err := p.placement.firstOfOwner(key)
 		if err != nil {
-			return p.misplaced(err)
+			return nil, p.misplaced(err)
 		}
 		index += first
 	}
-	placed = true
-
-	for {
-		if p.ctx.Err() != nil {
-			return context.Cause(p.ctx)
-		}
-		if err := ctx.Err(); err != nil {
-			return err
-		}
-		room, err := p.lanes[index].offer(item)
-		if room == nil {
-			return err
-		}
-		select {
-		case <-room:
-		case <-ctx.Done():
-		case <-p.ctx.Done():
-		}
-	}
+	return p.lanes[index], nil
 }
 
 // misplaced stops the pool for an item that could not be given a lane, since
@@ -154,7 +161,12 @@ func (p *Pool[T]) Checkpoint() int64 {
 			n = min(n, oldest-1)
 		}
 	}
-	return n
+	// A batch may begin with a count that was taken before an earlier call.
+	for {
+		if reached := p.reached.Load(); n <= reached || p.reached.CompareAndSwap(reached, n) {
+			return max(n, reached)
+		}
+	}
 }
 
 // Close refuses further items, waits for the accepted ones and returns the

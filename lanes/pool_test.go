@@ -62,7 +62,7 @@ func TestEveryAcceptedItemRunsOnceAndInOrder(t *testing.T) {
 	random := seeded.Rand(t)
 	for range 30 {
 		cfg := lanes.Config{
-			Lanes: 1 + random.IntN(9), BatchSize: 1 + random.IntN(20), Backlog: 1 + random.IntN(3),
+			Lanes: 1 + random.IntN(9), BatchSize: 1 + random.IntN(80), Backlog: 1 + random.IntN(3),
 			Delay: time.Duration(1 + random.IntN(100_000)),
 		}
 		var accepted, handled [writers * keysEach]int
@@ -111,7 +111,7 @@ func TestCheckpointIsSafeWhileRunningAndExactOnceStopped(t *testing.T) {
 			return n
 		}
 		bad := random.IntN(items)
-		cfg := lanes.Config{Lanes: 1 + random.IntN(9), BatchSize: 1 + random.IntN(20), Backlog: 1, Delay: time.Millisecond}
+		cfg := lanes.Config{Lanes: 1 + random.IntN(9), BatchSize: 1 + random.IntN(80), Backlog: 1, Delay: time.Millisecond}
 		pool := start(t, cfg, func(_ context.Context, batch []item) error {
 			for _, it := range batch {
 				if it.n == bad {
@@ -137,7 +137,7 @@ func TestCheckpointIsSafeWhileRunningAndExactOnceStopped(t *testing.T) {
 	}
 }
 
-// Short batches share one counter, and long ones have one for each lane.
+// Short batches share one counter, and long ones ask each lane for its count.
 func TestCheckpointIsSafeWithSeveralSubmitters(t *testing.T) {
 	const writers, each = 4, 2000
 	for _, batchSize := range []int{2, 32} {
