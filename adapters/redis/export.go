@@ -167,6 +167,9 @@ func (s *Store) Export(ctx context.Context, scope migrate.Scope) iter.Seq2[migra
 		for keys, err := range pages {
 			for e.keys = keys; err == nil && len(e.keys) > 0; {
 				var b builder
+				if err = s.alarm(scope.Mover); err != nil {
+					break
+				}
 				if err = e.next(ctx, &b); err == nil && (len(b.Data) > 0 || b.Rows > 0 || b.Sum != 0) && !yield(b.Batch, nil) {
 					return
 				}

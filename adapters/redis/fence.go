@@ -1,6 +1,7 @@
 package redis
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
@@ -90,7 +91,8 @@ func (s *Store) fences(ctx context.Context, scope migrate.Scope) ([]migrate.Fenc
 }
 
 // Advance implements [migrate.Store]. It has no calls to wait for, because
-// Redis runs one script at a time.
+// Redis runs one script at a time. A move's advance to Frozen fails with
+// [migrate.ErrMismatch] if a client has written to its slots without the guard.
 func (s *Store) Advance(ctx context.Context, scope migrate.Scope, to migrate.Fence) error {
 	var saved []string
 	for _, fence := range append([]migrate.Fence{to}, scope.Expect.Fences...) {
@@ -103,7 +105,10 @@ func (s *Store) Advance(ctx context.Context, scope migrate.Scope, to migrate.Fen
 		return err
 	}
 	expected := strings.Join(saved[1:], " ")
-	return s.run(ctx, advanceScript, at(scope, to.Epoch, to.State), nil, scope.Keyspace.Len(), expected, scope.Expect.Batch).Err()
+	if err := s.run(ctx, advanceScript, at(scope, to.Epoch, to.State), nil, scope.Keyspace.Len(), expected, scope.Expect.Batch).Err(); err != nil {
+		return err
+	}
+	return s.tellLookout(ctx, scope, to)
 }
 
 // Recut implements [migrate.Cutter]. It takes one step, since no call is under
@@ -114,8 +119,8 @@ func (s *Store) Recut(ctx context.Context, cut migrate.Cut) error {
 	return s.run(ctx, recutScript, at(old, cut.Epoch), nil, cut.To.Scheme(), cut.To.Len(), runs.Of(added).String()).Err()
 }
 
-func has(slots []int, slot int) bool {
-	_, found := slices.BinarySearch(slots, slot)
+func has[T cmp.Ordered](sorted []T, item T) bool {
+	_, found := slices.BinarySearch(sorted, item)
 	return found
 }
 
@@ -141,6 +146,9 @@ func (s *Store) Marks(ctx context.Context, scope migrate.Scope, epoch uint64, li
 
 // Unmark implements [migrate.Store].
 func (s *Store) Unmark(ctx context.Context, scope migrate.Scope, epoch uint64, marks []migrate.Mark) error {
+	if err := s.spareMarks(ctx, epoch); err != nil {
+		return err
+	}
 	keys, args := make([]string, len(marks)), make([]any, 0, 2*len(marks))
 	for i, mark := range marks {
 		keys[i], args = mark.Key, append(args, scope.Keyspace.Slot(mark.Key), mark.Version)

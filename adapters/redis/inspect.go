@@ -18,6 +18,7 @@ type inspection struct {
 	server   info
 	commands commandTable
 	patches  bool // it catches up by element
+	blind    bool // a move out of it can have no lookout
 	problems []migrate.Problem
 }
 
@@ -53,6 +54,7 @@ func (s *Store) Inspect(ctx context.Context, what migrate.Inspection) (migrate.F
 		run  func(context.Context) error
 	}{
 		{"its own privileges", in.checkPrivileges},
+		{"whether unguarded writes can be seen", in.checkLookout},
 		{"writers that bypass the guard, or lack privileges", in.checkClients},
 		{"its keys", in.checkKeys},
 		{"the targets", in.checkTargets},

@@ -204,6 +204,9 @@ func (c *change) addTo(b *builder, row []any) (done bool) {
 
 // Acknowledge implements [migrate.Patcher].
 func (s *Store) Acknowledge(ctx context.Context, scope migrate.Scope, epoch uint64, receipt []byte) error {
+	if err := s.spareMarks(ctx, epoch); err != nil {
+		return err
+	}
 	size := strideOf(scope).keys
 	version, boot, _ := strings.Cut(string(receipt), " ")
 	for {

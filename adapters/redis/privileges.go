@@ -15,7 +15,7 @@ const (
 	trackingCommands = "exists hset incr incrby zadd"
 	moverCommands    = "exists hdel hget hmget hset scan setrange unlink zrangebyscore"
 	// Which of these a mover needs depends on its data, its format and its replicas.
-	copyingCommands = "dump get hlen hpexpireat hpexpiretime hrandfield hscan lrange mget mset persist pexpireat pexpiretime restore rpush " +
+	copyingCommands = "dump get hlen hpexpireat hpexpiretime hrandfield hscan incr lrange mget mset persist pexpireat pexpiretime restore rpush " +
 		"sadd scard set sismember srem sscan time type wait xrange zadd zcard zrem zscan zscore"
 )
 
@@ -57,6 +57,20 @@ func (in *inspection) checkPrivileges(ctx context.Context) error {
 	return nil
 }
 
+func (in *inspection) checkLookout(ctx context.Context) error {
+	if len(in.Leaving) == 0 {
+		return nil
+	}
+	client, news, err := in.store.subscribe(ctx)
+	if err == nil {
+		hangUp(client, news)
+	} else if in.blind = withheld(err); in.blind {
+		in.warn(migrate.KindSettings, "add to the mover's ACL: "+lookoutGrants, "a move cannot see writes that bypass the guard, and would lose them (%v)", err)
+		return nil
+	}
+	return err
+}
+
 // checkClients goes by each connection's last command, which is all that Redis
 // tells. A plain script or transaction looks like a guarded one.
 func (in *inspection) checkClients(ctx context.Context) error {
@@ -70,6 +84,7 @@ func (in *inspection) checkClients(ctx context.Context) error {
 		client := fieldsOf(strings.TrimSpace(line), " ", "=")
 		switch command := in.commands[client["cmd"]]; {
 		case command == nil || client.number("db") != int64(in.store.client.Options().DB):
+		case client["cmd"] == "restore": // as does another node's inspection, to try a dump
 		case slices.Contains(command.Flags, "write"):
 			writers = append(writers, client)
 		case isScript(client["cmd"]) || client["cmd"] == "exec":
@@ -77,10 +92,13 @@ func (in *inspection) checkClients(ctx context.Context) error {
 		}
 	}
 	if len(writers) > 0 {
-		first := writers[0]
-		in.warn(migrate.KindSettings, "send their writes through a migrate.Client, or take their access away",
-			"writes that bypass the guard can be lost in a move, and %d of its connections last sent one: %s sent %s %d s ago, as user %q with the name %q",
-			len(writers), first["addr"], strings.ToUpper(first["cmd"]), first.number("idle"), first["user"], first["name"])
+		first, report, harm := writers[0], in.warn, "stop a move of their slots"
+		if in.blind {
+			report, harm = in.refuse, "would be lost in a move"
+		}
+		report(migrate.KindSettings, "send their writes through a migrate.Client, or take their access away",
+			"writes that bypass the guard %s, and %d of its connections last sent one: %s sent %s %d s ago, as user %q with the name %q",
+			harm, len(writers), first["addr"], strings.ToUpper(first["cmd"]), first.number("idle"), first["user"], first["name"])
 	}
 	if len(in.Leaving) == 0 {
 		return nil

@@ -30,6 +30,7 @@ var (
 	acknowledgeScript = ownScript("allow-oom", "keys", "scope", "acknowledge")
 	purgeScript       = ownScript("allow-oom", "keys", "scope", "purge")
 	importScript      = ownScript("", "keys", "scope", "kinds", "volatile", "import")
+	noticeScript      = ownScript("allow-oom", "keys", "scope", "volatile", "notice")
 	exportScript      = ownScript("no-writes", "contents", "export")
 	elementsScript    = ownScript("no-writes", "keys", "kinds", "volatile", "elements")
 	sizesScript       = ownScript("no-writes", "kinds", "sizes")

@@ -38,11 +38,16 @@ func (i info) number(name string) int64 {
 // that one which has become unsafe stops a move before it commits.
 func (s *Store) Stamp(ctx context.Context, _ bool) (migrate.Stamp, error) {
 	server, err := s.safeInfo(ctx)
+	if err == nil {
+		err = s.reviveLookouts(ctx)
+	}
 	if err != nil {
 		return migrate.Stamp{}, err
 	}
+	// What a lookout has missed calls for the same as a restart: comparing every key.
+	boot := fmt.Sprint(server["run_id"], "+", s.blindSpells.Load())
 	// A replica that is promoted keeps its old primary's ID as its second.
-	return migrate.Stamp{Life: server["master_replid2"], Boot: server["run_id"]}, nil
+	return migrate.Stamp{Life: server["master_replid2"], Boot: boot}, nil
 }
 
 // safeInfo returns the server's INFO if its settings are safe.

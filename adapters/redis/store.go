@@ -52,6 +52,10 @@ type Store struct {
 	scripts  sync.Map                     // the SHA-1 of an application's script, to its guarded script
 	standbys sync.Map                     // the epoch of a move under way, to the addresses of the replicas at its start
 	backlog  backlog
+
+	options     goredis.Options // for a lookout's connection
+	lookouts    sync.Map        // by the epoch of a move out of here
+	blindSpells atomic.Int64    // how often one has had to be replaced
 }
 
 var _ interface {
@@ -77,7 +81,7 @@ func NewStore(ctx context.Context, options *goredis.Options, cfg Config) (*Store
 	}
 	own := *options
 	own.MaxRetries, own.ContextTimeoutEnabled, own.Protocol = -1, true, 2
-	s := &Store{client: goredis.NewClient(&own), offline: newOfflineClient(), durable: !cfg.SkipDurabilityCheck}
+	s := &Store{options: own, client: goredis.NewClient(&own), offline: newOfflineClient(), durable: !cfg.SkipDurabilityCheck}
 	for _, hook := range cfg.Hooks {
 		s.client.AddHook(hook)
 	}
@@ -92,6 +96,9 @@ func NewStore(ctx context.Context, options *goredis.Options, cfg Config) (*Store
 
 // Close closes the store's connections.
 func (s *Store) Close() error {
+	for epoch := range s.lookouts.Range {
+		s.dismissLookout(epoch.(uint64))
+	}
 	return errors.Join(s.client.Close(), s.offline.Close())
 }
 

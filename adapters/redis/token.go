@@ -22,7 +22,8 @@ var (
 // and fails with [ownership.ErrStaleToken]. Call it for each write, and in Open
 // before reading the slot's state; queue may be nil, and may add no scripts.
 //
-// key is a hash of each slot's highest token. client is a plain client or a
+// key is a hash of each slot's highest token, so each group needs its own, and
+// nothing is set up beforehand. client is a plain client or a
 // [Tx]. With a Tx, give key the hash tag of the data, so that they move together.
 func CheckToken(ctx context.Context, client goredis.Cmdable, key string, g ownership.Grant, queue func(goredis.Pipeliner) error) error {
 	if g.Token == 0 || g.Token > 1<<53 {
