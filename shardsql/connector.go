@@ -17,31 +17,16 @@ import (
 	"github.com/sharding/sharding/topology"
 )
 
-// Config configures a [Connector]. Only DSN is required.
+// Config is the part of an adapter's DBConfig that no dialect needs. The fields are described there.
 type Config struct {
-	// DSN says how to reach a node. It is called for every new connection, so
-	// it may return a password that changes.
-	DSN func(sharding.Node) string
-	// Standbys returns the DSNs of a node's standbys, for [WithStandby].
-	Standbys func(sharding.Node) []string
-	// MaxConns bounds the connections to a node; 0 means 16. Calls that only read,
-	// as [WithReadOnly] says, have as many of their own, and so has each standby.
-	MaxConns int
-	// MaxServerConns bounds those to all the nodes of one server together; 0
-	// means four times MaxConns.
-	MaxServerConns int
-	// MaxIdleTime and MaxLifetime say when an unused connection is closed; 0
-	// means 5 minutes and an hour.
+	DSN                      func(sharding.Node) string
+	Standbys                 func(sharding.Node) []string
+	MaxConns, MaxServerConns int
 	MaxIdleTime, MaxLifetime time.Duration
-	// Events hears of each statement outside a transaction, once it has a result
-	// or a first row, and of each transaction once it has begun.
-	Events func(context.Context, migrate.CallEvent)
-	// OnChange and OnError are those of a [topology.FollowerConfig].
-	OnChange func(topology.Document)
-	OnError  func(error)
-	// Logger hears of failures that no caller does, such as a topology that
-	// cannot be read or a standby that is down; nil means silence.
-	Logger *slog.Logger
+	OnCall                   func(context.Context, migrate.CallEvent)
+	OnChange                 func(topology.Document)
+	OnError                  func(error)
+	Logger                   *slog.Logger
 }
 
 func (c Config) withDefaults() (Config, error) {
@@ -92,7 +77,7 @@ func NewConnector(ctx context.Context, topo topology.Store, d dialect.Dialect, c
 	if err != nil {
 		return nil, err
 	}
-	c.client = migrate.NewClient(c.follower).WithEvents(cfg.Events)
+	c.client = migrate.NewClient(c.follower).WithEvents(cfg.OnCall)
 	c.db = sql.OpenDB(unwrapped{c})
 	c.db.SetMaxIdleConns(idleConns)
 	return c, nil
@@ -102,7 +87,8 @@ func NewConnector(ctx context.Context, topo topology.Store, d dialect.Dialect, c
 // the memory of which statements have been prepared.
 const idleConns = 1024
 
-// DB returns the cluster as a database. Closing it closes c.
+// DB returns the cluster as a database. Closing it closes c. If your own
+// database is a wrapper's, this one shares its pools, and is the one to give to [Client].
 func (c *Connector) DB() *sql.DB { return c.db }
 
 // Connect implements [driver.Connector].

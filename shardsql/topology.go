@@ -68,9 +68,14 @@ type parsed struct {
 	doc  topology.Document
 }
 
-// NewTopology returns the store in db, which it takes over. It does no I/O.
+// NewTopology returns the store in db, which it takes over, even if it fails. It does no I/O.
 // Applications call an adapter's OpenTopology instead.
-func NewTopology(db *sql.DB, statements dialect.Topology, cfg TopologyConfig) (*Topology, error) {
+func NewTopology(db *sql.DB, statements dialect.Topology, cfg TopologyConfig) (_ *Topology, err error) {
+	defer func() {
+		if err != nil {
+			_ = db.Close()
+		}
+	}()
 	if cfg.Timeout < 0 || cfg.PollInterval < 0 {
 		return nil, fmt.Errorf("%w config: Timeout is %v and PollInterval %v", topology.ErrInvalid, cfg.Timeout, cfg.PollInterval)
 	}

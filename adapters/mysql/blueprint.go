@@ -15,6 +15,7 @@ type blueprint struct {
 	tables      []Table
 	strict      bool
 	migrations  []string // as tuples
+	finished    []string // by name
 }
 
 type definition struct {
@@ -49,8 +50,7 @@ func (b *blueprint) read(c *session) error {
 	if err != nil {
 		return err
 	}
-	b.migrations, err = list[string](c, `SELECT concat('(X''', hex(name), ''', X''', hex(digest), ''', ', progress, ', ', doubtful, ', ', done, ')') FROM sharding_migrations`)
-	if err != nil {
+	if err := b.readLedger(c); err != nil {
 		return err
 	}
 	objects, err := c.userObjects()
@@ -60,6 +60,14 @@ func (b *blueprint) read(c *session) error {
 			return err
 		}
 		b.definitions = append(b.definitions, d)
+	}
+	return err
+}
+
+func (b *blueprint) readLedger(c *session) (err error) {
+	b.migrations, err = list[string](c, `SELECT concat('(X''', hex(name), ''', X''', hex(digest), ''', ', progress, ', ', doubtful, ', ', done, ')') FROM sharding_migrations`)
+	if err == nil {
+		b.finished, err = list[string](c, "SELECT name FROM sharding_migrations WHERE done ORDER BY name")
 	}
 	return err
 }
@@ -83,7 +91,7 @@ func (b *blueprint) build(ctx context.Context, model, s *Store) error {
 	// The user's triggers come last, or the reference rows would fire them.
 	triggers := slices.IndexFunc(append(b.definitions, definition{object: object{sort: "TRIGGER"}}), func(d definition) bool { return d.sort == "TRIGGER" })
 	err := s.define(ctx, func(c *session) error {
-		if err := c.checkEmpty(); err != nil {
+		if err := b.checkEmpty(c); err != nil {
 			return err
 		}
 		if err := c.create(b.definitions[:triggers]); err != nil {
@@ -107,7 +115,7 @@ func (b *blueprint) build(ctx context.Context, model, s *Store) error {
 }
 
 // checkEmpty refuses a database that is in use, whose reference tables would be replaced.
-func (c *session) checkEmpty() error {
+func (b *blueprint) checkEmpty(c *session) error {
 	const advice = "a new node must be an empty database"
 	found, err := c.readCatalog()
 	if err != nil {
@@ -127,8 +135,28 @@ func (c *session) checkEmpty() error {
 		return fmt.Errorf("%w: the database serves slots; %s", ErrSchema, advice)
 	case hasNumber(err, unknownTable):
 		return nil
+	case err != nil || len(found.of(Sharded)) == 0:
+		return err
 	}
-	return err
+	return b.checkMissed(c)
+}
+
+// checkMissed refuses a database that was a node, or was prepared as one, before a migration.
+func (b *blueprint) checkMissed(c *session) error {
+	former, err := c.exists("sharding_store WHERE id_offset IS NOT NULL OR EXISTS (SELECT 1 FROM sharding_fences) OR EXISTS (SELECT 1 FROM sharding_migrations)")
+	if err != nil || !former {
+		return err
+	}
+	var own blueprint
+	if err := own.readLedger(c); err != nil {
+		return err
+	}
+	for _, name := range b.finished {
+		if !slices.Contains(own.finished, name) {
+			return fmt.Errorf("%w: the database has missed migration %q", ErrSchema, name)
+		}
+	}
+	return nil
 }
 
 // create makes those that are missing. A view of a view waits for its turn.

@@ -5,10 +5,12 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"net/url"
 	"slices"
 	"testing"
 	"time"
 
+	mysqldriver "github.com/go-sql-driver/mysql"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
@@ -196,11 +198,21 @@ func TestNodesOfAServerShareItsConnections(t *testing.T) {
 }
 
 func TestABadDSNShowsNoPassword(t *testing.T) {
-	for _, dsn := range []string{"mysql://app:hunter2@db1:3306/shop", "app:hunter2@db1/shop", "app:hun/ter2@tcp(db1)", "app:hunter2@tcp(db1)/"} {
+	for _, dsn := range []string{"mysql://app:hunter2@db1:3306", "mysql://app:hun/ter2@db1/shop", "mysql://app:hunter2@tcp(db1)/shop", "app:hunter2@db1/shop", "app:hun/ter2@tcp(db1)", "app:hunter2@tcp(db1)/"} {
 		_, err := mysql.OpenTopology(dsn, shardsql.TopologyConfig{})
 		require.ErrorIs(t, err, topology.ErrInvalid, dsn)
 		assert.NotContains(t, err.Error(), "ter2")
 	}
+}
+
+func TestAURLServesAsADSN(t *testing.T) {
+	onBoth(t, func(h host) {
+		cfg := must(mysqldriver.ParseDSN(h.create().dsn()))
+		u := url.URL{Scheme: "mysql", User: url.UserPassword(cfg.User, cfg.Passwd), Host: cfg.Addr, Path: cfg.DBName, RawQuery: "loc=Etc/UTC"}
+		store := must(mysql.OpenTopology(u.String(), shardsql.TopologyConfig{}))
+		require.NoError(h, store.CompareAndSwap(h.Context(), topology.Document{Version: 1, Layout: layoutOf("a")}))
+		require.NoError(h, store.Close())
+	})
 }
 
 func TestTopology(t *testing.T) {

@@ -4,13 +4,9 @@ import (
 	"context"
 	"database/sql"
 	"errors"
-	"fmt"
 	"math/rand/v2"
 	"slices"
 	"testing"
-
-	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 
 	"github.com/sharding/sharding/adapters/mysql"
 	"github.com/sharding/sharding/internal/harness/schemagen"
@@ -18,8 +14,6 @@ import (
 	"github.com/sharding/sharding/migrate"
 )
 
-// The same writes go to a database that is never sharded, and to a cluster between
-// the steps of its moves. Each must have the same outcome, and leave the same rows.
 func TestGeneratedSchemasMove(t *testing.T) {
 	seed := seeded.Seed(t)
 	onBoth(t, func(h host) {
@@ -31,78 +25,52 @@ func TestGeneratedSchemasMove(t *testing.T) {
 				tables = append(tables, mysql.Table{Name: name, Key: schemagen.Key})
 			}
 			c := h.join(h.create(generated.DDL...).setup(tables...), h.create(generated.DDL...).setup(tables...)).init(layoutOf("a"))
-			w := &twins{Schema: generated, random: random, cluster: c, plain: h.create(generated.DDL...), byKey: n == 2}
-			for i := range 100 {
-				w.apply(1+i%3, w.Insert(1+i%3))
-			}
-			c.mover = c.moverWith(func(d *database) migrate.Store { return meddled{d.store, w} })
-			for _, nodes := range [][]string{{"a", "b"}, {"b"}, {"a"}} {
-				require.NoError(h, c.moveTo(nodes...), generated.DDL)
-				for _, name := range w.Tables() {
-					require.ElementsMatch(h, w.plain.rows(w.Dump(name)), slices.Concat(c.a.rows(w.Dump(name)), c.b.rows(w.Dump(name))), "%s of %s", name, w.DDL)
+			plain := h.create(generated.DDL...)
+			w := &schemagen.Twins{Schema: generated, T: h.T}
+			w.Plain = schemagen.Twin{Run: plain.runUnguarded, Rows: plain.rows}
+			w.Cluster.Rows = func(query string) []string { return slices.Concat(c.a.rows(query), c.b.rows(query)) }
+			w.Cluster.Run = func(key string, statements []string) (changed int64, err error) {
+				call := migrate.Call{Keyspace: layoutOf("a"), Slot: layoutOf("a").Slot(key), Key: key}
+				run := func(tx *mysql.Tx) (err error) {
+					changed, err = runAll(h.Context(), tx.ExecContext, statements)
+					return err
 				}
+				if err = c.a.store.Do(h.Context(), call, run); errors.Is(err, migrate.ErrFenced) {
+					err = c.b.store.Do(h.Context(), call, run)
+				}
+				return changed, err
 			}
-			assert.Greater(h, w.changed, int64(50), "few writes had any effect")
+			c.mover = c.moverWith(func(d *database) migrate.Store { return meddled{d.store, w, n == 2} })
+			w.Move(c.moveTo)
 		}
 	})
 }
 
-type twins struct {
-	*schemagen.Schema
-	random  *rand.Rand
-	cluster *cluster
-	plain   *database
-	byKey   bool // moves use no patches
-	changed int64
+func runAll(ctx context.Context, exec func(context.Context, string, ...any) (sql.Result, error), statements []string) (changed int64, err error) {
+	for _, statement := range statements {
+		result, err := exec(ctx, statement)
+		if err != nil {
+			return 0, err
+		}
+		changed += must(result.RowsAffected())
+	}
+	return changed, nil
 }
 
-type executor interface {
-	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
-}
-
-// apply passes over a key that is frozen.
-func (w *twins) apply(key int, statements ...string) {
-	ctx, layout := w.plain.Context(), layoutOf("a")
-	run := func(tx executor) (changed int64, err error) {
-		for _, statement := range statements {
-			result, err := tx.ExecContext(ctx, statement)
-			if err != nil {
-				return 0, err
-			}
-			changed += must(result.RowsAffected())
-		}
-		return changed, nil
+func (d *database) runUnguarded(_ string, statements []string) (int64, error) {
+	tx := must(d.db.Begin())
+	changed, err := runAll(d.Context(), tx.ExecContext, statements)
+	if err != nil {
+		return 0, errors.Join(err, tx.Rollback())
 	}
-	for _, d := range w.cluster.nodes {
-		var got int64
-		call := migrate.Call{Keyspace: layout, Slot: layout.Slot(fmt.Sprint(key)), Key: fmt.Sprint(key)}
-		err := d.store.Do(ctx, call, func(tx *mysql.Tx) (err error) {
-			got, err = run(tx)
-			return err
-		})
-		if errors.Is(err, migrate.ErrFenced) {
-			continue
-		}
-		tx := must(w.plain.db.Begin())
-		want, plainErr := run(tx)
-		assert.NoError(w.plain, map[bool]func() error{true: tx.Commit, false: tx.Rollback}[plainErr == nil]())
-		assert.Equal(w.plain, []any{want, plainErr == nil}, []any{got, err == nil}, "%s: %v, and without moves %v", statements, err, plainErr)
-		w.changed += got
-		return
-	}
+	return changed, tx.Commit()
 }
 
 // A meddled store has writes made between the steps of a move.
 type meddled struct {
 	*mysql.Store
-	*twins
-}
-
-func (m meddled) meddle(now bool) {
-	for i := 0; now && i < 12; i++ {
-		key := 1 + m.random.IntN(3)
-		m.apply(key, m.Write(key)...)
-	}
+	twins *schemagen.Twins
+	byKey bool // moves use no patches
 }
 
 func (m meddled) Features(context.Context) (migrate.Features, error) {
@@ -110,12 +78,10 @@ func (m meddled) Features(context.Context) (migrate.Features, error) {
 }
 
 func (m meddled) Import(ctx context.Context, scope migrate.Scope, epoch, seq uint64, batch migrate.Batch) error {
-	m.meddle(seq < 5)
+	m.twins.Importing(seq)
 	return m.Store.Import(ctx, scope, epoch, seq, batch)
 }
 
 func (m meddled) Advance(ctx context.Context, scope migrate.Scope, to migrate.Fence) error {
-	m.meddle(to.State == migrate.Frozen)
-	defer m.meddle(to.State == migrate.Tracking)
-	return m.Store.Advance(ctx, scope, to)
+	return m.twins.Advance(to, func() error { return m.Store.Advance(ctx, scope, to) })
 }

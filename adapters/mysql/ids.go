@@ -15,10 +15,17 @@ const idStep = 4096
 // are in use, so that rows can keep their IDs when they move. It applies to guarded
 // calls, changes no setting of a server, and may be repeated.
 //
-// It refuses IDs that are narrower than BIGINT, since widening one blocks writes.
-// The mover must open [Store]s.
+// First those columns, and the ones that are named for them, become BIGINT. That
+// rewrites their tables, whose writes wait meanwhile. If a foreign key has such a column,
+// it changes nothing, and its error has the script for [Migrate]. The mover must open [Store]s.
 func InterleaveIDs(ctx context.Context, mover *migrate.Mover) error {
-	return exclusively(ctx, mover, interleave)
+	return exclusively(ctx, mover, func(ctx context.Context, nodes []member) error {
+		// No node may give out a large ID while another could not take it.
+		if err := widen(ctx, nodes); err != nil {
+			return err
+		}
+		return interleave(ctx, nodes)
+	})
 }
 
 // An idState is a database's part of sharding_store that is about IDs.
@@ -118,23 +125,6 @@ func (t *table) generatedID() *column {
 
 func (c *catalog) withIDs() []*table {
 	return slices.DeleteFunc(c.of(Sharded), func(t *table) bool { return t.generatedID() == nil })
-}
-
-// narrowIDs finds the columns that the step would soon exhaust. It is a setting of
-// the session, so it reaches every table that a guarded call may insert into.
-func (c *catalog) narrowIDs() (problems []migrate.Problem) {
-	if len(c.withIDs()) == 0 {
-		return nil
-	}
-	for _, t := range c.tables {
-		id := first(t.columns, func(c *column) bool { return c.autoIncrement })
-		if id != nil && id.dataType != "bigint" && t.kind != Reference && id.name != t.keyName {
-			problems = append(problems, schemaProblem(
-				fmt.Sprintf("column %s of %s is %s, which IDs that rise by %d would soon exhaust", quote(id.name), t, id.dataType, idStep),
-				"make it BIGINT on every node, with the columns that refer to it", ""))
-		}
-	}
-	return problems
 }
 
 // An idSeries is the values that AUTO_INCREMENT gives out in a database's guarded calls.

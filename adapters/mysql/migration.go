@@ -2,8 +2,6 @@ package mysql
 
 import (
 	"context"
-	"crypto/sha256"
-	"database/sql/driver"
 	"errors"
 	"fmt"
 	"math"
@@ -14,6 +12,7 @@ import (
 
 	"github.com/sharding/sharding"
 	"github.com/sharding/sharding/migrate"
+	"github.com/sharding/sharding/shardsql/schema"
 )
 
 // Migrate runs a script on every node, while no keys move. A node remembers the
@@ -23,7 +22,7 @@ import (
 // node has run yet may be corrected. Afterwards the triggers are brought up to
 // date, and the reference tables that the script names are made equal to the first node's.
 func Migrate(ctx context.Context, mover *migrate.Mover, name, sql string) error {
-	script, err := statements(sql)
+	script, err := statements(name, sql)
 	if err != nil {
 		return fmt.Errorf("mysql: %w", err)
 	}
@@ -35,7 +34,7 @@ func Migrate(ctx context.Context, mover *migrate.Mover, name, sql string) error 
 // WriteReference is [Migrate] for one statement that changes a reference table. It
 // is first tried and undone on every node, so that it does not reach only some.
 func WriteReference(ctx context.Context, mover *migrate.Mover, name, sql string, args ...any) error {
-	statement, err := oneStatement(sql)
+	statement, err := oneStatement(name, sql)
 	if err != nil {
 		return fmt.Errorf("mysql: %w", err)
 	}
@@ -55,7 +54,7 @@ func WriteReference(ctx context.Context, mover *migrate.Mover, name, sql string,
 // "WHERE sharding_slot IN (?)". A repeat under the same name takes up what is left.
 func Backfill(ctx context.Context, mover *migrate.Mover, name, sql string) error {
 	const slotsPerStep = 16
-	statement, err := oneStatement(sql)
+	statement, err := oneStatement(name, sql)
 	if err != nil {
 		return fmt.Errorf("mysql: %w", err)
 	}
@@ -63,7 +62,7 @@ func Backfill(ctx context.Context, mover *migrate.Mover, name, sql string) error
 	if len(parts) == 1 {
 		return fmt.Errorf("mysql: %w SQL: it needs a condition such as sharding_slot IN (?)", migrate.ErrInvalid)
 	}
-	m := migration{name: name, rowsOnly: true, digest: func(int) string { return digestOf(statement) }}
+	m := migration{name: name, rowsOnly: true, digest: func(int) string { return schema.Digest([]string{statement}) }}
 	m.steps = func(c *session, m migration, next int) error {
 		slots, err := list[int](c, fmt.Sprintf("SELECT slot FROM sharding_fences WHERE state = 4 AND slot >= %d ORDER BY slot", next))
 		for page := range slices.Chunk(slots, slotsPerStep) {
@@ -124,25 +123,11 @@ type migration struct {
 	steps    func(c *session, m migration, progress int) error
 }
 
-func digestOf(parts ...string) string {
-	return fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%q", parts)))
-}
-
 func scripted(name string, script []string, args []any) migration {
-	var values []string
-	for _, arg := range args {
-		if value, err := driver.DefaultParameterConverter.ConvertValue(arg); err == nil {
-			arg = value // and not a pointer's address
-		}
-		if at, ok := arg.(time.Time); ok {
-			arg = at.UTC()
-		}
-		values = append(values, fmt.Sprint(arg))
-	}
 	return migration{
 		name: name, script: strings.Join(script, "\n"),
 		digest: func(progress int) string {
-			return digestOf(slices.Concat(script[:min(progress, len(script))], values)...)
+			return schema.Digest(script[:min(progress, len(script))], args...)
 		},
 		steps: func(c *session, m migration, progress int) (err error) {
 			for i, statement := range script {
@@ -171,9 +156,6 @@ type record struct {
 func (m migration) where() string { return " WHERE name = " + hexLiteral(m.name) }
 
 func (m migration) run(ctx context.Context, nodes []member) error {
-	if m.name == "" || len(m.name) > 255 {
-		return fmt.Errorf("mysql: %w migration: its name must have 1 to 255 bytes", migrate.ErrInvalid)
-	}
 	records, err := m.read(ctx, nodes)
 	if err != nil {
 		return err

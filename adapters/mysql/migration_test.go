@@ -2,6 +2,7 @@ package mysql_test
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -44,6 +45,7 @@ func TestMigrateResumes(t *testing.T) {
 		for range 2 {
 			require.NoError(h, mysql.Migrate(h.Context(), c.mover, "one", script))
 		}
+		require.NoError(h, mysql.Migrate(h.Context(), c.mover, "one", strings.ReplaceAll(script, "\r\n", "\n")))
 		require.ErrorIs(h, mysql.Migrate(h.Context(), c.mover, "one", script+"\nDO 1"), migrate.ErrInvalid)
 		assert.Empty(h, details(must(c.mover.Verify(h.Context()))))
 		require.NoError(h, c.moveTo("b"))
@@ -131,8 +133,39 @@ func TestANewNodeIsPreparedAndGivesOutItsOwnIDs(t *testing.T) {
 		c.do("1", `INSERT INTO orders (org, total, note) VALUES (1, 0, 'newest')`)
 		assert.Equal(h, "newest", last.value(`SELECT note FROM orders ORDER BY id DESC LIMIT 1`))
 
-		last.exec(`UPDATE sharding_store SET id_offset = NULL; CREATE TABLE narrow (id int AUTO_INCREMENT PRIMARY KEY)`)
-		require.ErrorContains(h, mysql.InterleaveIDs(h.Context(), c.mover), "make it BIGINT")
+		require.NoError(h, mysql.Migrate(h.Context(), c.mover, "late", `ALTER TABLE orders DROP note`))
+		require.ErrorContains(h, mysql.CheckNewNode(h.Context(), c.mover, sharding.Node{ID: "b"}, dsn), `has missed migration "late"`)
+		require.ErrorContains(h, mysql.PrepareNode(h.Context(), c.mover, sharding.Node{ID: "b"}, dsn), `has missed migration "late"`)
+	})
+}
+
+func TestNarrowIDsAreWidened(t *testing.T) {
+	const ddl = `CREATE TABLE orders (org int, id int unsigned AUTO_INCREMENT PRIMARY KEY COMMENT 'it''s,\nthe ID', border_id int);
+		CREATE TABLE items (org int, n int, order_id int unsigned NOT NULL DEFAULT 7, PRIMARY KEY (org, n))`
+	const link = `ALTER TABLE items ADD FOREIGN KEY (order_id) REFERENCES orders (id) ON DELETE CASCADE`
+	onBoth(t, func(h host) {
+		for _, definitions := range [][]string{{ddl}, {ddl, link}} {
+			tables := []mysql.Table{{Name: "orders", Key: "org"}, {Name: "items", Key: "org"}}
+			c := h.join(h.create(definitions...).setup(tables...), h.create(definitions...).setup(tables...)).init(layoutOf("a", "b"))
+			c.do("1", `INSERT INTO orders (org, id) VALUES (1, 4294967000)`)
+			c.do("1", `INSERT INTO items VALUES (1, 1, 4294967000)`)
+			if err := mysql.InterleaveIDs(h.Context(), c.mover); len(definitions) > 1 {
+				require.ErrorIs(h, err, mysql.ErrSchema)
+				_, script, _ := strings.Cut(err.Error(), "\n")
+				require.NoError(h, mysql.Migrate(h.Context(), c.mover, "widen", script))
+			}
+			require.NoError(h, mysql.InterleaveIDs(h.Context(), c.mover))
+			require.NoError(h, c.moveTo("b"))
+			c.do("1", `INSERT INTO orders (org) VALUES (1)`)
+			c.do("1", `INSERT INTO items SELECT 1, 2, max(id) FROM orders`)
+			assert.Equal(h, "2 1", c.b.value(`SELECT count(*), max(id) > 4294967296 FROM items JOIN orders ON id = order_id`))
+			assert.Equal(h, []string{"id 1 none it's,\nthe ID", "order_id 1 7 "}, c.b.rows(`SELECT concat_ws(' ', COLUMN_NAME, COLUMN_TYPE LIKE '%unsigned',
+				coalesce(COLUMN_DEFAULT, 'none'), COLUMN_COMMENT) FROM information_schema.COLUMNS
+				WHERE TABLE_SCHEMA = database() AND DATA_TYPE = 'bigint' AND TABLE_NAME IN ('orders', 'items') ORDER BY 1`))
+			assert.Equal(h, fmt.Sprint(len(definitions)-1), c.b.value(`SELECT count(*) FROM information_schema.REFERENTIAL_CONSTRAINTS
+				WHERE CONSTRAINT_SCHEMA = database() AND DELETE_RULE = 'CASCADE'`))
+			assert.Empty(h, details(must(c.mover.Verify(h.Context()))))
+		}
 	})
 }
 

@@ -15,8 +15,8 @@ import (
 
 // PrepareNode makes an empty database ready to join the cluster, and creates it if
 // need be. It copies another node's tables, views, routines and triggers, calls
-// [Setup], copies the reference rows, and calls [InterleaveIDs] for the cluster and the
-// node together. dsn says how to reach this node or any other. The mover must open [Store]s.
+// [Setup], copies the reference rows, and gives the node IDs of its own. If those
+// need widening, [InterleaveIDs] must have been called. dsn says how to reach this node or any other. The mover must open [Store]s.
 //
 // It may be repeated. It does nothing for a node that has joined, unless that has
 // lost its database and is to be given to Mover.WriteOff.
@@ -44,12 +44,13 @@ func CheckNewNode(ctx context.Context, mover *migrate.Mover, node sharding.Node,
 		if slices.ContainsFunc(nodes, func(n member) bool { return n.id == node.ID }) {
 			return nil
 		}
+		var model blueprint
 		err := onEach(ctx, nodes[:1], func(_ int, c *session) error {
-			found, err := c.readCatalog()
-			if err != nil {
-				return err
+			_, err := c.planWidening()
+			if err == nil {
+				err = model.readLedger(c)
 			}
-			return refusal(found.narrowIDs())
+			return err
 		})
 		if err != nil {
 			return err
@@ -59,7 +60,7 @@ func CheckNewNode(ctx context.Context, mover *migrate.Mover, node sharding.Node,
 			return err
 		}
 		defer joining.Close()
-		if err := joining.borrow(ctx, 0, (*session).checkEmpty); !hasNumber(err, unknownDatabase) {
+		if err := joining.borrow(ctx, 0, model.checkEmpty); !hasNumber(err, unknownDatabase) {
 			return joining.failure(err)
 		}
 		return nil

@@ -4,9 +4,9 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/sharding/sharding/migrate"
+	"github.com/sharding/sharding/shardsql/schema"
 )
 
 var (
@@ -19,11 +19,10 @@ var (
 
 // statements splits a script as the mysql client does, DELIMITER included. Each
 // statement starts with its first word, and keeps the comments within it.
-func statements(script string) (found []string, err error) {
-	if !utf8.ValidString(script) || strings.Contains(script, "\x00") {
-		return nil, fmt.Errorf("%w SQL: it is not UTF-8; was it saved as UTF-16?", migrate.ErrInvalid)
+func statements(name, script string) (found []string, err error) {
+	if script, err = schema.Script(name, script); err != nil {
+		return nil, err
 	}
-	script = strings.TrimPrefix(script, "\ufeff")
 	delimiter, start := ";", -1
 	flush := func(end int) {
 		if start >= 0 {
@@ -77,8 +76,8 @@ func nextToken(sql string) (size int, blank bool) {
 }
 
 // oneStatement returns a script's only statement, which must be one that changes rows.
-func oneStatement(script string) (string, error) {
-	found, err := statements(script)
+func oneStatement(name, script string) (string, error) {
+	found, err := statements(name, script)
 	if err != nil {
 		return "", err
 	}

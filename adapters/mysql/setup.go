@@ -31,7 +31,7 @@ type Table struct {
 	// Key is the column that a sharded table is sharded by: an integer, CHAR,
 	// VARCHAR, BINARY or VARBINARY. A row's key is that column as text, as in "42".
 	Key  string
-	Kind schema.Kind // Sharded unless set
+	Kind schema.Kind // Sharded (the default), Reference or Local
 	// Ordered makes a row's key keys.IntText of an integer column, or keys.TimeText
 	// of a DATETIME or DATE read as UTC, so that a layout of key ranges keeps their order.
 	Ordered bool

@@ -15,17 +15,13 @@ import (
 
 // OpenTopology returns a topology store in the table sharding_topology of a
 // database, which may be one of the cluster's nodes. It connects at first use, and
-// the first write creates the table. Close it when done.
+// the first write creates the table. Close it when done. dsn is a mysql:// URL, or in the driver's form.
 func OpenTopology(dsn string, cfg shardsql.TopologyConfig) (*shardsql.Topology, error) {
 	db, err := openPrimary(dsn)
 	if err != nil {
 		return nil, fmt.Errorf("mysql: %w config: %w", topology.ErrInvalid, err)
 	}
-	store, err := shardsql.NewTopology(db, topologySQL, cfg)
-	if err != nil {
-		_ = db.Close()
-	}
-	return store, err
+	return shardsql.NewTopology(db, topologySQL, cfg)
 }
 
 // openPrimary returns a pool in which a statement is a transaction, and one round trip.

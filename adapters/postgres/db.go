@@ -17,20 +17,29 @@ import (
 // DBConfig configures [OpenDB]. Only DSN is required.
 type DBConfig struct {
 	// DSN says how to reach a node, so that credentials stay out of the topology.
+	// It is called for each new connection, so a password may change.
 	DSN func(sharding.Node) string
 	// Options are those of pgx's own driver. stdlib.OptionBeforeConnect can set
 	// a tracer, and stdlib.OptionAfterConnect can register types.
 	Options []stdlib.OptionOpenDB
 
-	// The rest are as in [shardsql.Config].
-
-	Standbys                 func(sharding.Node) []string
-	MaxConns, MaxServerConns int
+	// Standbys returns the DSNs of a node's standbys, for [shardsql.WithStandby].
+	Standbys func(sharding.Node) []string
+	// MaxConns bounds the connections to a node; 0 means 16. Calls that only read, as
+	// [shardsql.WithReadOnly] says, have as many of their own, and so has each standby.
+	MaxConns int
+	// MaxServerConns bounds those to all the nodes of one server; 0 means four times MaxConns.
+	MaxServerConns int
+	// MaxIdleTime and MaxLifetime say when an unused connection is closed; 0 means 5 minutes and an hour.
 	MaxIdleTime, MaxLifetime time.Duration
-	Events                   func(context.Context, migrate.CallEvent)
-	OnChange                 func(topology.Document)
-	OnError                  func(error)
-	Logger                   *slog.Logger
+	// OnCall hears of each statement outside a transaction, once it has a result
+	// or a first row, and of each transaction once it has begun.
+	OnCall func(context.Context, migrate.CallEvent)
+	// OnChange hears of each new topology, and OnError of a failure to follow it.
+	OnChange func(topology.Document)
+	OnError  func(error)
+	// Logger hears of failures that no caller does, such as a standby that is down; nil means silence.
+	Logger *slog.Logger
 }
 
 // OpenDB returns a cluster as one database, which behaves as pgx's own driver
@@ -50,6 +59,6 @@ func NewConnector(ctx context.Context, topo topology.Store, cfg DBConfig) (*shar
 		DSN: cfg.DSN, Standbys: cfg.Standbys,
 		MaxConns: cfg.MaxConns, MaxServerConns: cfg.MaxServerConns,
 		MaxIdleTime: cfg.MaxIdleTime, MaxLifetime: cfg.MaxLifetime,
-		Events: cfg.Events, OnChange: cfg.OnChange, OnError: cfg.OnError, Logger: cfg.Logger,
+		OnCall: cfg.OnCall, OnChange: cfg.OnChange, OnError: cfg.OnError, Logger: cfg.Logger,
 	})
 }

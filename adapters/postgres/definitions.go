@@ -148,33 +148,34 @@ func (i *inspector) checkCounters() {
 			i.warn(migrate.KindCollision, fmt.Sprintf("sequence %s is no column's plain default, so nothing keeps its values apart across nodes", c.Name),
 				"if it makes IDs for a sharded table, make it the column's default, or give each node values of its own")
 		}
-		if !i.makesIDs(c) {
-			continue
-		}
-		narrow := slices.DeleteFunc(i.holders(c), func(p place) bool { return !i.column(p).narrow() })
-		if len(narrow) > 0 && (c.Step > 1 || i.planning) {
-			i.warn(migrate.KindCollision, fmt.Sprintf("IDs from sequence %s need bigint to be spread over nodes, and %s will be rewritten for that", c.Name,
-				joined(narrow, ", ", func(p place) string { return i.byOID[p.Table].String() })), interleave+", at a quiet time")
+	}
+	spreading := slices.DeleteFunc(slices.Clone(i.counters), func(c *counter) bool { return !i.makesIDs(c) || c.Step == 1 && !i.planning })
+	narrow := i.narrowHolders(i.rules, spreading)
+	for _, r := range i.relations {
+		if len(narrow[r]) > 0 {
+			i.warn(migrate.KindCollision, fmt.Sprintf("IDs need bigint in %s to be spread over nodes, and %s will be rewritten for that",
+				joined(narrow[r], ", ", func(a attribute) string { return quote(a.Name) }), r), interleave+", at a quiet time")
 		}
 	}
 }
 
 func (d *description) column(p place) attribute { return d.byOID[p.Table].column(p.Column) }
 
-// holders returns the columns that a counter fills, and those that refer to them.
-func (d *description) holders(c *counter) []place {
-	places := slices.DeleteFunc(slices.Clone(c.Fills), func(p place) bool { return d.byOID[p.Table] == nil })
-	for next := 0; next < len(places); next++ {
-		for _, r := range d.relations {
-			for _, f := range r.ForeignKeys {
-				if f.Parent != places[next].Table {
-					continue
-				}
-				if at := slices.Index(f.ParentColumns, places[next].Column); at >= 0 && !slices.Contains(places, place{r.OID, f.Columns[at]}) {
-					places = append(places, place{r.OID, f.Columns[at]})
-				}
+// narrowHolders returns the columns of each table that hold the counters' values in less than a bigint.
+func (d *description) narrowHolders(rules schema.Database, counters []*counter) map[*relation][]attribute {
+	var ids []schema.Place
+	for _, c := range counters {
+		for _, p := range c.Fills {
+			if r := d.byOID[p.Table]; r != nil {
+				ids = append(ids, schema.Place{Table: r.String(), Column: p.Column})
 			}
 		}
 	}
-	return places
+	narrow := map[*relation][]attribute{}
+	for _, p := range rules.Holders(ids) {
+		if r := d.byName[p.Table]; r.column(p.Column).narrow() {
+			narrow[r] = append(narrow[r], r.column(p.Column))
+		}
+	}
+	return narrow
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/sharding/sharding"
 	"github.com/sharding/sharding/adapters/postgres"
 	"github.com/sharding/sharding/migrate"
+	"github.com/sharding/sharding/query"
 	"github.com/sharding/sharding/topology"
 )
 
@@ -72,15 +73,11 @@ func ExampleTeardown() {
 
 func ExampleStore() {
 	open := func(node sharding.Node) (*postgres.Store, error) {
-		pool, err := pgxpool.New(ctx, "postgres://"+node.Addr) // the password comes from PGPASSWORD or .pgpass
+		pool, err := pgxpool.New(context.Background(), "postgres://"+node.Addr) // the password comes from PGPASSWORD or .pgpass
 		if err != nil {
 			return nil, err
 		}
-		store, err := postgres.NewStore(ctx, pool, postgres.Config{})
-		if err != nil {
-			pool.Close()
-		}
-		return store, err
+		return postgres.NewStore(ctx, pool, postgres.Config{Lazy: true}) // a node may be down for now
 	}
 	follower, err := topology.NewFollower(ctx, topo, topology.FollowerConfig[*postgres.Store]{
 		Open:    open,
@@ -134,7 +131,7 @@ func ExampleTx_CommitBatch() {
 }
 
 func ExampleStore_View() {
-	counts, err := migrate.Scatter(ctx, client, func(ctx context.Context, tx *postgres.Tx, slots []int) (n int, err error) {
+	counts, err := migrate.Gather(ctx, client, query.Config{}, func(ctx context.Context, tx *postgres.Tx, slots []int) (n int, err error) {
 		err = tx.QueryRow(ctx, `SELECT count(*) FROM orders WHERE sharding_slot = ANY ($1)`, slots).Scan(&n)
 		return n, err
 	})

@@ -23,8 +23,8 @@ const idStep = 1024
 // than its key, goes on above every node's highest value in steps of 1,024, with
 // a remainder that is the node's own. A move then keeps a tenant's IDs rising.
 //
-// First those columns, and the ones that refer to them, become bigint. That
-// rewrites their tables, whose queries wait meanwhile. Call it again after a
+// First those columns, and the ones that refer to them by a foreign key or by their
+// names, become bigint. That rewrites their tables, whose queries wait meanwhile. Call it again after a
 // failure, or after adding a table; it leaves alone what is done.
 func InterleaveIDs(ctx context.Context, mover *migrate.Mover) error {
 	return exclusively(ctx, mover, func(ctx context.Context, members []member) error {
@@ -111,24 +111,20 @@ func widen(ctx context.Context, tx pgx.Tx) error {
 	if err != nil {
 		return err
 	}
-	narrow := map[place]bool{}
-	for _, c := range counters {
-		for _, p := range d.holders(c) {
-			narrow[p] = d.column(p).narrow()
-		}
+	all, err := readCounters(ctx, tx)
+	if err != nil {
+		return err
 	}
-	var rewritten bool
+	narrow := d.narrowHolders(d.neutral(all), counters)
 	for _, r := range d.relations {
-		columns := slices.DeleteFunc(slices.Clone(r.Columns), func(a attribute) bool { return !narrow[place{r.OID, a.Name}] })
-		if len(columns) == 0 {
+		if len(narrow[r]) == 0 {
 			continue
 		}
-		if err := r.widen(ctx, tx, columns); err != nil {
+		if err := r.widen(ctx, tx, narrow[r]); err != nil {
 			return err
 		}
-		rewritten = true
 	}
-	if rewritten {
+	if len(narrow) > 0 {
 		_, err = setUp(ctx, tx)
 	}
 	return err

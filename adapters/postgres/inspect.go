@@ -24,8 +24,8 @@ func (s *Store) Inspect(ctx context.Context, in migrate.Inspection) (migrate.Fin
 	return Inspect(ctx, s.pool, s.cfg, in)
 }
 
-// Inspect tells what would be wrong with a database if [Setup] were given the
-// tables, whether or not it has ever been called. It changes nothing.
+// Inspect is for a database that has yet to see [Setup], and for [migrate.CheckLayout].
+// It tells what would be wrong if Setup were given the tables, and changes nothing.
 //
 // If in is Thorough it reads every row, and if it also has a Keyspace, it
 // reports the rows whose slots are not among those Owned.

@@ -2,17 +2,16 @@ package postgres
 
 import (
 	"context"
-	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"strings"
 	"time"
-	"unicode/utf8"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/sharding/sharding/migrate"
+	"github.com/sharding/sharding/shardsql/schema"
 )
 
 // Migrate runs SQL statements on every node in turn, in one transaction each,
@@ -78,25 +77,12 @@ type entry struct {
 }
 
 func newMigration(name, sql string, args ...any) (*migration, error) {
-	sql = strings.TrimPrefix(sql, "\uFEFF")
-	switch {
-	case name == "" || !isText(name):
-		return nil, fmt.Errorf("%w migration: it needs a name, not %q", migrate.ErrInvalid, name)
-	case !isText(sql):
-		return nil, fmt.Errorf("%w migration %q: it is not UTF-8 text; was it saved as UTF-16, or in a code page?", migrate.ErrInvalid, name)
-	case strings.TrimSpace(sql) == "":
-		return nil, fmt.Errorf("%w migration %q: it is empty", migrate.ErrInvalid, name)
-	}
-	sql = strings.ReplaceAll(sql, "\r\n", "\n") // a file is the same migration, however it was checked out
-	values, err := json.Marshal(args)
+	sql, err := schema.Script(name, sql)
 	if err != nil {
-		values = fmt.Append(nil, args) // JSON has no NaN
+		return nil, err
 	}
-	digest := sha256.Sum256(append([]byte(strings.TrimSpace(sql)), values...))
-	return &migration{name: name, sql: sql, args: args, digest: fmt.Sprintf("%x", digest)}, nil
+	return &migration{name: name, sql: sql, args: args, digest: schema.Digest([]string{sql}, args...)}, nil
 }
-
-func isText(s string) bool { return utf8.ValidString(s) && !strings.ContainsRune(s, 0) }
 
 func (m *migration) everywhere(ctx context.Context, mover *migrate.Mover, apply func(context.Context, member) error) error {
 	err := exclusively(ctx, mover, func(ctx context.Context, members []member) error {

@@ -43,6 +43,8 @@ var ownershipSQL = sqlstore.Dialect{
 
 // SetupTokens creates the table that [CheckToken] needs, in the database that
 // holds your data. exec is a pool's Exec, or a *sql.DB's ExecContext. It is safe to repeat.
+//
+//	err := postgres.SetupTokens(ctx, pool.Exec)
 func SetupTokens[Result any](ctx context.Context, exec func(context.Context, string, ...any) (Result, error)) error {
 	_, err := exec(ctx, `DO $$ BEGIN
 		PERFORM pg_advisory_xact_lock(hashtext('sharding_ownership'));
@@ -63,6 +65,8 @@ func SetupTokens[Result any](ctx context.Context, exec func(context.Context, str
 // called it. Otherwise no later owner's check passes until the transaction ends.
 // Call it in each transaction that writes, and in Open before reading the slot's
 // state. queryRow is the transaction's QueryRow, or a *sql.Tx's QueryRowContext.
+//
+//	err := postgres.CheckToken(ctx, tx.QueryRow, "rooms", grant)
 func CheckToken[Row interface{ Scan(...any) error }](ctx context.Context, queryRow func(context.Context, string, ...any) Row, group string, g ownership.Grant) error {
 	return sqlstore.CheckToken(group, g, func(slot, token int64) (highest int64, err error) {
 		// One owner's transactions share the lock, and so do not wait for each other.

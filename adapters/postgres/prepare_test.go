@@ -90,7 +90,7 @@ func (s *Suite) TestInterleaveIDsOfTheEarlierAdvice() {
 	f.spread("a", "b")
 	f.order(f.keyOn("a"))
 	f.order(f.keyOn("b"))
-	s.Contains(fmt.Sprint(f.check("a")), "orders_id_seq need bigint")
+	s.Contains(fmt.Sprint(f.check("a")), `need bigint in "id" to be spread over nodes, and "public"."orders"`)
 	s.Require().NoError(postgres.InterleaveIDs(s.T().Context(), f.mover))
 	f.order(f.keyOn("a"))
 	f.order(f.keyOn("b"))
@@ -215,4 +215,15 @@ func (s *Suite) TestPrepareNodeKeepsThePasswordOutOfArguments() {
 			s.Regexp("sslmode='?disable", arguments)
 		})
 	}
+}
+
+func (s *Suite) TestInterleaveIDsWidensColumnsThatAreNamedForAnID() {
+	f, a, _ := s.fleetOfTwo(`CREATE TABLE orders (account int, id serial PRIMARY KEY);
+		CREATE TABLE lines (account int, order_id int, first_order_id smallint, border_id int)`,
+		postgres.Table{Name: "orders", Key: "account"}, postgres.Table{Name: "lines", Key: "account"})
+	s.Require().NoError(postgres.InterleaveIDs(s.T().Context(), f.mover))
+	s.Equal("account border_id sharding_slot", a.text(`SELECT string_agg(attname, ' ' ORDER BY attname) FROM pg_attribute
+		WHERE attrelid = 'lines'::regclass AND atttypid IN ('int2'::regtype, 'int4'::regtype)`))
+	a.exec(`CREATE TABLE later ("OrderID" int)`)
+	s.Contains(fmt.Sprint(f.check("a")), `need bigint in "OrderID"`)
 }

@@ -33,7 +33,7 @@ type Table struct {
 	// numeric or uuid type. A row's key is that column cast to text: "42", or a
 	// UUID in lower case.
 	Key  string
-	Kind schema.Kind // Sharded by default
+	Kind schema.Kind // Sharded (the default), Reference or Local
 	// Ordered is for a layout of key ranges. The column is then an integer, a date
 	// or a timestamp, and a row's key is keys.IntText or keys.TimeText of it.
 	Ordered bool

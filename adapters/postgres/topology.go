@@ -16,17 +16,13 @@ import (
 // OpenTopology returns a topology store in the table sharding_catalog.topology
 // of a database, which may be one of the cluster's nodes, and may be behind a
 // transaction pooler. It connects at first use, and the first write creates the
-// table. Close it when done.
+// table. Close it when done. dsn is a postgres:// URL, or in libpq's other form.
 func OpenTopology(dsn string, cfg shardsql.TopologyConfig) (*shardsql.Topology, error) {
 	db, err := openPrimary(dsn)
 	if err != nil {
 		return nil, fmt.Errorf("postgres: %w config: %w", topology.ErrInvalid, err)
 	}
-	store, err := shardsql.NewTopology(db, topologySQL, cfg)
-	if err != nil {
-		_ = db.Close()
-	}
-	return store, err
+	return shardsql.NewTopology(db, topologySQL, cfg)
 }
 
 func openPrimary(dsn string) (*sql.DB, error) {

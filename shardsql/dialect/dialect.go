@@ -1,5 +1,6 @@
-// Package dialect is what package shardsql needs to be told about a kind of
-// database. It is for the authors of adapters; applications have no use for it.
+// Package dialect is for the authors of SQL adapters; applications need nothing here.
+// It is what package shardsql must be told about a kind of database. Its
+// interfaces gain no methods: a new ability is a new, optional one.
 package dialect
 
 import (

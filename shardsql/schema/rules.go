@@ -3,7 +3,6 @@ package schema
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/sharding/sharding/migrate"
 )
@@ -98,17 +97,11 @@ func (t Table) keepsApart(name string, tables map[string]Table) bool {
 	})
 }
 
-// A Suspect is a column of an undeclared table that is named as the key is.
-type Suspect struct {
-	Table  string // its Quoted
-	Column string
-}
-
 // Suspects returns the columns in which an adapter should look for keys that are
 // about to move. It leaves out tables that a sharded one refers to, whose rows
 // are checked as parents, and the name "id", which every table has. But if
 // "users" is sharded by "id", then "user_id" is suspect.
-func (d Database) Suspects() []Suspect {
+func (d Database) Suspects() []Place {
 	keyNames, parents := map[string]bool{}, map[string]bool{}
 	for _, t := range d.Tables {
 		if t.Kind != Sharded {
@@ -117,34 +110,24 @@ func (d Database) Suspects() []Suspect {
 		for _, key := range t.ForeignKeys {
 			parents[key.Parent] = true
 		}
-		if key := folded(t.Key); key != "id" {
-			keyNames[key] = true
-			continue
-		}
-		name := folded(t.Name)
-		for plural, singular := range map[string]string{"": "", "s": "", "es": "", "ies": "y"} {
-			if stem, ok := strings.CutSuffix(name, plural); ok && stem != "" {
-				keyNames[stem+singular+"id"] = true
-			}
+		for _, name := range t.namesFor(t.Key) {
+			keyNames[name] = true
 		}
 	}
-	var suspects []Suspect
+	var suspects []Place
 	for _, t := range d.Tables {
 		for _, column := range t.Columns {
 			if t.Kind == Undeclared && !parents[t.Quoted] && keyNames[folded(column.Name)] {
-				suspects = append(suspects, Suspect{t.Quoted, column.Name})
+				suspects = append(suspects, Place{t.Quoted, column.Name})
 			}
 		}
 	}
 	return suspects
 }
 
-// folded makes "user_id" and "UserID" alike.
-func folded(name string) string { return strings.ToLower(strings.ReplaceAll(name, "_", "")) }
-
 // Stranded returns the problem of a suspect that holds key, which has rows in a
 // sharded table and is about to move.
-func (d Database) Stranded(s Suspect, key string) migrate.Problem {
+func (d Database) Stranded(s Place, key string) migrate.Problem {
 	return migrate.Problem{
 		Kind: migrate.KindUndeclared, Err: d.Err,
 		Detail: fmt.Sprintf("table %s is not declared, and would be left with the rows whose %q is %q when that key moves", s.Table, s.Column, key),

@@ -1,6 +1,6 @@
-// Package schema has what the SQL adapters share about tables: the order that
-// foreign keys put them in, and the rules that tell whether they can be moved.
-// It knows no dialect and does no I/O. Only an adapter's author needs it.
+// Package schema is for the authors of SQL adapters; applications need nothing here.
+// It has what they share about tables and migrations: the order that foreign keys put
+// tables in, and the rules that tell whether they can be moved. It does no I/O.
 package schema
 
 import (

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -110,7 +111,7 @@ func TestProblems(t *testing.T) {
 }
 
 func TestSuspects(t *testing.T) {
-	assert.Equal(t, []schema.Suspect{{Table: `"notes"`, Column: "account"}, {Table: `"files"`, Column: "CompanyID"}}, database(
+	assert.Equal(t, []schema.Place{{Table: `"notes"`, Column: "account"}, {Table: `"files"`, Column: "CompanyID"}}, database(
 		table(schema.Sharded, "companies", "id"),
 		table(schema.Sharded, "orders", "account>accounts"),
 		table(schema.Undeclared, "accounts", "id", "account"),
@@ -137,4 +138,34 @@ func TestCompare(t *testing.T) {
 		`schema false: table "users" has columns "a", "b", "id" on the source but "b", "id" on the target`,
 		`schema true: column "b" of table "users" is int on the source but bigint on the target`,
 	}, summary(t, source.Compare(database(reordered, table(schema.Sharded, "log", "line")), "b")))
+}
+
+func TestHoldersFollowKeysAndNames(t *testing.T) {
+	table := func(name string, columns []string, keys ...schema.ForeignKey) schema.Table {
+		t := schema.Table{Name: name, Quoted: name, ForeignKeys: keys}
+		for _, column := range columns {
+			t.Columns = append(t.Columns, schema.Column{Name: column})
+		}
+		return t
+	}
+	refers := func(column, parent, parentColumn string) schema.ForeignKey {
+		return schema.ForeignKey{Columns: []string{column}, Parent: parent, ParentColumns: []string{parentColumn}}
+	}
+	d := schema.Database{Tables: []schema.Table{
+		table("far", []string{"id", "x"}, refers("x", "near", "y")),
+		table("near", []string{"y", "entry_id"}, refers("y", "entries", "id"), refers("entry_id", "far", "id")),
+		table("entries", []string{"id", "last_entry_id", "EntryID", "sentry_id"}),
+	}}
+	var got []string
+	for _, p := range d.Holders([]schema.Place{{Table: "entries", Column: "id"}}) {
+		got = append(got, p.Table+"."+p.Column)
+	}
+	assert.Equal(t, []string{"far.x", "near.y", "entries.id", "entries.last_entry_id", "entries.EntryID"}, got)
+}
+
+func TestADigestIsFrozenAndGoesByValues(t *testing.T) {
+	at, text := time.Date(2026, 3, 1, 0, 0, 0, 0, time.UTC), "x"
+	assert.Equal(t, "470d035b838d06cf0859cb14540ff8ea5ae8e000c9b079d30b5d0acd1269e195", schema.Digest([]string{"a", "b"}, 1, "x"))
+	assert.Equal(t, schema.Digest([]string{"a"}, "x", at), schema.Digest([]string{"a\n"}, &text, at.In(time.FixedZone("", 3600))))
+	assert.NotEqual(t, schema.Digest(nil, nil), schema.Digest(nil, "null"))
 }

@@ -77,7 +77,7 @@ func (e engine) test(t *testing.T) {
 	watched := &countingTopology{Store: topo}
 	db, err := e.openDB(ctx, watched, shardsql.Config{
 		DSN:    func(node sharding.Node) string { return dsnOf(dsns, node) },
-		Events: func(_ context.Context, call migrate.CallEvent) { retried.Add(int64(call.Retries)) },
+		OnCall: func(_ context.Context, call migrate.CallEvent) { retried.Add(int64(call.Retries)) },
 	})
 	require.NoError(t, err)
 	defer func() { require.NoError(t, db.Close()) }()

@@ -50,7 +50,7 @@ func mysqlEngine(start func(testing.TB, ...string) *testserver.Server, parameter
 		},
 		openTopology: mysql.OpenTopology,
 		openDB: func(ctx context.Context, topo topology.Store, cfg shardsql.Config) (*sql.DB, error) {
-			return mysql.OpenDB(ctx, topo, mysql.DBConfig{DSN: cfg.DSN, Events: cfg.Events})
+			return mysql.OpenDB(ctx, topo, mysql.DBConfig{DSN: cfg.DSN, OnCall: cfg.OnCall})
 		},
 		apps: []func(*sql.DB) (app, error){
 			withMySQLSqlc,

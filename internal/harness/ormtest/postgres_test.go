@@ -41,7 +41,7 @@ func TestPostgres(t *testing.T) {
 		},
 		openTopology: postgres.OpenTopology,
 		openDB: func(ctx context.Context, topo topology.Store, cfg shardsql.Config) (*sql.DB, error) {
-			return postgres.OpenDB(ctx, topo, postgres.DBConfig{DSN: cfg.DSN, Events: cfg.Events})
+			return postgres.OpenDB(ctx, topo, postgres.DBConfig{DSN: cfg.DSN, OnCall: cfg.OnCall})
 		},
 		apps: []func(*sql.DB) (app, error){
 			withPostgresSqlc,
