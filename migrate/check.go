@@ -150,10 +150,11 @@ func (e examination) node(ctx context.Context, v sight) (found Findings) {
 		if move.From == v.id {
 			in.Leaving = append(in.Leaving, Departure{move.Slots, move.To, e.stores[move.To]})
 		} else {
-			in.Arriving, arriving = true, append(arriving, move.Slots...)
+			in.Arriving, arriving = append(in.Arriving, Departure{move.Slots, move.From, e.stores[move.From]}), append(arriving, move.Slots...)
 		}
 	}
-	in.Leaving = slices.DeleteFunc(in.Leaving, func(d Departure) bool { return d.Store == nil })
+	unopened := func(d Departure) bool { return d.Store == nil }
+	in.Leaving, in.Arriving = slices.DeleteFunc(in.Leaving, unopened), slices.DeleteFunc(in.Arriving, unopened)
 
 	var err error
 	if store, ok := v.node.store.(Inspector); ok {

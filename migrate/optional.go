@@ -138,19 +138,20 @@ type Inspection struct {
 	Owned    []int
 	// Leaving is what a plan will move away. If the plan has a cut, its slots
 	// are those that now hold any of the keys.
-	Leaving  []Departure
-	Arriving bool // a plan will move slots here
+	Leaving []Departure
+	// Arriving is what it will move here. Each Node and Store is the source's.
+	Arriving []Departure
 	// Thorough allows reading every row, as [Mover.Verify] does.
 	Thorough bool
 	// Brief, which a run sets, allows skipping slow work that could find only warnings.
 	Brief bool
 }
 
-// A Departure is slots that are to go to one other node.
+// A Departure is slots that are to go from one node to another.
 type Departure struct {
 	Slots []int
-	Node  string
-	Store Store // the target's, which may be of another type, or a wrapper
+	Node  string // at the other end
+	Store Store  // that node's, which may be of another type, or a wrapper
 }
 
 // Findings are the result of an [Inspection].

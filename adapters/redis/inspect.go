@@ -73,7 +73,7 @@ func (in *inspection) checkItself() {
 		in.warn(migrate.KindSettings, "bring it back, or do not fail over to it",
 			"it has had a replica that is not connected now, for which a move will not wait")
 	}
-	if evicted := in.server.number("evicted_keys"); evicted > 0 && (len(in.Leaving) > 0 || in.Arriving) {
+	if evicted := in.server.number("evicted_keys"); evicted > 0 && len(in.Leaving)+len(in.Arriving) > 0 {
 		in.warn(migrate.KindSettings, "raise maxmemory for the move",
 			"it has evicted %d keys; a move brings back one that its source evicts, and may abort if its target evicts one", evicted)
 	}

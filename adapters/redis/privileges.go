@@ -39,7 +39,7 @@ func grants(trials []string) string {
 }
 
 func (in *inspection) checkPrivileges(ctx context.Context) error {
-	if len(in.Leaving) == 0 && !in.Arriving {
+	if len(in.Leaving)+len(in.Arriving) == 0 {
 		return nil
 	}
 	for _, need := range []struct {
