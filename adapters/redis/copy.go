@@ -14,11 +14,11 @@ import (
 )
 
 // A stride is the size of one step. Redis serves nobody else during a script, so it is small.
-type stride struct{ keys, bytes int }
+type stride struct{ keys, bytes, marks int }
 
 var (
-	brisk  = stride{keys: 1000, bytes: 1 << 20}
-	gentle = stride{keys: 100, bytes: 48 << 10}
+	brisk  = stride{keys: 1000, bytes: 1 << 20, marks: 1000}
+	gentle = stride{keys: 100, bytes: 24 << 10, marks: 30} // each about a third of a millisecond
 )
 
 func strideOf(scope migrate.Scope) stride {

@@ -116,7 +116,7 @@ type report struct {
 }
 
 func (l *lookout) listen() error {
-	const gathered = 100 // keys that seem guarded, before a script looks at them
+	gathered := strideOf(l.scope).marks // keys that seem guarded, before a script looks at them
 	var reports []report
 	for {
 		reply, err := l.news.Receive(context.Background())
@@ -160,7 +160,7 @@ func (l *lookout) appendReports(reports []report, changed []string) []report {
 func (l *lookout) judge(reports []report) error {
 	ctx, cancel := context.WithTimeout(context.Background(), checkTimeout)
 	defer cancel()
-	for page := range slices.Chunk(reports, strideOf(l.scope).keys) {
+	for page := range slices.Chunk(reports, strideOf(l.scope).marks) {
 		keys, args := make([]string, len(page)), []any{fewElements}
 		for i, r := range page {
 			keys[i], args = r.key, append(args, r.slot, r.company)

@@ -207,7 +207,7 @@ func (s *Store) Acknowledge(ctx context.Context, scope migrate.Scope, epoch uint
 	if err := s.spareMarks(ctx, epoch); err != nil {
 		return err
 	}
-	size := strideOf(scope).keys
+	size := strideOf(scope).marks
 	version, boot, _ := strings.Cut(string(receipt), " ")
 	for {
 		if cleared, err := s.run(ctx, acknowledgeScript, marking(scope, epoch), nil, version, boot, size).Int(); err != nil || cleared < size {

@@ -23,6 +23,9 @@ func remod(_ context.Context, _ *cluster, from sharding.Rebalancer, args []strin
 		if err != nil {
 			return nil, err
 		}
+		for i := range nodes {
+			nodes[i].Weight = 0 // a remainder gives each the same
+		}
 		options, err := hashOptions(hashOf(slots))
 		if err != nil {
 			return nil, err

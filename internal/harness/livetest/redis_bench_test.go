@@ -98,13 +98,21 @@ func benchmarkHash(b *testing.B, durable bool, fields int) {
 	b.ReportMetric(percentile(writes, 100), "write-max-ms")
 }
 
-// BenchmarkRedisThrottle moves half of a million keys with the throttle, and compares
-// the waits of writes to the slots that stay with their waits before and after.
+// BenchmarkRedisThrottle moves half of 20,000 keys with the throttle, and compares the waits
+// of writes to the slots that stay with their waits before and after. More keys would
+// add only more steps of the same size, and the throttle may rest 24 times as long as it works.
 func BenchmarkRedisThrottle(b *testing.B) {
 	for _, durable := range []bool{true, false} {
 		b.Run(fmt.Sprintf("durable=%t", durable), func(b *testing.B) {
-			c := redisKind(durable).loaded(b, 2)
-			client, rest := c.client(0), func() { time.Sleep(5 * time.Second) }
+			if b.N > 1 {
+				b.Skip("run with -benchtime 1x")
+			}
+			c := redisKind(durable).newCluster(b, 2, 1)
+			loadRedis(b, c.nodes[0].Addr, c.first, func(yield func(key, value string) bool) {
+				for i := 0; i < benchRows && yield(benchKey(i), benchValue(benchKey(i))); i += 50 {
+				}
+			})
+			client, rest := c.client(0), func() { time.Sleep(2 * time.Second) }
 			usual := c.sampleWrites(client, rest)
 			start := time.Now()
 			during := c.sampleWrites(client, func() { moveRedis(c, migrate.Config{MaxSlowdown: 1.5}, c.nodes) })
@@ -121,6 +129,7 @@ func BenchmarkRedisThrottle(b *testing.B) {
 				return percentile(slices.DeleteFunc(samples, func(s sample) bool { return moved[s.slot] }), 99)
 			}
 			before, meanwhile := p99(usual), p99(during)
+			b.ReportMetric(0, "ns/op")
 			b.ReportMetric(before, "usual-p99-ms")
 			b.ReportMetric(meanwhile, "other-p99-ms")
 			b.ReportMetric(meanwhile/before, "other/usual")
