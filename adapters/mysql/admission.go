@@ -39,13 +39,22 @@ func admit(a dialect.Admission, level int, readOnly bool) string {
 	return fmt.Sprintf("CALL sharding_admit(X'%x', %d, X'%x', %s, %d, %t)", scheme, a.Slot, a.Key, tag, level, readOnly)
 }
 
-func countServed(slots []int) string {
-	return "SELECT concat(count(*)) FROM sharding_fences WHERE state IN (2, 4) AND " + among("slot", slots)
+// countServed asks how many of a view's slots are served and, unless it reads only
+// keys that it knows, for a table whose rows a filter by slot might miss.
+func countServed(a dialect.Admission) string {
+	unadopted := "NULL"
+	if len(a.Keys) == 0 {
+		unadopted = fmt.Sprintf("(SELECT min(name) FROM sharding_tables WHERE kind = 'sharded' AND adoption < %d)", adopted)
+	}
+	return "SELECT concat_ws(' ', count(*), " + unadopted + ") FROM sharding_fences WHERE state IN (2, 4) AND " + among("slot", a.Slots)
 }
 
-func checkServed(count string, slots []int) error {
-	if count != strconv.Itoa(len(slots)) {
+func checkServed(answer string, slots []int) error {
+	switch count, table, unadopted := strings.Cut(answer, " "); {
+	case count != strconv.Itoa(len(slots)):
 		return fmt.Errorf("%w: only %s of %d slots are served here", migrate.ErrFenced, count, len(slots))
+	case unadopted:
+		return fmt.Errorf("%w: table %s may have rows without a slot, which a read across shards would miss; call Store.Adopt", ErrSchema, quote(table))
 	}
 	return nil
 }

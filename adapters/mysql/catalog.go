@@ -152,6 +152,9 @@ type catalogReader struct {
 	byName map[string]*table
 }
 
+// users keeps a query to the user's tables, so that the server opens none of the adapter's.
+func users(column string) string { return "CAST(left(" + column + ", 9) AS BINARY) <> 'sharding_'" }
+
 func (r catalogReader) table(name string) *table {
 	if r.byName[name] == nil {
 		r.byName[name] = &table{name: name, kind: schema.Undeclared}
@@ -188,7 +191,7 @@ func (r catalogReader) columns() error {
 	var row column
 	return r.each(`SELECT TABLE_NAME, COLUMN_NAME, DATA_TYPE, COLUMN_TYPE, coalesce(CHARACTER_SET_NAME, ''), coalesce(COLLATION_NAME, ''),
 			IS_NULLABLE = 'YES', coalesce(GENERATION_EXPRESSION, '') <> '', lower(EXTRA)
-		FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = database()`,
+		FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = database() AND `+users("TABLE_NAME"),
 		[]any{&name, &row.name, &row.dataType, &row.fullType, &row.charset, &row.collation, &row.nullable, &row.generated, &extra}, func() {
 			c, t := row, r.table(name)
 			c.autoIncrement, c.touched = strings.Contains(extra, "auto_increment"), strings.Contains(extra, "on update")
@@ -200,7 +203,8 @@ func (r catalogReader) indexes() error {
 	var name, column string
 	var row index
 	return r.each(`SELECT TABLE_NAME, INDEX_NAME, NOT NON_UNIQUE, if(SUB_PART IS NULL, coalesce(COLUMN_NAME, ''), '')
-		FROM information_schema.STATISTICS WHERE TABLE_SCHEMA = database() ORDER BY INDEX_NAME <> 'PRIMARY', INDEX_NAME, SEQ_IN_INDEX`,
+		FROM information_schema.STATISTICS WHERE TABLE_SCHEMA = database() AND `+users("TABLE_NAME")+`
+		ORDER BY INDEX_NAME <> 'PRIMARY', INDEX_NAME, SEQ_IN_INDEX`,
 		[]any{&name, &row.name, &row.unique, &column}, func() {
 			t := r.table(name)
 			if len(t.indexes) == 0 || t.indexes[len(t.indexes)-1].name != row.name {
@@ -214,7 +218,7 @@ func (r catalogReader) indexes() error {
 func (r catalogReader) references() error {
 	var child, name, column, database, parent, parentColumn string
 	err := r.each(`SELECT TABLE_NAME, CONSTRAINT_NAME, COLUMN_NAME, REFERENCED_TABLE_SCHEMA, REFERENCED_TABLE_NAME, REFERENCED_COLUMN_NAME
-		FROM information_schema.KEY_COLUMN_USAGE WHERE TABLE_SCHEMA = database() AND REFERENCED_TABLE_NAME IS NOT NULL
+		FROM information_schema.KEY_COLUMN_USAGE WHERE TABLE_SCHEMA = database() AND REFERENCED_TABLE_NAME IS NOT NULL AND `+users("TABLE_NAME")+`
 		ORDER BY CONSTRAINT_NAME, ORDINAL_POSITION`, []any{&child, &name, &column, &database, &parent, &parentColumn}, func() {
 		t := r.table(child)
 		if len(t.parents) == 0 || t.parents[len(t.parents)-1].Name != name {
@@ -232,7 +236,7 @@ func (r catalogReader) references() error {
 	}
 	var onDelete, onUpdate string
 	return r.each(`SELECT TABLE_NAME, CONSTRAINT_NAME, DELETE_RULE, UPDATE_RULE FROM information_schema.REFERENTIAL_CONSTRAINTS
-		WHERE CONSTRAINT_SCHEMA = database()`, []any{&child, &name, &onDelete, &onUpdate}, func() {
+		WHERE CONSTRAINT_SCHEMA = database() AND `+users("TABLE_NAME"), []any{&child, &name, &onDelete, &onUpdate}, func() {
 		if key := first(r.table(child).parents, func(key *reference) bool { return key.Name == name }); key != nil {
 			key.onDelete, key.onUpdate = onDelete, onUpdate
 		}
@@ -243,7 +247,8 @@ func (r catalogReader) triggers() error {
 	var name string
 	var row trigger
 	return r.each(`SELECT EVENT_OBJECT_TABLE, TRIGGER_NAME, concat(ACTION_TIMING, ' ', EVENT_MANIPULATION), coalesce(ACTION_STATEMENT, '')
-		FROM information_schema.TRIGGERS WHERE EVENT_OBJECT_SCHEMA = database() ORDER BY ACTION_ORDER, TRIGGER_NAME`,
+		FROM information_schema.TRIGGERS WHERE EVENT_OBJECT_SCHEMA = database() AND `+users("EVENT_OBJECT_TABLE")+`
+		ORDER BY ACTION_ORDER, TRIGGER_NAME`,
 		[]any{&name, &row.name, &row.event, &row.body}, func() {
 			t := r.table(name)
 			t.triggers = append(t.triggers, row)

@@ -91,7 +91,8 @@ func (c *column) read(prefix string) string {
 	}
 }
 
-// appendLiteral appends, for a session of the adapter's, what read returned.
+// appendLiteral appends, for a session of the adapter's, what read returned. Binary
+// JSON, which is in no index, takes appendJSON.
 func (c *column) appendLiteral(dst, value []byte) []byte {
 	if value == nil {
 		return append(dst, "NULL"...)
@@ -103,8 +104,6 @@ func (c *column) appendLiteral(dst, value []byte) []byte {
 		return appendDouble(dst, value)
 	case printed:
 		return appendString(dst, value)
-	case binaryJSON:
-		return appendJSON(dst, value)
 	}
 	if c.charset == "" {
 		return appendString(append(dst, "_binary"...), value)

@@ -97,7 +97,7 @@ func TestEveryTypeOfPrimaryKeyMarksItsRow(t *testing.T) {
 	})
 }
 
-func TestJSONKeepsItsDoublesOrIsRefused(t *testing.T) {
+func TestJSONKeepsItsNumbersOrIsRefused(t *testing.T) {
 	onBoth(t, func(h host) {
 		if h.mariaDB() {
 			h.Skip("its JSON is text")
@@ -110,6 +110,19 @@ func TestJSONKeepsItsDoublesOrIsRefused(t *testing.T) {
 			rows = append(rows, fmt.Sprintf(`(1, %d, json_object('a"<é>.\\ *', json_array(%.17e, json_object('', %.17e)), 'short', %.3e)), (1, -%[1]d - 1, CAST(%.17[2]e AS JSON))`,
 				id, double(), double(), double()))
 		}
+		// Text would make the first of these signed, and the second unsigned.
+		const small, large = "CAST(7 AS UNSIGNED)", "5000000000"
+		var nested func(depth int) string
+		nested = func(depth int) string {
+			if depth == 0 || random.IntN(4) == 0 {
+				return []string{small, large, "7", "-7", "CAST(5000000000 AS UNSIGNED)", "18446744073709551615", "'7'", "NULL", "2e0", "json_array()"}[random.IntN(10)]
+			}
+			return fmt.Sprintf([]string{"json_array(%s, %s, %s)", "json_object('bb', %s, 'a', %s, 'c', %s)"}[random.IntN(2)], nested(depth-1), nested(depth-1), nested(depth-1))
+		}
+		for id := range 100 {
+			rows = append(rows, fmt.Sprintf(`(1, %d, json_extract(json_array(%s), '$[0]'))`, 2000+id, nested(4)))
+		}
+		rows = append(rows, `(1, 3000, NULL)`, `(1, 3001, json_array(`+strings.Repeat(small+",", 3000)+large+`))`)
 		c.do("1", `INSERT INTO t VALUES `+strings.Join(rows, ","))
 		require.NotEqual(h, "0", c.a.value(`SELECT count(*) FROM t WHERE CAST(CAST(doc AS CHAR) AS JSON) <> doc`), "the server no longer misrounds")
 
@@ -121,8 +134,10 @@ func TestJSONKeepsItsDoublesOrIsRefused(t *testing.T) {
 		require.ErrorIs(h, c.moveWhile(func() { c.do("1", `INSERT INTO t VALUES (1, 1000, json_array(now()))`) }), mysql.ErrSchema)
 		c.do("1", `UPDATE t SET doc = CAST(CAST(doc AS CHAR) AS JSON) WHERE id = 1000`)
 
-		want := c.a.rows(`SELECT * FROM t`)
+		const members = `SELECT id, n, v, json_type(v) FROM t, json_table(json_extract(doc, '$', '$**.*', '$**[*]'), '$[*]' COLUMNS (n FOR ORDINALITY, v json PATH '$')) m ORDER BY id, n`
+		want, typed := c.a.rows(`SELECT * FROM t`), c.a.rows(members)
 		require.NoError(h, c.moveTo("b"))
 		require.Equal(h, want, c.b.rows(`SELECT * FROM t`))
+		require.Equal(h, typed, c.b.rows(members))
 	})
 }

@@ -148,24 +148,16 @@ func rawRow(columns int) (values []sql.RawBytes, dest []any) {
 // readRows yields each selected row as a tuple of literals, unless yield is nil.
 func (c *session) readRows(t *table, rows selection, yield func(tuple []byte, hash uint64) error) (read total, err error) {
 	columns := t.copied()
-	query := "SELECT " + joinEach(columns, ", ", func(c *column) string { return c.read("") })
-	values, dest := rawRow(len(columns))
-	var typed bool
-	if condition := t.typedJSON(); condition != "" && yield != nil {
-		query, dest = query+", "+condition, append(dest, &typed)
-	}
+	query := "SELECT " + joinEach(columns, ", ", func(c *column) string { return c.read("") }) +
+		joinEach(t.jsonColumns(), "", func(c *column) string { return ", " + t.memberTypes(c) })
+	values, dest := rawRow(len(columns) + len(t.jsonColumns()))
 	// Equal rows of different tables must sum differently. An odd factor loses no bit.
 	factor := xxhash.Sum64String(t.name) | 1
 	var tuple []byte
-	err = c.stream(query+" FROM "+rows.of(t), dest, func() error {
-		if typed {
-			return refusal(t.typedJSONProblem())
+	err = c.stream(query+" FROM "+rows.of(t), dest, func() (err error) {
+		if tuple, err = t.appendTuple(tuple[:0], columns, values); err != nil {
+			return err
 		}
-		tuple = append(tuple[:0], '(')
-		for i, column := range columns {
-			tuple = append(column.appendLiteral(tuple, values[i]), ',')
-		}
-		tuple[len(tuple)-1] = ')'
 		hash := factor * xxhash.Sum64(tuple)
 		read.Rows, read.Sum = read.Rows+1, read.Sum+hash
 		if yield == nil {
@@ -174,6 +166,29 @@ func (c *session) readRows(t *table, rows selection, yield func(tuple []byte, ha
 		return yield(tuple, hash)
 	})
 	return read, err
+}
+
+// appendTuple takes the columns' values, and after them the types of those that are JSON.
+func (t *table) appendTuple(dst []byte, columns []*column, values []sql.RawBytes) (_ []byte, err error) {
+	dst, types := append(dst, '('), values[len(columns):]
+	for i, column := range columns {
+		switch document := len(types) > 0 && column.family() == binaryJSON; {
+		case !document:
+			dst = column.appendLiteral(dst, values[i])
+		case values[i] == nil:
+			dst, types = append(dst, "NULL"...), types[1:]
+		case bytes.IndexByte(types[0], typedMember) >= 0:
+			return nil, refusal(t.typedJSONProblem())
+		default:
+			if dst, err = appendJSON(dst, values[i], types[0]); err != nil {
+				return nil, fmt.Errorf("%w: table %s: %w", ErrSchema, t, err)
+			}
+			types = types[1:]
+		}
+		dst = append(dst, ',')
+	}
+	dst[len(dst)-1] = ')'
+	return dst, nil
 }
 
 // A batcher gathers steps into batches.

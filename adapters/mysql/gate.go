@@ -1,8 +1,10 @@
 package mysql
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/sharding/sharding/migrate"
@@ -50,6 +52,8 @@ func (c *session) closePage(slots []int, wait bool) error {
 	}
 	stale := " JOIN sharding_fences f USING (slot) WHERE " + among("slot", slots) + " AND "
 	var held error // what the last pass found in its way
+	var culprits string
+	named := time.Now()
 	for pause := time.Duration(0); ; pause = min(pause*5/4+200*time.Microsecond, 50*time.Millisecond) {
 		var gates, doors int
 		err := sleep(c.ctx, pause)
@@ -72,7 +76,7 @@ func (c *session) closePage(slots []int, wait bool) error {
 		}
 		switch {
 		case err != nil && held != nil:
-			return fmt.Errorf("%w, which information_schema.INNODB_TRX lists: %w", held, err)
+			return fmt.Errorf("%w%s: %w", held, culprits, err)
 		case err != nil:
 			return err
 		case doors > 0:
@@ -82,7 +86,22 @@ func (c *session) closePage(slots []int, wait bool) error {
 		default:
 			return nil
 		}
+		// Once the time is up, the session can ask nothing more.
+		if time.Since(named) > 100*time.Millisecond {
+			culprits, named = cmp.Or(c.oldestTransactions(), culprits), time.Now()
+		}
 	}
+}
+
+// oldestTransactions names the connections that are likeliest to be in the way, if it can.
+func (c *session) oldestTransactions() string {
+	ids, _ := list[string](c, `SELECT concat(p.ID, ' (', p.USER, ', ', p.HOST, ')') FROM information_schema.INNODB_TRX t
+		JOIN information_schema.PROCESSLIST p ON p.ID = t.trx_mysql_thread_id
+		WHERE p.DB = database() AND p.ID <> connection_id() AND t.trx_lock_structs > 0 ORDER BY t.trx_started LIMIT 3`)
+	if len(ids) == 0 {
+		return ""
+	}
+	return "; the database's oldest are on connections " + strings.Join(ids, ", ") + ", which KILL would end"
 }
 
 // updateDoors copies their fences to the doors that nobody holds, and returns how

@@ -163,7 +163,7 @@ func leftovers(t *testing.T, c *cluster) {
 	db.SetMaxOpenConns(1)
 	state := func() (text string) {
 		require.NoError(t, db.QueryRow(`SELECT concat_ws(' ', @@autocommit, @@sql_mode, @@time_zone, @@foreign_key_checks, @@wait_timeout,
-			@@character_set_results, @@collation_connection, @@auto_increment_increment, @sharding_key, @sharding_slot, @sharding_mover)`).Scan(&text))
+			@@character_set_results, @@collation_connection, @@auto_increment_increment, @sharding_slot, @sharding_mover)`).Scan(&text))
 		return text
 	}
 	before, store, scope := state(), must(mysql.NewStore(t.Context(), db, volatileStore)), c.everySlot()
@@ -225,6 +225,11 @@ func TestNoCallQueuesBehindTheMover(t *testing.T) {
 		c.do("1", `INSERT INTO notes VALUES (1, 2, 'a rival first writer of the same key')`)
 		cancel()
 		require.ErrorContains(h, <-freezing, "guarded transactions that are open on 1 slots")
+		c.await("a timeout that names the connection", func() bool {
+			ctx, cancel := context.WithTimeout(h.Context(), time.Second)
+			defer cancel()
+			return strings.Contains(fmt.Sprint(c.a.store.Advance(ctx, c.everySlot(), migrate.Fence{Epoch: 2, State: migrate.Frozen})), "are on connections ")
+		})
 		c.advance(c.a, 2, migrate.Serving) // nor does an abort wait
 		require.NoError(h, commit())
 	})

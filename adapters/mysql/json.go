@@ -3,66 +3,119 @@ package mysql
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
+	"slices"
 	"strconv"
 )
 
-// MySQL stores JSON in a binary form that only text can reach, and text loses two
-// things: its parser misrounds long doubles, and members of SQL's own types, such
-// as decimals and dates, come back as others. The first are mended, the second refused.
+// MySQL stores JSON in a binary form that only text can reach, and text loses three
+// things. Its parser misrounds long doubles, and signs an integer by its size alone;
+// those are mended. Members of SQL's own types, such as decimals and dates, come
+// back as others; those are refused.
+
+// The letters by which memberTypes tells a document's members apart.
+const (
+	signedMember   = 'i'
+	unsignedMember = 'u'
+	plainMember    = '.'
+	typedMember    = 'x'
+)
+
+// memberTypes returns an expression with a letter for each member of a document:
+// first the whole, then those of its objects, and then those of its arrays.
+func memberTypes(document string) string {
+	return `(SELECT group_concat(CASE WHEN json_type(members.v) = 'INTEGER' THEN 'i' WHEN json_type(members.v) = 'UNSIGNED INTEGER' THEN 'u'
+			WHEN json_type(members.v) NOT IN ('OBJECT', 'ARRAY', 'STRING', 'DOUBLE', 'BOOLEAN', 'NULL') THEN 'x' ELSE '.' END ORDER BY members.n SEPARATOR '')
+		FROM json_table(json_extract(` + document + `, '$', '$**.*', '$**[*]'), '$[*]' COLUMNS (n FOR ORDINALITY, v json PATH '$')) members)`
+}
+
+var errMemberOrder = errors.New("the server lists the members of a JSON document in an unknown order, so their types cannot be kept")
 
 // appendJSON appends an expression for the document that the server printed as text.
-func appendJSON(dst, text []byte) []byte {
-	doubles := longDoubles(text)
-	if len(doubles) > 0 {
+func appendJSON(dst, text, types []byte) ([]byte, error) {
+	members := jsonMembers(text)
+	if len(members) != len(types) {
+		return nil, errMemberOrder
+	}
+	var mends []byte
+	for i, member := range members {
+		integer := member.number != "" && !bytes.ContainsAny([]byte(member.number), ".eE")
+		if integer != (types[i] == signedMember || types[i] == unsignedMember) {
+			return nil, errMemberOrder
+		}
+		if value := mended(member.number, types[i]); value != "" {
+			mends = append(append(appendString(append(mends, ",_utf8mb4"...), []byte(member.path())), ','), value...)
+		}
+	}
+	if mends != nil {
 		dst = append(dst, "json_set("...)
 	}
 	dst = append(appendString(append(dst, "CAST(_utf8mb4"...), text), " AS JSON)"...)
-	for _, double := range doubles {
-		dst = append(appendString(append(dst, ",_utf8mb4"...), double.path), ',')
-		dst = appendDouble(dst, double.digits)
+	if mends != nil {
+		dst = append(append(dst, mends...), ')')
 	}
-	if len(doubles) > 0 {
-		dst = append(dst, ')')
-	}
-	return dst
+	return dst, nil
 }
 
-type jsonDouble struct{ path, digits []byte }
+// mended returns an expression for a number, or "" if the parser gets it right.
+func mended(number json.Number, letter byte) string {
+	const exactDigits = 15 // which take only one division
+	digits := []byte(number)
+	size, _ := strconv.ParseUint(string(number), 10, 64) // 0 if it is negative
+	switch parsedUnsigned := size >= 1<<32; {
+	case letter == signedMember && parsedUnsigned:
+		return "CAST(" + string(number) + " AS SIGNED)"
+	case letter == unsignedMember && !parsedUnsigned:
+		return "CAST(" + string(number) + " AS UNSIGNED)"
+	case letter == plainMember && (bytes.ContainsAny(digits, "eE") || len(digits) > exactDigits):
+		return string(appendDouble(nil, digits))
+	}
+	return ""
+}
 
-// longDoubles finds the doubles that a parser cannot get right with one division.
-func longDoubles(text []byte) (found []jsonDouble) {
-	const exactDigits = 15
+type jsonMember struct {
+	parent *jsonMember // nil for the whole
+	rank   int         // of its container in the order of memberTypes
+	name   *string     // in an object; or else
+	index  int         // in an array
+	number json.Number // empty unless it is one
+}
+
+func (m *jsonMember) path() string {
+	switch {
+	case m.parent == nil:
+		return "$"
+	case m.name == nil:
+		return m.parent.path() + "[" + strconv.Itoa(m.index) + "]"
+	}
+	quoted, _ := json.Marshal(m.name)
+	return m.parent.path() + "." + string(quoted)
+}
+
+// jsonMembers lists a document's members in the order of memberTypes, in which
+// containers of one sort come as they open.
+func jsonMembers(text []byte) (members []*jsonMember) {
 	decoder := json.NewDecoder(bytes.NewReader(text))
 	decoder.UseNumber()
-	var visit func(path []byte)
-	visit = func(path []byte) {
+	var visit func(*jsonMember)
+	visit = func(m *jsonMember) {
+		members = append(members, m)
 		token, _ := decoder.Token() // the server prints valid JSON
-		if number, ok := token.(json.Number); ok {
-			digits := []byte(number)
-			if bytes.ContainsAny(digits, "eE") || bytes.Contains(digits, []byte(".")) && len(digits) > exactDigits {
-				found = append(found, jsonDouble{bytes.Clone(path), digits})
-			}
-		}
-		if token != json.Delim('[') && token != json.Delim('{') {
+		if m.number, _ = token.(json.Number); token != json.Delim('[') && token != json.Delim('{') {
 			return
 		}
-		for i := 0; decoder.More(); i++ {
-			if token == json.Delim('[') {
-				visit(append(strconv.AppendInt(append(path, '['), int64(i), 10), ']'))
-				continue
+		for i, opened := 0, len(members); decoder.More(); i++ {
+			child := &jsonMember{parent: m, rank: len(text) + opened, index: i}
+			if token == json.Delim('{') {
+				key, _ := decoder.Token()
+				name, _ := key.(string)
+				child.name, child.rank = &name, opened
 			}
-			name, _ := decoder.Token()
-			quoted, _ := json.Marshal(name)
-			visit(append(append(path, '.'), quoted...))
+			visit(child)
 		}
 		_, _ = decoder.Token()
 	}
-	visit([]byte("$"))
-	return found
-}
-
-// hasTypedMembers returns a condition that holds if text would change a document.
-func hasTypedMembers(document string) string {
-	return `(SELECT count(*) FROM json_table(json_extract(` + document + `, '$', '$**.*', '$**[*]'), '$[*]' COLUMNS (v json PATH '$')) members
-		WHERE json_type(members.v) NOT IN ('OBJECT', 'ARRAY', 'STRING', 'INTEGER', 'UNSIGNED INTEGER', 'DOUBLE', 'BOOLEAN', 'NULL')) > 0`
+	visit(new(jsonMember))
+	slices.SortStableFunc(members, func(a, b *jsonMember) int { return a.rank - b.rank })
+	return members
 }

@@ -164,7 +164,7 @@ func (l *link) Begin(ctx context.Context, a dialect.Admission, opts driver.TxOpt
 		return nil, err
 	}
 	if len(a.Slots) > 0 {
-		served, err := text(ctx, l.driverConn, countServed(a.Slots))
+		served, err := text(ctx, l.driverConn, countServed(a))
 		if err == nil {
 			err = checkServed(served, a.Slots)
 		}

@@ -149,8 +149,10 @@ func (c *catalog) keyForms() (forms keyForms) {
 
 // typedJSON returns the condition that a row's JSON cannot be copied, or "" if it has none.
 func (t *table) typedJSON() string {
-	return joinEach(t.jsonColumns(), " OR ", func(c *column) string { return hasTypedMembers(t.String() + "." + quote(c.name)) })
+	return joinEach(t.jsonColumns(), " OR ", func(c *column) string { return fmt.Sprintf("locate('%c', %s)", typedMember, t.memberTypes(c)) })
 }
+
+func (t *table) memberTypes(c *column) string { return memberTypes(t.String() + "." + quote(c.name)) }
 
 func (t *table) jsonColumns() []*column {
 	return slices.DeleteFunc(t.copied(), func(c *column) bool { return c.family() != binaryJSON })

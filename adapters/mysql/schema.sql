@@ -72,67 +72,72 @@ CREATE TABLE IF NOT EXISTS sharding_migrations (
 
 -- Takes the place of BEGIN, and admits the transaction to one key. The tag is
 -- the part of the key that is hashed, or null in a layout without hash tags.
+-- Every statement costs microseconds, even an IF, so the usual path has few.
 CREATE PROCEDURE sharding_admit(call_scheme varbinary(255), call_slot int, call_key varbinary(3072),
     call_tag varbinary(3072), isolation_level int, only_reads boolean)
 admit: BEGIN
-    DECLARE known_scheme varbinary(100);
-    DECLARE slot_state, step, first_id, held, cautious int;
     DECLARE slot_gate bigint unsigned;
     DECLARE attempts int DEFAULT 0;
-    DECLARE message varchar(128) CHARACTER SET utf8mb4;
-    IF concat(@@read_only) NOT IN ('0', 'OFF') THEN
-        SIGNAL SQLSTATE 'SH006' SET MESSAGE_TEXT = 'the server is read-only, so it may be a replica whose fences are out of date';
-    END IF;
     REPEAT
         -- Inside the transaction, this would fix its snapshot before the application's first lock.
-        SELECT s.scheme, s.id_step, s.id_offset, s.altering, f.state, f.gate
-        INTO known_scheme, step, first_id, cautious, slot_state, slot_gate
+        SELECT if(s.scheme = call_scheme AND f.state IN (2, 4) AND concat(@@read_only) IN ('0', 'OFF'), f.gate, NULL),
+            s.scheme, f.state, s.altering, s.id_step, s.id_offset, NULL
+        INTO slot_gate, @sharding_scheme, @sharding_state, @sharding_altering, @sharding_id_step, @sharding_id_offset, @sharding_slot
         FROM sharding_store s LEFT JOIN sharding_fences f ON f.slot = call_slot WHERE s.single = true;
-        IF NOT (known_scheme <=> call_scheme AND slot_state IN (2, 4) IS TRUE) THEN
-            IF known_scheme <> call_scheme THEN
-                SET message = concat('the database has scheme ', known_scheme);
-                SIGNAL SQLSTATE 'SH002' SET MESSAGE_TEXT = message;
+        IF slot_gate IS NULL OR isolation_level > 0 OR only_reads THEN
+            IF slot_gate IS NULL THEN
+                CALL sharding_refuse(call_scheme, call_slot);
             END IF;
-            SET message = concat('slot ', call_slot, ' is ',
-                coalesce(elt(slot_state, 'importing', 'tracking', 'frozen', 'serving', 'gone'), 'unfenced'));
-            SIGNAL SQLSTATE 'SH001' SET MESSAGE_TEXT = message;
-        END IF;
-        IF isolation_level > 0 THEN
             CASE isolation_level
                 WHEN 1 THEN SET TRANSACTION ISOLATION LEVEL READ UNCOMMITTED;
                 WHEN 2 THEN SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
                 WHEN 3 THEN SET TRANSACTION ISOLATION LEVEL REPEATABLE READ;
                 WHEN 4 THEN SET TRANSACTION ISOLATION LEVEL SERIALIZABLE;
+                ELSE BEGIN END;
             END CASE;
+            IF only_reads THEN
+                START TRANSACTION READ ONLY;
+            END IF;
         END IF;
-        IF only_reads THEN
-            START TRANSACTION READ ONLY;
-        ELSE
-            START TRANSACTION;
-        END IF;
-        SELECT count(*) INTO held FROM sharding_gates WHERE slot = call_slot AND gate = slot_gate LOCK IN SHARE MODE;
-        IF held AND cautious AND NOT only_reads THEN
+        -- Without autocommit, what follows a deadlock waits for a commit that sharding_end refuses.
+        SET autocommit = 0;
+        -- A session is in a guarded call while it has a @sharding_slot.
+        SELECT slot, gate, call_key, call_tag, if(@sharding_id_step IS NULL, NULL, @@auto_increment_increment), @@auto_increment_offset
+        INTO @sharding_slot, @sharding_gate, @sharding_key, @sharding_tag, @sharding_step, @sharding_offset
+        FROM sharding_gates WHERE slot = call_slot AND gate = slot_gate LOCK IN SHARE MODE;
+        IF @sharding_altering AND @sharding_slot IS NOT NULL AND NOT only_reads THEN
             BEGIN
-                DECLARE CONTINUE HANDLER FOR 1213 SET held = 0; -- a deadlock, and nothing is lost yet
+                DECLARE CONTINUE HANDLER FOR 1213 SET @sharding_slot = NULL, @sharding_step = NULL; -- a deadlock, and nothing is lost yet
                 DECLARE CONTINUE HANDLER FOR 1146, 1305 BEGIN END; -- a table or the procedure has gone
                 CALL sharding_lock_tables();
             END;
         END IF;
-        IF held THEN
-            -- Without autocommit, what follows a deadlock waits for a commit that sharding_end refuses.
-            SET autocommit = 0, @sharding_slot = call_slot, @sharding_key = call_key, @sharding_tag = call_tag,
-                @sharding_gate = slot_gate, @sharding_marked_slot = if(slot_state = 2, call_slot, NULL);
-            IF step IS NOT NULL THEN
-                SET @sharding_step = @@auto_increment_increment, @sharding_offset = @@auto_increment_offset,
-                    auto_increment_increment = step, auto_increment_offset = first_id;
+        IF @sharding_slot IS NOT NULL THEN
+            IF @sharding_step IS NOT NULL THEN
+                SET auto_increment_increment = @sharding_id_step, auto_increment_offset = @sharding_id_offset;
             END IF;
             SAVEPOINT sharding_call;
             LEAVE admit;
         END IF;
         ROLLBACK AND NO CHAIN NO RELEASE;
-        SET attempts = attempts + 1;
+        SET autocommit = 1, attempts = attempts + 1;
     UNTIL attempts = 10 END REPEAT;
     SIGNAL SQLSTATE 'SH001' SET MESSAGE_TEXT = 'the fence keeps changing';
+END;
+
+-- Says why what sharding_admit has read admits nothing.
+CREATE PROCEDURE sharding_refuse(call_scheme varbinary(255), call_slot int)
+BEGIN
+    DECLARE message varchar(128) CHARACTER SET utf8mb4;
+    IF concat(@@read_only) NOT IN ('0', 'OFF') THEN
+        SIGNAL SQLSTATE 'SH006' SET MESSAGE_TEXT = 'the server is read-only, so it may be a replica whose fences are out of date';
+    ELSEIF call_scheme <> @sharding_scheme THEN
+        SET message = concat('the database has scheme ', @sharding_scheme);
+        SIGNAL SQLSTATE 'SH002' SET MESSAGE_TEXT = message;
+    END IF;
+    SET message = concat('slot ', call_slot, ' is ',
+        coalesce(elt(@sharding_state, 'importing', 'tracking', 'frozen', 'serving', 'gone'), 'unfenced'));
+    SIGNAL SQLSTATE 'SH001' SET MESSAGE_TEXT = message;
 END;
 
 -- Begins a read-only snapshot, and admits it to a slot unless that is null. It needs
@@ -166,25 +171,32 @@ END;
 -- statement may do that, as a procedure with a COMMIT does, if its gate still stands.
 CREATE PROCEDURE sharding_end(keep_changes boolean, lone_statement boolean)
 BEGIN
-    DECLARE ended boolean DEFAULT false;
-    DECLARE CONTINUE HANDLER FOR 1305 SET ended = true;
+    DECLARE EXIT HANDLER FOR 1305 BEGIN
+        IF lone_statement THEN
+            SELECT count(*) > 0 INTO lone_statement FROM sharding_gates WHERE slot = @sharding_slot AND gate = @sharding_gate LOCK IN SHARE MODE;
+        END IF;
+        IF lone_statement THEN
+            COMMIT AND NO CHAIN NO RELEASE;
+        ELSE
+            ROLLBACK AND NO CHAIN NO RELEASE;
+        END IF;
+        SET autocommit = 1, @sharding_slot = NULL;
+        IF @sharding_step IS NOT NULL THEN
+            SET auto_increment_increment = @sharding_step, auto_increment_offset = @sharding_offset, @sharding_step = NULL;
+        END IF;
+        IF NOT lone_statement THEN
+            SIGNAL SQLSTATE 'SH005' SET MESSAGE_TEXT = 'a deadlock, COMMIT, ROLLBACK or DDL ended the transaction early; what came after is undone';
+        END IF;
+    END;
     IF keep_changes THEN
         RELEASE SAVEPOINT sharding_call;
-        IF ended AND lone_statement THEN
-            SELECT count(*) = 0 INTO ended FROM sharding_gates WHERE slot = @sharding_slot AND gate = @sharding_gate LOCK IN SHARE MODE;
-        END IF;
-    END IF;
-    IF keep_changes AND NOT ended THEN
         COMMIT AND NO CHAIN NO RELEASE;
     ELSE
         ROLLBACK AND NO CHAIN NO RELEASE;
     END IF;
-    SET autocommit = 1, @sharding_slot = NULL, @sharding_key = NULL;
+    SET autocommit = 1, @sharding_slot = NULL;
     IF @sharding_step IS NOT NULL THEN
         SET auto_increment_increment = @sharding_step, auto_increment_offset = @sharding_offset, @sharding_step = NULL;
-    END IF;
-    IF ended THEN
-        SIGNAL SQLSTATE 'SH005' SET MESSAGE_TEXT = 'a deadlock, COMMIT, ROLLBACK or DDL ended the transaction early; what came after is undone';
     END IF;
 END;
 
@@ -194,7 +206,7 @@ CREATE PROCEDURE sharding_check(row_table varbinary(256), row_key varbinary(3072
 checking: BEGIN
     DECLARE table_adoption, table_strict, slot_state, opening, closing int;
     DECLARE message varchar(128) CHARACTER SET utf8mb4;
-    IF @sharding_key IS NOT NULL THEN
+    IF @sharding_slot IS NOT NULL THEN
         IF NOT row_key <=> @sharding_key THEN
             SET opening = locate('{', row_key);
             SET closing = locate('}', row_key, opening + 1);
@@ -210,7 +222,7 @@ checking: BEGIN
         IF NOT EXISTS (SELECT 1 FROM sharding_gates WHERE slot = @sharding_slot AND gate = @sharding_gate LOCK IN SHARE MODE) THEN
             SIGNAL SQLSTATE 'SH005' SET MESSAGE_TEXT = 'the guarded transaction has ended';
         END IF;
-        SET marked_slot = @sharding_marked_slot;
+        SET marked_slot = if(@sharding_state = 2, @sharding_slot, NULL);
         LEAVE checking;
     END IF;
     SELECT max(adoption), max(strict) INTO table_adoption, table_strict FROM sharding_tables WHERE name = row_table LOCK IN SHARE MODE;

@@ -43,7 +43,7 @@ func (s *server) settings() [][2]string {
 		return append(common, [][2]string{{"tx_isolation", "'READ-COMMITTED'"}, {"max_statement_time", "0"}, {"in_predicate_conversion_threshold", "0"}}...)
 	}
 	return append(common, [][2]string{{"transaction_isolation", "'READ-COMMITTED'"}, {"max_execution_time", "0"}, {"range_optimizer_max_mem_size", "0"},
-		{"information_schema_stats_expiry", "0"}}...)
+		{"information_schema_stats_expiry", "0"}, {"group_concat_max_len", "1073741824"}}...)
 }
 
 // session runs fn on a database that has been set up. mover is as in a scope.

@@ -131,9 +131,15 @@ func TestAdoptReportsRowsThatAreNotOnTheirOwner(t *testing.T) {
 		require.NoError(h, b.store.Adopt(h.Context(), layout))
 		require.ErrorContains(h, a.store.Adopt(h.Context(), layout), want)
 		require.ErrorIs(h, c.moveTo("b"), mysql.ErrSchema)
+		view := func(keys ...string) error {
+			return a.store.View(h.Context(), migrate.Scope{Keyspace: layout, Slots: []int{0}, Keys: keys}, func(*mysql.Tx) error { return nil })
+		}
+		require.ErrorContains(h, view(), "call Store.Adopt")
+		require.NoError(h, view("2"))
 		assert.Len(h, a.contents("notes"), 4)
 		a.exec(`DELETE FROM notes WHERE org <> 2`)
 		require.NoError(h, a.store.Adopt(h.Context(), layout))
+		require.NoError(h, view())
 		require.NoError(h, c.moveTo("b"))
 	})
 }

@@ -21,9 +21,14 @@ func (t *table) wantedTriggers() []trigger {
 	check := func(row string, arrival int) string {
 		return fmt.Sprintf("CALL sharding_check(%s, %s, %s.sharding_slot, %d, sharding_marked);\n", hexLiteral(t.name), t.key(row+"."), row, arrival)
 	}
-	body := func(checks, marks string) string {
-		return "IF @sharding_mover IS NULL THEN BEGIN\nDECLARE sharding_marked int;\n" + checks +
-			"IF sharding_marked IS NOT NULL THEN\n" + marks + "END IF;\nEND; END IF"
+	// Most rows are the call's own, in a slot that is not moving. They are spared the procedure.
+	body := func(checks, marks string, rows ...string) string {
+		own := joinEach(rows, "", func(row string) string {
+			return fmt.Sprintf(" AND %s = @sharding_key AND %s.sharding_slot = @sharding_slot", t.key(row+"."), row)
+		})
+		return "IF @sharding_mover IS NULL THEN sharding_row: BEGIN\nIF @sharding_state = 4" + own + " THEN\n" +
+			"IF EXISTS (SELECT 1 FROM sharding_gates g WHERE g.slot = @sharding_slot AND g.gate = @sharding_gate LOCK IN SHARE MODE) THEN LEAVE sharding_row; END IF;\n" +
+			"END IF;\nBEGIN\nDECLARE sharding_marked int;\n" + checks + "IF sharding_marked IS NOT NULL THEN\n" + marks + "END IF;\nEND;\nEND; END IF"
 	}
 	unless := func(condition, statements string) string {
 		return "IF NOT (" + condition + ") THEN\n" + statements + "END IF;\n"
@@ -44,9 +49,9 @@ func (t *table) wantedTriggers() []trigger {
 	// row. Only a BEFORE trigger sees the rows that a deletion will cascade to.
 	triggers := []trigger{
 		{event: "BEFORE INSERT", body: "SET NEW.sharding_slot = coalesce(@sharding_slot, NEW.sharding_slot)"},
-		{event: "AFTER INSERT", body: body(check("NEW", 1), t.markRow("NEW.", ""))},
-		{event: "AFTER UPDATE", body: body(check("OLD", 0)+unless(sameKey+" AND OLD.sharding_slot <=> NEW.sharding_slot", check("NEW", 2)), updated)},
-		{event: "BEFORE DELETE", body: body(check("OLD", 0), t.markRow("OLD.", "")+new(cascade).marks(t, nil))},
+		{event: "AFTER INSERT", body: body(check("NEW", 1), t.markRow("NEW.", ""), "NEW")},
+		{event: "AFTER UPDATE", body: body(check("OLD", 0)+unless(sameKey+" AND OLD.sharding_slot <=> NEW.sharding_slot", check("NEW", 2)), updated, "OLD", "NEW")},
+		{event: "BEFORE DELETE", body: body(check("OLD", 0), t.markRow("OLD.", "")+new(cascade).marks(t, nil), "OLD")},
 	}
 	for i, wanted := range triggers {
 		triggers[i].name = fmt.Sprintf("sharding_%s_%016x", strings.ToLower(strings.ReplaceAll(wanted.event, " ", "_")), xxhash.Sum64String(t.name+wanted.body))

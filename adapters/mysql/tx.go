@@ -132,7 +132,7 @@ func (s *Store) guard(ctx context.Context, a dialect.Admission, fn func(*Tx) err
 	var failure error
 	if len(a.Slots) > 0 {
 		var served string
-		failure = wrap(conn.QueryRowContext(ctx, countServed(a.Slots)).Scan(&served))
+		failure = wrap(conn.QueryRowContext(ctx, countServed(a)).Scan(&served))
 		failure = cmp.Or(failure, checkServed(served, a.Slots))
 	}
 	if failure == nil {

@@ -10,14 +10,23 @@ CREATE TABLE `notes` (
 INSERT INTO `notes` (`org`, `id`, `body`, `sharding_slot`) VALUES (1,1,'é',4),
 (2,1,'é',11);
 CREATE TRIGGER sharding_before_insert_69ffb69a017a8783 BEFORE INSERT ON `notes` FOR EACH ROW SET NEW.sharding_slot = coalesce(@sharding_slot, NEW.sharding_slot);
-CREATE TRIGGER sharding_after_insert_ecd3287ac4bf82ff AFTER INSERT ON `notes` FOR EACH ROW IF @sharding_mover IS NULL THEN BEGIN
+CREATE TRIGGER sharding_after_insert_f23c3c4f96f16771 AFTER INSERT ON `notes` FOR EACH ROW IF @sharding_mover IS NULL THEN sharding_row: BEGIN
+IF @sharding_state = 4 AND CAST(convert(concat(NEW.`org`) USING utf8mb4) AS BINARY) = @sharding_key AND NEW.sharding_slot = @sharding_slot THEN
+IF EXISTS (SELECT 1 FROM sharding_gates g WHERE g.slot = @sharding_slot AND g.gate = @sharding_gate LOCK IN SHARE MODE) THEN LEAVE sharding_row; END IF;
+END IF;
+BEGIN
 DECLARE sharding_marked int;
 CALL sharding_check(X'6e6f746573', CAST(convert(concat(NEW.`org`) USING utf8mb4) AS BINARY), NEW.sharding_slot, 1, sharding_marked);
 IF sharding_marked IS NOT NULL THEN
 INSERT INTO sharding_marks SELECT sharding_marked, uuid_short(), X'6e6f746573', CAST(convert(concat(NEW.`org`) USING utf8mb4) AS BINARY), concat_ws(',', hex(concat(NEW.`org`)), hex(concat(NEW.`id`)));
 END IF;
+END;
 END; END IF;
-CREATE TRIGGER sharding_after_update_96c3e29c8d5e62c3 AFTER UPDATE ON `notes` FOR EACH ROW IF @sharding_mover IS NULL THEN BEGIN
+CREATE TRIGGER sharding_after_update_4a76bb4e0513dafc AFTER UPDATE ON `notes` FOR EACH ROW IF @sharding_mover IS NULL THEN sharding_row: BEGIN
+IF @sharding_state = 4 AND CAST(convert(concat(OLD.`org`) USING utf8mb4) AS BINARY) = @sharding_key AND OLD.sharding_slot = @sharding_slot AND CAST(convert(concat(NEW.`org`) USING utf8mb4) AS BINARY) = @sharding_key AND NEW.sharding_slot = @sharding_slot THEN
+IF EXISTS (SELECT 1 FROM sharding_gates g WHERE g.slot = @sharding_slot AND g.gate = @sharding_gate LOCK IN SHARE MODE) THEN LEAVE sharding_row; END IF;
+END IF;
+BEGIN
 DECLARE sharding_marked int;
 CALL sharding_check(X'6e6f746573', CAST(convert(concat(OLD.`org`) USING utf8mb4) AS BINARY), OLD.sharding_slot, 0, sharding_marked);
 IF NOT (CAST(convert(concat(OLD.`org`) USING utf8mb4) AS BINARY) <=> CAST(convert(concat(NEW.`org`) USING utf8mb4) AS BINARY) AND OLD.sharding_slot <=> NEW.sharding_slot) THEN
@@ -29,13 +38,19 @@ IF NOT (CAST(convert(concat(OLD.`org`) USING utf8mb4) AS BINARY) <=> CAST(conver
 INSERT INTO sharding_marks SELECT sharding_marked, uuid_short(), X'6e6f746573', CAST(convert(concat(NEW.`org`) USING utf8mb4) AS BINARY), concat_ws(',', hex(concat(NEW.`org`)), hex(concat(NEW.`id`)));
 END IF;
 END IF;
+END;
 END; END IF;
-CREATE TRIGGER sharding_before_delete_601e9c50e66a3b5d BEFORE DELETE ON `notes` FOR EACH ROW IF @sharding_mover IS NULL THEN BEGIN
+CREATE TRIGGER sharding_before_delete_ca41fb79dd607e7e BEFORE DELETE ON `notes` FOR EACH ROW IF @sharding_mover IS NULL THEN sharding_row: BEGIN
+IF @sharding_state = 4 AND CAST(convert(concat(OLD.`org`) USING utf8mb4) AS BINARY) = @sharding_key AND OLD.sharding_slot = @sharding_slot THEN
+IF EXISTS (SELECT 1 FROM sharding_gates g WHERE g.slot = @sharding_slot AND g.gate = @sharding_gate LOCK IN SHARE MODE) THEN LEAVE sharding_row; END IF;
+END IF;
+BEGIN
 DECLARE sharding_marked int;
 CALL sharding_check(X'6e6f746573', CAST(convert(concat(OLD.`org`) USING utf8mb4) AS BINARY), OLD.sharding_slot, 0, sharding_marked);
 IF sharding_marked IS NOT NULL THEN
 INSERT INTO sharding_marks SELECT sharding_marked, uuid_short(), X'6e6f746573', CAST(convert(concat(OLD.`org`) USING utf8mb4) AS BINARY), concat_ws(',', hex(concat(OLD.`org`)), hex(concat(OLD.`id`)));
 END IF;
+END;
 END; END IF;
 CREATE TABLE `sharding_doors` (
   `slot` int(11) NOT NULL,
@@ -154,69 +169,71 @@ CREATE TABLE `sharding_tables` (
 ) ENGINE=InnoDB;
 INSERT INTO `sharding_tables` VALUES
 (0x6E6F746573,0x73686172646564,0x6F7267,0x696E7465676572,2,0);
-CREATE PROCEDURE `sharding_admit`(call_scheme varbinary(255), call_slot int, call_key varbinary(3072),
+CREATE PROCEDURE sharding_admit(call_scheme varbinary(255), call_slot int, call_key varbinary(3072),
     call_tag varbinary(3072), isolation_level int, only_reads boolean)
 admit: BEGIN
-    DECLARE known_scheme varbinary(100);
-    DECLARE slot_state, step, first_id, held, cautious int;
     DECLARE slot_gate bigint unsigned;
     DECLARE attempts int DEFAULT 0;
-    DECLARE message varchar(128) CHARACTER SET utf8mb4;
-    IF concat(@@read_only) NOT IN ('0', 'OFF') THEN
-        SIGNAL SQLSTATE 'SH006' SET MESSAGE_TEXT = 'the server is read-only, so it may be a replica whose fences are out of date';
-    END IF;
     REPEAT
         -- Inside the transaction, this would fix its snapshot before the application's first lock.
-        SELECT s.scheme, s.id_step, s.id_offset, s.altering, f.state, f.gate
-        INTO known_scheme, step, first_id, cautious, slot_state, slot_gate
+        SELECT if(s.scheme = call_scheme AND f.state IN (2, 4) AND concat(@@read_only) IN ('0', 'OFF'), f.gate, NULL),
+            s.scheme, f.state, s.altering, s.id_step, s.id_offset, NULL
+        INTO slot_gate, @sharding_scheme, @sharding_state, @sharding_altering, @sharding_id_step, @sharding_id_offset, @sharding_slot
         FROM sharding_store s LEFT JOIN sharding_fences f ON f.slot = call_slot WHERE s.single = true;
-        IF NOT (known_scheme <=> call_scheme AND slot_state IN (2, 4) IS TRUE) THEN
-            IF known_scheme <> call_scheme THEN
-                SET message = concat('the database has scheme ', known_scheme);
-                SIGNAL SQLSTATE 'SH002' SET MESSAGE_TEXT = message;
+        IF slot_gate IS NULL OR isolation_level > 0 OR only_reads THEN
+            IF slot_gate IS NULL THEN
+                CALL sharding_refuse(call_scheme, call_slot);
             END IF;
-            SET message = concat('slot ', call_slot, ' is ',
-                coalesce(elt(slot_state, 'importing', 'tracking', 'frozen', 'serving', 'gone'), 'unfenced'));
-            SIGNAL SQLSTATE 'SH001' SET MESSAGE_TEXT = message;
-        END IF;
-        IF isolation_level > 0 THEN
             CASE isolation_level
                 WHEN 1 THEN SET TRANSACTION ISOLATION LEVEL READ UNCOMMITTED;
                 WHEN 2 THEN SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
                 WHEN 3 THEN SET TRANSACTION ISOLATION LEVEL REPEATABLE READ;
                 WHEN 4 THEN SET TRANSACTION ISOLATION LEVEL SERIALIZABLE;
+                ELSE BEGIN END;
             END CASE;
+            IF only_reads THEN
+                START TRANSACTION READ ONLY;
+            END IF;
         END IF;
-        IF only_reads THEN
-            START TRANSACTION READ ONLY;
-        ELSE
-            START TRANSACTION;
-        END IF;
-        SELECT count(*) INTO held FROM sharding_gates WHERE slot = call_slot AND gate = slot_gate LOCK IN SHARE MODE;
-        IF held AND cautious AND NOT only_reads THEN
+        -- Without autocommit, what follows a deadlock waits for a commit that sharding_end refuses.
+        SET autocommit = 0;
+        -- A session is in a guarded call while it has a @sharding_slot.
+        SELECT slot, gate, call_key, call_tag, if(@sharding_id_step IS NULL, NULL, @@auto_increment_increment), @@auto_increment_offset
+        INTO @sharding_slot, @sharding_gate, @sharding_key, @sharding_tag, @sharding_step, @sharding_offset
+        FROM sharding_gates WHERE slot = call_slot AND gate = slot_gate LOCK IN SHARE MODE;
+        IF @sharding_altering AND @sharding_slot IS NOT NULL AND NOT only_reads THEN
             BEGIN
-                DECLARE CONTINUE HANDLER FOR 1213 SET held = 0; -- a deadlock, and nothing is lost yet
+                DECLARE CONTINUE HANDLER FOR 1213 SET @sharding_slot = NULL, @sharding_step = NULL; -- a deadlock, and nothing is lost yet
                 DECLARE CONTINUE HANDLER FOR 1146, 1305 BEGIN END; -- a table or the procedure has gone
                 CALL sharding_lock_tables();
             END;
         END IF;
-        IF held THEN
-            -- Without autocommit, what follows a deadlock waits for a commit that sharding_end refuses.
-            SET autocommit = 0, @sharding_slot = call_slot, @sharding_key = call_key, @sharding_tag = call_tag,
-                @sharding_gate = slot_gate, @sharding_marked_slot = if(slot_state = 2, call_slot, NULL);
-            IF step IS NOT NULL THEN
-                SET @sharding_step = @@auto_increment_increment, @sharding_offset = @@auto_increment_offset,
-                    auto_increment_increment = step, auto_increment_offset = first_id;
+        IF @sharding_slot IS NOT NULL THEN
+            IF @sharding_step IS NOT NULL THEN
+                SET auto_increment_increment = @sharding_id_step, auto_increment_offset = @sharding_id_offset;
             END IF;
             SAVEPOINT sharding_call;
             LEAVE admit;
         END IF;
         ROLLBACK AND NO CHAIN NO RELEASE;
-        SET attempts = attempts + 1;
+        SET autocommit = 1, attempts = attempts + 1;
     UNTIL attempts = 10 END REPEAT;
     SIGNAL SQLSTATE 'SH001' SET MESSAGE_TEXT = 'the fence keeps changing';
 END;
-CREATE PROCEDURE `sharding_admit_view`(call_scheme varbinary(255), call_slot int, on_standby boolean)
+CREATE PROCEDURE sharding_refuse(call_scheme varbinary(255), call_slot int)
+BEGIN
+    DECLARE message varchar(128) CHARACTER SET utf8mb4;
+    IF concat(@@read_only) NOT IN ('0', 'OFF') THEN
+        SIGNAL SQLSTATE 'SH006' SET MESSAGE_TEXT = 'the server is read-only, so it may be a replica whose fences are out of date';
+    ELSEIF call_scheme <> @sharding_scheme THEN
+        SET message = concat('the database has scheme ', @sharding_scheme);
+        SIGNAL SQLSTATE 'SH002' SET MESSAGE_TEXT = message;
+    END IF;
+    SET message = concat('slot ', call_slot, ' is ',
+        coalesce(elt(@sharding_state, 'importing', 'tracking', 'frozen', 'serving', 'gone'), 'unfenced'));
+    SIGNAL SQLSTATE 'SH001' SET MESSAGE_TEXT = message;
+END;
+CREATE PROCEDURE sharding_admit_view(call_scheme varbinary(255), call_slot int, on_standby boolean)
 BEGIN
     DECLARE known_scheme varbinary(100);
     DECLARE slot_state int;
@@ -240,11 +257,41 @@ BEGIN
     SET autocommit = 0;
     SAVEPOINT sharding_call;
 END;
-CREATE PROCEDURE `sharding_check`(row_table varbinary(256), row_key varbinary(3072), row_slot int, arrival int, OUT marked_slot int)
+CREATE PROCEDURE sharding_end(keep_changes boolean, lone_statement boolean)
+BEGIN
+    DECLARE EXIT HANDLER FOR 1305 BEGIN
+        IF lone_statement THEN
+            SELECT count(*) > 0 INTO lone_statement FROM sharding_gates WHERE slot = @sharding_slot AND gate = @sharding_gate LOCK IN SHARE MODE;
+        END IF;
+        IF lone_statement THEN
+            COMMIT AND NO CHAIN NO RELEASE;
+        ELSE
+            ROLLBACK AND NO CHAIN NO RELEASE;
+        END IF;
+        SET autocommit = 1, @sharding_slot = NULL;
+        IF @sharding_step IS NOT NULL THEN
+            SET auto_increment_increment = @sharding_step, auto_increment_offset = @sharding_offset, @sharding_step = NULL;
+        END IF;
+        IF NOT lone_statement THEN
+            SIGNAL SQLSTATE 'SH005' SET MESSAGE_TEXT = 'a deadlock, COMMIT, ROLLBACK or DDL ended the transaction early; what came after is undone';
+        END IF;
+    END;
+    IF keep_changes THEN
+        RELEASE SAVEPOINT sharding_call;
+        COMMIT AND NO CHAIN NO RELEASE;
+    ELSE
+        ROLLBACK AND NO CHAIN NO RELEASE;
+    END IF;
+    SET autocommit = 1, @sharding_slot = NULL;
+    IF @sharding_step IS NOT NULL THEN
+        SET auto_increment_increment = @sharding_step, auto_increment_offset = @sharding_offset, @sharding_step = NULL;
+    END IF;
+END;
+CREATE PROCEDURE sharding_check(row_table varbinary(256), row_key varbinary(3072), row_slot int, arrival int, OUT marked_slot int)
 checking: BEGIN
     DECLARE table_adoption, table_strict, slot_state, opening, closing int;
     DECLARE message varchar(128) CHARACTER SET utf8mb4;
-    IF @sharding_key IS NOT NULL THEN
+    IF @sharding_slot IS NOT NULL THEN
         IF NOT row_key <=> @sharding_key THEN
             SET opening = locate('{', row_key);
             SET closing = locate('}', row_key, opening + 1);
@@ -260,7 +307,7 @@ checking: BEGIN
         IF NOT EXISTS (SELECT 1 FROM sharding_gates WHERE slot = @sharding_slot AND gate = @sharding_gate LOCK IN SHARE MODE) THEN
             SIGNAL SQLSTATE 'SH005' SET MESSAGE_TEXT = 'the guarded transaction has ended';
         END IF;
-        SET marked_slot = @sharding_marked_slot;
+        SET marked_slot = if(@sharding_state = 2, @sharding_slot, NULL);
         LEAVE checking;
     END IF;
     SELECT max(adoption), max(strict) INTO table_adoption, table_strict FROM sharding_tables WHERE name = row_table LOCK IN SHARE MODE;
@@ -277,28 +324,5 @@ checking: BEGIN
     END IF;
     IF message IS NOT NULL THEN
         SIGNAL SQLSTATE 'SH004' SET MESSAGE_TEXT = message;
-    END IF;
-END;
-CREATE PROCEDURE `sharding_end`(keep_changes boolean, lone_statement boolean)
-BEGIN
-    DECLARE ended boolean DEFAULT false;
-    DECLARE CONTINUE HANDLER FOR 1305 SET ended = true;
-    IF keep_changes THEN
-        RELEASE SAVEPOINT sharding_call;
-        IF ended AND lone_statement THEN
-            SELECT count(*) = 0 INTO ended FROM sharding_gates WHERE slot = @sharding_slot AND gate = @sharding_gate LOCK IN SHARE MODE;
-        END IF;
-    END IF;
-    IF keep_changes AND NOT ended THEN
-        COMMIT AND NO CHAIN NO RELEASE;
-    ELSE
-        ROLLBACK AND NO CHAIN NO RELEASE;
-    END IF;
-    SET autocommit = 1, @sharding_slot = NULL, @sharding_key = NULL;
-    IF @sharding_step IS NOT NULL THEN
-        SET auto_increment_increment = @sharding_step, auto_increment_offset = @sharding_offset, @sharding_step = NULL;
-    END IF;
-    IF ended THEN
-        SIGNAL SQLSTATE 'SH005' SET MESSAGE_TEXT = 'a deadlock, COMMIT, ROLLBACK or DDL ended the transaction early; what came after is undone';
     END IF;
 END;
