@@ -44,6 +44,10 @@ func (s *Store) export(ctx context.Context, tx pgx.Tx, scope migrate.Scope, out 
 	if err == nil {
 		err = checkUnrewritten(ctx, tx)
 	}
+	// A target has no statistics yet, and each move would scan all that came before it.
+	if err == nil && len(scope.Slots) < scope.Keyspace.Len()/4 {
+		_, err = tx.Exec(ctx, `SET LOCAL enable_seqscan = off`)
+	}
 	switch {
 	case err != nil:
 	case len(scope.Keys) > 0:

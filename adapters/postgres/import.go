@@ -136,6 +136,9 @@ func (im *importer) selectKeys(ctx context.Context, keys []string) (selection, [
 
 // deleteVersions deletes the rows whose tableoid and ctid a subquery yields.
 func deleteVersions(t *table, subquery string) string {
+	if !t.Partitioned { // then they can be visited in the order of their pages
+		return fmt.Sprintf(`DELETE FROM ONLY %s WHERE ctid = ANY (ARRAY(SELECT ctid FROM %s chosen WHERE tableoid = %d::oid))`, t, subquery, t.OID)
+	}
 	return `DELETE FROM ` + t.String() + ` t USING (SELECT tableoid, ctid FROM ` + subquery + ` chosen OFFSET 0) chosen
 		WHERE t.ctid = chosen.ctid AND t.tableoid = chosen.tableoid`
 }

@@ -76,7 +76,7 @@ func (p purge) step(ctx context.Context, fn func(pgx.Tx, *catalog) (int, error))
 }
 
 // sweep empties a table in the order of its pages, if a sample says that the slots
-// fill a good part of it. By the index, each step would visit most pages again.
+// have several rows on each. By the index, each step would visit most pages again.
 // It relies on format 2, where rows of slots that are gone cannot be updated.
 func (p purge) sweep(ctx context.Context, t *table) (swept bool, err error) {
 	span := max(p.limit/50, 1) // in pages
@@ -88,7 +88,7 @@ func (p purge) sweep(ctx context.Context, t *table) (swept bool, err error) {
 		}
 		// Before PostgreSQL 14, each range of pages would cost a whole scan.
 		return 0, tx.QueryRow(ctx, `SELECT CASE WHEN pages > 4 * $3 AND current_setting('server_version_num')::integer >= 140000
-				AND (SELECT avg((sharding_slot = ANY ($1::integer[]))::integer) FROM `+t.String()+` TABLESAMPLE SYSTEM (least(100, 6400.0 / pages))) > 0.1
+				AND (SELECT sum((sharding_slot = ANY ($1::integer[]))::integer) FROM `+t.String()+` TABLESAMPLE SYSTEM (least(100, 6400.0 / pages))) > 4 * least(pages, 64)
 				THEN pages ELSE 0 END
 			FROM div(pg_relation_size($2::oid), current_setting('block_size')::integer) pages`,
 			pgx.QueryExecModeExec, p.scope.Slots, t.OID, span).Scan(&pages)
