@@ -63,17 +63,20 @@ func (p primaryOnly) Connect(ctx context.Context) (driver.Conn, error) {
 }
 
 // The table is in users' databases, so its definition is frozen. A tag tells a
-// document from one of the same version that a restore has brought back.
+// document from one of the same version that a restore has brought back. Only the subquery
+// names the data, so that a poll does not make the server read it.
 var topologySQL = dialect.Topology{
 	Create: `CREATE TABLE IF NOT EXISTS sharding_topology (
 			cluster varbinary(200),
 			name    varbinary(32),
 			version bigint NOT NULL,
 			data    longblob NOT NULL,
+			sum     bigint AS (crc32(data)) STORED,
 			PRIMARY KEY (cluster, name)
 		) ENGINE = InnoDB`,
-	Select: `SELECT version, concat(version, ' ', crc32(data)), CASE WHEN CAST(concat(version, ' ', crc32(data)) AS BINARY) <> ? THEN data END
-		FROM sharding_topology WHERE cluster = ? AND name = ?`,
+	Select: `SELECT version, concat(version, ' ', sum), CASE WHEN CAST(concat(version, ' ', sum) AS BINARY) <> ?
+			THEN (SELECT data FROM sharding_topology WHERE cluster = t.cluster AND name = t.name) END
+		FROM sharding_topology t WHERE cluster = ? AND name = ?`,
 	Insert: `INSERT INTO sharding_topology (version, data, cluster, name) VALUES (?, ?, ?, ?)`,
 	Update: `UPDATE sharding_topology SET version = ?, data = ? WHERE cluster = ? AND name = ? AND version = ?`,
 
