@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"log"
 	"strings"
-	"time"
 
 	"github.com/sharding/sharding"
 	"github.com/sharding/sharding/adapters/mysql"
@@ -45,16 +44,9 @@ func Example() {
 	for i := range nodes {
 		nodes[i] = sharding.Node{ID: fmt.Sprintf("shop%03d", i), Addr: fmt.Sprintf("host%d:3306/shop%03d", i%3, i)}
 	}
-	open := func(node sharding.Node) (*mysql.Store, error) {
-		db, err := sql.Open("mysql", dsn(node))
-		if err != nil {
-			return nil, err
-		}
-		db.SetConnMaxIdleTime(time.Second) // hundreds of nodes share a server
-		return mysql.NewStore(ctx, db, mysql.Config{Lazy: true})
-	}
 	topo, err := mysql.OpenTopology(dsn(nodes[0]), shardsql.TopologyConfig{})
 	check(err)
+	open := mysql.Opener(dsn, mysql.Config{})
 	mover, err := migrate.NewMover(topo, open, migrate.Config{})
 	check(err)
 

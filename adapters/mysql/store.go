@@ -29,6 +29,9 @@ type Config struct {
 	// Standbys are this database on the replicas that may replace its server. A
 	// move waits for them, and a server cannot tell how far they are behind.
 	Standbys []*sql.DB
+	// MaxServerConns is about the most connections that the stores of one [Opener]
+	// have to one server. 0 means 32; allow four for each move that runs at once.
+	MaxServerConns int
 }
 
 // A Store is one database. It is safe for concurrent use.

@@ -25,6 +25,9 @@ type Config struct {
 	// Lazy puts off the checks of [NewStore] until the store is first used, so
 	// that a service can start while one of its nodes is down.
 	Lazy bool
+	// MaxServerConns is about the most connections that the stores of one [Opener]
+	// have to one server. 0 means 32; allow four for each move that runs at once.
+	MaxServerConns int
 }
 
 // A Store is one database. It is safe for concurrent use.

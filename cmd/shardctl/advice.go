@@ -90,6 +90,7 @@ func advice(err error) string {
 // mention. A test reads those messages, and fails if one is missing here.
 var shellNames = map[string]string{
 	"Adopt":               "shardctl adopt",
+	"Check":               "shardctl check",
 	"CopyReference":       "shardctl copy-reference",
 	"Init":                "shardctl init",
 	"InterleaveIDs":       "shardctl add",

@@ -34,9 +34,9 @@ func (a *app) openEngine() (engine, error) {
 	}
 	switch schemeOf(a.dsn) {
 	case "postgres":
-		return a.postgres(a.newDoorman()), nil
+		return a.postgres(), nil
 	case "mysql":
-		return a.mysql(a.newDoorman()), nil
+		return a.mysql(), nil
 	case "redis":
 		return engine{open: perNode(a.openRedis)}, nil
 	}

@@ -59,11 +59,12 @@ func readNodes(path string) (args []string, err error) {
 // parseNode reads ID=ADDR, or ID alone.
 func parseNode(arg string) (sharding.Node, error) {
 	id, addr, _ := strings.Cut(strings.TrimSpace(arg), "=")
+	_, database, _ := strings.Cut(addr, "/")
 	odd := func(r rune) bool { return strings.ContainsRune(" \"'`;\ufffd", r) || !unicode.IsPrint(r) }
 	switch {
 	case strings.Contains(arg, "://") || strings.ContainsAny(arg, "@?#") || strings.Contains(addr, "="): // not shown, as it may be a password
 		return sharding.Node{}, usagef("a node is ID=HOST:PORT/DATABASE, and is saved for all to read; the scheme, user, password and options go in --dsn")
-	case id == "" || strings.ContainsFunc(id+addr, odd) || strings.Contains(id, ",") || strings.HasSuffix(addr, ","):
+	case id == "" || strings.ContainsFunc(id+addr, odd) || strings.Contains(id, ",") || strings.HasSuffix(addr, ",") || strings.Contains(database, ","):
 		return sharding.Node{}, usagef("%s is not ID=ADDR: give each node by itself, without spaces, quotes, commas, semicolons or control characters", name(arg))
 	}
 	return sharding.Node{ID: id, Addr: addr}, nil

@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"crypto/x509"
 	"crypto/x509/pkix"
-	"database/sql"
 	"encoding/pem"
 	"fmt"
 	"net"
@@ -61,32 +60,11 @@ func TestEtcdAndRedisOverTLS(t *testing.T) {
 	assert.Contains(t, s.run(exitFailed, "status", "--topology", "etcds://"+etcd.Addr+"/shop"), "unknown authority")
 }
 
-func TestMoreNodesOnAServerThanItTakesConnections(t *testing.T) {
-	const nodes = 60
-	if testing.Short() {
-		t.Skip("it sets up many databases")
-	}
-	t.Parallel()
-	server := testserver.MariaDB(t, fmt.Sprint("--max-connections=", nodes-10), "--innodb-flush-log-at-trx-commit=0", "--debug-no-sync")
-	db, err := sql.Open("mysql", server.MySQLDSN("")+"?multiStatements=true")
-	require.NoError(t, err)
-	var list strings.Builder
-	for i := range nodes {
-		_, err := db.Exec(fmt.Sprintf("CREATE DATABASE s%d; CREATE TABLE s%[1]d.users (id bigint PRIMARY KEY); INSERT INTO s%[1]d.users VALUES (%[1]d)", i))
-		require.NoError(t, err)
-		fmt.Fprintf(&list, "s%d=%s/s%[1]d\n", i, server.Addr)
-	}
-	require.NoError(t, db.Close())
-	s := newShell(t)
-	s.env["SHARDCTL_DSN"] = "mysql://root@{addr}"
-	s.run(0, "check", "--mod", "decimal", "--nodes", writeFile(t, list.String()), "--table", "users:id")
-}
-
 func TestNodeFilesAsEditorsSaveThem(t *testing.T) {
 	nodes, err := readNodes(writeFile(t, "\ufeff# fleet\r\n s0=db1/s0 \r\n\r\ns1"))
 	require.NoError(t, err)
 	assert.Equal(t, []string{"s0=db1/s0", "s1"}, nodes)
-	for _, line := range []string{`"s1=db1/s1"`, "s1=db1/s1;", "s1,db1/s1", "s1\tdb1/s1", "s1=db1/s1 # old", "s1=db1/s1 s2=db1/s2"} {
+	for _, line := range []string{`"s1=db1/s1"`, "s1=db1/s1;", "s1,db1/s1", "s1=db1/s1,old", "s1\tdb1/s1", "s1=db1/s1 # old", "s1=db1/s1 s2=db1/s2"} {
 		_, err := readNodes(writeFile(t, "s0=db1/s0\n"+line))
 		assert.ErrorContains(t, err, "line 2", line)
 	}

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"net/url"
 	"strings"
-	"time"
 
 	mysqldriver "github.com/go-sql-driver/mysql"
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -40,18 +39,22 @@ type sqlEngine struct {
 }
 
 // An adapter is the functions of one that take a pool of type DB and tables of type T.
-type adapter[DB, Config, T any, S migrate.Store] struct {
+type adapter[DB, Config, T any, S closingStore] struct {
 	config        Config
-	connect       func(sharding.Node) (DB, error)
+	opener        func(dsn func(sharding.Node) string, cfg Config) func(sharding.Node) (S, error)
+	withPool      func(context.Context, sharding.Node, func(DB) error) error // for a database that is no store yet
 	table         func(table) T
-	newStore      func(context.Context, DB, Config) (S, error)
 	setup         func(context.Context, DB, ...T) error
 	inspect       func(context.Context, DB, Config, migrate.Inspection, ...T) (migrate.Findings, error)
 	copyReference func(ctx context.Context, from, to S) error
 }
 
-func (d adapter[DB, Config, T, S]) engine(e sqlEngine) engine {
-	pool := perNode(d.connect)
+type closingStore interface {
+	migrate.Store
+	Close()
+}
+
+func (d adapter[DB, Config, T, S]) engine(a *app, e sqlEngine) engine {
 	own := func(tables []table) (converted []T) {
 		for _, t := range tables {
 			converted = append(converted, d.table(t))
@@ -59,37 +62,36 @@ func (d adapter[DB, Config, T, S]) engine(e sqlEngine) engine {
 		return converted
 	}
 	e.setup = func(ctx context.Context, node sharding.Node, tables []table) error {
-		db, err := pool(node)
-		if err != nil {
-			return err
-		}
-		return d.setup(ctx, db, own(tables)...)
+		return d.withPool(ctx, node, func(db DB) error { return d.setup(ctx, db, own(tables)...) })
 	}
-	e.inspect = func(ctx context.Context, node sharding.Node, in migrate.Inspection, tables []table) (migrate.Findings, error) {
-		db, err := pool(node)
-		if err != nil {
-			return migrate.Findings{}, err
-		}
-		return d.inspect(ctx, db, d.config, in, own(tables)...)
+	e.inspect = func(ctx context.Context, node sharding.Node, in migrate.Inspection, tables []table) (found migrate.Findings, err error) {
+		err = d.withPool(ctx, node, func(db DB) (err error) {
+			found, err = d.inspect(ctx, db, d.config, in, own(tables)...)
+			return err
+		})
+		return found, err
 	}
 	e.copyReference = func(ctx context.Context, from, to migrate.Store) error { return d.copyReference(ctx, from.(S), to.(S)) }
-	return engine{sql: &e, open: func(node sharding.Node) (migrate.Store, error) {
-		db, err := pool(node)
+	open := d.opener(e.dsn, d.config)
+	return engine{sql: &e, open: perNode(func(node sharding.Node) (migrate.Store, error) {
+		if _, err := a.nodeURL(node); err != nil {
+			return nil, err
+		}
+		store, err := open(node)
 		if err != nil {
 			return nil, err
 		}
-		return d.newStore(context.Background(), db, d.config)
-	}}
+		a.closeAtExit(func() error { store.Close(); return nil })
+		return store, nil
+	})}
 }
 
-// idleTime is short because hundreds of nodes may share a server.
-const idleTime = time.Second
+func (a *app) serverConns() int { return 32 + 4*min(max(a.tuning.Concurrency, 0), 1000) }
 
-func (a *app) postgres(door *doorman) engine {
+func (a *app) postgres() engine {
 	return adapter[*pgxpool.Pool, postgres.Config, postgres.Table, *postgres.Store]{
-		config:   postgres.Config{Lazy: true, SkipDurabilityCheck: a.skipDurability},
-		connect:  func(node sharding.Node) (*pgxpool.Pool, error) { return a.connectPostgres(node, door) },
-		newStore: postgres.NewStore, setup: postgres.Setup, inspect: postgres.Inspect, copyReference: postgres.CopyReference,
+		config: postgres.Config{SkipDurabilityCheck: a.skipDurability, MaxServerConns: a.serverConns()},
+		opener: postgres.Opener, withPool: a.withPostgres, setup: postgres.Setup, inspect: postgres.Inspect, copyReference: postgres.CopyReference,
 		table: func(t table) postgres.Table {
 			own := postgres.Table{Name: t.name, Key: t.key, Kind: t.kind, Ordered: t.ordered}
 			if namespace, name, qualified := strings.Cut(t.name, "."); qualified {
@@ -97,46 +99,37 @@ func (a *app) postgres(door *doorman) engine {
 			}
 			return own
 		},
-	}.engine(sqlEngine{
+	}.engine(a, sqlEngine{
 		dsn: a.nodeDSN, checkNewNode: postgres.CheckNewNode, prepareNode: postgres.PrepareNode, interleaveIDs: postgres.InterleaveIDs,
 		migrate: postgres.Migrate, backfill: postgres.Backfill, writeReference: postgres.WriteReference,
 	})
 }
 
-func (a *app) connectPostgres(node sharding.Node, door *doorman) (pool *pgxpool.Pool, err error) {
+func (a *app) withPostgres(ctx context.Context, node sharding.Node, fn func(*pgxpool.Pool) error) error {
 	if _, err := a.nodeURL(node); err != nil {
-		return nil, err
+		return err
 	}
 	cfg, err := pgxpool.ParseConfig(a.nodeDSN(node))
 	if err != nil {
-		return nil, err
+		return err
 	}
-	cfg.MaxConns = max(cfg.MaxConns, int32(4+2*min(a.tuning.Concurrency, 1000)))
-	cfg.MaxConnIdleTime, cfg.HealthCheckPeriod = idleTime, idleTime
-	cfg.MinConns, cfg.MinIdleConns = 0, 0 // so that nothing dials before pool is set
-	cfg.ConnConfig.DialFunc = door.dialer(cmp.Or(cfg.ConnConfig.ConnectTimeout, storeTimeout), func() {
-		for _, conn := range pool.AcquireAllIdle(context.Background()) {
-			_ = conn.Hijack().Close(context.Background()) // it fails only to say goodbye
-		}
-	})
-	parameters := cfg.ConnConfig.RuntimeParams
-	parameters["application_name"] = cmp.Or(parameters["application_name"], "shardctl")
-	pool, err = pgxpool.NewWithConfig(context.Background(), cfg)
-	if err == nil {
-		a.closeAtExit(func() error { pool.Close(); return nil })
+	cfg.ConnConfig.ConnectTimeout = cmp.Or(cfg.ConnConfig.ConnectTimeout, storeTimeout)
+	pool, err := pgxpool.NewWithConfig(ctx, cfg)
+	if err != nil {
+		return err
 	}
-	return pool, err
+	defer pool.Close()
+	return fn(pool)
 }
 
-func (a *app) mysql(door *doorman) engine {
+func (a *app) mysql() engine {
 	return adapter[*sql.DB, mysql.Config, mysql.Table, *mysql.Store]{
-		config:   mysql.Config{Lazy: true, SkipDurabilityCheck: a.skipDurability},
-		connect:  func(node sharding.Node) (*sql.DB, error) { return a.connectMySQL(node, door) },
-		newStore: mysql.NewStore, setup: mysql.Setup, inspect: mysql.Inspect, copyReference: mysql.CopyReference,
+		config: mysql.Config{SkipDurabilityCheck: a.skipDurability, MaxServerConns: a.serverConns()},
+		opener: mysql.Opener, withPool: a.withMySQL, setup: mysql.Setup, inspect: mysql.Inspect, copyReference: mysql.CopyReference,
 		table: func(t table) mysql.Table {
 			return mysql.Table{Name: t.name, Key: t.key, Kind: t.kind, Ordered: t.ordered}
 		},
-	}.engine(sqlEngine{
+	}.engine(a, sqlEngine{
 		dsn: func(node sharding.Node) string {
 			dsn, err := a.mysqlNodeDSN(node)
 			if err != nil {
@@ -151,28 +144,17 @@ func (a *app) mysql(door *doorman) engine {
 
 func init() { _ = mysqldriver.SetLogger(&mysqldriver.NopLogger{}) } // it would print what it also returns
 
-func (a *app) connectMySQL(node sharding.Node, door *doorman) (db *sql.DB, err error) {
-	const idleConns = 2
+func (a *app) withMySQL(_ context.Context, node sharding.Node, fn func(*sql.DB) error) error {
 	dsn, err := a.mysqlNodeDSN(node)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	cfg, err := mysqldriver.ParseDSN(dsn)
+	db, err := sql.Open("mysql", dsn)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	cfg.DialFunc, cfg.Timeout = door.dialer(cfg.Timeout, func() {
-		db.SetMaxIdleConns(0)
-		db.SetMaxIdleConns(idleConns)
-	}), 0
-	connector, err := mysqldriver.NewConnector(cfg)
-	if err != nil {
-		return nil, err
-	}
-	db = sql.OpenDB(connector)
-	db.SetConnMaxIdleTime(idleTime)
-	a.closeAtExit(db.Close)
-	return db, nil
+	defer func() { _ = db.Close() }()
+	return fn(db)
 }
 
 func (a *app) mysqlNodeDSN(node sharding.Node) (string, error) {
@@ -189,7 +171,7 @@ func mysqlDSN(u *url.URL) (string, error) {
 	if u.Host == "" || database == "" {
 		return "", errors.New("a MySQL address needs a host and a database, as in db1:3306/shop")
 	}
-	cfg, err := mysqldriver.ParseDSN("tcp(" + u.Host + ")/?" + u.RawQuery)
+	cfg, err := mysqldriver.ParseDSN("tcp(" + u.Host + ")/?" + strings.ReplaceAll(u.RawQuery, "/", "%2F"))
 	if err != nil {
 		return "", err
 	}

@@ -1,6 +1,7 @@
-package main
+package dialect
 
 import (
+	"cmp"
 	"context"
 	"net"
 	"slices"
@@ -8,17 +9,14 @@ import (
 	"time"
 )
 
-const (
-	// serverConns leaves the service most of what a server allows by default.
-	serverConns = 32
-	// stallTime is how long a full server may go without a connection ending. Then one
-	// more is let in, since all that it has may be waiting for a second one.
-	stallTime = time.Second
-)
+// stallTime is how long a full server may go without a connection ending. Then one
+// more is let in, since all that it has may be waiting for a second one.
+const stallTime = time.Second
 
-// A doorman bounds the connections to each server, of which hundreds of nodes may be databases.
-type doorman struct {
-	limit int
+// A Doorman bounds the connections that a mover's pools have to each server, of which
+// hundreds of nodes may be databases. The zero value works.
+type Doorman struct {
+	Limit int // 0 means 32, which leaves the service most of what a server allows by default
 
 	mu      sync.Mutex
 	servers map[string]*server // by host and port
@@ -32,18 +30,15 @@ type server struct {
 // A visit is a connection, and a way to close the idle ones of its pool.
 type visit struct{ closeIdle func() }
 
-func (a *app) newDoorman() *doorman {
-	return &doorman{limit: serverConns + 4*min(a.tuning.Concurrency, 1000), servers: map[string]*server{}}
-}
-
-// dialer returns the way in for one pool. The timeout starts once there is room.
-func (d *doorman) dialer(timeout time.Duration, closeIdle func()) func(context.Context, string, string) (net.Conn, error) {
+// Dialer returns one pool's way in. It calls closeIdle when that pool's server is full.
+// The timeout, 10 seconds if it is 0, starts once there is room.
+func (d *Doorman) Dialer(timeout time.Duration, closeIdle func()) func(ctx context.Context, network, addr string) (net.Conn, error) {
 	return func(ctx context.Context, network, addr string) (net.Conn, error) {
 		v := &visit{closeIdle}
 		if err := d.await(ctx, addr, v); err != nil {
 			return nil, err
 		}
-		conn, err := (&net.Dialer{Timeout: timeout}).DialContext(ctx, network, addr)
+		conn, err := (&net.Dialer{Timeout: cmp.Or(timeout, 10*time.Second)}).DialContext(ctx, network, addr)
 		if err != nil {
 			d.leave(addr, v)
 			return nil, err
@@ -52,7 +47,7 @@ func (d *doorman) dialer(timeout time.Duration, closeIdle func()) func(context.C
 	}
 }
 
-func (d *doorman) await(ctx context.Context, addr string, v *visit) error {
+func (d *Doorman) await(ctx context.Context, addr string, v *visit) error {
 	for pause := time.Duration(0); ; pause = min(2*pause+time.Millisecond, 20*time.Millisecond) {
 		inTheWay := d.enter(addr, v)
 		if inTheWay == nil {
@@ -70,21 +65,24 @@ func (d *doorman) await(ctx context.Context, addr string, v *visit) error {
 }
 
 // enter admits v, or returns the visits that fill the server.
-func (d *doorman) enter(addr string, v *visit) []*visit {
+func (d *Doorman) enter(addr string, v *visit) []*visit {
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	if d.servers == nil {
+		d.servers = map[string]*server{}
+	}
 	if d.servers[addr] == nil {
 		d.servers[addr] = &server{}
 	}
 	s := d.servers[addr]
-	if len(s.visits) >= d.limit && time.Since(s.changed) < stallTime {
+	if len(s.visits) >= cmp.Or(d.Limit, 32) && time.Since(s.changed) < stallTime {
 		return slices.Clone(s.visits)
 	}
 	s.visits, s.changed = append(s.visits, v), time.Now()
 	return nil
 }
 
-func (d *doorman) leave(addr string, v *visit) {
+func (d *Doorman) leave(addr string, v *visit) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	s := d.servers[addr]
