@@ -57,7 +57,9 @@ func (t *transfer) round(ctx context.Context) (int, error) {
 
 func (t *transfer) patch(ctx context.Context) (changes int, err error) {
 	var receipts [][]byte
-	patches := func(ctx context.Context) iter.Seq2[Patch, error] { return t.patcher.Patches(ctx, t.scope, t.epoch) }
+	patches := func(ctx context.Context) iter.Seq2[Patch, error] {
+		return t.patcher.Patches(ctx, t.scope, t.move.Epoch)
+	}
 	var refusal error // send has tried again already, and the slots may be frozen
 	err = retry(ctx, func() error {
 		changes, receipts = 0, nil
@@ -76,7 +78,7 @@ func (t *transfer) patch(ctx context.Context) (changes int, err error) {
 	err = cmp.Or(err, refusal)
 	for i := 0; err == nil && i < len(receipts); i++ {
 		err = t.source.call(ctx, "clearing its marks", func(ctx context.Context) error {
-			return t.patcher.Acknowledge(ctx, t.scope, t.epoch, receipts[i])
+			return t.patcher.Acknowledge(ctx, t.scope, t.move.Epoch, receipts[i])
 		})
 	}
 	return changes, err
@@ -84,7 +86,7 @@ func (t *transfer) patch(ctx context.Context) (changes int, err error) {
 
 func (t *transfer) marks(ctx context.Context, scope Scope, limit int) (marks []Mark, err error) {
 	err = t.source.callWithin(ctx, t.source.batchTimeout(), "reading its marks", func(ctx context.Context) (err error) {
-		marks, err = t.source.store.Marks(ctx, scope, t.epoch, limit)
+		marks, err = t.source.store.Marks(ctx, scope, t.move.Epoch, limit)
 		return err
 	})
 	return marks, err
@@ -106,7 +108,7 @@ func (t *transfer) recopy(ctx context.Context, marks []Mark) error {
 		return err
 	}
 	err = t.source.callWithin(ctx, t.source.batchTimeout(), "clearing its marks", func(ctx context.Context) error {
-		return t.source.store.Unmark(ctx, t.scope, t.epoch, marks)
+		return t.source.store.Unmark(ctx, t.scope, t.move.Epoch, marks)
 	})
 	if err != nil {
 		return err

@@ -279,7 +279,7 @@ func stuck(before, after *cluster, mover *MoverStatus) (problems []Problem) {
 		why = "has no mover that is known to be alive"
 	}
 	for _, move := range after.Moves {
-		if before.move(move.Epoch) != nil {
+		if before.move(move) != nil {
 			p.Node, p.Slots, p.Detail = move.From, sortedUnion(move.Slots), fmt.Sprintf("%s is %s, and %s", describe(move), move.Phase, why)
 			problems = append(problems, p)
 		}

@@ -89,10 +89,20 @@ func (c *cluster) scope(slots []int) Scope {
 	return Scope{Keyspace: keyspaceOf(c.table), Slots: slices.Sorted(slices.Values(slots))}
 }
 
-// move returns the move of that epoch, or nil.
-func (c *cluster) move(epoch uint64) *topology.Move {
+// A moveID tells a move from all others. A cut has only an epoch.
+type moveID struct {
+	epoch  uint64
+	source string
+}
+
+func idOf(move topology.Move) moveID { return moveID{move.Epoch, move.From} }
+
+func (s MoveStatus) id() moveID { return moveID{s.Epoch, s.From} }
+
+// move returns the document's record of a move, or nil.
+func (c *cluster) move(move topology.Move) *topology.Move {
 	for i := range c.Moves {
-		if c.Moves[i].Epoch == epoch {
+		if idOf(c.Moves[i]) == idOf(move) {
 			return &c.Moves[i]
 		}
 	}

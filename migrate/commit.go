@@ -18,7 +18,7 @@ func (t *transfer) draftCommit(ctx context.Context) (*cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	move := c.move(t.epoch)
+	move := c.move(t.move)
 	if move == nil || move.Phase != topology.Copying {
 		return nil, ErrAborted
 	}
@@ -34,8 +34,8 @@ func (t *transfer) commit(ctx context.Context, draft *cluster) (*cluster, error)
 	if draft != nil && t.mover.topology.CompareAndSwap(ctx, draft.Document) == nil {
 		return draft, nil
 	}
-	return t.mover.update(ctx, func(c *cluster) error {
-		move := c.move(t.epoch)
+	return t.mover.share(ctx, func(c *cluster) error {
+		move := c.move(t.move)
 		if move == nil || move.Phase == topology.Aborted {
 			return ErrAborted
 		}
@@ -67,7 +67,7 @@ func (t *transfer) requireFrozenAtNewAddress(ctx context.Context, c *cluster, ol
 		return err
 	}
 	fences, err := n.fences(ctx, t.scope.Keyspace)
-	if err == nil && !slices.Equal(fences.distinct(t.scope.Slots), []Fence{{t.epoch, Frozen}}) {
+	if err == nil && !slices.Equal(fences.distinct(t.scope.Slots), []Fence{{t.move.Epoch, Frozen}}) {
 		return blame(n.id, fmt.Errorf("%w: it has failed over to another address during the move", ErrUnprepared))
 	}
 	return err

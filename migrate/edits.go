@@ -57,41 +57,56 @@ func (m *Mover) tryUpdate(ctx context.Context, edit func(*cluster) error) (*clus
 	return c, m.topology.CompareAndSwap(ctx, c.Document)
 }
 
-// begin records move under a new epoch, which it sets. scheme is the one by
-// which its slots are numbered.
+// begin records move under a new epoch, and returns it with that. scheme is the one
+// by which its slots are numbered.
 //
-// Only a swap that is known to have succeeded makes this mover the epoch's
-// creator. Finding the move in the document after a lost reply does not: a rival
+// Only a swap that is known to have succeeded makes this mover the move's
+// creator. Finding it in the document after a lost reply does not: a rival
 // may have proposed the same one. Such a move is aborted, and another begun.
-func (m *Mover) begin(ctx context.Context, move *topology.Move, scheme string) (*cluster, error) {
+func (m *Mover) begin(ctx context.Context, move topology.Move, scheme string) (*cluster, topology.Move, error) {
 	for {
 		var proposed []uint64
 		var doubtful *topology.Move
-		c, err := m.update(ctx, func(c *cluster) error {
+		c, err := m.share(ctx, func(c *cluster) error {
 			moving := c.moving()
 			if i := slices.IndexFunc(move.Slots, func(slot int) bool { return moving[slot] != nil }); i >= 0 {
-				other := moving[move.Slots[i]]
+				other := *moving[move.Slots[i]]
 				if !slices.Contains(proposed, other.Epoch) {
-					return fmt.Errorf("%w: another mover has begun %s", ErrStalePlan, describe(*other))
+					return fmt.Errorf("%w: another mover has begun %s", ErrStalePlan, describe(other))
 				}
-				doubtful = other
+				doubtful = &other
 				return errUnchanged
 			}
-			if err := checkMove(c, *move, scheme); err != nil {
+			if err := checkMove(c, move, scheme); err != nil {
 				return err
 			}
-			move.Epoch = c.Version + 1
-			proposed = append(proposed, move.Epoch)
-			c.Moves = append(c.Moves, *move)
+			begun := move
+			if begun.Epoch = c.Version + 1; !c.hasRoomFor(begun) {
+				return errNextSwap
+			}
+			c.Moves, proposed, doubtful = append(c.Moves, begun), append(proposed, begun.Epoch), nil
 			return nil
 		})
-		if err != nil || doubtful == nil {
-			return c, err
+		if err != nil {
+			return nil, move, err
+		}
+		if doubtful == nil {
+			move.Epoch = c.Version
+			return c, move, nil
 		}
 		if err := m.settle(ctx, *doubtful); err != nil {
-			return nil, err
+			return nil, move, err
 		}
 	}
+}
+
+// hasRoomFor lets moves share an epoch if they share no node, so that a store still
+// knows a move by its epoch. The first release does too, and so format 1 has no sharing.
+func (c *cluster) hasRoomFor(move topology.Move) bool {
+	return !slices.ContainsFunc(c.Moves, func(other topology.Move) bool {
+		return other.Epoch == move.Epoch &&
+			(c.Fencing == nil || other.From == move.From || other.From == move.To || other.To == move.From || other.To == move.To)
+	})
 }
 
 // checkMove requires the source to own the slots, and the target to be a member.
@@ -120,7 +135,7 @@ func (c *cluster) commit(move *topology.Move) error {
 // decide aborts a move if it is still Copying, and says how it ended.
 func (m *Mover) decide(ctx context.Context, move topology.Move) (o outcome, err error) {
 	o.cluster, err = m.update(ctx, func(c *cluster) error {
-		current := c.move(move.Epoch)
+		current := c.move(move)
 		if current == nil || current.Phase != topology.Copying {
 			return errUnchanged
 		}
@@ -131,7 +146,7 @@ func (m *Mover) decide(ctx context.Context, move topology.Move) (o outcome, err 
 		return o, err
 	}
 	o.move = move
-	switch current := o.cluster.move(move.Epoch); {
+	switch current := o.cluster.move(move); {
 	case current != nil:
 		o.move = *current
 	case o.cluster.table.Owner(move.Slots[0]) == move.To:
@@ -143,15 +158,14 @@ func (m *Mover) decide(ctx context.Context, move topology.Move) (o outcome, err 
 }
 
 // forget removes a finished move from the document.
-func (m *Mover) forget(ctx context.Context, epoch uint64) error {
-	_, err := m.update(ctx, func(c *cluster) error {
-		move := c.move(epoch)
-		if move == nil {
+func (m *Mover) forget(ctx context.Context, move topology.Move) error {
+	_, err := m.share(ctx, func(c *cluster) error {
+		if c.move(move) == nil {
 			return errUnchanged
 		}
-		c.noteFenced(move.From, epoch)
-		c.noteFenced(move.To, epoch)
-		c.Moves = slices.DeleteFunc(c.Moves, func(move topology.Move) bool { return move.Epoch == epoch })
+		c.noteFenced(move.From, move.Epoch)
+		c.noteFenced(move.To, move.Epoch)
+		c.Moves = slices.DeleteFunc(c.Moves, func(other topology.Move) bool { return idOf(other) == idOf(move) })
 		return nil
 	})
 	return err

@@ -32,9 +32,9 @@ func (m *Mover) finish(ctx context.Context, o outcome, g *gauge, pace pacer) err
 		err = m.clean(ctx, o, pace)
 	}
 	if err == nil {
-		return m.forget(ctx, o.move.Epoch)
+		return m.forget(ctx, o.move)
 	}
-	if c, loadErr := m.load(ctx); loadErr == nil && c.move(o.move.Epoch) == nil {
+	if c, loadErr := m.load(ctx); loadErr == nil && c.move(o.move) == nil {
 		return nil
 	}
 	return err
@@ -139,7 +139,7 @@ func (m *Mover) compareUnsealed(ctx context.Context, o outcome, target *node) er
 	} else if !slices.Equal(found, []Fence{{o.move.Epoch, Frozen}}) {
 		return lost(target, o.move.Slots, []Fence{{o.move.Epoch, Importing}})
 	}
-	t := &transfer{mover: m, source: source, target: target, scope: o.cluster.scope(o.move.Slots), epoch: o.move.Epoch}
+	t := &transfer{mover: m, source: source, target: target, scope: o.cluster.scope(o.move.Slots), move: o.move}
 	if err = (comparison{transfer: t}).all(ctx); errors.Is(err, ErrMismatch) {
 		return blame(target.id, fmt.Errorf("%w: %w; %s", ErrUnprepared, err, restoreOrWriteOff))
 	}

@@ -37,8 +37,8 @@ type heartbeat struct {
 
 func (h heartbeat) vacant() bool { return h.ID == "" || h.Ended }
 
-func (h heartbeat) at(epoch uint64, step Step) bool {
-	return !h.vacant() && slices.ContainsFunc(h.Moves, func(m MoveStatus) bool { return m.Epoch == epoch && m.Step == step })
+func (h heartbeat) at(id moveID, step Step) bool {
+	return !h.vacant() && slices.ContainsFunc(h.Moves, func(m MoveStatus) bool { return m.id() == id && m.Step == step })
 }
 
 func (h heartbeat) busy() error {

@@ -14,7 +14,8 @@ import (
 // Config tunes a [Mover]. The zero value works.
 type Config struct {
 	// Concurrency is the most moves under way at once; 1 by default. A move
-	// uses one connection to each of its two stores.
+	// uses one connection to each of its two stores. Their edits of the topology
+	// are saved together, so a plan of thousands of small moves wants dozens.
 	Concurrency int
 	// SlotsPerMove is the most slots that are copied, frozen and committed
 	// together. The default is what the source's [Store] asks for, or 512.
@@ -92,6 +93,8 @@ type Mover struct {
 	cfg      Config
 
 	reporting sync.Mutex // held while cfg.Events or cfg.Progress runs
+
+	editor editor
 
 	open func(sharding.Node) (Store, error)
 	turn chan struct{} // held by a call of open

@@ -182,6 +182,7 @@ func (m *Mover) moveAll(ctx context.Context, c *cluster, route route, meter *met
 		return err
 	}
 	meter.begin(moves)
+	defer m.editor.drain()
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(m.cfg.Concurrency)
 	for _, move := range moves {

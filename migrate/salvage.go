@@ -127,10 +127,10 @@ func (m *Mover) salvage(ctx context.Context, o outcome, loser, other *node) (out
 	}
 	back := topology.Move{Epoch: epoch, Slots: o.move.Slots, From: loser.id, To: other.id, Phase: topology.Committed}
 	c, err := m.update(ctx, func(c *cluster) error {
-		if c.move(epoch) != nil {
+		if c.move(back) != nil {
 			return errUnchanged
 		}
-		move := c.move(o.move.Epoch)
+		move := c.move(o.move)
 		if move == nil {
 			return errOvertaken
 		}

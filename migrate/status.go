@@ -118,7 +118,7 @@ func moveStatuses(c *cluster, s *survey, h heartbeat, alive bool) (statuses []Mo
 	}
 	for _, move := range moves {
 		var status MoveStatus
-		if i := slices.IndexFunc(h.Moves, func(m MoveStatus) bool { return m.Epoch == move.Epoch }); i >= 0 {
+		if i := slices.IndexFunc(h.Moves, func(m MoveStatus) bool { return m.id() == idOf(move) }); i >= 0 {
 			status = h.Moves[i]
 		}
 		status.Epoch, status.From, status.To, status.Slots, status.Phase = move.Epoch, move.From, move.To, len(move.Slots), move.Phase

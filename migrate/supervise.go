@@ -23,7 +23,7 @@ func (m *Mover) Supervise(ctx context.Context, interval time.Duration, report fu
 	if interval <= 0 {
 		return fmt.Errorf("%w config: the interval is %v; it must be positive", ErrInvalid, interval)
 	}
-	s := &supervisor{mover: m, interval: interval, report: report, wards: map[uint64]*ward{}}
+	s := &supervisor{mover: m, interval: interval, report: report, wards: map[moveID]*ward{}}
 	defer s.looking.Wait()
 	ticks := time.NewTicker(interval)
 	defer ticks.Stop()
@@ -40,8 +40,8 @@ func (m *Mover) Supervise(ctx context.Context, interval time.Duration, report fu
 type supervisor struct {
 	mover    *Mover
 	interval time.Duration
-	wards    map[uint64]*ward // by epoch
-	beat     uint64           // the version of the heartbeat at the last round
+	wards    map[moveID]*ward
+	beat     uint64 // the version of the heartbeat at the last round
 	looking  sync.WaitGroup
 
 	reporting sync.Mutex
@@ -76,13 +76,13 @@ func (s *supervisor) round(ctx context.Context) error {
 	if c.busy() {
 		live = s.liveMover(ctx)
 	}
-	wards := map[uint64]*ward{}
-	start := func(epoch uint64, look func(*ward) error) {
-		w := s.wards[epoch]
+	wards := map[moveID]*ward{}
+	start := func(id moveID, look func(*ward) error) {
+		w := s.wards[id]
 		if w == nil {
 			w = &ward{}
 		}
-		if wards[epoch] = w; !w.busy.TryLock() {
+		if wards[id] = w; !w.busy.TryLock() {
 			return
 		}
 		s.looking.Add(1)
@@ -93,12 +93,12 @@ func (s *supervisor) round(ctx context.Context) error {
 		}()
 	}
 	for _, move := range c.Moves {
-		if !live.at(move.Epoch, StepPurging) {
-			start(move.Epoch, func(w *ward) error { return s.lookAtMove(ctx, c, move, w) })
+		if !live.at(idOf(move), StepPurging) {
+			start(idOf(move), func(w *ward) error { return s.lookAtMove(ctx, c, move, w) })
 		}
 	}
-	if cut := c.cut(); cut != nil && !live.at(cut.Epoch, StepCutting) {
-		start(cut.Epoch, func(w *ward) error {
+	if cut := c.cut(); cut != nil && !live.at(moveID{epoch: cut.Epoch}, StepCutting) {
+		start(moveID{epoch: cut.Epoch}, func(w *ward) error {
 			if !w.stillIn(topology.Committed) {
 				return nil
 			}

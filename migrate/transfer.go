@@ -22,18 +22,18 @@ func (m *Mover) move(ctx context.Context, move topology.Move, scheme string, met
 	}
 	lasting, cancel := outlasting(ctx)
 	defer cancel()
-	c, err := m.begin(lasting, &move, scheme)
+	c, move, err := m.begin(lasting, move, scheme)
 	if err != nil {
 		return err
 	}
 
-	t := &transfer{mover: m, gauge: meter.gauge(move), scope: c.scope(move.Slots), epoch: move.Epoch}
+	t := &transfer{mover: m, gauge: meter.gauge(move), scope: c.scope(move.Slots), move: move}
 	t.scope.Mover, t.scope.Gentle = move.Epoch, meter.throttle.gentle()
 	defer t.gauge.close()
 	o := outcome{move: move}
 	o.move.Phase = topology.Committed
 	failure := panics.Catch(func() (err error) {
-		o.cluster, err = t.run(ctx, c, move)
+		o.cluster, err = t.run(ctx, c)
 		return err
 	})
 	if failure != nil { // which does not prove that the commit failed
@@ -72,13 +72,13 @@ func (m *Mover) abandon(ctx context.Context, move topology.Move, failure error) 
 	return o, failure, err
 }
 
-// A transfer copies the slots of one move. Only the epoch's creator has one.
+// A transfer copies the slots of one move. Only its creator has one.
 type transfer struct {
 	mover          *Mover
 	gauge          *gauge
 	source, target *node
 	scope          Scope
-	epoch          uint64
+	move           topology.Move // as it began
 
 	stamps       [2]Stamp // of the source and the target, from before their fences were read
 	patcher      Patcher  // the source, if both stores can
@@ -86,8 +86,8 @@ type transfer struct {
 }
 
 // run copies a move's slots and commits it.
-func (t *transfer) run(ctx context.Context, c *cluster, move topology.Move) (committed *cluster, err error) {
-	if err := t.open(ctx, c, move); err != nil {
+func (t *transfer) run(ctx context.Context, c *cluster) (committed *cluster, err error) {
+	if err := t.open(ctx, c); err != nil {
 		return nil, err
 	}
 	start := time.Now()
@@ -127,12 +127,12 @@ func (t *transfer) both(fn func(i int, n *node) error) error {
 }
 
 // open starts the move in both stores, over exactly the fences that it has checked.
-func (t *transfer) open(ctx context.Context, c *cluster, move topology.Move) (err error) {
+func (t *transfer) open(ctx context.Context, c *cluster) (err error) {
 	t.gauge.step(StepCopying)
-	if t.source, err = t.mover.nodeOf(ctx, c, move.From); err != nil {
+	if t.source, err = t.mover.nodeOf(ctx, c, t.move.From); err != nil {
 		return err
 	}
-	if t.target, err = t.mover.nodeOf(ctx, c, move.To); err != nil {
+	if t.target, err = t.mover.nodeOf(ctx, c, t.move.To); err != nil {
 		return err
 	}
 	var features [2]Features
@@ -149,8 +149,8 @@ func (t *transfer) open(ctx context.Context, c *cluster, move topology.Move) (er
 		t.patcher, _ = t.source.store.(Patcher)
 	}
 
-	from, _ := c.member(move.From)
-	to, _ := c.member(move.To)
+	from, _ := c.member(t.move.From)
+	to, _ := c.member(t.move.To)
 	s, err := t.mover.survey(ctx, c, []sharding.Node{from, to}, t.mover.cfg.CallTimeout)
 	if err != nil {
 		return err
@@ -190,7 +190,7 @@ func (t *transfer) briefly(ctx context.Context, step func(context.Context) error
 }
 
 func (t *transfer) advance(ctx context.Context, n *node, state State, expect Expectation) error {
-	return n.advance(ctx, t.scope, Fence{t.epoch, state}, expect)
+	return n.advance(ctx, t.scope, Fence{t.move.Epoch, state}, expect)
 }
 
 // copyAll makes the first copy, reading each batch while the last is written,
@@ -235,7 +235,7 @@ func (t *transfer) send(ctx context.Context, batch Batch) error {
 	scope := t.scope
 	scope.Expect.Batch = t.applied
 	err := t.target.callWithin(ctx, t.target.batchTimeout(), "importing", func(ctx context.Context) error {
-		return t.target.store.Import(ctx, scope, t.epoch, t.seq, batch)
+		return t.target.store.Import(ctx, scope, t.move.Epoch, t.seq, batch)
 	})
 	if err == nil {
 		t.applied = t.seq
@@ -247,7 +247,7 @@ func (t *transfer) send(ctx context.Context, batch Batch) error {
 // freeze stops the source, copies the last changes, and seals the copy: a target
 // that is Frozen has every batch, as any later mover can see.
 func (t *transfer) freeze(ctx context.Context) error {
-	if err := t.advance(ctx, t.source, Frozen, over(t.epoch, Tracking)); err != nil {
+	if err := t.advance(ctx, t.source, Frozen, over(t.move.Epoch, Tracking)); err != nil {
 		return err
 	}
 	for lag := 1; lag > 0; {
@@ -256,7 +256,7 @@ func (t *transfer) freeze(ctx context.Context) error {
 			return err
 		}
 	}
-	whole := over(t.epoch, Importing)
+	whole := over(t.move.Epoch, Importing)
 	whole.Batch = t.applied
 	if err := t.advance(ctx, t.target, Frozen, whole); err != nil {
 		return err

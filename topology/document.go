@@ -22,7 +22,7 @@ type Document struct {
 
 // A Move is a batch of slots on its way from one node to another.
 type Move struct {
-	Epoch    uint64 // the Version of the document that created the move
+	Epoch    uint64 // the Version of the document that created it, perhaps with moves between other nodes
 	Slots    []int
 	From, To string
 	Phase    Phase

@@ -17,7 +17,12 @@ type moveInstruments struct {
 	rows, bytes, recoveries metric.Int64Counter
 
 	mu    sync.Mutex
-	spans map[uint64]trace.Span // of the moves under way, by epoch
+	spans map[moveID]trace.Span // of the moves under way
+}
+
+type moveID struct {
+	epoch  uint64
+	source string
 }
 
 func (i *moveInstruments) make(m *maker) {
@@ -26,7 +31,7 @@ func (i *moveInstruments) make(m *maker) {
 	i.rows = m.counter("sharding.move.rows", "{row}", "Rows sent by moves that have ended.")
 	i.bytes = m.counter("sharding.move.io", "By", "Bytes sent by moves that have ended.")
 	i.recoveries = m.counter("sharding.move.recoveries", "{move}", "Tries to end another mover's move.")
-	i.spans = map[uint64]trace.Span{}
+	i.spans = map[moveID]trace.Span{}
 }
 
 // Move records a mover's step, for [migrate.Config].Events. Each move is a span,
@@ -57,15 +62,16 @@ func (o *Observer) Move(e migrate.Event) {
 func (o *Observer) spanOf(e migrate.Event, last bool) trace.Span {
 	o.moves.mu.Lock()
 	defer o.moves.mu.Unlock()
-	span, ok := o.moves.spans[e.Epoch]
+	id := moveID{e.Epoch, e.From}
+	span, ok := o.moves.spans[id]
 	if !ok {
 		_, span = o.tracer.Start(context.Background(), "sharding.move", trace.WithTimestamp(time.Now().Add(-e.Elapsed)),
 			trace.WithAttributes(o.attributes(nil, fromKey.String(e.From), toKey.String(e.To),
 				attribute.Int64("sharding.move.epoch", int64(e.Epoch)), attribute.Int("sharding.move.slots", e.Slots))...))
-		o.moves.spans[e.Epoch] = span
+		o.moves.spans[id] = span
 	}
 	if last {
-		delete(o.moves.spans, e.Epoch)
+		delete(o.moves.spans, id)
 	}
 	return span
 }

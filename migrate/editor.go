@@ -1,0 +1,110 @@
+package migrate
+
+import (
+	"context"
+	"errors"
+	"sync"
+)
+
+// An editor saves the edits of concurrent moves together. Apart, they would make each
+// other start again, and a plan of many small moves would mostly be writing documents.
+type editor struct {
+	mu      sync.Mutex
+	waiting []*request
+	saving  chan struct{} // closed by the goroutine that is saving; nil if none is
+}
+
+// A request is one edit, and what the last try made of it.
+type request struct {
+	edit    func(*cluster) error
+	cluster *cluster
+	err     error
+	done    chan struct{}
+}
+
+// errNextSwap is how an edit says that it cannot share a swap with those before it.
+var errNextSwap = errors.New("for the next swap")
+
+// share is update for an edit that changes nothing when it fails. The cluster that
+// it returns must not be changed. If ctx ends first, the edit may yet be saved.
+func (m *Mover) share(ctx context.Context, edit func(*cluster) error) (*cluster, error) {
+	if m.cfg.Concurrency == 1 {
+		return m.update(ctx, edit)
+	}
+	r := &request{done: make(chan struct{}), edit: func(c *cluster) error {
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		return edit(c)
+	}}
+	e := &m.editor
+	e.mu.Lock()
+	if e.waiting = append(e.waiting, r); e.saving == nil {
+		e.saving = make(chan struct{})
+		go m.saveWaiting(context.WithoutCancel(ctx))
+	}
+	e.mu.Unlock()
+	select {
+	case <-r.done:
+		return r.cluster, r.err
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+func (m *Mover) saveWaiting(ctx context.Context) {
+	for batch := m.editor.next(nil); len(batch) > 0; {
+		batch = m.editor.next(m.saveTogether(ctx, batch))
+	}
+}
+
+// next returns the edits that were put off and those that have come since.
+func (e *editor) next(putOff []*request) []*request {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	batch := append(putOff, e.waiting...)
+	if e.waiting = nil; len(batch) == 0 {
+		close(e.saving)
+		e.saving = nil
+	}
+	return batch
+}
+
+// drain waits for edits that their moves have given up on, so that none outlasts a run.
+func (e *editor) drain() {
+	e.mu.Lock()
+	saving := e.saving
+	e.mu.Unlock()
+	if saving != nil {
+		<-saving
+	}
+}
+
+func (m *Mover) saveTogether(ctx context.Context, batch []*request) (putOff []*request) {
+	var saved *cluster
+	failure := independently([]*Mover{m}, func(int, *Mover) (err error) { // so that neither a panic nor a Goexit strands the batch
+		saved, err = m.update(ctx, func(c *cluster) error {
+			result := errUnchanged
+			for _, r := range batch {
+				if r.err = r.edit(c); r.err == nil {
+					result = nil
+				}
+			}
+			return result
+		})
+		return err
+	})
+	for _, r := range batch {
+		switch {
+		case failure != nil:
+			r.err = failure
+		case errors.Is(r.err, errNextSwap):
+			putOff = append(putOff, r)
+			continue
+		case r.err == nil || errors.Is(r.err, errUnchanged):
+			r.cluster, r.err = saved, nil
+		}
+		close(r.done)
+	}
+	return putOff
+}
