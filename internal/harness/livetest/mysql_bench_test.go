@@ -23,6 +23,7 @@ import (
 	"github.com/sharding/sharding/internal/harness/testserver"
 	"github.com/sharding/sharding/migrate"
 	"github.com/sharding/sharding/shardsql"
+	"github.com/sharding/sharding/topology"
 )
 
 var mysqlRows = flag.Int("myrows", benchRows, "the rows of a MySQL scenario")
@@ -67,11 +68,11 @@ func newMySQLPair(b *testing.B, flavour string, start mysqlFlavour) *mysqlPair {
 		require.NoError(b, mysql.Setup(b.Context(), plainMySQL(b, p.nodes[i].Addr), mysql.Table{Name: "events", Key: "tenant"}))
 	}
 	p.layout = sure(sharding.NewSlots(p.nodes[:1]))
-	p.mysqlCluster = newMySQLCluster(b, p.layout, migrate.Config{CallTimeout: time.Minute, Progress: func(progress migrate.Progress) {
+	p.mysqlCluster = newMySQLCluster(b, topology.NewMemory(), p.layout, migrate.Config{CallTimeout: time.Minute, Progress: func(progress migrate.Progress) {
 		if p.copied.IsZero() && progress.Rows >= int64(*mysqlRows) {
 			p.copied = time.Now()
 		}
-	}}, true)
+	}}, mysql.Config{})
 	db := plainMySQL(b, p.nodes[0].Addr)
 	var values []string
 	for id := range *mysqlRows {

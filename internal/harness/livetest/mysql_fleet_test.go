@@ -25,6 +25,7 @@ import (
 var (
 	fleetFrom = flag.Int("fleetfrom", 101, "the databases of the MySQL fleet that is adopted")
 	fleetTo   = flag.Int("fleetto", 1000, "the databases that it grows to")
+	fleetSQL  = flag.Bool("fleetsql", false, "keep its topology in a table, which takes a core of its own, and not in memory")
 )
 
 // A mysqlCluster is nodes whose address is their data source name.
@@ -34,11 +35,15 @@ type mysqlCluster struct {
 	mover *migrate.Mover
 }
 
-func newMySQLCluster(tb testing.TB, layout sharding.Rebalancer, cfg migrate.Config, durable bool) mysqlCluster {
-	c := mysqlCluster{tb: tb, topo: topology.NewMemory()}
-	c.mover = sure(migrate.NewMover(c.topo, func(node sharding.Node) (*mysql.Store, error) {
-		return mysql.NewStore(tb.Context(), plainMySQL(tb, node.Addr), mysql.Config{SkipDurabilityCheck: !durable, Lazy: true})
-	}, cfg))
+func newMySQLCluster(tb testing.TB, topo topology.Store, layout sharding.Rebalancer, cfg migrate.Config, store mysql.Config) mysqlCluster {
+	open := mysql.Opener(addressOf, store)
+	c := mysqlCluster{tb: tb, topo: topo, mover: sure(migrate.NewMover(topo, func(node sharding.Node) (*mysql.Store, error) {
+		s, err := open(node)
+		if err == nil {
+			tb.Cleanup(s.Close)
+		}
+		return s, err
+	}, cfg))}
 	require.NoError(tb, c.mover.InitLayout(tb.Context(), layout))
 	return c
 }
@@ -80,7 +85,7 @@ func steadily(tb testing.TB, interval time.Duration, write func(i int) error, jo
 
 func TestMySQLFleet(t *testing.T) {
 	for name, start := range mysqlFlavours {
-		t.Run(name, func(t *testing.T) { growFleet(t, 3, 5, start(t, mysqlVolatile...)) })
+		t.Run(name, func(t *testing.T) { growFleet(t, 3, 5, true, start(t, mysqlVolatile...)) })
 	}
 }
 
@@ -88,37 +93,64 @@ func TestMySQLFleet(t *testing.T) {
 func BenchmarkMySQLFleet(b *testing.B) {
 	for name, start := range mysqlFlavours {
 		b.Run(name, func(b *testing.B) {
-			options := append([]string{"--table-definition-cache=20000", "--table-open-cache=8000"}, mysqlVolatile...)
-			took, writes := growFleet(b, *fleetFrom, *fleetTo, start(b, options...), start(b, options...), start(b, options...))
+			if b.N > 1 {
+				b.Skip("run with -benchtime 1x")
+			}
+			hosts := make([]*testserver.Server, 3+(*fleetTo-*fleetFrom)/100)
+			for i := range hosts {
+				hosts[i] = start(b, append([]string{"--table-definition-cache=4000", "--table-open-cache=4000"}, mysqlVolatile...)...)
+			}
+			took, writes := growFleet(b, *fleetFrom, *fleetTo, *fleetSQL, hosts...)
+			b.ReportMetric(0, "ns/op")
 			b.ReportMetric(took.Seconds(), "move-s")
 			b.ReportMetric(float64(len(writes)), "writes")
+			b.ReportMetric(percentile(writes, 99), "p99-ms")
 			b.ReportMetric(percentile(writes, 100), "max-ms")
 		})
 	}
 }
 
-// growFleet adopts databases that were sharded by id % from, and makes that id % to, under writes.
-func growFleet(tb testing.TB, from, to int, hosts ...*testserver.Server) (took time.Duration, writes []sample) {
+// growFleet adopts databases that were sharded by id % from, and makes that id % to, under
+// writes. The old ones are on the first three hosts, and the new ones on any others.
+func growFleet(tb testing.TB, from, to int, sqlTopology bool, hosts ...*testserver.Server) (took time.Duration, writes []sample) {
 	const ddl = `CREATE TABLE users (id bigint PRIMARY KEY, visits int NOT NULL);
 		CREATE TABLE visits (id bigint AUTO_INCREMENT PRIMARY KEY, user bigint NOT NULL, FOREIGN KEY (user) REFERENCES users (id));`
 	ctx, users := tb.Context(), 2*from*to
 	nodes := make([]sharding.Node, to)
 	for i := range nodes {
-		name := fmt.Sprintf("db%04d", i)
-		nodes[i] = sharding.Node{ID: name, Addr: hosts[i%len(hosts)].MySQLDSN(name) + "?interpolateParams=true&multiStatements=true"}
+		name, host := fmt.Sprintf("db%04d", i), hosts[i%min(3, len(hosts))]
+		if i >= from && len(hosts) > 3 {
+			host = hosts[3+i%(len(hosts)-3)]
+		}
+		nodes[i] = sharding.Node{ID: name, Addr: host.MySQLDSN(name) + "?interpolateParams=true&multiStatements=true"}
 		if i < from {
 			rows := fmt.Sprintf(`INSERT INTO users VALUES (%d, 0)`, i)
 			for id := i + from; id < users; id += from {
 				rows += fmt.Sprintf(`, (%d, 0)`, id)
 			}
-			mysqlDatabase(tb, hosts[i%len(hosts)], name, ddl+rows)
+			mysqlDatabase(tb, host, name, ddl+rows)
 			require.NoError(tb, mysql.Setup(ctx, plainMySQL(tb, nodes[i].Addr), mysql.Table{Name: "users", Key: "id"}, mysql.Table{Name: "visits", Key: "user"}))
 		}
 	}
 	modulo := func(n int) *sharding.Slots {
 		return sure(sure(sharding.NewHashMod(nodes[:n], sharding.WithHash(sharding.Decimal))).ToSlots(n))
 	}
-	c := newMySQLCluster(tb, modulo(from), migrate.Config{Concurrency: 4, FreezeTimeout: time.Minute, CallTimeout: time.Minute}, false)
+	var topo topology.Store = topology.NewMemory()
+	if sqlTopology {
+		table := sure(mysql.OpenTopology(mysqlDatabase(tb, hosts[0], "catalog", "DO 1"), shardsql.TopologyConfig{}))
+		tb.Cleanup(func() { require.NoError(tb, table.Close()) })
+		topo = table
+	}
+	reported := time.Now()
+	c := newMySQLCluster(tb, topo, modulo(from), migrate.Config{
+		Concurrency: 8, FreezeTimeout: time.Minute, CallTimeout: time.Minute,
+		Progress: func(p migrate.Progress) {
+			if time.Since(reported) > time.Minute {
+				reported = time.Now()
+				tb.Logf("%d of %d slots after %v", p.Slots, p.TotalSlots, p.Elapsed.Round(time.Second))
+			}
+		},
+	}, mysql.Config{SkipDurabilityCheck: true, MaxServerConns: 100})
 	require.NoError(tb, mysql.InterleaveIDs(ctx, c.mover))
 	db := c.open()
 	writes = steadily(tb, 20*time.Millisecond, func(int) error {
