@@ -112,7 +112,10 @@ func (t *Topology) CompareAndSwap(ctx context.Context, next topology.Document) e
 		return t.wrap(err)
 	}
 	// Never save what this store could not load, as when it lacks a custom hash.
-	if _, _, err := t.decode(data); err != nil {
+	// Most swaps keep the layout that it did load, which is the bulk of the work.
+	if last := t.parsed.Load(); last != nil && last.doc.Layout == next.Layout && last.doc.Salts == next.Salts {
+		t.parsed.Store(&parsed{data, next.Clone()})
+	} else if _, _, err := t.decode(data); err != nil {
 		return err
 	}
 	return t.wrap(t.swap(ctx, documentName, next.Version-1, data))

@@ -130,8 +130,9 @@ func (c *catalog) withIDs() []*table {
 // An idSeries is the values that AUTO_INCREMENT gives out in a database's guarded calls.
 type idSeries struct{ step, offset int }
 
+const idSeriesColumns = "coalesce(id_step, @@auto_increment_increment), coalesce(id_offset, @@auto_increment_offset)"
+
 func (c *session) idSeries() (series idSeries, err error) {
-	err = c.scan(`SELECT coalesce(id_step, @@auto_increment_increment), coalesce(id_offset, @@auto_increment_offset) FROM sharding_store`,
-		&series.step, &series.offset)
+	err = c.scan("SELECT "+idSeriesColumns+" FROM sharding_store", &series.step, &series.offset)
 	return series, err
 }

@@ -139,6 +139,22 @@ func TestANewNodeIsPreparedAndGivesOutItsOwnIDs(t *testing.T) {
 	})
 }
 
+func TestValuesThatWouldMeetOnATargetAreFoundBeforehand(t *testing.T) {
+	onBoth(t, func(h host) {
+		create := func() *database {
+			return h.create(`CREATE TABLE t (org int, name varchar(9) COLLATE utf8mb4_general_ci, n int, UNIQUE KEY named (name, n))`).setup(byOrg("t")...)
+		}
+		c := h.join(create(), create(), create()).init(layoutOf("a", "b"))
+		for org := range 20 {
+			c.do(fmt.Sprint(org), fmt.Sprintf(`INSERT INTO t VALUES (%d, 'ada', %[1]d), (%[1]d, 'bob', NULL)`, org))
+		}
+		require.NotContains(h, details(must(c.mover.Check(h.Context(), c.plan("c")))), "both have")
+		c.b.exec(`UPDATE t SET name = 'ADA', n = ` + c.a.value(`SELECT max(n) FROM t`) + ` WHERE name = 'ada' LIMIT 1`)
+		require.ErrorContains(h, c.moveTo("c"), `from nodes "a" and "b" both have (ADA, `)
+		assert.Empty(h, c.nodes["c"].contents("t"))
+	})
+}
+
 func TestNarrowIDsAreWidened(t *testing.T) {
 	const ddl = `CREATE TABLE orders (org int, id int unsigned AUTO_INCREMENT PRIMARY KEY COMMENT 'it''s,\nthe ID', border_id int);
 		CREATE TABLE items (org int, n int, order_id int unsigned NOT NULL DEFAULT 7, PRIMARY KEY (org, n))`

@@ -43,7 +43,7 @@ func Inspect(ctx context.Context, pool *pgxpool.Pool, cfg Config, in migrate.Ins
 		i.checkDefinitions()
 		i.checkCounters()
 		i.checkMigrations()
-		for _, step := range []func(context.Context) error{i.checkServer, i.checkRole, i.findFilled, i.checkDepartures, i.checkRows} {
+		for _, step := range []func(context.Context) error{i.checkServer, i.checkRole, i.findFilled, i.checkDepartures, i.checkArrivals, i.checkRows} {
 			if err := step(ctx); err != nil {
 				return err
 			}

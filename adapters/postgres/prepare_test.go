@@ -227,3 +227,19 @@ func (s *Suite) TestInterleaveIDsWidensColumnsThatAreNamedForAnID() {
 	a.exec(`CREATE TABLE later ("OrderID" int)`)
 	s.Contains(fmt.Sprint(f.check("a")), `need bigint in "OrderID"`)
 }
+
+func (s *Suite) TestValuesThatWouldMeetOnATargetAreFoundBeforehand() {
+	create := func() *database {
+		return s.database(s.T(), `CREATE EXTENSION citext; CREATE TABLE t (org int, name citext, n int, UNIQUE (name, n));
+			CREATE UNIQUE INDEX ON t (name) WHERE n < 0`).setup(postgres.Table{Name: "t", Key: "org"})
+	}
+	f := newFleet(create(), create(), create())
+	f.spread("a", "b")
+	for n, id := range []string{"a", "b"} {
+		f.dbs[id].write(f.keyOn(id), `INSERT INTO t VALUES ($1, 'ada', $2), ($1, 'bob', NULL)`, f.keyOn(id), n)
+	}
+	s.Empty(refusals(f.check("c")))
+	f.dbs["b"].exec(`UPDATE t SET name = 'ADA', n = 0 WHERE n = 1`)
+	s.ErrorContains(f.run("c"), `from nodes "a" and "b" both have (ADA,0)`)
+	s.Equal("0", f.dbs["c"].text(`SELECT count(*)::text FROM t`))
+}

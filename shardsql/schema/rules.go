@@ -87,11 +87,14 @@ func checkSharded(t Table, tables map[string]Table) []migrate.Problem {
 
 // keepsApart reports whether rows of different nodes differ in a column.
 func (t Table) keepsApart(name string, tables map[string]Table) bool {
-	if column, _ := t.column(name); name == t.Key || column.Distinct {
-		return true
-	}
-	// Its parent is on the same node, and has a unique index that is judged in turn.
-	return slices.ContainsFunc(t.ForeignKeys, func(key ForeignKey) bool {
+	column, _ := t.column(name)
+	return column.Distinct || t.followsKey(name, tables)
+}
+
+// followsKey reports whether a column is the key, or refers to a row of the same
+// node, whose own unique index is judged in turn.
+func (t Table) followsKey(name string, tables map[string]Table) bool {
+	return name == t.Key || slices.ContainsFunc(t.ForeignKeys, func(key ForeignKey) bool {
 		parent, ok := tables[key.Parent]
 		return ok && parent.Kind == Sharded && slices.Equal(key.Columns, []string{name})
 	})

@@ -169,3 +169,29 @@ func TestADigestIsFrozenAndGoesByValues(t *testing.T) {
 	assert.Equal(t, schema.Digest([]string{"a"}, "x", at), schema.Digest([]string{"a\n"}, &text, at.In(time.FixedZone("", 3600))))
 	assert.NotEqual(t, schema.Digest(nil, nil), schema.Digest(nil, "null"))
 }
+
+func TestMeetingsSaysWhenItReadOnlySomeRows(t *testing.T) {
+	d := schema.Database{Tables: []schema.Table{{Quoted: "t", Key: "k", Unique: []schema.Index{{Columns: []string{"id"}}, {Columns: []string{"k", "n"}}}}}}
+	arriving, reads := make([]migrate.Departure, 50), 0
+	read := func(from migrate.Departure, _ schema.Table, _ schema.Index, limit int, yield func(identity, shown string)) error {
+		reads++
+		for n := range limit {
+			yield(fmt.Sprint(from.Node, " ", n), "")
+		}
+		return nil
+	}
+	problems, err := d.Meetings(arriving, read)
+	assert.NoError(t, err)
+	assert.Empty(t, problems, "they are all one node's")
+
+	for i := range arriving {
+		arriving[i].Node = fmt.Sprint(i)
+	}
+	problems, err = d.Meetings(arriving, read)
+	assert.NoError(t, err)
+	assert.Equal(t, len(arriving), reads)
+	if assert.Len(t, problems, 1) {
+		assert.True(t, problems[0].Warning)
+		assert.Contains(t, problems[0].Detail, "only 1000 rows")
+	}
+}
