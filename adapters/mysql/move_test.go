@@ -275,3 +275,17 @@ func TestNamesStayNames(t *testing.T) {
 		assert.Equal(h, `'; --\ 1 1 2`, c.b.value(`SELECT * FROM `+table))
 	})
 }
+
+func TestALongMoveIsNotTakenForARestart(t *testing.T) {
+	onBoth(t, func(h host) {
+		if !h.mariaDB() {
+			h.Skip("it is slow to make so many")
+		}
+		c := h.cluster(notes, notesByOrg)
+		c.do("1", `INSERT INTO notes VALUES (1, 1, 'a')`)
+		h.await("the server to be older than its UUID_SHORT", func() bool {
+			return c.a.value(`SELECT (uuid_short() >> 24 & 0xFFFFFFFF) + 2 < unix_timestamp()`) == "1"
+		})
+		require.NoError(h, c.moveWhile(func() { c.a.exec(`DO benchmark(1 << 24, uuid_short())`) }))
+	})
+}

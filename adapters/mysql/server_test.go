@@ -154,6 +154,7 @@ func restart(h host) {
 
 	after := must(lazy.Stamp(h.Context(), true))
 	assert.NotEqual(h, before.Life, after.Life)
+	assert.NotEqual(h, before.Life, must(c.a.store.Stamp(h.Context(), false)).Life)
 	assert.Equal(h, before.Schema, after.Schema)
 	c.requireCarried([]string{"notes"}, func() {})
 	assert.Len(h, c.b.contents("notes"), 1)

@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"strings"
+	"sync"
 
 	"github.com/sharding/sharding/migrate"
 )
@@ -12,8 +13,7 @@ import (
 // Stamp implements [migrate.Stamper]. It needs the privilege PROCESS.
 func (s *Store) Stamp(ctx context.Context, schema bool) (stamp migrate.Stamp, err error) {
 	err = s.session(ctx, 0, func(c *session) error {
-		// The upper bits of UUID_SHORT are the server's ID and the second in which it started.
-		if err := c.scan("SELECT concat_ws(' ', @@hostname, @@port, uuid_short() >> 24)", &stamp.Life); err != nil || !schema {
+		if stamp.Life, err = s.life.read(c); err != nil || !schema {
 			return err
 		}
 		found, err := c.readCatalog()
@@ -38,6 +38,33 @@ func (s *Store) Stamp(ctx context.Context, schema bool) (stamp migrate.Stamp, er
 		return nil
 	})
 	return stamp, err
+}
+
+// A life tells one run of a server from the next, by UUID_SHORT. Its upper bits begin as
+// the second in which the server started, and rise by one with every 16 million values,
+// which a long move's marks can use up. A restart raises them to the present.
+type life struct {
+	mu      sync.Mutex
+	name    string
+	server  string
+	upper   uint64
+	upperAt uint64 // the server's time when that was read
+}
+
+func (l *life) read(c *session) (string, error) {
+	var server string
+	var upper, now uint64
+	err := c.scan("SELECT concat_ws(' ', @@hostname, @@port, @@server_id), uuid_short() >> 24 & 0xFFFFFFFF, unix_timestamp()", &server, &upper, &now)
+	if err != nil {
+		return "", err
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if same := server == l.server && (upper == l.upper || l.upper < upper && upper < l.upperAt); !same {
+		l.name = fmt.Sprint(server, " ", upper)
+	}
+	l.server, l.upper, l.upperAt = server, upper, now
+	return l.name, nil
 }
 
 // storage returns InnoDB's numbers for each table and its partitions. They change

@@ -41,6 +41,7 @@ type Store struct {
 	server   atomic.Pointer[server]
 	keys     atomic.Pointer[keyForms] // set once the database has been checked
 	catalogs catalogCache
+	life     life
 }
 
 var (
