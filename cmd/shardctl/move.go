@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"os/signal"
 	"slices"
 	"strings"
@@ -87,8 +86,12 @@ func (a *app) carryOut(ctx context.Context, c *cluster, plan *sharding.Plan) err
 	result.Nodes = a.showBalance(preview)
 	a.showChangeOfRule(plan)
 	a.suggestDetour(plan, len(preview.Transfers))
-	if c.engine.sql != nil && len(joining) > 0 {
-		a.say("First %s the schema and the reference rows.", subject(joining, "gets", "get"))
+	interleaving := c.engine.sql != nil && (len(joining) > 0 || slices.ContainsFunc(preview.Problems, awaitsInterleaving))
+	if interleaving {
+		preview.Problems = slices.DeleteFunc(preview.Problems, awaitsInterleaving)
+		if len(joining) > 0 {
+			a.say("First %s the schema and the reference rows.", subject(joining, "gets", "get"))
+		}
 		a.say("The nodes will take turns at generated IDs. A table whose IDs are narrower than bigint is locked and rewritten for that.")
 	}
 	if result.Problems, err = a.showProblems(preview.Problems); err != nil {
@@ -96,14 +99,21 @@ func (a *app) carryOut(ctx context.Context, c *cluster, plan *sharding.Plan) err
 	}
 	return a.ifConfirmed(ctx, "Go ahead?", func() error {
 		signal.Ignore(syscall.SIGPIPE) // a reader that goes away must not leave slots frozen
-		if err := a.prepare(ctx, c, joining); err != nil {
-			return err
+		if interleaving {
+			if err := a.prepare(ctx, c, joining); err != nil {
+				return err
+			}
 		}
 		if result.Sent, err = a.move(ctx, c, plan, total); err == nil && len(leaving) > 0 {
 			a.say("Now %s left. Keep the server up until every instance has seen that, and for as long as it holds the topology or local tables.", subject(leaving, "has", "have"))
 		}
 		return err
 	})
+}
+
+// awaitsInterleaving reports whether an obstacle is one that a plan's own first step removes.
+func awaitsInterleaving(p migrate.Problem) bool {
+	return !p.Warning && p.Kind == migrate.KindCollision && strings.Contains(p.Cure, "InterleaveIDs")
 }
 
 // subject returns "node a gets" or "nodes a, b get".
@@ -123,8 +133,11 @@ func (a *app) preview(ctx context.Context, c *cluster, plan *sharding.Plan, join
 	if sql == nil {
 		return c.Preview(ctx, plan)
 	}
-	if err := onEach(joining, func(node sharding.Node) error { return sql.checkNewNode(ctx, c.Mover, node, sql.dsn) }); err != nil {
-		return migrate.Preview{}, then(err, "Nothing was changed. A new node must be an empty database that --dsn can reach. If it was a node before, its tables may be out of date: drop the database, and create it again.")
+	first := min(len(joining), 1) // goes alone, so that a fault of the members is told once
+	for _, nodes := range [][]sharding.Node{joining[:first], joining[first:]} {
+		if err := onEach(nodes, func(node sharding.Node) error { return sql.checkNewNode(ctx, c.Mover, node, sql.dsn) }); err != nil {
+			return migrate.Preview{}, then(err, "Nothing was changed. A new node must be an empty database that --dsn can reach, even if it has been a node before. To change the members' schema, use shardctl exec.")
+		}
 	}
 	mover, err := a.newMover(c.topology, func(node sharding.Node) (migrate.Store, error) {
 		if indexOf(joining, node.ID) >= 0 {
@@ -140,9 +153,6 @@ func (a *app) preview(ctx context.Context, c *cluster, plan *sharding.Plan, join
 
 func (a *app) prepare(ctx context.Context, c *cluster, joining []sharding.Node) error {
 	sql := c.engine.sql
-	if sql == nil || len(joining) == 0 {
-		return nil
-	}
 	if err := sql.interleaveIDs(ctx, c.Mover); err != nil {
 		return err
 	}
@@ -153,62 +163,6 @@ func (a *app) prepare(ctx context.Context, c *cluster, joining []sharding.Node) 
 		a.say("Prepared node %s.", name(node.ID))
 	}
 	return nil
-}
-
-func (a *app) showTransfers(p migrate.Preview) (total migrate.Share) {
-	var rows [][]string
-	for _, t := range p.Transfers {
-		total = migrate.Share{Slots: total.Slots + t.Slots, Rows: total.Rows + t.Rows, Bytes: total.Bytes + t.Bytes}
-		rows = append(rows, []string{name(t.From), name(t.To), number(t.Slots), known(p.Measured, number(t.Rows)), known(p.Measured, size(t.Bytes))})
-	}
-	switch {
-	case len(rows) == 0:
-		a.say("No key moves.")
-	case p.Measured:
-		a.say("To move: %s, with about %s and %s.", count(total.Slots, "slot"), count(total.Rows, "row"), size(total.Bytes))
-	default:
-		a.say("To move: %s, whose size could not be measured.", count(total.Slots, "slot"))
-	}
-	if p.Cuts {
-		a.say("Some keys get a new slot, so every node takes part.")
-	}
-	a.longTable("\nFROM\tTO\tSLOTS\tROWS\tSIZE", rows)
-	return total
-}
-
-func known(measured bool, figure string) string {
-	if !measured {
-		return "?"
-	}
-	return figure
-}
-
-func (a *app) showBalance(p migrate.Preview) (nodes []balanceJSON) {
-	weigh := func(s migrate.Share) float64 { return float64(s.Slots) }
-	if slices.ContainsFunc(slices.Collect(maps.Values(p.Before)), func(s migrate.Share) bool { return s.Bytes > 0 }) {
-		weigh = func(s migrate.Share) float64 { return float64(s.Bytes) }
-	}
-	everyone := maps.Clone(p.Before)
-	maps.Copy(everyone, p.After)
-	var most float64
-	for _, id := range slices.SortedFunc(maps.Keys(everyone), compareIDs) {
-		nodes = append(nodes, balanceJSON{id, p.Before[id], p.After[id]})
-		most = max(most, weigh(p.Before[id]), weigh(p.After[id]))
-	}
-	var rows [][]string
-	for _, n := range nodes {
-		rows = append(rows, []string{
-			name(n.ID), number(n.Before.Slots) + " -> " + number(n.After.Slots), known(p.Measured, size(n.Before.Bytes)+" -> "+size(n.After.Bytes)),
-			a.bar(weigh(n.Before), most), a.bar(weigh(n.After), most),
-		})
-	}
-	heading := "\nNODE\tSLOTS\tSIZE"
-	if a.columns > 0 {
-		heading += "\tBEFORE\tAFTER"
-	}
-	a.longTable(heading, rows)
-	a.say("")
-	return nodes
 }
 
 // move runs a plan, and returns what it sent.

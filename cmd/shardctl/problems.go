@@ -26,6 +26,9 @@ func (a *app) showProblems(problems []migrate.Problem) ([]problemJSON, error) {
 	var others [][]string
 	index := map[problemJSON]int{}
 	for _, p := range problems {
+		if p.Kind == migrate.KindEmptied { // which setting up would not cure
+			p.Detail = strings.ReplaceAll(p.Detail, "; call Setup", "")
+		}
 		p.Detail, p.Cure = inShell(redact(p.Detail)), inShell(p.Cure)
 		entry := problemJSON{p.Kind, p.Warning, p.Node, len(p.Slots), p.Detail, p.Cure, p.SQL}
 		if list = append(list, entry); !p.Warning {

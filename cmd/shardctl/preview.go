@@ -1,0 +1,64 @@
+package main
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/sharding/sharding/migrate"
+)
+
+func (a *app) showTransfers(p migrate.Preview) (total migrate.Share) {
+	var rows [][]string
+	for _, t := range p.Transfers {
+		total = migrate.Share{Slots: total.Slots + t.Slots, Rows: total.Rows + t.Rows, Bytes: total.Bytes + t.Bytes}
+		rows = append(rows, []string{name(t.From), name(t.To), number(t.Slots), known(p.Measured, number(t.Rows)), known(p.Measured, size(t.Bytes))})
+	}
+	switch {
+	case len(rows) == 0:
+		a.say("No key moves.")
+	case p.Measured:
+		a.say("To move: %s, with about %s and %s.", count(total.Slots, "slot"), count(total.Rows, "row"), size(total.Bytes))
+	default:
+		a.say("To move: %s, whose size could not be measured.", count(total.Slots, "slot"))
+	}
+	if p.Cuts {
+		a.say("Some keys get a new slot, so every node takes part.")
+	}
+	a.longTable("\nFROM\tTO\tSLOTS\tROWS\tSIZE", rows)
+	return total
+}
+
+func known(measured bool, figure string) string {
+	if !measured {
+		return "?"
+	}
+	return figure
+}
+
+func (a *app) showBalance(p migrate.Preview) (nodes []balanceJSON) {
+	weigh := func(s migrate.Share) float64 { return float64(s.Slots) }
+	if slices.ContainsFunc(slices.Collect(maps.Values(p.Before)), func(s migrate.Share) bool { return s.Bytes > 0 }) {
+		weigh = func(s migrate.Share) float64 { return float64(s.Bytes) }
+	}
+	everyone := maps.Clone(p.Before)
+	maps.Copy(everyone, p.After)
+	var most float64
+	for _, id := range slices.SortedFunc(maps.Keys(everyone), compareIDs) {
+		nodes = append(nodes, balanceJSON{id, p.Before[id], p.After[id]})
+		most = max(most, weigh(p.Before[id]), weigh(p.After[id]))
+	}
+	var rows [][]string
+	for _, n := range nodes {
+		rows = append(rows, []string{
+			name(n.ID), number(n.Before.Slots) + " -> " + number(n.After.Slots), known(p.Measured, size(n.Before.Bytes)+" -> "+size(n.After.Bytes)),
+			a.bar(weigh(n.Before), most), a.bar(weigh(n.After), most),
+		})
+	}
+	heading := "\nNODE\tSLOTS\tSIZE"
+	if a.columns > 0 {
+		heading += "\tBEFORE\tAFTER"
+	}
+	a.longTable(heading, rows)
+	a.say("")
+	return nodes
+}
