@@ -127,30 +127,6 @@ func subject(nodes []sharding.Node, singular, plural string) string {
 	return fmt.Sprintf("%s %s", count(len(nodes), "node"), plural)
 }
 
-// preview puts an empty store in the place of each database that is yet to be prepared.
-func (a *app) preview(ctx context.Context, c *cluster, plan *sharding.Plan, joining []sharding.Node) (migrate.Preview, error) {
-	sql := c.engine.sql
-	if sql == nil {
-		return c.Preview(ctx, plan)
-	}
-	first := min(len(joining), 1) // goes alone, so that a fault of the members is told once
-	for _, nodes := range [][]sharding.Node{joining[:first], joining[first:]} {
-		if err := onEach(nodes, func(node sharding.Node) error { return sql.checkNewNode(ctx, c.Mover, node, sql.dsn) }); err != nil {
-			return migrate.Preview{}, then(err, "Nothing was changed. A new node must be an empty database that --dsn can reach, even if it has been a node before. To change the members' schema, use shardctl exec.")
-		}
-	}
-	mover, err := a.newMover(c.topology, func(node sharding.Node) (migrate.Store, error) {
-		if indexOf(joining, node.ID) >= 0 {
-			return migrate.NewMemory(), nil
-		}
-		return c.engine.open(node)
-	})
-	if err != nil {
-		return migrate.Preview{}, err
-	}
-	return mover.Preview(ctx, plan)
-}
-
 func (a *app) prepare(ctx context.Context, c *cluster, joining []sharding.Node) error {
 	sql := c.engine.sql
 	if err := sql.interleaveIDs(ctx, c.Mover); err != nil {

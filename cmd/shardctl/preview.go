@@ -1,11 +1,53 @@
 package main
 
 import (
+	"context"
 	"maps"
 	"slices"
+	"strings"
 
+	"github.com/sharding/sharding"
 	"github.com/sharding/sharding/migrate"
 )
+
+// preview puts an empty store in the place of each database that is yet to be prepared.
+func (a *app) preview(ctx context.Context, c *cluster, plan *sharding.Plan, joining []sharding.Node) (migrate.Preview, error) {
+	sql := c.engine.sql
+	if sql == nil {
+		return c.Preview(ctx, plan)
+	}
+	first := min(len(joining), 1) // goes alone, so that a fault of the members is told once
+	for _, nodes := range [][]sharding.Node{joining[:first], joining[first:]} {
+		if err := onEach(nodes, func(node sharding.Node) error { return sql.checkNewNode(ctx, c.Mover, node, sql.dsn) }); err != nil {
+			return migrate.Preview{}, then(err, "Nothing was changed. A new node must be an empty database that --dsn can reach, even if it has been a node before. To change the members' schema, use shardctl exec.")
+		}
+	}
+	mover, err := a.newMover(c.topology, func(node sharding.Node) (migrate.Store, error) {
+		if indexOf(joining, node.ID) >= 0 {
+			return standIn{migrate.NewMemory()}, nil
+		}
+		return c.engine.open(node)
+	})
+	if err != nil {
+		return migrate.Preview{}, err
+	}
+	return mover.Preview(ctx, plan)
+}
+
+// A standIn is a database that is yet to be prepared.
+type standIn struct{ *migrate.Memory }
+
+// Inspect finds the unique values that two sources would both bring. That reads only
+// the sources, so one of them can answer.
+func (standIn) Inspect(ctx context.Context, in migrate.Inspection) (migrate.Findings, error) {
+	if len(in.Arriving) < 2 {
+		return migrate.Findings{}, nil
+	}
+	found, err := in.Arriving[0].Store.(migrate.Inspector).Inspect(ctx, migrate.Inspection{Keyspace: in.Keyspace, Arriving: in.Arriving, Brief: true})
+	return migrate.Findings{Problems: slices.DeleteFunc(found.Problems, func(p migrate.Problem) bool {
+		return p.Kind != migrate.KindCollision || !strings.Contains(p.Detail, "unique index")
+	})}, err
+}
 
 func (a *app) showTransfers(p migrate.Preview) (total migrate.Share) {
 	var rows [][]string

@@ -4,10 +4,13 @@ import (
 	"cmp"
 	"context"
 	"database/sql"
+	"flag"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -27,6 +30,7 @@ type closing struct{ *testing.M }
 
 func (m closing) Run() int {
 	defer shared.Close()
+	_ = flag.Set("test.parallel", strconv.Itoa(max(4, runtime.GOMAXPROCS(0)))) // scripts wait much, as for a dead mover's lease
 	return m.M.Run()
 }
 
