@@ -89,7 +89,7 @@ func (c *session) show(o object) (definition, error) {
 
 func (b *blueprint) build(ctx context.Context, model, s *Store) error {
 	// The user's triggers come last, or the reference rows would fire them.
-	triggers := slices.IndexFunc(append(b.definitions, definition{object: object{sort: "TRIGGER"}}), func(d definition) bool { return d.sort == "TRIGGER" })
+	triggers := slices.IndexFunc(append(slices.Clip(b.definitions), definition{object: object{sort: "TRIGGER"}}), func(d definition) bool { return d.sort == "TRIGGER" })
 	err := s.define(ctx, func(c *session) error {
 		if err := b.checkEmpty(c); err != nil {
 			return err

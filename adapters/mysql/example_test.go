@@ -64,9 +64,7 @@ func Example() {
 		store.Close()
 	}
 
-	for _, node := range nodes[101:] {
-		check(mysql.PrepareNode(ctx, mover, node, dsn))
-	}
+	check(mysql.PrepareNodes(ctx, mover, dsn, nodes[101:]...))
 	rule, err = sharding.NewHashMod(nodes, sharding.WithHash(sharding.Decimal))
 	check(err)
 	grown, err := rule.ToSlots(1000)

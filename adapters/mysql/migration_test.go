@@ -113,13 +113,13 @@ func TestANewNodeIsPreparedAndGivesOutItsOwnIDs(t *testing.T) {
 		dsn := func(node sharding.Node) string { return c.nodes[node.ID].dsn() }
 
 		c.b.exec(`CREATE TABLE mine (id int); INSERT INTO mine VALUES (1)`)
-		require.ErrorContains(h, mysql.CheckNewNode(h.Context(), c.mover, sharding.Node{ID: "b"}, dsn), "must be an empty database")
-		require.ErrorContains(h, mysql.PrepareNode(h.Context(), c.mover, sharding.Node{ID: "b"}, dsn), "must be an empty database")
+		require.ErrorContains(h, mysql.CheckNewNodes(h.Context(), c.mover, dsn, sharding.Node{ID: "b"}), "must be an empty database")
+		require.ErrorContains(h, mysql.PrepareNodes(h.Context(), c.mover, dsn, sharding.Node{ID: "b"}), "must be an empty database")
 		a.exec(`DROP DATABASE ` + c.b.name)
 		c.b.db = h.connect(c.b.dsn())
-		require.NoError(h, mysql.CheckNewNode(h.Context(), c.mover, sharding.Node{ID: "b"}, dsn))
-		for _, id := range []string{"b", "c", "b"} {
-			require.NoError(h, mysql.PrepareNode(h.Context(), c.mover, sharding.Node{ID: id}, dsn))
+		require.NoError(h, mysql.CheckNewNodes(h.Context(), c.mover, dsn, sharding.Node{ID: "b"}))
+		for _, ids := range [][]string{{"b", "c", "a", "b"}, {"b"}} {
+			require.NoError(h, mysql.PrepareNodes(h.Context(), c.mover, dsn, sharding.Nodes(ids...)...))
 		}
 		require.NoError(h, c.moveTo("a", "b", "c"))
 		require.NoError(h, mysql.Migrate(h.Context(), c.mover, "early", `ALTER TABLE orders ADD note text`))
@@ -134,8 +134,8 @@ func TestANewNodeIsPreparedAndGivesOutItsOwnIDs(t *testing.T) {
 		assert.Equal(h, "newest", last.value(`SELECT note FROM orders ORDER BY id DESC LIMIT 1`))
 
 		require.NoError(h, mysql.Migrate(h.Context(), c.mover, "late", `ALTER TABLE orders DROP note`))
-		require.ErrorContains(h, mysql.CheckNewNode(h.Context(), c.mover, sharding.Node{ID: "b"}, dsn), `has missed migration "late"`)
-		require.ErrorContains(h, mysql.PrepareNode(h.Context(), c.mover, sharding.Node{ID: "b"}, dsn), `has missed migration "late"`)
+		require.ErrorContains(h, mysql.CheckNewNodes(h.Context(), c.mover, dsn, sharding.Node{ID: "b"}), `has missed migration "late"`)
+		require.ErrorContains(h, mysql.PrepareNodes(h.Context(), c.mover, dsn, sharding.Node{ID: "b"}), `has missed migration "late"`)
 	})
 }
 
@@ -193,7 +193,7 @@ func TestANodeThatLostItsDatabaseIsPreparedAgain(t *testing.T) {
 			return must(mysql.NewStore(h.Context(), h.connect(d.dsn()), mysql.Config{SkipDurabilityCheck: true, Lazy: true}))
 		})
 		assert.Contains(h, details(must(c.mover.Check(h.Context(), nil))), "emptied")
-		require.NoError(h, mysql.PrepareNode(h.Context(), c.mover, sharding.Node{ID: "a"}, func(node sharding.Node) string { return c.nodes[node.ID].dsn() }))
+		require.NoError(h, mysql.PrepareNodes(h.Context(), c.mover, func(node sharding.Node) string { return c.nodes[node.ID].dsn() }, sharding.Node{ID: "a"}))
 		require.NoError(h, c.mover.WriteOff(h.Context(), "a"))
 		assert.Empty(h, details(must(c.mover.Verify(h.Context()))))
 	})

@@ -8,44 +8,46 @@ import (
 	"slices"
 
 	"github.com/go-sql-driver/mysql"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/sharding/sharding"
 	"github.com/sharding/sharding/migrate"
 )
 
-// PrepareNode makes an empty database ready to join the cluster, and creates it if
-// need be. It copies another node's tables, views, routines and triggers, calls
-// [Setup], copies the reference rows, and gives the node IDs of its own. If those
-// need widening, [InterleaveIDs] must have been called. dsn says how to reach this node or any other. The mover must open [Store]s.
+// PrepareNodes makes empty databases ready to join the cluster, and creates them if need
+// be. It copies a member's tables, views, routines and triggers, calls [Setup], copies the
+// reference rows, and gives each node IDs of its own. If those need widening, [InterleaveIDs]
+// must have been called. dsn says how to reach any node. The mover must open [Store]s.
 //
 // It may be repeated. It does nothing for a node that has joined, unless that has
 // lost its database and is to be given to Mover.WriteOff.
-func PrepareNode(ctx context.Context, mover *migrate.Mover, node sharding.Node, dsn func(sharding.Node) string) error {
+func PrepareNodes(ctx context.Context, mover *migrate.Mover, dsn func(sharding.Node) string, nodes ...sharding.Node) error {
 	locked := false
-	err := exclusively(ctx, mover, func(ctx context.Context, nodes []member) error {
+	err := exclusively(ctx, mover, func(ctx context.Context, members []member) error {
 		locked = true
-		return prepare(ctx, nodes, node, dsn)
+		return prepare(ctx, members, nodes, dsn)
 	})
 	if locked || !errors.Is(err, migrate.ErrUnprepared) {
 		return err
 	}
 	// No move can start until the node is written off, and the lock needs every node.
-	return withMembers(ctx, mover, dsn, func(nodes []member) error {
-		if !slices.ContainsFunc(nodes, func(n member) bool { return n.id == node.ID }) {
+	return withMembers(ctx, mover, dsn, func(members []member) error {
+		if slices.ContainsFunc(nodes, func(node sharding.Node) bool { return !includes(members, node.ID) }) {
 			return err
 		}
-		return prepare(ctx, nodes, node, dsn)
+		return prepare(ctx, members, nodes, dsn)
 	})
 }
 
-// CheckNewNode fails if [PrepareNode] would refuse, and changes nothing.
-func CheckNewNode(ctx context.Context, mover *migrate.Mover, node sharding.Node, dsn func(sharding.Node) string) error {
-	return withMembers(ctx, mover, dsn, func(nodes []member) error {
-		if slices.ContainsFunc(nodes, func(n member) bool { return n.id == node.ID }) {
+// CheckNewNodes fails if [PrepareNodes] would refuse, and changes nothing.
+func CheckNewNodes(ctx context.Context, mover *migrate.Mover, dsn func(sharding.Node) string, nodes ...sharding.Node) error {
+	return withMembers(ctx, mover, dsn, func(members []member) error {
+		nodes := slices.DeleteFunc(slices.Clone(nodes), func(node sharding.Node) bool { return includes(members, node.ID) })
+		if len(nodes) == 0 {
 			return nil
 		}
 		var model blueprint
-		err := onEach(ctx, nodes[:1], func(_ int, c *session) error {
+		err := onEach(ctx, members[:1], func(_ int, c *session) error {
 			_, err := c.planWidening()
 			if err == nil {
 				err = model.readLedger(c)
@@ -55,16 +57,36 @@ func CheckNewNode(ctx context.Context, mover *migrate.Mover, node sharding.Node,
 		if err != nil {
 			return err
 		}
-		joining, err := connect(node, dsn)
-		if err != nil {
-			return err
-		}
-		defer joining.Close()
-		if err := joining.borrow(ctx, 0, model.checkEmpty); !hasNumber(err, unknownDatabase) {
-			return joining.failure(err)
-		}
-		return nil
+		return aFewAtOnce(nodes, func(node sharding.Node) error {
+			joining, err := connect(node, dsn)
+			if err != nil {
+				return err
+			}
+			defer joining.Close()
+			if err := joining.borrow(ctx, 0, model.checkEmpty); !hasNumber(err, unknownDatabase) {
+				return joining.failure(err)
+			}
+			return nil
+		})
 	})
+}
+
+func includes(members []member, id string) bool {
+	return slices.ContainsFunc(members, func(n member) bool { return n.id == id })
+}
+
+// aFewAtOnce returns every failure.
+func aFewAtOnce(nodes []sharding.Node, fn func(sharding.Node) error) error {
+	failures := make([]error, len(nodes))
+	var group errgroup.Group
+	group.SetLimit(4)
+	for i, node := range nodes {
+		group.Go(func() error {
+			failures[i] = fn(node)
+			return nil
+		})
+	}
+	return errors.Join(append(failures, group.Wait())...)
 }
 
 // withMembers calls fn with every node, and takes no lock.
@@ -99,31 +121,48 @@ func connect(node sharding.Node, dsn func(sharding.Node) string) (member, error)
 	return n, nil
 }
 
-func prepare(ctx context.Context, nodes []member, node sharding.Node, dsn func(sharding.Node) string) error {
-	joining, err := connect(node, dsn)
-	if err != nil {
-		return err
-	}
-	defer joining.Close()
-	others := slices.DeleteFunc(slices.Clone(nodes), func(n member) bool { return n.id == node.ID })
-	if len(others) < len(nodes) {
-		var fenced bool
-		err := wrap(joining.db.QueryRowContext(ctx, "SELECT EXISTS (SELECT 1 FROM sharding_fences)").Scan(&fenced))
-		if fenced || len(others) == 0 || err != nil && !errors.Is(err, errNotSetUp) {
-			return joining.failure(err)
+func prepare(ctx context.Context, members []member, nodes []sharding.Node, dsn func(sharding.Node) string) error {
+	var joining []member
+	var due []sharding.Node
+	for _, node := range nodes {
+		n, err := connect(node, dsn)
+		if err != nil {
+			return err
 		}
+		defer n.Close()
+		var fenced bool
+		if includes(members, n.id) {
+			err := wrap(n.db.QueryRowContext(ctx, "SELECT EXISTS (SELECT 1 FROM sharding_fences)").Scan(&fenced))
+			if err != nil && !errors.Is(err, errNotSetUp) {
+				return n.failure(err)
+			}
+		}
+		if !fenced && !includes(joining, n.id) {
+			joining, due = append(joining, n), append(due, node)
+		}
+	}
+	others := slices.DeleteFunc(slices.Clone(members), func(n member) bool { return includes(joining, n.id) })
+	switch {
+	case len(joining) == 0:
+		return nil
+	case len(others) == 0:
+		return fmt.Errorf("mysql: %w: there is no other node to copy the schema from", migrate.ErrInvalid)
 	}
 	var model blueprint
 	if err := others[0].session(ctx, 0, model.read); err != nil {
 		return others[0].failure(err)
 	}
-	if err := createDatabase(ctx, dsn(node), model.charset); err != nil {
-		return joining.failure(wrap(err))
+	err := aFewAtOnce(due, func(node sharding.Node) error {
+		n := joining[slices.IndexFunc(joining, func(n member) bool { return n.id == node.ID })]
+		if err := createDatabase(ctx, dsn(node), model.charset); err != nil {
+			return n.failure(wrap(err))
+		}
+		return n.failure(model.build(ctx, others[0].Store, n.Store))
+	})
+	if err != nil {
+		return err
 	}
-	if err := model.build(ctx, others[0].Store, joining.Store); err != nil {
-		return joining.failure(err)
-	}
-	return interleave(ctx, append(others, joining))
+	return interleave(ctx, append(others, joining...))
 }
 
 func createDatabase(ctx context.Context, dsn, charset string) error {

@@ -117,7 +117,7 @@ func privileges(h host) {
 	require.NoError(h, c.mover.Init(h.Context(), layoutOf("a")))
 	owner := moverAs("owner")
 	require.NoError(h, mysql.WriteReference(h.Context(), owner, "plans", `INSERT INTO plans VALUES (1, 'free')`))
-	require.NoError(h, mysql.PrepareNode(h.Context(), owner, sharding.Node{ID: "b"}, func(sharding.Node) string { return as("owner", c.b) }))
+	require.NoError(h, mysql.PrepareNodes(h.Context(), owner, func(sharding.Node) string { return as("owner", c.b) }, sharding.Node{ID: "b"}))
 	grant("mover", c.b)
 	grant("app", c.b)
 

@@ -46,12 +46,12 @@ func ExampleSetup() {
 	fmt.Println(err)
 }
 
-func ExamplePrepareNode() {
+func ExamplePrepareNodes() {
 	if err := postgres.InterleaveIDs(ctx, mover); err != nil {
 		log.Fatal(err)
 	}
 	dsn := func(node sharding.Node) string { return "postgres://" + node.Addr }
-	err := postgres.PrepareNode(ctx, mover, sharding.Node{ID: "db2", Addr: "app@db2.internal/shop"}, dsn)
+	err := postgres.PrepareNodes(ctx, mover, dsn, sharding.Node{ID: "db2", Addr: "app@db2.internal/shop"})
 	fmt.Println(err)
 }
 

@@ -85,11 +85,11 @@ func (f *fleet) keyOn(id string) string {
 }
 
 func (f *fleet) prepare(id string) error {
-	return postgres.PrepareNode(f.t.Context(), f.mover, sharding.Node{ID: id}, f.dsn)
+	return postgres.PrepareNodes(f.t.Context(), f.mover, f.dsn, sharding.Node{ID: id})
 }
 
 func (f *fleet) checkNew(id string) error {
-	return postgres.CheckNewNode(f.t.Context(), f.mover, sharding.Node{ID: id}, f.dsn)
+	return postgres.CheckNewNodes(f.t.Context(), f.mover, f.dsn, sharding.Node{ID: id})
 }
 
 func (f *fleet) dsn(node sharding.Node) string { return f.dbs[node.ID].url }

@@ -112,7 +112,8 @@ func (s *Suite) TestPrepareNode() {
 	s.Require().NoError(f.migrate("once", `ALTER TABLE accounts ADD extra int`))
 	s.Require().NoError(postgres.InterleaveIDs(ctx, f.mover))
 	s.Require().NoError(a.store.SetStrict(ctx, true))
-	for _, id := range []string{"b", "c", "b", "a"} {
+	s.Require().NoError(postgres.PrepareNodes(ctx, f.mover, f.dsn, sharding.Nodes("b", "c", "a", "b")...))
+	for _, id := range []string{"b", "a"} {
 		s.Require().NoError(f.prepare(id))
 	}
 	s.Equal("free 0 71 t", b.text(`SELECT concat_ws(' ', (TABLE names), (SELECT count(*) FROM "odd ""one".log), nextval('account_numbers'),
@@ -208,7 +209,7 @@ func (s *Suite) TestPrepareNodeKeepsThePasswordOutOfArguments() {
 	} {
 		s.Run(form, func() {
 			urls := map[string]string{"a": dsn, "b": s.database(s.T(), ``).url}
-			s.Require().NoError(postgres.PrepareNode(s.T().Context(), f.mover, sharding.Node{ID: "b"}, func(node sharding.Node) string { return urls[node.ID] }))
+			s.Require().NoError(postgres.PrepareNodes(s.T().Context(), f.mover, func(node sharding.Node) string { return urls[node.ID] }, sharding.Node{ID: "b"}))
 			arguments, password, _ := strings.Cut(string(must(os.ReadFile(record))), "\n")
 			s.Equal(`s3 sslkey='x`, password)
 			s.NotRegexp("s3|sslkey", arguments)

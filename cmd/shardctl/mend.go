@@ -155,7 +155,7 @@ It must answer; an empty database is given the schema.`, cobra.ExactArgs(1), a.o
 		a.say("Node %s will serve its slots with the rows that it has now, and delete those of other nodes' slots.", name(node.ID))
 		return a.ifConfirmed(ctx, "Accept the loss?", func() error {
 			if sql := c.engine.sql; sql != nil && has(migrate.KindEmptied, migrate.KindUnready) {
-				if err := sql.prepareNode(ctx, c.Mover, node, sql.dsn); err != nil {
+				if err := sql.prepareNodes(ctx, c.Mover, sql.dsn, node); err != nil {
 					return err
 				}
 			}

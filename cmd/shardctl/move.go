@@ -132,10 +132,10 @@ func (a *app) prepare(ctx context.Context, c *cluster, joining []sharding.Node) 
 	if err := sql.interleaveIDs(ctx, c.Mover); err != nil {
 		return err
 	}
+	if err := sql.prepareNodes(ctx, c.Mover, sql.dsn, joining...); err != nil {
+		return err
+	}
 	for _, node := range joining {
-		if err := sql.prepareNode(ctx, c.Mover, node, sql.dsn); err != nil {
-			return err
-		}
 		a.say("Prepared node %s.", name(node.ID))
 	}
 	return nil

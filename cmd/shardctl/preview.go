@@ -16,9 +16,8 @@ func (a *app) preview(ctx context.Context, c *cluster, plan *sharding.Plan, join
 	if sql == nil {
 		return c.Preview(ctx, plan)
 	}
-	first := min(len(joining), 1) // goes alone, so that a fault of the members is told once
-	for _, nodes := range [][]sharding.Node{joining[:first], joining[first:]} {
-		if err := onEach(nodes, func(node sharding.Node) error { return sql.checkNewNode(ctx, c.Mover, node, sql.dsn) }); err != nil {
+	if len(joining) > 0 {
+		if err := sql.checkNewNodes(ctx, c.Mover, sql.dsn, joining...); err != nil {
 			return migrate.Preview{}, then(err, "Nothing was changed. A new node must be an empty database that --dsn can reach, even if it has been a node before. To change the members' schema, use shardctl exec.")
 		}
 	}

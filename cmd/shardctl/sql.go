@@ -31,11 +31,11 @@ type sqlEngine struct {
 	inspect       func(context.Context, sharding.Node, migrate.Inspection, []table) (migrate.Findings, error)
 	copyReference func(ctx context.Context, from, to migrate.Store) error
 
-	dsn                       func(sharding.Node) string
-	checkNewNode, prepareNode func(context.Context, *migrate.Mover, sharding.Node, func(sharding.Node) string) error
-	interleaveIDs             func(context.Context, *migrate.Mover) error
-	migrate, backfill         func(ctx context.Context, mover *migrate.Mover, name, sql string) error
-	writeReference            func(ctx context.Context, mover *migrate.Mover, name, sql string, args ...any) error
+	dsn                         func(sharding.Node) string
+	checkNewNodes, prepareNodes func(context.Context, *migrate.Mover, func(sharding.Node) string, ...sharding.Node) error
+	interleaveIDs               func(context.Context, *migrate.Mover) error
+	migrate, backfill           func(ctx context.Context, mover *migrate.Mover, name, sql string) error
+	writeReference              func(ctx context.Context, mover *migrate.Mover, name, sql string, args ...any) error
 }
 
 // An adapter is the functions of one that take a pool of type DB and tables of type T.
@@ -100,7 +100,7 @@ func (a *app) postgres() engine {
 			return own
 		},
 	}.engine(a, sqlEngine{
-		dsn: a.nodeDSN, checkNewNode: postgres.CheckNewNode, prepareNode: postgres.PrepareNode, interleaveIDs: postgres.InterleaveIDs,
+		dsn: a.nodeDSN, checkNewNodes: postgres.CheckNewNodes, prepareNodes: postgres.PrepareNodes, interleaveIDs: postgres.InterleaveIDs,
 		migrate: postgres.Migrate, backfill: postgres.Backfill, writeReference: postgres.WriteReference,
 	})
 }
@@ -137,7 +137,7 @@ func (a *app) mysql() engine {
 			}
 			return dsn
 		},
-		checkNewNode: mysql.CheckNewNode, prepareNode: mysql.PrepareNode, interleaveIDs: mysql.InterleaveIDs,
+		checkNewNodes: mysql.CheckNewNodes, prepareNodes: mysql.PrepareNodes, interleaveIDs: mysql.InterleaveIDs,
 		migrate: mysql.Migrate, backfill: mysql.Backfill, writeReference: mysql.WriteReference,
 	})
 }

@@ -161,9 +161,7 @@ func growFleet(tb testing.TB, from, to int, sqlTopology bool, hosts ...*testserv
 		for _, node := range nodes[:from] {
 			require.NoError(tb, sure(mysql.NewStore(ctx, plainMySQL(tb, node.Addr), mysql.Config{SkipDurabilityCheck: true})).Adopt(ctx, modulo(from)))
 		}
-		for _, node := range nodes[from:] {
-			require.NoError(tb, mysql.PrepareNode(ctx, c.mover, node, addressOf))
-		}
+		require.NoError(tb, mysql.PrepareNodes(ctx, c.mover, addressOf, nodes[from:]...))
 		start := time.Now()
 		require.NoError(tb, c.mover.Run(ctx, sure(sharding.Diff(modulo(from), modulo(to)))))
 		took = time.Since(start)
