@@ -146,7 +146,7 @@ func (s *Store) Marks(ctx context.Context, scope migrate.Scope, epoch uint64, li
 
 // Unmark implements [migrate.Store].
 func (s *Store) Unmark(ctx context.Context, scope migrate.Scope, epoch uint64, marks []migrate.Mark) error {
-	if err := s.spareMarks(ctx, epoch); err != nil {
+	if err := s.settleMarks(ctx, epoch); err != nil {
 		return err
 	}
 	keys, args := make([]string, len(marks)), make([]any, 0, 2*len(marks))

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	goredis "github.com/redis/go-redis/v9"
 
@@ -24,11 +25,12 @@ var errBlind = errors.New("redis: lost the connection that listens for unguarded
 // tells it which keys changed in each turn of the server's event loop, and a guarded
 // write changes its slot's marks in the same turn.
 type lookout struct {
-	store  *Store
-	scope  migrate.Scope
-	epoch  uint64
-	client *goredis.Client
-	news   *goredis.PubSub
+	store         *Store
+	scope         migrate.Scope
+	epoch         uint64
+	expiredFields int64 // by the server, before the move
+	client        *goredis.Client
+	news          *goredis.PubSub
 
 	pings chan struct{} // holds a token while a ping is unanswered
 	ended chan struct{}
@@ -74,11 +76,15 @@ func hangUp(client *goredis.Client, news *goredis.PubSub) {
 
 // withheld reports whether the user's ACL, or the server, does not have a command.
 func withheld(err error) bool {
-	return answered(err) && (strings.Contains(err.Error(), "NOPERM") || strings.Contains(err.Error(), "unknown"))
+	return answered(err) && !strings.Contains(err.Error(), "BUSY") && !strings.Contains(err.Error(), "max number of clients")
 }
 
 // postLookout does nothing where the server allows none, of which Inspect has warned.
 func (s *Store) postLookout(ctx context.Context, scope migrate.Scope, epoch uint64) error {
+	stats, err := s.info(ctx, "stats")
+	if err != nil {
+		return err
+	}
 	client, news, err := s.subscribe(ctx)
 	if withheld(err) {
 		s.dismissLookout(epoch)
@@ -87,6 +93,7 @@ func (s *Store) postLookout(ctx context.Context, scope migrate.Scope, epoch uint
 		return err
 	}
 	l := &lookout{store: s, scope: scope, epoch: epoch, client: client, news: news, pings: make(chan struct{}, 1), ended: make(chan struct{})}
+	l.expiredFields = stats.number("expired_subkeys") + stats.number("expired_fields") // as Redis and Valkey call them
 	if old, ok := s.lookouts.Swap(epoch, l); ok {
 		old.(*lookout).dismiss()
 	}
@@ -116,8 +123,9 @@ type report struct {
 }
 
 func (l *lookout) listen() error {
-	gathered := strideOf(l.scope).marks // keys that seem guarded, before a script looks at them
+	const pause = 100 * time.Millisecond // so that a script looks at many keys, and keeps up
 	var reports []report
+	var judged time.Time
 	for {
 		reply, err := l.news.Receive(context.Background())
 		if err != nil {
@@ -127,11 +135,11 @@ func (l *lookout) listen() error {
 			reports = l.appendReports(reports, message.PayloadSlice)
 		}
 		_, pong := reply.(*goredis.Pong)
-		if pong || len(reports) >= gathered || slices.ContainsFunc(reports, func(r report) bool { return r.company == "" }) {
+		if pong || len(reports) >= strideOf(l.scope).marks || len(reports) > 0 && time.Since(judged) > pause {
 			if err := l.judge(reports); err != nil {
 				return err
 			}
-			reports = reports[:0]
+			reports, judged = reports[:0], time.Now()
 		}
 		if pong {
 			<-l.pings
@@ -161,7 +169,7 @@ func (l *lookout) judge(reports []report) error {
 	ctx, cancel := context.WithTimeout(context.Background(), checkTimeout)
 	defer cancel()
 	for page := range slices.Chunk(reports, strideOf(l.scope).marks) {
-		keys, args := make([]string, len(page)), []any{fewElements}
+		keys, args := make([]string, len(page)), []any{fewElements, l.store.options.DB, l.expiredFields}
 		for i, r := range page {
 			keys[i], args = r.key, append(args, r.slot, r.company)
 		}
@@ -231,9 +239,9 @@ func (l *lookout) end() error {
 	}
 }
 
-// spareMarks comes before marks are cleared, since the lookout knows guarded writes by
-// them. One that has gone blind is left for [Store.Stamp] to replace.
-func (s *Store) spareMarks(ctx context.Context, epoch uint64) error {
+// settleMarks comes before marks are read, since the lookout adds to them, and before they
+// are cleared, since it knows guarded writes by them. A blind one is left for [Store.Stamp].
+func (s *Store) settleMarks(ctx context.Context, epoch uint64) error {
 	if err := s.hearOut(ctx, epoch); !errors.Is(err, errBlind) {
 		return err
 	}

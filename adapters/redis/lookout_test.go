@@ -1,6 +1,8 @@
 package redis_test
 
 import (
+	"context"
+	"fmt"
 	"strings"
 	"testing"
 
@@ -104,18 +106,61 @@ func TestWriteWhileTheLookoutIsCutOffIsFound(t *testing.T) {
 	require.NoError(t, c.run(at(migrate.StepVerifying, func() { a.must("client", "kill", "type", "pubsub") }), "b"))
 }
 
-func TestMoverThatCannotListenRefusesTheWritersThatItSees(t *testing.T) {
+func TestMoverThatCannotListenRefusesOnlyWritersThatGoOn(t *testing.T) {
 	t.Parallel()
-	for _, lack := range []string{"-client|tracking", "resetchannels", "-ping"} {
-		a := newNode(t)
-		c := newCluster(t, layout, a.as("mover", "~*", "&*", "+@all", lack), newNode(t))
-		a.fillStrings(10)
-		require.ErrorContains(t, c.run(migrate.Config{}, "b"), "sent MSET", lack)
+	for _, lack := range []string{"-client|tracking", "resetchannels"} {
+		t.Run(lack, func(t *testing.T) {
+			t.Parallel()
+			a := newNode(t)
+			c := newCluster(t, layout, a.as("mover", "~*", "&*", "+@all", lack), newNode(t))
+			stop := keepWriting(a.raw)
+			require.ErrorContains(t, c.run(migrate.Config{}, "b"), "sent SET")
+			stop()
 
-		a.must("get", "k1")
-		problems := c.check("b")
-		require.Len(t, problems, 1)
-		assert.Contains(t, problems[0].Cure, "+client|tracking")
-		require.NoError(t, c.run(migrate.Config{}, "b"))
+			assert.Contains(t, c.check("b")[0].Cure, "+client|tracking")
+			require.NoError(t, c.run(migrate.Config{}, "b"))
+		})
 	}
+}
+
+// keepWriting sets new keys until it is stopped.
+func keepWriting(client *goredis.Client) (stop func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	client.Set(ctx, "first", "v", 0)
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		for i := 0; ctx.Err() == nil; i++ {
+			client.Set(context.Background(), fmt.Sprint("other", i%10_000), "v", 0)
+		}
+	}()
+	return func() { cancel(); <-done }
+}
+
+func TestBusyOtherDatabaseAddsNothingToAMove(t *testing.T) {
+	t.Parallel()
+	a := newNode(t)
+	keys := a.fillStrings(2000)
+	c := newCluster(t, layout, a, newNode(t))
+	cache := goredis.NewClient(&goredis.Options{Addr: a.server.Addr, DB: 1})
+	t.Cleanup(func() { require.NoError(t, cache.Close()) })
+	defer keepWriting(cache)()
+
+	var sent int64
+	require.NoError(t, c.run(migrate.Config{Progress: func(p migrate.Progress) { sent = p.Rows }}, "b"))
+	assert.EqualValues(t, len(keys), sent)
+}
+
+func TestLastExpiringFieldIsNoUnguardedWrite(t *testing.T) {
+	t.Parallel()
+	a := newNode(t)
+	if !a.has("hpexpire") {
+		t.Skip("this server's hash fields cannot expire")
+	}
+	a.must("hset", "session", "user", "ada", "code", "1234")
+	c := newCluster(t, layout, a, newNode(t))
+	a.must("hpexpire", "session", 1500, "fields", 1, "code")
+	require.NoError(t, c.run(at(migrate.StepCatchingUp, func() {
+		require.Eventually(t, func() bool { return a.raw.HLen(t.Context(), "session").Val() == 1 }, patience, tick)
+	}), "b"))
 }

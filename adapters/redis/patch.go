@@ -47,6 +47,9 @@ type round struct {
 }
 
 func (r *round) run(ctx context.Context) error {
+	if err := r.store.settleMarks(ctx, r.epoch); err != nil {
+		return err
+	}
 	size := strideOf(r.scope).keys
 	for after, last := "0", "+inf"; ; {
 		reply, err := r.store.run(ctx, changesScript, marking(r.scope, r.epoch), nil, after, last, size).StringSlice()
@@ -204,7 +207,7 @@ func (c *change) addTo(b *builder, row []any) (done bool) {
 
 // Acknowledge implements [migrate.Patcher].
 func (s *Store) Acknowledge(ctx context.Context, scope migrate.Scope, epoch uint64, receipt []byte) error {
-	if err := s.spareMarks(ctx, epoch); err != nil {
+	if err := s.settleMarks(ctx, epoch); err != nil {
 		return err
 	}
 	size := strideOf(scope).marks

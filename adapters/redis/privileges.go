@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/sharding/sharding/migrate"
 )
@@ -71,15 +72,11 @@ func (in *inspection) checkLookout(ctx context.Context) error {
 	return err
 }
 
-// checkClients goes by each connection's last command, which is all that Redis
+// clients goes by each connection's last command, which is all that Redis
 // tells. A plain script or transaction looks like a guarded one.
-func (in *inspection) checkClients(ctx context.Context) error {
+func (in *inspection) clients(ctx context.Context) (writers []info, guardedUsers map[string]bool, err error) {
 	list, err := await(ctx, func() (string, error) { return in.store.client.ClientList(ctx).Result() })
-	if err != nil {
-		return err
-	}
-	var writers []info
-	guardedUsers := map[string]bool{}
+	guardedUsers = map[string]bool{}
 	for line := range strings.Lines(list) {
 		client := fieldsOf(strings.TrimSpace(line), " ", "=")
 		switch command := in.commands[client["cmd"]]; {
@@ -91,10 +88,33 @@ func (in *inspection) checkClients(ctx context.Context) error {
 			guardedUsers[client["user"]] = true
 		}
 	}
+	return writers, guardedUsers, err
+}
+
+// stillWriting returns the connections that write again within a moment.
+func (in *inspection) stillWriting(ctx context.Context) ([]info, error) {
+	const seconds = 2 // the server counts idleness in whole ones, by a clock that lags a little
+	select {
+	case <-time.After(seconds*time.Second + 200*time.Millisecond):
+	case <-ctx.Done():
+	}
+	writers, _, err := in.clients(ctx)
+	return slices.DeleteFunc(writers, func(client info) bool { return client.number("idle") >= seconds }), err
+}
+
+func (in *inspection) checkClients(ctx context.Context) error {
+	writers, guardedUsers, err := in.clients(ctx)
+	var active []info
+	if err == nil && in.blind && len(writers) > 0 {
+		active, err = in.stillWriting(ctx)
+	}
+	if err != nil {
+		return err
+	}
 	if len(writers) > 0 {
-		first, report, harm := writers[0], in.warn, "stop a move of their slots"
-		if in.blind {
-			report, harm = in.refuse, "would be lost in a move"
+		first, report, harm := writers[0], in.warn, "stop a move of their slots, or are lost in it"
+		if len(active) > 0 {
+			first, report, harm = active[0], in.refuse, "would be lost in a move"
 		}
 		report(migrate.KindSettings, "send their writes through a migrate.Client, or take their access away",
 			"writes that bypass the guard %s, and %d of its connections last sent one: %s sent %s %d s ago, as user %q with the name %q",

@@ -1,14 +1,29 @@
 -- Looks at KEYS, which the server says have changed. It returns one that was written behind the guard's back, if that
--- is certain, and marks those that may have been. Its arguments are FEW_ELEMENTS, and for each key its slot and what
--- changed in the same instant: the slot's marks (m), some move's imports (i), both or neither.
+-- is certain, and marks those that may have been. Its arguments are FEW_ELEMENTS, this database's number and how many
+-- hash fields had expired when the move began; then for each key its slot and what changed in the same instant: the
+-- slot's marks (m), some move's imports (i), both or neither.
 local refused = check(true)
 if refused then
   return refused
 end
 
--- The server does not say in which database a key changed.
-local shared = select(2, redis.call('INFO', 'keyspace'):gsub('db%d+:keys', '')) > 1
-local losesFields = fieldsExpire()
+local few, database, expiredFields = unpack(ARGV, OWN, OWN + 2)
+local stats = redis.call('INFO', 'stats')
+local losesFields = fieldsExpire() or (stats:match('expired_subkeys:(%d+)') or stats:match('expired_fields:(%d+)') or '0') ~= expiredFields
+
+-- The server does not say in which database a key changed. One that is only elsewhere is taken to be that database's
+-- own, unless it may be a move's copy.
+local shared, elsewhere = false, {}
+for other in redis.call('INFO', 'keyspace'):gmatch('db(%d+):keys') do
+  shared = shared or other ~= database
+  if other ~= database and not redis.pcall('SELECT', other).err then
+    local importing = redis.call('EXISTS', IMPORTS) == 1
+    for _, key in ipairs(importing and {} or KEYS) do
+      elsewhere[key] = elsewhere[key] or redis.call('EXISTS', key) == 1
+    end
+    redis.call('SELECT', database)
+  end
+end
 local log = redis.call('EXISTS', CHANGES .. epoch) == 1 and CHANGES .. epoch
 
 local function mark(slot, key)
@@ -21,12 +36,12 @@ local function mark(slot, key)
 end
 
 for i, key in ipairs(KEYS) do
-  local slot, company = ARGV[OWN + 2 * i - 1], ARGV[OWN + 2 * i]
+  local slot, company = ARGV[OWN + 2 * i + 1], ARGV[OWN + 2 * i + 2]
   local marked = redis.call('HGET', MARKS .. slot, key)
-  if not (marked and company:find('m') or shared and company:find('i')) then
+  if not (marked and company:find('m') or shared and company:find('i') or elsewhere[key] and redis.call('EXISTS', key) == 0) then
     local kind = redis.call('TYPE', key).ok
     if kind == 'hash' and losesFields then -- a large one that was sent again for each lost field would never catch up
-      if redis.call('HLEN', key) <= tonumber(ARGV[OWN]) then
+      if redis.call('HLEN', key) <= tonumber(few) then
         mark(slot, key)
       end
     elseif shared or marked or kind == 'none' or kind == 'string' and redis.call('GETRANGE', key, 0, 3) == 'HYLL' then

@@ -109,7 +109,10 @@ func BenchmarkRedisThrottle(b *testing.B) {
 			}
 			c := redisKind(durable).newCluster(b, 2, 1)
 			loadRedis(b, c.nodes[0].Addr, c.first, func(yield func(key, value string) bool) {
-				for i := 0; i < benchRows && yield(benchKey(i), benchValue(benchKey(i))); i += 50 {
+				for i := 0; i < benchRows; i += 50 {
+					if !yield(benchKey(i), benchValue(benchKey(i))) {
+						return
+					}
 				}
 			})
 			client, rest := c.client(0), func() { time.Sleep(2 * time.Second) }

@@ -14,7 +14,7 @@ func TestStopAndRestart(t *testing.T) {
 	for name, start := range map[string]func(testing.TB) *Server{
 		"postgres": func(t testing.TB) *Server { return Postgres(t, "fsync=off") },
 		"redis":    func(t testing.TB) *Server { return Redis(t, "--appendonly", "yes") },
-		"etcd":     Etcd,
+		"etcd":     func(t testing.TB) *Server { return Etcd(t) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
