@@ -7,6 +7,7 @@ import (
 	"database/sql/driver"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/sharding/sharding/migrate"
 	"github.com/sharding/sharding/shardsql/dialect"
@@ -26,8 +27,37 @@ type Tx struct {
 	statements []*sql.Stmt
 }
 
+var errOpenResult = errors.New("mysql: a statement was sent while an earlier result was open; close or scan that first")
+
+// closeResult reports whether the last result had rows yet to be read.
+func (tx *Tx) closeResult() (open bool) {
+	if tx.rows != nil {
+		_, closed := tx.rows.Columns()
+		open, _ = closed == nil, tx.rows.Close()
+	}
+	if tx.row != nil {
+		err := tx.row.Scan() // is how to close one, and misses its destinations only if it has a row
+		open = err != nil && strings.HasPrefix(err.Error(), "sql: expected")
+	}
+	tx.rows, tx.row = nil, nil
+	return open
+}
+
+// requireIdle fails the call if a result is open. The driver would report a bad
+// connection, which database/sql would wait to close until the result was.
+func (tx *Tx) requireIdle() error {
+	if !tx.closeResult() {
+		return nil
+	}
+	tx.refusal = cmp.Or(tx.refusal, errOpenResult)
+	return errOpenResult
+}
+
 // ExecContext is sql.Tx's.
 func (tx *Tx) ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error) {
+	if err := tx.requireIdle(); err != nil {
+		return nil, err
+	}
 	if !setsLastID(query) {
 		return tx.db.ExecContext(ctx, query, args...)
 	}
@@ -40,6 +70,9 @@ func (tx *Tx) ExecContext(ctx context.Context, query string, args ...any) (sql.R
 
 // QueryContext is sql.Tx's.
 func (tx *Tx) QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error) {
+	if err := tx.requireIdle(); err != nil {
+		return nil, err
+	}
 	tx.check(query)
 	rows, err := tx.db.QueryContext(ctx, query, args...)
 	if err == nil {
@@ -50,6 +83,7 @@ func (tx *Tx) QueryContext(ctx context.Context, query string, args ...any) (*sql
 
 // QueryRowContext is sql.Tx's.
 func (tx *Tx) QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row {
+	_ = tx.requireIdle() // the call fails in any case
 	tx.check(query)
 	row := tx.db.QueryRowContext(ctx, query, args...)
 	if row.Err() == nil {
@@ -60,6 +94,9 @@ func (tx *Tx) QueryRowContext(ctx context.Context, query string, args ...any) *s
 
 // PrepareContext is sql.Tx's. Close the statement's rows before the call ends.
 func (tx *Tx) PrepareContext(ctx context.Context, query string) (*sql.Stmt, error) {
+	if err := tx.requireIdle(); err != nil {
+		return nil, err
+	}
 	tx.check(query)
 	statement, err := tx.db.PrepareContext(ctx, query)
 	if err == nil {
@@ -72,12 +109,7 @@ func (tx *Tx) check(query string) { tx.refusal = cmp.Or(tx.refusal, tx.admitted.
 
 func (tx *Tx) run(fn func(*Tx) error) error {
 	defer func() {
-		if tx.rows != nil {
-			_ = tx.rows.Close()
-		}
-		if tx.row != nil {
-			_ = tx.row.Scan() // is how to close one
-		}
+		tx.closeResult()
 		for _, statement := range tx.statements {
 			_ = statement.Close()
 		}
