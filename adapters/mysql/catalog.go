@@ -190,11 +190,12 @@ func (r catalogReader) columns() error {
 	var name, extra string
 	var row column
 	return r.each(`SELECT TABLE_NAME, COLUMN_NAME, DATA_TYPE, COLUMN_TYPE, coalesce(CHARACTER_SET_NAME, ''), coalesce(COLLATION_NAME, ''),
-			IS_NULLABLE = 'YES', coalesce(GENERATION_EXPRESSION, '') <> '', lower(EXTRA)
+			IS_NULLABLE = 'YES', coalesce(GENERATION_EXPRESSION, ''), lower(EXTRA)
 		FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = database() AND `+users("TABLE_NAME"),
-		[]any{&name, &row.name, &row.dataType, &row.fullType, &row.charset, &row.collation, &row.nullable, &row.generated, &extra}, func() {
+		[]any{&name, &row.name, &row.dataType, &row.fullType, &row.charset, &row.collation, &row.nullable, &row.expression, &extra}, func() {
 			c, t := row, r.table(name)
 			c.autoIncrement, c.touched = strings.Contains(extra, "auto_increment"), strings.Contains(extra, "on update")
+			c.generated, c.stored = c.expression != "", strings.Contains(extra, "stored")
 			t.columns = append(t.columns, &c)
 		})
 }

@@ -19,7 +19,8 @@ type column struct {
 	dataType, fullType string // as in "varchar" and "varchar(20)"
 	charset, collation string // empty unless it holds text
 	nullable           bool
-	generated          bool
+	generated, stored  bool
+	expression         string // by which it is generated
 	autoIncrement      bool
 	touched            bool // it is ON UPDATE CURRENT_TIMESTAMP
 }

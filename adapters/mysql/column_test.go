@@ -141,3 +141,24 @@ func TestJSONKeepsItsNumbersOrIsRefused(t *testing.T) {
 		require.Equal(h, typed, c.b.rows(members))
 	})
 }
+
+func TestAColumnGeneratedInTheWritersTimeZoneIsRefused(t *testing.T) {
+	onBoth(t, func(h host) {
+		const start = `CREATE TABLE t (org int PRIMARY KEY, at timestamp NULL, civil datetime, `
+		for _, columns := range []string{
+			`day date AS (date(at)) STORED)`,
+			`day date AS (date(at)), KEY (day))`,
+			`step date AS (date(at)), day int AS (if(at IS NULL, 0, day(step))) STORED)`,
+			`day timestamp AS (civil) STORED)`,
+		} {
+			err := mysql.Setup(h.Context(), h.create(start+columns).db, byOrg("t")...)
+			require.ErrorIs(h, err, mysql.ErrSchema, columns)
+			require.ErrorContains(h, err, "`day` of `t` depends on its writer's time zone")
+		}
+		c := h.cluster(start+`shown date AS (date(at)), day date AS (date(civil)) STORED, live int AS (if(at IS NULL, 1, at IS NOT NULL)) STORED)`, byOrg("t")...)
+		c.do("1", `INSERT INTO t (org, at, civil) VALUES (1, '2024-01-01 23:00', '2024-01-01 23:00')`)
+		want := c.a.rows(`SELECT * FROM t`)
+		require.NoError(h, c.moveTo("b"))
+		require.Equal(h, want, c.b.rows(`SELECT * FROM t`))
+	})
+}

@@ -90,7 +90,30 @@ func (t *table) storageProblems() (problems []migrate.Problem) {
 				"change its type", ""))
 		}
 	}
+	for _, c := range t.columns {
+		indexed := slices.ContainsFunc(t.indexes, func(i *index) bool { return slices.Contains(i.columns, c.name) })
+		if c.generated && (c.stored || indexed) && t.zoned(c) {
+			problems = append(problems, schemaProblem(
+				fmt.Sprintf("generated column %s of %s depends on its writer's time zone, so computing it again could change it", quote(c.name), t),
+				"compute it from a DATETIME, or make it an ordinary column, or a VIRTUAL one with no index", ""))
+		}
+	}
 	return problems
+}
+
+// zoned reports whether a column's value may depend on the session's time zone.
+// Whether a TIMESTAMP is null, which is how rows are often marked deleted, does not.
+func (t *table) zoned(c *column) bool {
+	expression := strings.ToLower(c.expression)
+	if c.dataType == "timestamp" || strings.Contains(expression, "from_unixtime(") || strings.Contains(expression, "unix_timestamp(") {
+		return true
+	}
+	others := &table{columns: slices.DeleteFunc(slices.Clone(t.columns), func(other *column) bool { return other == c })}
+	return c.generated && slices.ContainsFunc(others.columns, func(other *column) bool {
+		name := strings.ToLower(quote(other.name))
+		nullTests := strings.Count(expression, name+" is null") + strings.Count(expression, name+" is not null")
+		return strings.Count(expression, name) > nullTests && others.zoned(other)
+	})
 }
 
 // equipmentProblems are those that Setup mends, in a table with no definitionProblems.
