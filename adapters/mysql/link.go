@@ -24,13 +24,17 @@ type link struct {
 var _ dialect.Replicated = (*link)(nil)
 
 func (l *link) greet(ctx context.Context) error {
-	answer, err := text(ctx, l.driverConn, `SELECT concat_ws(' ', max(format), version() LIKE '%MariaDB%', (`+selectKeyForms+`)) FROM sharding_store`)
+	answer, err := text(ctx, l.driverConn, `SELECT concat_ws(' ', max(format), @@autocommit + 0, version() LIKE '%MariaDB%', (`+selectKeyForms+`)) FROM sharding_store`)
 	if err != nil {
 		return wrap(err)
 	}
 	found, rest, _ := strings.Cut(answer, " ")
 	if found != fmt.Sprint(format) {
 		return fmt.Errorf("%w: the fence tables do not have format %d", ErrFormat, format)
+	}
+	autocommit, rest, _ := strings.Cut(rest, " ")
+	if autocommit != "1" { // the first call would see the database as it is now, however late it came
+		return fmt.Errorf("%w: autocommit is off; connect with autocommit=1", ErrSettings)
 	}
 	flag, forms, _ := strings.Cut(rest, " ")
 	l.mariaDB, l.forms = flag == "1", parseKeyForms(forms)

@@ -46,3 +46,10 @@ func TestAStatementBesideAnOpenResultFailsTheCall(t *testing.T) {
 		}))
 	})
 }
+
+func TestOpenDBRefusesAConnectionWithoutAutocommit(t *testing.T) {
+	onBoth(t, func(h host) {
+		db := h.cluster(notes, notesByOrg).open("?autocommit=0", mysql.DBConfig{})
+		require.ErrorIs(h, db.QueryRowContext(h.as(1), `SELECT count(*) FROM notes`).Scan(new(int)), mysql.ErrSettings)
+	})
+}
