@@ -12,6 +12,7 @@ import (
 
 // A table is one of the user's, as the database defines it now.
 type table struct {
+	server       *server
 	name         string
 	kind         schema.Kind
 	keyName      string
@@ -157,7 +158,7 @@ func users(column string) string { return "CAST(left(" + column + ", 9) AS BINAR
 
 func (r catalogReader) table(name string) *table {
 	if r.byName[name] == nil {
-		r.byName[name] = &table{name: name, kind: schema.Undeclared}
+		r.byName[name] = &table{server: r.server, name: name, kind: schema.Undeclared}
 	}
 	return r.byName[name]
 }

@@ -33,17 +33,25 @@ func (s *server) settings() [][2]string {
 		{"sql_mode", "'NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES,NO_ENGINE_SUBSTITUTION'"}, {"time_zone", "'+00:00'"},
 		{"character_set_client", "'utf8mb4'"}, {"collation_connection", "'utf8mb4_bin'"}, {"character_set_results", "NULL"},
 		{"foreign_key_checks", "0"}, {"unique_checks", "1"}, {"completion_type", "0"}, {"sql_safe_updates", "0"},
-		{"sql_select_limit", "18446744073709551615"},
+		{"sql_select_limit", "18446744073709551615"}, {s.isolation(), "'READ-COMMITTED'"},
 		// A statement goes on waiting after its client has left, so it waits as little as the server allows.
 		{"innodb_lock_wait_timeout", "1"}, {"lock_wait_timeout", "1"},
 		// A paused mover must not keep its locks, but a rate limit may leave its rows unread for long.
 		{"wait_timeout", "5"}, {"net_write_timeout", "86400"},
 	}
 	if s.mariaDB {
-		return append(common, [][2]string{{"tx_isolation", "'READ-COMMITTED'"}, {"max_statement_time", "0"}, {"in_predicate_conversion_threshold", "0"}}...)
+		return append(common, [][2]string{{"max_statement_time", "0"}, {"in_predicate_conversion_threshold", "0"}}...)
 	}
-	return append(common, [][2]string{{"transaction_isolation", "'READ-COMMITTED'"}, {"max_execution_time", "0"}, {"range_optimizer_max_mem_size", "0"},
+	return append(common, [][2]string{{"max_execution_time", "0"}, {"range_optimizer_max_mem_size", "0"},
 		{"information_schema_stats_expiry", "0"}, {"group_concat_max_len", "1073741824"}}...)
+}
+
+// isolation names the variable that holds a session's isolation level.
+func (s *server) isolation() string {
+	if s.mariaDB {
+		return "tx_isolation"
+	}
+	return "transaction_isolation"
 }
 
 // session runs fn on a database that has been set up. mover is as in a scope.

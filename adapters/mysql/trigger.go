@@ -51,7 +51,7 @@ func (t *table) wantedTriggers() []trigger {
 		{event: "BEFORE INSERT", body: "SET NEW.sharding_slot = coalesce(@sharding_slot, NEW.sharding_slot)"},
 		{event: "AFTER INSERT", body: body(check("NEW", 1), t.markRow("NEW.", ""), "NEW")},
 		{event: "AFTER UPDATE", body: body(check("OLD", 0)+unless(sameKey+" AND OLD.sharding_slot <=> NEW.sharding_slot", check("NEW", 2)), updated, "OLD", "NEW")},
-		{event: "BEFORE DELETE", body: body(check("OLD", 0), t.markRow("OLD.", "")+new(cascade).marks(t, nil), "OLD")},
+		{event: "BEFORE DELETE", body: body(check("OLD", 0), t.markRow("OLD.", "")+new(cascade).marks(t, nil)+t.markLatecomers(), "OLD")},
 	}
 	for i, wanted := range triggers {
 		triggers[i].name = fmt.Sprintf("sharding_%s_%016x", strings.ToLower(strings.ReplaceAll(wanted.event, " ", "_")), xxhash.Sum64String(t.name+wanted.body))
@@ -75,8 +75,9 @@ func (t *table) markRow(prefix, from string) string {
 }
 
 // markWhole marks all of a key's rows in the table, and in those that it cascades to.
-func (t *table) markWhole(key, from string) string {
-	reached := []*table{t}
+func (t *table) markWhole(key, from string) string { return markReached([]*table{t}, key, from) }
+
+func markReached(reached []*table, key, from string) string {
 	for i := 0; i < len(reached); i++ {
 		for _, r := range reached[i].children {
 			if r.child.sharded() && (acts(r.onDelete) || acts(r.onUpdate)) && !slices.Contains(reached, r.child) {
@@ -104,10 +105,7 @@ func (c *cascade) marks(t *table, path []*reference) (statements string) {
 		row, from := fmt.Sprintf("c%d.", len(longer)), joined(longer)
 		// The locks keep each row as it is until the cascade comes.
 		const lock = " LOCK IN SHARE MODE"
-		nulled := r.onDelete != "CASCADE"
-		spreads := nulled && slices.ContainsFunc(r.child.children, func(next *reference) bool {
-			return acts(next.onUpdate) && slices.ContainsFunc(next.ParentColumns, func(name string) bool { return slices.Contains(r.Columns, name) })
-		})
+		nulled, spreads := r.onDelete != "CASCADE", slices.ContainsFunc(r.child.children, r.spreadsTo)
 		if c.statements++; spreads || c.statements > most || slices.Contains(path, r) {
 			statements += r.child.markWhole(r.child.key(row), from+" LIMIT 1"+lock)
 			continue
@@ -117,6 +115,42 @@ func (c *cascade) marks(t *table, path []*reference) (statements string) {
 		}
 	}
 	return statements
+}
+
+// markLatecomers is for a deletion that may lock no gaps. A row can then arrive between
+// the trigger and the cascade, unless it refers to the primary key that is being deleted.
+func (t *table) markLatecomers() string {
+	var exposed []*table
+	expose := func(r *reference) {
+		if r.child.sharded() && !slices.Contains(exposed, r.child) {
+			exposed = append(exposed, r.child)
+		}
+	}
+	for _, r := range t.children {
+		switch {
+		case !acts(r.onDelete):
+		case !slices.ContainsFunc(t.indexes, func(i *index) bool { return i.name == "PRIMARY" && slices.Equal(i.columns, r.ParentColumns) }):
+			expose(r)
+		default:
+			for _, next := range r.child.children {
+				if r.onDelete == "CASCADE" && acts(next.onDelete) || r.spreadsTo(next) {
+					expose(next)
+				}
+			}
+		}
+	}
+	if len(exposed) == 0 {
+		return ""
+	}
+	// The variable does not show a level that was set for one transaction, so only a guarded call's is known.
+	return fmt.Sprintf("IF (@sharding_slot IS NOT NULL AND (@sharding_level > 2 OR @sharding_level = 0 AND @@%s NOT LIKE 'READ-%%')) IS NOT TRUE THEN\n%sEND IF;\n",
+		t.server.isolation(), markReached(exposed, t.key("OLD."), ""))
+}
+
+// spreadsTo reports whether a deletion sets columns to null whose change the next foreign key passes on.
+func (r *reference) spreadsTo(next *reference) bool {
+	return r.onDelete != "CASCADE" && acts(next.onUpdate) &&
+		slices.ContainsFunc(next.ParentColumns, func(name string) bool { return slices.Contains(r.Columns, name) })
 }
 
 // joined selects the rows at the end of a path from OLD, as c1, c2 and so on.
