@@ -112,13 +112,26 @@ func (t *Topology) CompareAndSwap(ctx context.Context, next topology.Document) e
 		return t.wrap(err)
 	}
 	// Never save what this store could not load, as when it lacks a custom hash.
-	// Most swaps keep the layout that it did load, which is the bulk of the work.
-	if last := t.parsed.Load(); last != nil && last.doc.Layout == next.Layout && last.doc.Salts == next.Salts {
+	if last := t.parsed.Load(); last != nil && loadsAlike(last.doc, next) {
 		t.parsed.Store(&parsed{data, next.Clone()})
 	} else if _, _, err := t.decode(data); err != nil {
 		return err
 	}
 	return t.wrap(t.swap(ctx, documentName, next.Version-1, data))
+}
+
+// loadsAlike reports whether a store that has decoded one document can decode the
+// next. That spares a move's swaps most of their work.
+func loadsAlike(last, next topology.Document) bool {
+	if last.Salts != next.Salts || last.Fencing == nil || next.Fencing == nil {
+		return false
+	}
+	before, err := last.Table()
+	if err != nil {
+		return false
+	}
+	after, err := next.Table()
+	return err == nil && before.Scheme() == after.Scheme()
 }
 
 // Watch implements [topology.Store] by polling, since notifications do not pass

@@ -150,7 +150,7 @@ func TestValuesThatWouldMeetOnATargetAreFoundBeforehand(t *testing.T) {
 		}
 		require.NotContains(h, details(must(c.mover.Check(h.Context(), c.plan("c")))), "both have")
 		c.b.exec(`UPDATE t SET name = 'ADA', n = ` + c.a.value(`SELECT max(n) FROM t`) + ` WHERE name = 'ada' LIMIT 1`)
-		require.ErrorContains(h, c.moveTo("c"), `from nodes "a" and "b" both have (ADA, `)
+		require.ErrorContains(h, c.moveTo("c"), `node "a" and node "b" that are to meet here both have (ADA, `)
 		assert.Empty(h, c.nodes["c"].contents("t"))
 	})
 }

@@ -138,7 +138,7 @@ func (s *Store) Do(ctx context.Context, call migrate.Call, fn func(*Tx) error) e
 }
 
 // View implements [migrate.Guard] with a read-only snapshot. fn must keep to
-// the slots, with [SlotsIn]; a query that does not name sharding_slot fails the call.
+// the slots, with [SlotsIn]; a query that does not compare sharding_slot fails the call.
 func (s *Store) View(ctx context.Context, scope migrate.Scope, fn func(*Tx) error) error {
 	forms, err := s.ready(ctx)
 	if err == nil {

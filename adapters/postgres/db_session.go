@@ -86,7 +86,7 @@ func (s *session) check(a dialect.Admission) error {
 		s.spoilt = true // it may yet be promoted
 		return fmt.Errorf("%w: it is a standby, whose fences may be out of date", ErrSettings)
 	case len(a.Slots) > 0:
-		return cmp.Or(s.known.checkSpellings(a.Keyspace, a.Keys), s.known.checkAmbiguity(a.Keys...))
+		return cmp.Or(s.known.checkSpelling(callsFor(a.Keyspace, a.Keys)...), s.known.checkAmbiguity(a.Keys...))
 	case !utf8.ValidString(a.Key) || strings.Contains(a.Key, "\x00"):
 		return fmt.Errorf("%w key %.80q: PostgreSQL's text is UTF-8 without NULs", migrate.ErrInvalid, a.Key)
 	}

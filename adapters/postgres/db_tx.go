@@ -35,7 +35,7 @@ func (s *session) Begin(ctx context.Context, a dialect.Admission, opts driver.Tx
 		return nil, err
 	}
 	var opening pgx.Batch
-	v := newView(a.Slots, a.Keys)
+	v := newView(a.Slots, a.Keys, false)
 	switch {
 	case len(a.Slots) > 0:
 		opening.QueuedQueries = append([]*pgx.QueuedQuery{{SQL: beginSnapshot}, admitSnapshot(a.Keyspace, a.Slots)}, v.opening()...)

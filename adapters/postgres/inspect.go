@@ -43,7 +43,7 @@ func Inspect(ctx context.Context, pool *pgxpool.Pool, cfg Config, in migrate.Ins
 		i.checkDefinitions()
 		i.checkCounters()
 		i.checkMigrations()
-		for _, step := range []func(context.Context) error{i.checkServer, i.checkRole, i.findFilled, i.checkDepartures, i.checkArrivals, i.checkRows} {
+		for _, step := range []func(context.Context) error{i.checkServer, i.checkRole, i.findFilled, i.checkDepartures, i.checkRows} {
 			if err := step(ctx); err != nil {
 				return err
 			}
@@ -53,6 +53,7 @@ func Inspect(ctx context.Context, pool *pgxpool.Pool, cfg Config, in migrate.Ins
 	if err != nil {
 		return migrate.Findings{}, wrap(err)
 	}
+	i.checkArrivals(ctx, &Store{pool: pool, cfg: Config{SkipDurabilityCheck: true}})
 	shared := i.rules.Definitions()
 	for name, digest := range i.digests {
 		shared["reference table "+name] = digest

@@ -241,6 +241,7 @@ func (s *Suite) TestValuesThatWouldMeetOnATargetAreFoundBeforehand() {
 	}
 	s.Empty(refusals(f.check("c")))
 	f.dbs["b"].exec(`UPDATE t SET name = 'ADA', n = 0 WHERE n = 1`)
-	s.ErrorContains(f.run("c"), `from nodes "a" and "b" both have (ADA,0)`)
+	s.ErrorContains(f.run("c"), `node "a" and node "b" that are to meet here both have (ADA,0)`)
+	s.ErrorContains(f.run("a"), `node "b" and this node that are to meet here both have (ada,0)`)
 	s.Equal("0", f.dbs["c"].text(`SELECT count(*)::text FROM t`))
 }

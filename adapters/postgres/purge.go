@@ -98,7 +98,8 @@ func (p purge) sweep(ctx context.Context, t *table) (swept bool, err error) {
 	for _, run := range runs.Of(p.scope.Slots) {
 		ranges = append(ranges, fmt.Sprintf("[%d,%d]", run.First, run.Last))
 	}
-	for first := 0; err == nil && swept && first < pages; first += span {
+	// One step beyond the end notices a rewrite during the last.
+	for first := 0; err == nil && swept && first < pages+span; first += span {
 		err = p.step(ctx, func(tx pgx.Tx, c *catalog) (int, error) {
 			if swept = c.version == version; !swept { // it may have been rewritten
 				return 0, nil

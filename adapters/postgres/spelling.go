@@ -1,6 +1,7 @@
 package postgres
 
 import (
+	"context"
 	"encoding/hex"
 	"fmt"
 	"math/big"
@@ -10,6 +11,8 @@ import (
 	"strings"
 	"time"
 	"unicode"
+
+	"github.com/jackc/pgx/v5"
 
 	"github.com/sharding/sharding/keys"
 	"github.com/sharding/sharding/migrate"
@@ -54,24 +57,65 @@ const keyTypesSQL = `
 	JOIN pg_type y ON y.oid = atttypid
 	WHERE tgname = 'sharding_new' AND tgparentid = 0`
 
-// checkSpelling refuses a key that a key column would read as one of another
-// slot, such as "042" for 42: the call would look for its rows in the wrong place.
-// In format 1 a key that some text column could hold passes, as it always has.
-func (t *traits) checkSpelling(call migrate.Call) error {
-	for _, kind := range t.keyTypes {
-		proper := kind.respell(call.Key)
-		if proper == call.Key || call.Keyspace.Slot(proper) == call.Slot {
-			continue
+// misspelling refuses a key that the column would read as one of another slot,
+// such as "042" for 42: the call would look for its rows in the wrong place.
+func (k keyType) misspelling(call migrate.Call) error {
+	proper := k.respell(call.Key)
+	if proper == call.Key || call.Keyspace.Slot(proper) == call.Slot {
+		return nil
+	}
+	return fmt.Errorf("%w: the key column spells %q as %q; route by that", migrate.ErrWrongSlot, call.Key, proper)
+}
+
+// excuses reports whether a key that kind finds misspelt passes, because a text column
+// could hold it. In format 1 any does, as it always has.
+func (t *traits) excuses(kind keyType) bool {
+	if kind.Single {
+		return slices.ContainsFunc(t.keyTypes, keyType.verbatim) // "Acme" is too usual to refuse
+	}
+	return t.Format == 1 && slices.ContainsFunc(t.keyTypes, keyType.text)
+}
+
+// checkSpelling refuses a key that is misspelt for any table.
+func (t *traits) checkSpelling(calls ...migrate.Call) error {
+	for _, call := range calls {
+		for _, kind := range t.keyTypes {
+			if err := kind.misspelling(call); err != nil && !t.excuses(kind) {
+				return err
+			}
 		}
-		if kind.Single && slices.ContainsFunc(t.keyTypes, keyType.verbatim) {
-			continue // "Acme" is no misspelling in that other table
-		}
-		if t.Format == 1 && !kind.Single && slices.ContainsFunc(t.keyTypes, keyType.text) {
-			return nil
-		}
-		return fmt.Errorf("%w: the key column spells %q as %q; route by that", migrate.ErrWrongSlot, call.Key, proper)
 	}
 	return nil
+}
+
+// doubts are calls whose keys are misspelt for some tables, and may be right for others.
+type doubts []migrate.Call
+
+// doubtSpellings is checkSpelling for a [Tx], which can wait to see what tables are used.
+func (t *traits) doubtSpellings(calls ...migrate.Call) (d doubts, err error) {
+	for _, call := range calls {
+		switch err := t.checkSpelling(call); {
+		case err == nil:
+		case slices.ContainsFunc(t.keyTypes, func(k keyType) bool { return k.misspelling(call) == nil }):
+			d = append(d, call)
+		default:
+			return nil, err
+		}
+	}
+	return d, nil
+}
+
+// settle judges the keys by the tables that the transaction has used, unless it is over or has failed.
+func (d doubts) settle(ctx context.Context, conn *pgx.Conn) error {
+	const working = 'T'
+	if d == nil || conn == nil || conn.PgConn().TxStatus() != working {
+		return nil
+	}
+	var used []keyType
+	if err := conn.QueryRow(ctx, keyTypesSQL+` AND `+locked).Scan(&used); err != nil {
+		return wrap(err)
+	}
+	return (&traits{keyTypes: used}).checkSpelling(d...)
 }
 
 // checkAmbiguity refuses a key that may be another spelling of a stored one. The
@@ -93,13 +137,12 @@ func (t *traits) checkAmbiguity(list ...string) error {
 	return nil
 }
 
-func (t *traits) checkSpellings(keyspace migrate.Keyspace, list []string) error {
-	for _, key := range list {
-		if err := t.checkSpelling(migrate.Call{Keyspace: keyspace, Slot: keyspace.Slot(key), Key: key}); err != nil {
-			return err
-		}
+func callsFor(keyspace migrate.Keyspace, list []string) []migrate.Call {
+	calls := make([]migrate.Call, len(list))
+	for i, key := range list {
+		calls[i] = migrate.Call{Keyspace: keyspace, Slot: keyspace.Slot(key), Key: key}
 	}
-	return nil
+	return calls
 }
 
 func (k keyType) text() bool { return k.verbatim() || k.folds() }

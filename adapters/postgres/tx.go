@@ -25,6 +25,7 @@ type Tx struct {
 	refusal error              // why the opening failed
 	failure error              // why the commit did, in case fn ignores it
 	view    *view              // nil unless it reads across shards
+	doubts  doubts
 }
 
 // Do implements [migrate.Guard]. fn may change the rows of the call's key and,
@@ -35,7 +36,8 @@ func (s *Store) Do(ctx context.Context, call migrate.Call, fn func(*Tx) error) e
 	if err != nil {
 		return err
 	}
-	if err := known.checkSpelling(call); err != nil {
+	doubts, err := known.doubtSpellings(call)
+	if err != nil {
 		return err
 	}
 	if known.Format == latestFormat {
@@ -44,7 +46,7 @@ func (s *Store) Do(ctx context.Context, call migrate.Call, fn func(*Tx) error) e
 			_, _ = s.pool.Exec(ctx, report.SQL, report.Arguments...) // a lost sample is no reason to fail a call
 		}
 	}
-	return s.guard(ctx, &Tx{opening: []*pgx.QueuedQuery{{SQL: `BEGIN`}, known.admit(call)}}, fn)
+	return s.guard(ctx, &Tx{opening: []*pgx.QueuedQuery{{SQL: `BEGIN`}, known.admit(call)}, doubts: doubts}, fn)
 }
 
 // View implements [migrate.Guard] with a read-only snapshot. fn must keep to
@@ -52,15 +54,16 @@ func (s *Store) Do(ctx context.Context, call migrate.Call, fn func(*Tx) error) e
 // that it read has other rows. If it does, it fails while one awaits [Store.Adopt].
 func (s *Store) View(ctx context.Context, scope migrate.Scope, fn func(*Tx) error) error {
 	known, err := s.check(ctx)
-	if err == nil {
-		err = known.checkSpellings(scope.Keyspace, scope.Keys)
-	}
 	if err != nil {
 		return err
 	}
-	v := newView(scope.Slots, scope.Keys)
+	doubts, err := known.doubtSpellings(callsFor(scope.Keyspace, scope.Keys)...)
+	if err != nil {
+		return err
+	}
+	v := newView(scope.Slots, scope.Keys, true)
 	opening := append([]*pgx.QueuedQuery{{SQL: beginSnapshot}, admitSnapshot(scope.Keyspace, scope.Slots)}, v.opening()...)
-	return s.guard(ctx, &Tx{opening: opening, view: v}, fn)
+	return s.guard(ctx, &Tx{opening: opening, view: v, doubts: doubts}, fn)
 }
 
 func (s *Store) guard(ctx context.Context, tx *Tx, fn func(*Tx) error) error {
@@ -77,7 +80,9 @@ func (s *Store) guard(ctx context.Context, tx *Tx, fn func(*Tx) error) error {
 		conn.Release()
 	}()
 
-	err = fn(tx)
+	if err = fn(tx); err != nil {
+		err = cmp.Or(tx.doubts.settle(ctx, tx.conn), err) // it may be why there was no row
+	}
 	if err = cmp.Or(err, tx.failure); err == nil && (tx.opening != nil || tx.open()) {
 		err = tx.commit(ctx, nil)
 	}
@@ -184,11 +189,11 @@ func (tx *Tx) commit(ctx context.Context, last []*pgx.QueuedQuery) error {
 		return nil
 	})
 	err := tx.accept(last)
-	if err == nil && tx.view != nil {
-		if err = tx.send(ctx, last); err == nil && tx.view.doubtful() {
+	if err == nil && (tx.view != nil || tx.doubts != nil) {
+		err, last = tx.send(ctx, last), nil
+		if err = cmp.Or(tx.doubts.settle(ctx, tx.conn), err); err == nil && tx.view.doubtful() {
 			err = tx.view.audit(ctx, tx.conn)
 		}
-		last = nil
 	}
 	if err == nil {
 		err = tx.send(ctx, append(slices.Clip(last), commit))

@@ -201,3 +201,13 @@ func (s *Suite) TestAColumnWithSeveralSpellingsIsHeldToOne() {
 		requireProblems(s.T(), must(c.mover.Check(ctx, nil)), "finds different spellings equal")
 	}
 }
+
+func (s *Suite) TestAKeyIsMisspeltOnlyForTheTablesThatItsCallUses() {
+	const md5 = "9e107d9d372bb6826bd81d3542a419d6"
+	d := s.pair(itemsDDL+`; CREATE TABLE users (id uuid PRIMARY KEY)`, items, postgres.Table{Name: "users", Key: "id"}).a.with("")
+	s.NoError(d.tryWrite(md5, upsert, md5, "v"))
+	const lookUp = `SELECT 1 FROM users WHERE id = $1`
+	s.ErrorIs(d.tryWrite(md5, lookUp, md5), migrate.ErrWrongSlot)
+	s.ErrorIs(d.do(md5, func(tx *postgres.Tx) error { return tx.QueryRow(s.T().Context(), lookUp, md5).Scan(new(int)) }), migrate.ErrWrongSlot)
+	s.ErrorIs(d.do(md5, func(tx *postgres.Tx) error { return second(tx.ExecCommit(s.T().Context(), lookUp, md5)) }), migrate.ErrWrongSlot)
+}

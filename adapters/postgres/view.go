@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"reflect"
 	"regexp"
 	"slices"
 	"strings"
@@ -21,14 +22,18 @@ type view struct {
 	unadopted bool // some table may have rows without a slot
 	filtered  bool // some statement kept to the slots
 	lenient   bool // some statement took the rows without a slot too
+
+	// A Tx's statement may keep to the slots by one table, and join another that awaits adoption.
+	mayJoin bool
+	filters []string // the statements, in lower case, if there is such a table
 }
 
 // newView returns nil for a read by keys, which is right wherever else there are rows.
-func newView(slots []int, keys []string) *view {
+func newView(slots []int, keys []string, mayJoin bool) *view {
 	if len(slots) == 0 || len(keys) > 0 {
 		return nil
 	}
-	return &view{slots: slots}
+	return &view{slots: slots, mayJoin: mayJoin}
 }
 
 // slotColumns finds the sharded tables through the triggers, as keyTypesSQL does.
@@ -44,7 +49,7 @@ func (v *view) opening() []*pgx.QueuedQuery {
 	return []*pgx.QueuedQuery{probe}
 }
 
-var slotIsNull = regexp.MustCompile(`sharding_slot"?\s+is\s*null`)
+var slotIsNull = regexp.MustCompile(`sharding_slot"?\s+is\s*null|coalesce\s*\(\s*[\w."]*sharding_slot`)
 
 // note also takes it for a filter if the slots are passed on, as to a function.
 func (v *view) note(sql string, args []any) {
@@ -53,10 +58,28 @@ func (v *view) note(sql string, args []any) {
 	}
 	sql = strings.ToLower(sql)
 	v.lenient = v.lenient || slotIsNull.MatchString(sql)
-	v.filtered = v.filtered || strings.Contains(sql, slotColumn) || slices.ContainsFunc(args, func(arg any) bool {
-		given, _ := arg.([]int)
-		return slices.Equal(given, v.slots)
-	})
+	if strings.Contains(sql, slotColumn) || slices.ContainsFunc(args, v.isSlots) {
+		// The first statement is noted before the opening has been answered.
+		if v.mayJoin && (v.unadopted || !v.filtered) {
+			v.filters = append(v.filters, sql)
+		}
+		v.filtered = true
+	}
+}
+
+// isSlots takes any list of integers that starts as they do and is as long, since pgx takes many types for one.
+func (v *view) isSlots(arg any) bool {
+	switch value := reflect.ValueOf(arg); value.Kind() {
+	case reflect.Slice:
+		return value.Len() == len(v.slots) && value.Index(0).CanInt() && value.Index(0).Int() == int64(v.slots[0])
+	case reflect.Map: // of named arguments
+		for _, named := range value.Seq2() {
+			if v.isSlots(named.Interface()) {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // doubtful reports whether the call must be audited before it commits.
@@ -66,25 +89,45 @@ func (v *view) doubtful() bool { return v != nil && (!v.filtered || v.unadopted 
 // which are those that it has read. A filter misses them in a table that is not
 // adopted. In one that is they are another node's, and only a filter does.
 func (v *view) audit(ctx context.Context, conn *pgx.Conn) error {
-	var tables []string
-	err := conn.QueryRow(ctx, `SELECT ARRAY(SELECT tgrelid::regclass::text`+slotColumns+`
-		AND attnotnull <> $1 AND has_column_privilege(attrelid, attnum, 'SELECT')
-		AND has_schema_privilege((SELECT relnamespace FROM pg_class WHERE oid = attrelid), 'USAGE')
-		AND tgrelid IN (SELECT relation FROM pg_locks WHERE pid = pg_backend_pid()))`, v.filtered).Scan(&tables)
-	if err != nil {
-		return wrap(err)
-	}
-	for _, name := range tables {
-		if v.filtered {
-			err = v.requireLabels(ctx, conn, name)
-		} else {
-			err = v.requireNoOthers(ctx, conn, name)
-		}
-		if err != nil {
-			return err
+	rows, _ := conn.Query(ctx, `SELECT tgrelid::regclass::text, (SELECT lower(relname) FROM pg_class WHERE oid = tgrelid), attnotnull`+slotColumns+`
+		AND has_column_privilege(attrelid, attnum, 'SELECT')
+		AND has_schema_privilege((SELECT relnamespace FROM pg_class WHERE oid = attrelid), 'USAGE') AND `+locked)
+	tables, err := pgx.CollectRows(rows, pgx.RowToStructByPos[readTable])
+	err = wrap(err)
+	for _, t := range tables {
+		switch {
+		case err != nil:
+		case !v.filtered && t.Adopted:
+			err = v.requireNoOthers(ctx, conn, t.Quoted)
+		case v.filtered && !t.Adopted && !v.onlyJoins(t, tables):
+			err = v.requireLabels(ctx, conn, t.Quoted)
 		}
 	}
-	return nil
+	return err
+}
+
+// locked is true of the triggers of the tables that the transaction has used.
+const locked = `tgrelid IN (SELECT relation FROM pg_locks WHERE pid = pg_backend_pid())`
+
+type readTable struct {
+	Quoted, Name string
+	Adopted      bool
+}
+
+func (t readTable) namedIn(sql string) bool {
+	return regexp.MustCompile(`(^|\W)` + regexp.QuoteMeta(t.Name) + `($|\W)`).MatchString(sql)
+}
+
+// onlyJoins reports whether each filter that could be t's could be an adopted table's instead.
+func (v *view) onlyJoins(t readTable, tables []readTable) bool {
+	for _, sql := range v.filters {
+		named := slices.ContainsFunc(tables, func(other readTable) bool { return other.Adopted && other.namedIn(sql) })
+		hidden := !t.namedIn(sql) && slices.ContainsFunc(tables, func(other readTable) bool { return other.Adopted })
+		if !named && !hidden {
+			return false
+		}
+	}
+	return v.mayJoin
 }
 
 func (v *view) requireLabels(ctx context.Context, conn *pgx.Conn, table string) error {

@@ -46,6 +46,15 @@ func (s *Suite) TestAReadAcrossShardsFailsRatherThanMissRowsWithoutASlot() {
 
 	s.Require().NoError(d.store.Adopt(ctx, d.layout))
 	s.Equal("2", must(d.view(all, countInSlots, all.Slots)))
+
+	d.exec(`CREATE TABLE notes AS SELECT 'old' AS key`)
+	d.setup(postgres.Table{Name: "notes", Key: "key"})
+	s.Equal("1", must(d.view(all, `SELECT count(*)::text FROM items i JOIN notes USING (key) WHERE i.sharding_slot = ANY ($1)`, all.Slots)))
+	s.Equal("1", must(d.view(all, `SELECT count(*)::text FROM notes WHERE coalesce(sharding_slot, 0) = ANY ($1)`, all.Slots)))
+	s.ErrorIs(d.store.View(ctx, all, func(tx *postgres.Tx) error {
+		must(tx.Exec(ctx, countInSlots, all.Slots))
+		return second(tx.Exec(ctx, `SELECT FROM notes WHERE sharding_slot = ANY ($1)`, all.Slots))
+	}), postgres.ErrSchema)
 }
 
 func (s *Suite) TestAReadAcrossShardsFailsRatherThanSeeARowTwice() {
@@ -66,6 +75,8 @@ func (s *Suite) TestAReadAcrossShardsFailsRatherThanSeeARowTwice() {
 		}
 	}
 	s.Equal("0", must(p.b.view(scope, countInSlots, scope.Slots)))
+	p.b.exec(`CREATE FUNCTION total(slots integer[]) RETURNS text LANGUAGE sql AS $$` + countInSlots + `$$`)
+	s.Equal("0", must(p.b.view(scope, `SELECT total(@slots)`, pgx.NamedArgs{"slots": []int32{int32(scope.Slots[0])}})))
 	s.Equal("1", must(p.b.view(scope, `SELECT count(*)::text FROM plans`)))
 	scope.Keys = []string{"other"}
 	s.Equal("0", must(p.b.view(scope, count+` WHERE key = 'other'`)))
@@ -88,5 +99,5 @@ func (s *Suite) TestOpenDBFailsAReadAcrossShardsThatCouldBeWrong() {
 
 	s.Require().NoError(c.stores["a"].Adopt(ctx, c.layout()))
 	s.Equal([]string{"1"}, must(scatter(countInSlots)))
-	s.ErrorIs(second(scatter(count+` WHERE $1::integer[] IS NOT NULL`)), migrate.ErrInvalid)
+	s.ErrorIs(second(scatter(`SELECT sharding_slot FROM items WHERE $1::integer[] IS NOT NULL`)), migrate.ErrInvalid)
 }

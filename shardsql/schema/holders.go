@@ -34,13 +34,7 @@ func (d Database) Holders(ids []Place) []Place {
 	for known := 0; known < len(held); {
 		known = len(held)
 		for _, t := range d.Tables {
-			for _, key := range t.ForeignKeys {
-				for i, column := range key.Columns {
-					if held[Place{key.Parent, key.ParentColumns[i]}] {
-						held[Place{t.Quoted, column}] = true
-					}
-				}
-			}
+			t.addReferrers(held)
 		}
 	}
 	var holders []Place
@@ -52,6 +46,16 @@ func (d Database) Holders(ids []Place) []Place {
 		}
 	}
 	return holders
+}
+
+func (t Table) addReferrers(held map[Place]bool) {
+	for _, key := range t.ForeignKeys {
+		for i, column := range key.Columns {
+			if held[Place{key.Parent, key.ParentColumns[i]}] {
+				held[Place{t.Quoted, column}] = true
+			}
+		}
+	}
 }
 
 // namesFor returns, folded, what other tables are likely to call a column.
