@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net"
+	"os/exec"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -270,6 +271,21 @@ func (s *Suite) TestStandbys() {
 	p.a = p.a.with("application_name=promoted")
 	requireProblem(s.T(), p, migrate.KindTwoOwners)
 	s.ErrorIs(p.move(), migrate.ErrUnprepared)
+}
+
+func (s *Suite) TestArchiversAndFormat1sAbandonedSlotsAreNoStandbys() {
+	server := testserver.Postgres(s.T(), "fsync=off")
+	d := s.alone(server)
+	d.advance(1, migrate.Serving)
+	d.exec(`SELECT pg_create_physical_replication_slot('abandoned', true)`)
+	archiver := exec.Command("pg_receivewal", "--directory="+s.T().TempDir(), "--status-interval=1", "--dbname="+d.url+"&application_name=archive")
+	s.Require().NoError(archiver.Start())
+	defer func() { _, _ = archiver.Process.Kill(), archiver.Wait() }()
+	s.Require().Eventually(func() bool { return d.text(`SELECT count(write_lsn)::text FROM pg_stat_replication`) == "1" }, patience, tick)
+	d.write("k", upsert, "k", "v")
+	ctx, cancel := context.WithTimeout(s.T().Context(), patience)
+	defer cancel()
+	s.NoError(d.store.AwaitStandbys(ctx))
 }
 
 func (s *Suite) TestRepeatedAdvanceWaitsForSynchronousStandby() {

@@ -13,15 +13,18 @@ import (
 
 // standbysSQL lists the physical standbys: those that are connected, and those
 // for which a slot is kept. Without pg_read_all_stats only a slot shows how far one is.
+// An archiver, which replays nothing and flushes only whole segments, is none.
 const standbysSQL = `
 	SELECT coalesce('slot ' || slot_name, concat_ws(' at ', quote_literal(application_name), host(client_addr))) AS name,
-		coalesce(flush_lsn, restart_lsn, CASE WHEN state IS NOT NULL THEN '0/0'::pg_lsn END) AS flushed, replay_lsn, replay_lag
+		coalesce(flush_lsn, restart_lsn, CASE WHEN state IS NOT NULL THEN '0/0'::pg_lsn END) AS flushed, replay_lsn, replay_lag,
+		pid IS NOT NULL AS connected
 	FROM pg_stat_replication FULL JOIN pg_replication_slots ON active_pid = pid
 	WHERE slot_type IS DISTINCT FROM 'logical' AND temporary IS NOT true AND (pid IS NOT NULL OR restart_lsn IS NOT NULL)
-		AND state IS DISTINCT FROM 'backup' AND coalesce(application_name, '') NOT IN ('pg_basebackup', 'pg_receivewal')`
+		AND state IS DISTINCT FROM 'backup' AND coalesce(application_name, '') NOT IN ('pg_basebackup', 'pg_receivewal', 'barman_receive_wal')
+		AND (write_lsn IS NULL OR replay_lsn IS NOT NULL)`
 
 // AwaitStandbys implements [migrate.Replicated]. A standby that is away counts
-// if it has a replication slot, or if it leaves during the wait.
+// if it leaves during the wait or, in format 2, if it has a replication slot.
 func (s *Store) AwaitStandbys(ctx context.Context) error {
 	known, err := s.check(ctx)
 	if err != nil {
@@ -33,7 +36,8 @@ func (s *Store) AwaitStandbys(ctx context.Context) error {
 	}
 	behind := map[string]bool{}
 	err = poll(ctx, func() (bool, error) {
-		rows, _ := s.pool.Query(ctx, `SELECT name, bool_and(flushed >= $1::text::pg_lsn) FROM (`+standbysSQL+`) standbys GROUP BY name`, goal)
+		rows, _ := s.pool.Query(ctx, `SELECT name, bool_and(flushed >= $1::text::pg_lsn) FROM (`+standbysSQL+`) standbys
+			WHERE connected OR $2 GROUP BY name`, goal, known.Format == latestFormat)
 		var name string
 		var level *bool
 		_, err := pgx.ForEachRow(rows, []any{&name, &level}, func() error {
