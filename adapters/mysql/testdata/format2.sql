@@ -198,8 +198,8 @@ admit: BEGIN
         -- Without autocommit, what follows a deadlock waits for a commit that sharding_end refuses.
         SET autocommit = 0;
         -- A session is in a guarded call while it has a @sharding_slot.
-        SELECT slot, gate, call_key, call_tag, if(@sharding_id_step IS NULL, NULL, @@auto_increment_increment), @@auto_increment_offset
-        INTO @sharding_slot, @sharding_gate, @sharding_key, @sharding_tag, @sharding_step, @sharding_offset
+        SELECT slot, gate, call_key, call_tag, isolation_level, if(@sharding_id_step IS NULL, NULL, @@auto_increment_increment), @@auto_increment_offset
+        INTO @sharding_slot, @sharding_gate, @sharding_key, @sharding_tag, @sharding_level, @sharding_step, @sharding_offset
         FROM sharding_gates WHERE slot = call_slot AND gate = slot_gate LOCK IN SHARE MODE;
         IF @sharding_altering AND @sharding_slot IS NOT NULL AND NOT only_reads THEN
             BEGIN
