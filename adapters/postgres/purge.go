@@ -77,13 +77,14 @@ func (p purge) step(ctx context.Context, fn func(pgx.Tx, *catalog) (int, error))
 
 // sweep empties a table in the order of its pages, if a sample says that the slots
 // have several rows on each. By the index, each step would visit most pages again.
-// It relies on format 2, where rows of slots that are gone cannot be updated.
+// It relies on format 2, where rows of slots that are gone cannot be updated, and it
+// would not notice a trigger that kept a row.
 func (p purge) sweep(ctx context.Context, t *table) (swept bool, err error) {
 	span := max(p.limit/50, 1) // in pages
 	var pages int
 	var version catalogVersion
 	err = p.step(ctx, func(tx pgx.Tx, c *catalog) (int, error) {
-		if version = c.version; version.format < latestFormat || t.Partitioned || slices.ContainsFunc(t.children(), c.loose) {
+		if version = c.version; version.format < latestFormat || t.Partitioned || t.reactsTo(onDelete) || slices.ContainsFunc(t.children(), c.loose) {
 			return 0, nil
 		}
 		// Before PostgreSQL 14, each range of pages would cost a whole scan.

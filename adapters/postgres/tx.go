@@ -50,8 +50,8 @@ func (s *Store) Do(ctx context.Context, call migrate.Call, fn func(*Tx) error) e
 }
 
 // View implements [migrate.Guard] with a read-only snapshot. fn must keep to
-// the slots, with "sharding_slot = ANY($1)". If it does not, it fails while a table
-// that it read has other rows. If it does, it fails while one awaits [Store.Adopt].
+// the slots, with "sharding_slot = ANY($1)". A count or a sum that does not fails while
+// its table has other rows. A read that does fails while a table awaits [Store.Adopt].
 func (s *Store) View(ctx context.Context, scope migrate.Scope, fn func(*Tx) error) error {
 	known, err := s.check(ctx)
 	if err != nil {

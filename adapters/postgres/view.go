@@ -21,6 +21,7 @@ type view struct {
 	slots     []int
 	unadopted bool // some table may have rows without a slot
 	filtered  bool // some statement kept to the slots
+	totalled  bool // some statement added rows up, so that the caller cannot keep to them afterwards
 	lenient   bool // some statement took the rows without a slot too
 
 	// A Tx's statement may keep to the slots by one table, and join another that awaits adoption.
@@ -49,7 +50,11 @@ func (v *view) opening() []*pgx.QueuedQuery {
 	return []*pgx.QueuedQuery{probe}
 }
 
-var slotIsNull = regexp.MustCompile(`sharding_slot"?\s+is\s*null|coalesce\s*\(\s*[\w."]*sharding_slot`)
+var (
+	slotIsNull = regexp.MustCompile(`sharding_slot"?\s+is\s*null|coalesce\s*\(\s*[\w."]*sharding_slot`)
+	total      = regexp.MustCompile(`^\s*select\s+(coalesce\s*\(\s*)?(count|sum|avg)\s*\(`)
+	narrowed   = regexp.MustCompile(`\b(group\s+by|over)\b|\$\d|@\w`) // perhaps by key
+)
 
 // note also takes it for a filter if the slots are passed on, as to a function.
 func (v *view) note(sql string, args []any) {
@@ -58,6 +63,7 @@ func (v *view) note(sql string, args []any) {
 	}
 	sql = strings.ToLower(sql)
 	v.lenient = v.lenient || slotIsNull.MatchString(sql)
+	v.totalled = v.totalled || total.MatchString(sql) && !narrowed.MatchString(sql)
 	if strings.Contains(sql, slotColumn) || slices.ContainsFunc(args, v.isSlots) {
 		// The first statement is noted before the opening has been answered.
 		if v.mayJoin && (v.unadopted || !v.filtered) {
@@ -83,7 +89,9 @@ func (v *view) isSlots(arg any) bool {
 }
 
 // doubtful reports whether the call must be audited before it commits.
-func (v *view) doubtful() bool { return v != nil && (!v.filtered || v.unadopted && !v.lenient) }
+func (v *view) doubtful() bool {
+	return v != nil && (v.totalled && !v.filtered || v.filtered && v.unadopted && !v.lenient)
+}
 
 // audit looks for rows outside the slots in the tables that the call has locked,
 // which are those that it has read. A filter misses them in a table that is not

@@ -75,6 +75,7 @@ func (s *Suite) TestAReadAcrossShardsFailsRatherThanSeeARowTwice() {
 		}
 	}
 	s.Equal("0", must(p.b.view(scope, countInSlots, scope.Slots)))
+	s.Equal("k", must(p.b.view(scope, `SELECT key FROM items`)), "its caller may filter it")
 	p.b.exec(`CREATE FUNCTION total(slots integer[]) RETURNS text LANGUAGE sql AS $$` + countInSlots + `$$`)
 	s.Equal("0", must(p.b.view(scope, `SELECT total(@slots)`, pgx.NamedArgs{"slots": []int32{int32(scope.Slots[0])}})))
 	s.Equal("1", must(p.b.view(scope, `SELECT count(*)::text FROM plans`)))
