@@ -92,7 +92,7 @@ func (c *column) read(prefix string) string {
 	}
 }
 
-// appendLiteral appends, for a session of the adapter's, what read returned. Binary
+// appendLiteral appends, for an INSERT in a session of the adapter's, what read returned. Binary
 // JSON, which is in no index, takes appendJSON.
 func (c *column) appendLiteral(dst, value []byte) []byte {
 	if value == nil {
@@ -106,13 +106,19 @@ func (c *column) appendLiteral(dst, value []byte) []byte {
 	case printed:
 		return appendString(dst, value)
 	}
-	if c.charset == "" {
-		return appendString(append(dst, "_binary"...), value)
-	}
-	return appendString(append(append(dst, '_'), c.charset...), value)
+	// Naming an old character set would raise a warning for each value, and MySQL
+	// copies all of a statement's warnings whenever a trigger runs.
+	return appendString(append(dst, "_binary"...), value)
 }
 
-func (c *column) literal(value []byte) string { return string(c.appendLiteral(nil, value)) }
+// literal is appendLiteral for a comparison, which needs the column's character set.
+func (c *column) literal(value []byte) string {
+	text := string(c.appendLiteral(nil, value))
+	if quoted, binary := strings.CutPrefix(text, "_binary"); binary && c.charset != "" {
+		return "_" + c.charset + quoted
+	}
+	return text
+}
 
 // appendNumber quotes whatever is not a number, so that even a forged mark stays a value.
 func appendNumber(dst, value []byte) []byte {

@@ -70,7 +70,7 @@ func invisibleColumn(t *testing.T, c *cluster) {
 		result, err := tx.ExecContext(t.Context(), `INSERT INTO log VALUES (NULL, 1, 'x'), (NULL, 1, 'y')`)
 		require.NoError(t, err)
 		assert.Equal(t, []int64{1, 2}, []int64{must(result.LastInsertId()), must(result.RowsAffected())})
-		result = must(tx.ExecContext(t.Context(), `INSERT INTO log VALUES (2, 1, '') ON DUPLICATE KEY UPDATE id = LAST_INSERT_ID(id)`))
+		result = must(tx.ExecContext(t.Context(), `INSERT INTO log VALUES (2, 1, '') ON DUPLICATE KEY UPDATE id = Last_Insert_Id(id)`))
 		assert.Equal(t, int64(2), must(result.LastInsertId()))
 		return nil
 	}))

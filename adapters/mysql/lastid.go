@@ -17,7 +17,17 @@ var (
 )
 
 func setsLastID(query string) bool {
-	return (strings.Contains(query, "_id") || strings.Contains(query, "_ID")) && setsID.MatchString(query)
+	const name = "last_insert_id"
+	for rest := query; ; { // the pattern alone would slow every statement
+		i := strings.IndexAny(rest, "lL")
+		if i < 0 || len(rest)-i < len(name) {
+			return false
+		}
+		if strings.EqualFold(rest[i:i+len(name)], name) {
+			return setsID.MatchString(query)
+		}
+		rest = rest[i+1:]
+	}
 }
 
 // withLastID runs such a statement. ask runs a query for one text.
