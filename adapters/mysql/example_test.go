@@ -65,13 +65,16 @@ func Example() {
 	}
 
 	check(mysql.PrepareNodes(ctx, mover, dsn, nodes[101:]...))
-	rule, err = sharding.NewHashMod(nodes, sharding.WithHash(sharding.Decimal))
-	check(err)
-	grown, err := rule.ToSlots(1000)
-	check(err)
-	plan, err := sharding.Diff(layout, grown)
-	check(err)
-	check(mover.Run(ctx, plan))
+	for _, n := range []int{100, 1000} {
+		rule, err = sharding.NewHashMod(nodes[:n], sharding.WithHash(sharding.Decimal))
+		check(err)
+		next, err := rule.ToSlots(n)
+		check(err)
+		plan, err := sharding.Diff(layout, next)
+		check(err)
+		check(mover.TryRun(ctx, plan))
+		layout = next
+	}
 }
 
 func ExampleOpenDB() {

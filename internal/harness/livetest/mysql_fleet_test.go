@@ -1,11 +1,13 @@
 package livetest
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"flag"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strconv"
 	"sync"
 	"testing"
@@ -25,6 +27,7 @@ import (
 var (
 	fleetFrom = flag.Int("fleetfrom", 101, "the databases of the MySQL fleet that is adopted")
 	fleetTo   = flag.Int("fleetto", 1000, "the databases that it grows to")
+	fleetVia  = flag.Int("fleetvia", 100, "the databases that it has on the way, or 0 to go straight there, which takes nine times the moves")
 	fleetSQL  = flag.Bool("fleetsql", false, "keep its topology in a table, which takes a core of its own, and not in memory")
 )
 
@@ -85,7 +88,7 @@ func steadily(tb testing.TB, interval time.Duration, write func(i int) error, jo
 
 func TestMySQLFleet(t *testing.T) {
 	for name, start := range mysqlFlavours {
-		t.Run(name, func(t *testing.T) { growFleet(t, 3, 5, true, start(t, mysqlVolatile...)) })
+		t.Run(name, func(t *testing.T) { growFleet(t, []int{3, 2, 5}, true, start(t, mysqlVolatile...)) })
 	}
 }
 
@@ -100,7 +103,7 @@ func BenchmarkMySQLFleet(b *testing.B) {
 			for i := range hosts {
 				hosts[i] = start(b, append([]string{"--table-definition-cache=4000", "--table-open-cache=4000"}, mysqlVolatile...)...)
 			}
-			took, writes := growFleet(b, *fleetFrom, *fleetTo, *fleetSQL, hosts...)
+			took, writes := growFleet(b, slices.Compact([]int{*fleetFrom, cmp.Or(*fleetVia, *fleetTo), *fleetTo}), *fleetSQL, hosts...)
 			b.ReportMetric(0, "ns/op")
 			b.ReportMetric(took.Seconds(), "move-s")
 			b.ReportMetric(float64(len(writes)), "writes")
@@ -110,11 +113,12 @@ func BenchmarkMySQLFleet(b *testing.B) {
 	}
 }
 
-// growFleet adopts databases that were sharded by id % from, and makes that id % to, under
-// writes. The old ones are on the first three hosts, and the new ones on any others.
-func growFleet(tb testing.TB, from, to int, sqlTopology bool, hosts ...*testserver.Server) (took time.Duration, writes []sample) {
+// growFleet adopts databases that were sharded by id % sizes[0], and takes them through
+// the other sizes under writes. The old ones are on the first three hosts, and the new ones on any others.
+func growFleet(tb testing.TB, sizes []int, sqlTopology bool, hosts ...*testserver.Server) (took time.Duration, writes []sample) {
 	const ddl = `CREATE TABLE users (id bigint PRIMARY KEY, visits int NOT NULL);
 		CREATE TABLE visits (id bigint AUTO_INCREMENT PRIMARY KEY, user bigint NOT NULL, FOREIGN KEY (user) REFERENCES users (id));`
+	from, to := sizes[0], sizes[len(sizes)-1]
 	ctx, users := tb.Context(), 2*from*to
 	nodes := make([]sharding.Node, to)
 	for i := range nodes {
@@ -163,7 +167,9 @@ func growFleet(tb testing.TB, from, to int, sqlTopology bool, hosts ...*testserv
 		}
 		require.NoError(tb, mysql.PrepareNodes(ctx, c.mover, addressOf, nodes[from:]...))
 		start := time.Now()
-		require.NoError(tb, c.mover.Run(ctx, sure(sharding.Diff(modulo(from), modulo(to)))))
+		for i, size := range sizes[1:] {
+			require.NoError(tb, c.mover.Run(ctx, sure(sharding.Diff(modulo(sizes[i]), modulo(size)))))
+		}
 		took = time.Since(start)
 	})
 

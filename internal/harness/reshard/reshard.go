@@ -105,7 +105,7 @@ func (d *Demo[S, Tx]) prepare(ctx context.Context) error {
 
 func (d Demo[S, Tx]) growAndShrink(ctx context.Context, out io.Writer) error {
 	fmt.Fprintln(out, "Growing to 6 nodes.")
-	if err := d.reshard(ctx, out, &failing{Store: d.Topology, commits: map[uint64]bool{}}, d.Nodes); !errors.Is(err, errCutOff) {
+	if err := d.reshard(ctx, out, &failing{Store: d.Topology, commits: map[int]bool{}}, d.Nodes); !errors.Is(err, errCutOff) {
 		return errors.Join(errors.New("the first mover should have been cut off"), err)
 	}
 	fmt.Fprintln(out, "  The mover is cut off with slots frozen. Another takes over.")
@@ -183,7 +183,7 @@ var errCutOff = fmt.Errorf("cut off: %w", topology.ErrInvalid)
 type failing struct {
 	topology.Store
 	mu      sync.Mutex
-	commits map[uint64]bool // by epoch
+	commits map[int]bool // by first slot
 }
 
 func (f *failing) CompareAndSwap(ctx context.Context, next topology.Document) error {
@@ -192,7 +192,7 @@ func (f *failing) CompareAndSwap(ctx context.Context, next topology.Document) er
 	defer f.mu.Unlock()
 	for _, move := range next.Moves {
 		if move.Phase == topology.Committed {
-			f.commits[move.Epoch] = true
+			f.commits[move.Slots[0]] = true
 		}
 	}
 	if len(f.commits) >= fatalCommit {
