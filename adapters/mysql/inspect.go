@@ -142,7 +142,7 @@ func (i *inspection) host() error {
 	replicated, err := i.exists("information_schema.PROCESSLIST WHERE COMMAND LIKE 'Binlog Dump%'")
 	if replicated {
 		i.add(migrate.Problem{Kind: migrate.KindSettings, Warning: true,
-			Detail: "the server has replicas, and moves do not wait for them", Cure: "list those that may replace it in Config.Standbys"})
+			Detail: "the server has replicas, and moves do not wait for them", Cure: "list those that may replace it in Config.StandbyDSNs"})
 	}
 	return err
 }

@@ -14,30 +14,50 @@ import (
 
 // Opener returns a function for [migrate.NewMover] that opens each node lazily. The
 // nodes of one server share Config.MaxServerConns connections, which close when they
-// have been idle for a second. Standbys differ from node to node, so they take [NewStore].
+// have been idle for a second.
 func Opener(dsn func(sharding.Node) string, cfg Config) func(sharding.Node) (*Store, error) {
-	const idleConns = 2
 	door := &dialect.Doorman{Limit: cfg.MaxServerConns}
 	return func(node sharding.Node) (*Store, error) {
 		if len(cfg.Standbys) > 0 || cfg.MaxServerConns < 0 {
-			return nil, fmt.Errorf("mysql: %w config: an Opener takes no Standbys, and no negative MaxServerConns", migrate.ErrInvalid)
+			return nil, fmt.Errorf("mysql: %w config: an Opener takes StandbyDSNs for Standbys, and no negative MaxServerConns", migrate.ErrInvalid)
 		}
-		options, err := parseDSN(dsn(node))
-		if err != nil {
-			return nil, fmt.Errorf("mysql: %w config: %w", migrate.ErrInvalid, err)
+		names := []string{dsn(node)}
+		if cfg.StandbyDSNs != nil {
+			names = append(names, cfg.StandbyDSNs(node)...)
 		}
-		s := &Store{cfg: cfg}
-		options.DialFunc = door.Dialer(options.Timeout, func() {
-			s.db.SetMaxIdleConns(0)
-			s.db.SetMaxIdleConns(idleConns)
-		})
-		options.Timeout = 0 // the driver would count the wait for room
-		connector, err := mysql.NewConnector(options)
-		if err != nil {
-			return nil, wrap(err)
+		var pools []*sql.DB
+		for _, name := range names {
+			db, err := openBehind(door, name)
+			if err != nil {
+				for _, opened := range pools {
+					_ = opened.Close() // it has no connection
+				}
+				return nil, err
+			}
+			pools = append(pools, db)
 		}
-		s.db = sql.OpenDB(connector)
-		s.db.SetConnMaxIdleTime(time.Second)
+		s := &Store{db: pools[0], cfg: cfg}
+		s.cfg.Standbys = pools[1:]
 		return s, nil
 	}
+}
+
+func openBehind(door *dialect.Doorman, dsn string) (db *sql.DB, err error) {
+	const idleConns = 2
+	options, err := parseDSN(dsn)
+	if err != nil {
+		return nil, fmt.Errorf("mysql: %w config: %w", migrate.ErrInvalid, err)
+	}
+	options.DialFunc = door.Dialer(options.Timeout, func() {
+		db.SetMaxIdleConns(0)
+		db.SetMaxIdleConns(idleConns)
+	})
+	options.Timeout = 0 // the driver would count the wait for room
+	connector, err := mysql.NewConnector(options)
+	if err != nil {
+		return nil, wrap(err)
+	}
+	db = sql.OpenDB(connector)
+	db.SetConnMaxIdleTime(time.Second)
+	return db, nil
 }

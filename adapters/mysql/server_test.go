@@ -53,6 +53,11 @@ func standbys(h host, control *database) {
 		copied := control.server.MySQLDSN(d.name)
 		h.await("the replica", func() bool { return control.try(`SELECT 1 FROM `+d.name+`.sharding_migrations`) == nil })
 		d.store = must(mysql.NewStore(h.Context(), h.connect(d.dsn()), mysql.Config{Standbys: []*sql.DB{h.connect(copied)}}))
+		if d == c.a {
+			open := mysql.Opener(func(sharding.Node) string { return d.dsn() }, mysql.Config{StandbyDSNs: func(sharding.Node) []string { return []string{copied} }})
+			d.store = must(open(sharding.Node{}))
+			h.Cleanup(d.store.Close)
+		}
 		require.NoError(h, d.store.AwaitStandbys(h.Context()))
 		_, err := mysql.NewStore(h.Context(), h.connect(copied), mysql.Config{})
 		require.ErrorIs(h, err, mysql.ErrSettings)

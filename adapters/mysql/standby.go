@@ -34,7 +34,7 @@ func (s *Store) AwaitStandbys(ctx context.Context) error {
 				shown, _, err = pulseOf(ctx, standby)
 			}
 			if err != nil {
-				return fmt.Errorf("mysql: waiting for Config.Standbys[%d]: %w", i, err)
+				return fmt.Errorf("mysql: waiting for standby %d of %d: %w", i+1, len(s.cfg.Standbys), err)
 			}
 			if shown >= wanted {
 				break
@@ -54,7 +54,7 @@ func (s *Store) StandbyLag(ctx context.Context) (time.Duration, error) {
 	for i, standby := range s.cfg.Standbys {
 		shown, _, err := pulseOf(ctx, standby)
 		if err != nil {
-			return 0, fmt.Errorf("mysql: asking Config.Standbys[%d]: %w", i, err)
+			return 0, fmt.Errorf("mysql: asking standby %d of %d: %w", i+1, len(s.cfg.Standbys), err)
 		}
 		if shown < wanted {
 			return age, nil

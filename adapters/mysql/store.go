@@ -13,6 +13,7 @@ import (
 	"strings"
 	"sync/atomic"
 
+	"github.com/sharding/sharding"
 	"github.com/sharding/sharding/migrate"
 )
 
@@ -29,6 +30,8 @@ type Config struct {
 	// Standbys are this database on the replicas that may replace its server. A
 	// move waits for them, and a server cannot tell how far they are behind.
 	Standbys []*sql.DB
+	// StandbyDSNs takes the place of Standbys for an [Opener], and lists a node's.
+	StandbyDSNs func(sharding.Node) []string
 	// MaxServerConns is about the most connections that the stores of one [Opener]
 	// have to one server. 0 means 32; allow four for each move that runs at once.
 	MaxServerConns int
@@ -61,6 +64,9 @@ var (
 // from go-sql-driver/mysql, and names the database. NewStore fails with
 // [ErrSettings] if the server is read-only or does not make commits durable.
 func NewStore(ctx context.Context, db *sql.DB, cfg Config) (*Store, error) {
+	if cfg.StandbyDSNs != nil {
+		return nil, fmt.Errorf("mysql: %w config: StandbyDSNs is for an Opener; give NewStore Standbys", migrate.ErrInvalid)
+	}
 	s := &Store{db: db, cfg: cfg}
 	if !cfg.Lazy {
 		if _, err := s.ready(ctx); err != nil {

@@ -104,6 +104,7 @@ var shellNames = map[string]string{
 	"Ordered":             "--key-type",
 	"SkipDurabilityCheck": "--skip-durability-check",
 	"SlotsPerMove":        "--slots-per-move",
+	"StandbyDSNs":         "--standbys",
 	"StandbyTimeout":      "--standby-timeout",
 	"Table.Schema":        "front, as in SCHEMA.TABLE",
 }

@@ -47,7 +47,7 @@ func libraryTexts(t *testing.T) (texts []string, names map[string]bool) {
 
 func TestEveryGoNameInTheLibrarysMessagesHasAShellName(t *testing.T) {
 	// These have no command or flag, or are said only of calls that shardctl does not make.
-	goOnly := []string{"BeginTx", "Client", "Compare", "Fetch", "Key", "Mover", "SetupTokens", "Standbys", "Store", "Teardown", "Tx", "WithKey"}
+	goOnly := []string{"BeginTx", "Client", "Compare", "Fetch", "Key", "Mover", "SetupTokens", "Store", "Teardown", "Tx", "WithKey"}
 	texts, names := libraryTexts(t)
 	word, notAdvice := regexp.MustCompile(`\b[A-Z][a-z]\w*`), regexp.MustCompile(`SELECT |%w config: `)
 	var reworded strings.Builder

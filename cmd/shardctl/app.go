@@ -32,7 +32,9 @@ type app struct {
 	started   bool // the command line was accepted
 	result    any  // what --json prints
 
-	mu      sync.Mutex
+	mu       sync.Mutex
+	standbys string
+
 	closers []func() error
 }
 
@@ -57,6 +59,7 @@ Keys are grouped in slots, and each slot is on one node. The topology says which
 			a.topology = strings.TrimSpace(cmp.Or(a.topology, a.getenv("SHARDCTL_TOPOLOGY")))
 			a.dsn = strings.TrimSpace(cmp.Or(a.dsn, a.getenv("SHARDCTL_DSN")))
 			a.cluster = cmp.Or(a.cluster, a.getenv("SHARDCTL_CLUSTER"))
+			a.standbys = strings.TrimSpace(cmp.Or(a.standbys, a.getenv("SHARDCTL_STANDBYS")))
 			a.started = true
 			if err := errors.Join(cmd.ValidateRequiredFlags(), cmd.ValidateFlagGroups()); err != nil {
 				return usageError{err}
@@ -71,6 +74,7 @@ Keys are grouped in slots, and each slot is on one node. The topology says which
 	flags.StringVar(&a.topology, "topology", "", "where the topology is kept: a postgres:, mysql: or etcd: `URL`, or a file ($SHARDCTL_TOPOLOGY)")
 	flags.StringVar(&a.dsn, "dsn", "", "how to reach a node: a postgres:, mysql: or redis: `URL` with {addr} in it ($SHARDCTL_DSN)")
 	flags.StringVar(&a.cluster, "cluster", "", "the cluster's `NAME`, if the topology's database has several ($SHARDCTL_CLUSTER)")
+	flags.StringVar(&a.standbys, "standbys", "", "the MySQL replicas that moves wait for, as `SERVER=REPLICA,...` ($SHARDCTL_STANDBYS)")
 	flags.BoolVar(&a.json, "json", false, "print one JSON object")
 	flags.BoolVarP(&a.yes, "yes", "y", false, "do not ask")
 	flags.BoolVar(&a.dryRun, "dry-run", false, "show what would be done, and change nothing")

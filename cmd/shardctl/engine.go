@@ -25,6 +25,8 @@ func (a *app) openEngine() (engine, error) {
 	switch {
 	case a.dsn == "":
 		return engine{}, usagef("set SHARDCTL_DSN, or give --dsn, as in 'postgres://app@{addr}'")
+	case a.standbys != "" && schemeOf(a.dsn) != "mysql":
+		return engine{}, usagef("--standbys is only for MySQL; other servers know their own")
 	case !strings.Contains(a.dsn, "{addr}"):
 		return engine{}, usagef("--dsn needs {addr} where a node's address goes, as in 'postgres://app@{addr}'")
 	}
@@ -36,7 +38,8 @@ func (a *app) openEngine() (engine, error) {
 	case "postgres":
 		return a.postgres(), nil
 	case "mysql":
-		return a.mysql(), nil
+		standbys, err := a.standbyDSNs()
+		return a.mysql(standbys), err
 	case "redis":
 		return engine{open: perNode(a.openRedis)}, nil
 	}

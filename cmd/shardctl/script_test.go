@@ -6,6 +6,7 @@ import (
 	"database/sql"
 	"flag"
 	"fmt"
+	"net/http/httptest"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -65,7 +66,7 @@ var (
 )
 
 func TestOnPostgres(t *testing.T)   { runScripts(t, postgresKind, "sql/*", "postgres/*") }
-func TestOnMariaDB(t *testing.T)    { runScripts(t, mariaDBKind, "sql/*") }
+func TestOnMariaDB(t *testing.T)    { runScripts(t, mariaDBKind, "sql/*", "mysql/*") }
 func TestOnMySQL(t *testing.T)      { runScripts(t, mySQLKind, "sql/grow", "sql/fleet") }
 func TestOnRedis(t *testing.T)      { runScripts(t, redisKind, "redis/*") }
 func TestWithNoServer(t *testing.T) { runScripts(t, kind{}, "alone/*") }
@@ -95,6 +96,12 @@ func runScripts(t *testing.T, k kind, patterns ...string) {
 			shop, err := os.ReadFile("testdata/shop.sql")
 			if err != nil {
 				return err
+			}
+			if server != nil {
+				vacant := httptest.NewServer(nil) // an address of our own, at which nothing then listens
+				vacant.Close()
+				env.Setenv("server", server.Addr)
+				env.Setenv("vacant", vacant.Listener.Addr().String())
 			}
 			if k.scheme != "" {
 				env.Setenv("SHARDCTL_DSN", w.url("{addr}"))

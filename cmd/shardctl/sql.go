@@ -122,9 +122,9 @@ func (a *app) withPostgres(ctx context.Context, node sharding.Node, fn func(*pgx
 	return fn(pool)
 }
 
-func (a *app) mysql() engine {
+func (a *app) mysql(standbys func(sharding.Node) []string) engine {
 	return adapter[*sql.DB, mysql.Config, mysql.Table, *mysql.Store]{
-		config: mysql.Config{SkipDurabilityCheck: a.skipDurability, MaxServerConns: a.serverConns()},
+		config: mysql.Config{SkipDurabilityCheck: a.skipDurability, StandbyDSNs: standbys, MaxServerConns: a.serverConns()},
 		opener: mysql.Opener, withPool: a.withMySQL, setup: mysql.Setup, inspect: mysql.Inspect, copyReference: mysql.CopyReference,
 		table: func(t table) mysql.Table {
 			return mysql.Table{Name: t.name, Key: t.key, Kind: t.kind, Ordered: t.ordered}
