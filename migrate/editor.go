@@ -3,6 +3,7 @@ package migrate
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 )
 
@@ -62,7 +63,7 @@ func (m *Mover) saveWaiting(ctx context.Context) {
 func (e *editor) next(putOff []*request) []*request {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	batch := append(putOff, e.waiting...)
+	batch := slices.Concat(putOff, e.waiting)
 	if e.waiting = nil; len(batch) == 0 {
 		close(e.saving)
 		e.saving = nil
