@@ -27,7 +27,8 @@ type request struct {
 var errNextSwap = errors.New("for the next swap")
 
 // share is update for an edit that changes nothing when it fails. The cluster that
-// it returns must not be changed. If ctx ends first, the edit may yet be saved.
+// it returns must not be changed. If ctx ends first, the edit may yet be saved, so
+// share is only for the moves of a run, which drains the editor after them.
 func (m *Mover) share(ctx context.Context, edit func(*cluster) error) (*cluster, error) {
 	if m.cfg.Concurrency == 1 {
 		return m.update(ctx, edit)

@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -117,6 +118,38 @@ func TestConcurrentMovesShareSwaps(t *testing.T) {
 			c.requireAt(c.plan.To)
 			assert.Less(t, c.swaps, mostSwaps)
 			assert.Equal(t, format == 2, c.shared > 0)
+		})
+	}
+}
+
+func TestNoSwapOutlastsACancelledCall(t *testing.T) {
+	type job func(*migrate.Mover, context.Context, *sharding.Plan) error
+	for name, job := range map[string]job{
+		"Run":     (*migrate.Mover).Run,
+		"Recover": func(m *migrate.Mover, ctx context.Context, _ *sharding.Plan) error { return m.Recover(ctx) },
+	} {
+		inBubble(t, name, func(t *testing.T) {
+			c := newCluster(t, 10, "a")
+			plan := c.plan("b")
+			unpurged := c.mover(migrate.Config{}, func(call string, next func() error) error {
+				if call == "a purge" {
+					return errBroken
+				}
+				return next()
+			})
+			require.ErrorIs(t, unpurged.Run(t.Context(), plan), errBroken)
+			require.Len(t, c.document().Moves, 1)
+
+			ctx, cancel := context.WithCancel(t.Context())
+			var swapped atomic.Bool
+			_ = job(c.mover(migrate.Config{Concurrency: 2}, once("swap", func(next func() error) error {
+				cancel()
+				time.Sleep(time.Second)
+				defer swapped.Store(true)
+				return next()
+			})), ctx, plan)
+			assert.True(t, swapped.Load())
+			time.Sleep(time.Minute) // or a failure would end in a deadlock
 		})
 	}
 }

@@ -158,8 +158,12 @@ func (m *Mover) decide(ctx context.Context, move topology.Move) (o outcome, err 
 }
 
 // forget removes a finished move from the document.
-func (m *Mover) forget(ctx context.Context, move topology.Move) error {
-	_, err := m.share(ctx, func(c *cluster) error {
+func (m *Mover) forget(ctx context.Context, o outcome) error {
+	move, save := o.move, m.update
+	if o.transfer != nil {
+		save = m.share
+	}
+	_, err := save(ctx, func(c *cluster) error {
 		if c.move(move) == nil {
 			return errUnchanged
 		}

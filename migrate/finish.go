@@ -32,7 +32,7 @@ func (m *Mover) finish(ctx context.Context, o outcome, g *gauge, pace pacer) err
 		err = m.clean(ctx, o, pace)
 	}
 	if err == nil {
-		return m.forget(ctx, o.move)
+		return m.forget(ctx, o)
 	}
 	if c, loadErr := m.load(ctx); loadErr == nil && c.move(o.move) == nil {
 		return nil

@@ -165,7 +165,7 @@ func (m *Mover) writeOffMove(ctx context.Context, n *node, move topology.Move) e
 			return err
 		}
 		if slices.ContainsFunc(found, func(f Fence) bool { return f.Epoch > o.move.Epoch }) { // quarantined, which the move's own purge cannot pass
-			return m.forget(ctx, o.move)
+			return m.forget(ctx, o)
 		}
 		if err := n.advance(ctx, o.cluster.scope(o.move.Slots), Fence{o.move.Epoch, Gone}, Expectation{}); err != nil {
 			return err
