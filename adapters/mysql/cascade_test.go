@@ -59,9 +59,13 @@ func TestACascadeReachesARowThatCameAfterItsTrigger(t *testing.T) {
 					})
 				})
 				h.await("the row's copy", func() bool { return len(c.b.contents("leaves")) > 0 })
-				require.NoError(h, (<-deleting).Commit())
+				deleter, left := <-deleting, 0
+				if !h.mySQL8() && !h.mariaDB() { // MySQL 9.6 cascades before it locks a secondary key, and can itself leave an orphan
+					require.NoError(h, deleter.QueryRow(`SELECT count(*) FROM leaves`).Scan(&left))
+				}
+				require.NoError(h, deleter.Commit())
 				require.NoError(h, <-moved)
-				require.Empty(h, c.b.contents("leaves"))
+				require.Len(h, c.b.contents("leaves"), left)
 			})
 		}
 	})

@@ -124,7 +124,9 @@ func TestJSONKeepsItsNumbersOrIsRefused(t *testing.T) {
 		}
 		rows = append(rows, `(1, 3000, NULL)`, `(1, 3001, json_array(`+strings.Repeat(small+",", 3000)+large+`))`)
 		c.do("1", `INSERT INTO t VALUES `+strings.Join(rows, ","))
-		require.NotEqual(h, "0", c.a.value(`SELECT count(*) FROM t WHERE CAST(CAST(doc AS CHAR) AS JSON) <> doc`), "the server no longer misrounds")
+		if h.mySQL8() { // 9.6 rounds well
+			require.NotEqual(h, "0", c.a.value(`SELECT count(*) FROM t WHERE CAST(CAST(doc AS CHAR) AS JSON) <> doc`), "the server no longer misrounds")
+		}
 
 		c.do("1", `INSERT INTO t VALUES (1, 1000, json_object('price', json_array(1.50)))`)
 		problems := must(c.mover.Check(h.Context(), c.plan("b")))

@@ -65,6 +65,10 @@ func onBoth(t *testing.T, test func(host)) {
 
 func (h host) mariaDB() bool { return h.name == "MariaDB" }
 
+func (h host) mySQL8() bool {
+	return strings.HasPrefix((&database{host: h, db: h.connect(h.server.MySQLDSN(""))}).value(`SELECT version()`), "8.")
+}
+
 func (h host) run(name string, test func(host)) {
 	h.Run(name, func(t *testing.T) { test(host{t, h.flavour, h.server}) })
 }
