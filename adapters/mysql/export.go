@@ -99,7 +99,8 @@ func (s *Store) Export(ctx context.Context, scope migrate.Scope) iter.Seq2[migra
 				return err
 			}
 			out.Shapes = found.shapes()
-			return s.snapshot(c, func() error { return c.export(found, scope, out) })
+			tables := found.of(Sharded)
+			return s.snapshot(c, tables, func() error { return c.export(tables, scope, out) })
 		})
 		if err == nil {
 			err = out.flush()
@@ -110,8 +111,8 @@ func (s *Store) Export(ctx context.Context, scope migrate.Scope) iter.Seq2[migra
 	}
 }
 
-func (c *session) export(found *catalog, scope migrate.Scope, out *batcher) (err error) {
-	for _, t := range found.of(Sharded) {
+func (c *session) export(tables []*table, scope migrate.Scope, out *batcher) (err error) {
+	for _, t := range tables {
 		rows := inSlots(scope.Slots)
 		if len(scope.Keys) > 0 {
 			if rows, err = t.selectKeys(scope, scope.Keys); err != nil {

@@ -117,6 +117,8 @@ func TestAChangeOfSchemaAbortsAMove(t *testing.T) {
 			ddl, cure string
 		}{
 			{c.a, `ALTER TABLE notes ADD more int DEFAULT 1`, `ALTER TABLE notes DROP more`},
+			{c.a, `ALTER TABLE notes ENGINE = InnoDB, ALGORITHM = COPY`, `DO 1`},
+			{c.a, `RENAME TABLE notes TO gone`, `RENAME TABLE gone TO notes`},
 			{c.a, `TRUNCATE notes`, `DO 1`},
 			{c.a, `ALTER TABLE notes TRUNCATE PARTITION p1`, `DO 1`},
 		} {
@@ -148,6 +150,20 @@ func (c *cluster) exporting(mover uint64) (finish func() error) {
 
 const big = `CREATE TABLE big (org int, id int, body mediumtext, PRIMARY KEY (org, id));` + notes
 
+func TestACopyIsOneSnapshot(t *testing.T) {
+	onBoth(t, func(h host) {
+		c := h.alone(big, byOrg("big", "notes")...)
+		c.do("1", `INSERT INTO big SELECT 1, n, repeat('x', 100000) FROM `+series(30), `INSERT INTO notes VALUES (1, 0, 'before')`)
+		rows := 0
+		for batch, err := range c.a.store.Export(h.Context(), c.everySlot()) {
+			require.NoError(h, err)
+			rows += batch.Rows
+			c.do("1", fmt.Sprintf(`INSERT INTO notes VALUES (1, %d, 'meanwhile')`, rows))
+		}
+		assert.Equal(h, 31, rows)
+	})
+}
+
 func TestACopyGivesWayToDDL(t *testing.T) {
 	onBoth(t, func(h host) {
 		c := h.alone(big, byOrg("big", "notes")...)
@@ -155,12 +171,14 @@ func TestACopyGivesWayToDDL(t *testing.T) {
 		c.a.exec(`ALTER TABLE big ADD more int`)
 		require.ErrorIs(h, finish(), migrate.ErrSchemaChanged)
 
-		// A table that is rewritten before the snapshot reaches it must not look empty.
+		// So it does for a table that it has yet to reach, which it might else read in a later state.
 		c.do("1", `DELETE FROM big`, `INSERT INTO notes VALUES (1, 1, 'a')`)
 		c.a.exec(`ALTER TABLE big DROP more`)
 		finish = c.exporting(0)
 		c.a.exec(`ALTER TABLE notes MODIFY body text`)
-		require.ErrorIs(h, finish(), migrate.ErrSchemaChanged)
+		err := finish()
+		require.ErrorIs(h, err, migrate.ErrSchemaChanged)
+		require.ErrorContains(h, err, "gave way")
 	})
 }
 

@@ -26,7 +26,8 @@ func (s *Store) Patches(ctx context.Context, scope migrate.Scope, epoch uint64) 
 			return yield(migrate.Patch{Batch: batch, Receipt: receipt}, nil)
 		})
 		err := s.session(ctx, scope.Mover, func(c *session) (err error) {
-			return s.snapshot(c, func() error {
+			// To lock every table would lengthen the freeze. The move's last stamp tells of a rewritten one.
+			return s.snapshot(c, nil, func() error {
 				if err := c.checkTracked(scope, epoch); err != nil {
 					return err
 				}

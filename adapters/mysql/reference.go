@@ -22,7 +22,7 @@ func copyReference(ctx context.Context, from, to *Store, chosen func(*table) boo
 		if len(tables) == 0 {
 			return nil
 		}
-		return from.snapshot(source, func() error {
+		return from.snapshot(source, tables, func() error {
 			return to.session(ctx, 0, func(target *session) error {
 				there, err := target.readCatalog()
 				if err != nil {

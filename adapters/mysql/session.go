@@ -10,8 +10,6 @@ import (
 	"time"
 
 	"github.com/cespare/xxhash/v2"
-
-	"github.com/sharding/sharding/migrate"
 )
 
 // pageSize is the most slots, keys or rows that one statement names.
@@ -195,47 +193,6 @@ func (c *session) transact(begin string, fn func() error) error {
 		release(c.conn, false)
 	}
 	return err
-}
-
-// snapshot runs fn, which may take long, on one state of the database. Every query
-// of a table that it has read would queue behind an ALTER TABLE, so it gives way.
-func (s *Store) snapshot(c *session, fn func() error) error {
-	var id uint64
-	if err := c.scan("SELECT connection_id()", &id); err != nil {
-		return err
-	}
-	for _, statement := range []string{"SET wait_timeout = 86400", "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"} {
-		if err := c.exec(statement); err != nil {
-			return err
-		}
-	}
-	ctx, stop := context.WithCancel(c.ctx)
-	defer stop()
-	gaveWay := make(chan bool, 1)
-	go func() { gaveWay <- s.giveWay(ctx, id) }()
-
-	err := c.transact("START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY", fn)
-	stop()
-	if <-gaveWay {
-		release(c.conn, false) // the KILL may be on its way
-		if err != nil && !errors.Is(err, errStopped) {
-			return fmt.Errorf("%w: the copy gave way to a statement that waited for a table's metadata lock", migrate.ErrSchemaChanged)
-		}
-	}
-	return err
-}
-
-// giveWay kills a connection as soon as anyone waits for a table of the database.
-func (s *Store) giveWay(ctx context.Context, id uint64) bool {
-	const waiting = `SELECT count(*) > 0 FROM information_schema.PROCESSLIST WHERE STATE = 'Waiting for table metadata lock' AND DB = database()`
-	for sleep(ctx, 50*time.Millisecond) == nil {
-		var found bool
-		if s.db.QueryRowContext(ctx, waiting).Scan(&found) == nil && found {
-			_, _ = s.db.ExecContext(ctx, fmt.Sprint("KILL ", id)) // the caller closes it in any case
-			return true
-		}
-	}
-	return false
 }
 
 func sleep(ctx context.Context, d time.Duration) error {
