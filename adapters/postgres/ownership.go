@@ -21,15 +21,13 @@ func OpenOwnership(dsn, group string) (*sqlstore.Store, error) {
 
 // The tables are in users' databases, so their definitions are frozen.
 var ownershipSQL = sqlstore.Dialect{
-	Create: `SELECT pg_advisory_xact_lock(hashtext('sharding_ownership'));
-		CREATE SCHEMA IF NOT EXISTS sharding_ownership;
-		CREATE TABLE IF NOT EXISTS sharding_ownership.records (
-			grp     text COLLATE "C",
-			name    text COLLATE "C",
-			version bigint NOT NULL,
-			data    bytea NOT NULL,
-			PRIMARY KEY (grp, name)
-		) WITH (fillfactor = 50)`, // room for heartbeats to update in place
+	Create: createTable("sharding_ownership", "records", `(
+		grp     text COLLATE "C",
+		name    text COLLATE "C",
+		version bigint NOT NULL,
+		data    bytea NOT NULL,
+		PRIMARY KEY (grp, name)
+	) WITH (fillfactor = 50)`), // room for heartbeats to update in place
 	Get:  `SELECT version, CASE WHEN version <> $1 THEN data END FROM sharding_ownership.records WHERE grp = $2 AND name = $3`,
 	List: `SELECT name, version, data FROM sharding_ownership.records WHERE grp = $1 AND name LIKE $2`,
 	Insert: `INSERT INTO sharding_ownership.records (version, data, grp, name)
@@ -46,18 +44,12 @@ var ownershipSQL = sqlstore.Dialect{
 //
 //	err := postgres.SetupTokens(ctx, pool.Exec)
 func SetupTokens[Result any](ctx context.Context, exec func(context.Context, string, ...any) (Result, error)) error {
-	_, err := exec(ctx, `DO $$ BEGIN
-		PERFORM pg_advisory_xact_lock(hashtext('sharding_ownership'));
-		IF to_regclass('sharding_ownership.tokens') IS NULL THEN
-			CREATE SCHEMA IF NOT EXISTS sharding_ownership;
-			CREATE TABLE IF NOT EXISTS sharding_ownership.tokens (
-				grp   text COLLATE "C",
-				slot  integer,
-				token bigint NOT NULL,
-				PRIMARY KEY (grp, slot)
-			);
-		END IF;
-	END $$`)
+	_, err := exec(ctx, createTable("sharding_ownership", "tokens", `(
+		grp   text COLLATE "C",
+		slot  integer,
+		token bigint NOT NULL,
+		PRIMARY KEY (grp, slot)
+	)`))
 	return wrap(err)
 }
 

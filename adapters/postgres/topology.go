@@ -42,15 +42,13 @@ const durably = `(current_setting('synchronous_commit') <> 'off' OR set_config('
 // The table is in users' databases, so its definition is frozen. It has a schema
 // of its own because "sharding" belongs to a node, and comes and goes with it.
 var topologySQL = dialect.Topology{
-	Create: `SELECT pg_advisory_xact_lock(hashtext('sharding_catalog'));
-		CREATE SCHEMA IF NOT EXISTS sharding_catalog;
-		CREATE TABLE IF NOT EXISTS sharding_catalog.topology (
-			cluster text COLLATE "C",
-			name    text COLLATE "C",
-			version bigint NOT NULL,
-			data    bytea NOT NULL,
-			PRIMARY KEY (cluster, name)
-		)`,
+	Create: createTable("sharding_catalog", "topology", `(
+		cluster text COLLATE "C",
+		name    text COLLATE "C",
+		version bigint NOT NULL,
+		data    bytea NOT NULL,
+		PRIMARY KEY (cluster, name)
+	)`),
 	Select: `SELECT version, tag, CASE WHEN tag <> $1 THEN data END
 		FROM (SELECT *, concat(version, ' ', xmin) AS tag FROM sharding_catalog.topology) t WHERE cluster = $2 AND name = $3`,
 	Insert: `INSERT INTO sharding_catalog.topology (version, data, cluster, name)
