@@ -8,7 +8,6 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-	"testing/iotest"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -65,6 +64,7 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		"CRLF":            {"id,v\r\na,1\r\nb,\r\na,3", ","},
 		"CR":              {"id,v\ra,1\rb,\ra,3\r", ","},
 		"byte order mark": {"\uFEFF\"id\",v\na,1\nb,\na,3\n", ","},
+		"UTF-16":          {"\xff\xfe" + strings.Join(strings.Split("id,v\na,1\nb,\na,3\n", ""), "\x00") + "\x00", ","},
 		"blank rows":      {"\nid,v\na,1\n,\n \nb,\n\na,3\n,\n", ","},
 		"title":           {"Accounts,\n\nid,v\na,1\nb,\na,3\n", ","},
 		"dated title":     {"Exported,2024-03-01\nid,v\na,1\nb,\na,3\n", ","},
@@ -78,12 +78,6 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 		assert.NoError(t, err, name)
 		assert.Contains(t, got, want, name)
 	}
-}
-
-func TestLineEndSplitBetweenReads(t *testing.T) {
-	got, err := io.ReadAll(&newlineReader{r: iotest.OneByteReader(strings.NewReader("a\r\nb\r\rc\n"))})
-	require.NoError(t, err)
-	assert.Equal(t, "a\nb\n\nc\n", string(got))
 }
 
 func TestBadFileIsNamedAndLeavesNoShards(t *testing.T) {

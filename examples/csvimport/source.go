@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bufio"
 	"encoding/csv"
 	"errors"
 	"fmt"
@@ -9,6 +8,8 @@ import (
 	"os"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/sharding/sharding/internal/textfile"
 )
 
 const (
@@ -50,11 +51,7 @@ func openSource(path, key string, delimiter rune) (*source, error) {
 	if err != nil {
 		return nil, err
 	}
-	text := bufio.NewReader(file)
-	if start, _ := text.Peek(len(byteOrderMark)); string(start) == byteOrderMark {
-		_, _ = text.Discard(len(start)) // cannot fail after Peek
-	}
-	s := &source{file: file, size: info.Size(), budget: io.LimitedReader{R: &newlineReader{r: text}}}
+	s := &source{file: file, size: info.Size(), budget: io.LimitedReader{R: textfile.UnixLines(textfile.Decode(file))}}
 	s.csv = csv.NewReader(&s.budget)
 	s.csv.Comma = delimiter
 	s.csv.FieldsPerRecord = -1
@@ -116,10 +113,11 @@ func (s *source) read() ([]string, error) {
 
 // fraction says roughly how much of the file has been read.
 func (s *source) fraction() float64 {
-	if s.size == 0 { // a pipe
+	offset, err := s.file.Seek(0, io.SeekCurrent)
+	if err != nil || s.size == 0 { // a pipe
 		return 0
 	}
-	return float64(s.csv.InputOffset()) / float64(s.size)
+	return float64(offset) / float64(s.size)
 }
 
 // errorf reports a fault in the record last read.
@@ -137,25 +135,4 @@ func countFilled(cells []string) (n int) {
 		}
 	}
 	return n
-}
-
-// A newlineReader turns CRLF and CR into LF. encoding/csv would take a file
-// with CR line ends, as some spreadsheets save it, for a single row.
-type newlineReader struct {
-	r       io.Reader
-	afterCR bool
-}
-
-func (r *newlineReader) Read(p []byte) (int, error) {
-	n, err := r.r.Read(p)
-	out := p[:0]
-	for _, c := range p[:n] {
-		if c == '\r' {
-			out = append(out, '\n')
-		} else if c != '\n' || !r.afterCR {
-			out = append(out, c)
-		}
-		r.afterCR = c == '\r'
-	}
-	return len(out), err
 }
