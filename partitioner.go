@@ -1,9 +1,6 @@
 package sharding
 
-import (
-	"encoding/json"
-	"unsafe"
-)
+import "encoding/json"
 
 // A Node is a member of a layout: a server, a database, a worker.
 type Node struct {
@@ -70,10 +67,4 @@ type HotKeySplitter interface {
 	WriteKey(key string) string
 	// AppendReadKeys appends every stored key that may hold a part of key.
 	AppendReadKeys(dst []string, key string) []string
-}
-
-// LocateBytes is p.Locate(string(key)) without the copy. The caller must not
-// change key until it returns.
-func LocateBytes(p Partitioner, key []byte) string {
-	return p.Locate(unsafe.String(unsafe.SliceData(key), len(key)))
 }

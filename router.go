@@ -13,8 +13,8 @@ var ErrClosed = errors.New("sharding: router is closed")
 // A Router takes a key to your own client, pool or connection for its owner,
 // and lets the layout change under running requests. Routing takes no lock.
 //
-// It knows nothing of health. To go round a node that is down, choose an ID
-// with package balance and give it to [Routes.Client].
+// It knows nothing of health. To go round a node that is down, use a Pool of
+// package balance, or choose an ID there and give it to [Routes.Client].
 type Router[T any] struct {
 	current atomic.Pointer[Routes[T]]
 	open    func(Node) (T, error)
@@ -32,6 +32,7 @@ type Routes[T any] struct {
 	layout  Partitioner
 	nodes   []Node
 	indexOf map[string]int
+	inPlace bool // the layout may be given a key that is on the stack
 }
 
 // NewRouter opens a client for each node. discard, which may be nil, closes
@@ -120,7 +121,10 @@ func newRoutes[T any](layout Partitioner) (*Routes[T], error) {
 		}
 		indexOf[node.ID] = i
 	}
-	return &Routes[T]{locator: newLocator(layout, indexOf), clients: make([]T, len(nodes)), layout: layout, nodes: nodes, indexOf: indexOf}, nil
+	return &Routes[T]{
+		locator: newLocator(layout, indexOf), clients: make([]T, len(nodes)),
+		layout: layout, nodes: nodes, indexOf: indexOf, inPlace: readsInPlace(layout),
+	}, nil
 }
 
 // Layout returns the layout that s routes by, as it was given, so it may be
