@@ -1,5 +1,6 @@
 // Package balance makes the choices that belong to one request: which node of
-// several may serve it, and whether to turn it away.
+// several may serve it, and whether to turn it away. A [Pool] joins them to a
+// changing list of nodes.
 //
 // The answers depend on load, health or chance, so nothing here is a
 // [sharding.Partitioner] and none of it may place stored data. Every type is
@@ -11,7 +12,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"sync"
 
 	"github.com/sharding/sharding"
 )
@@ -22,6 +22,7 @@ var (
 	ErrInvalid     = errors.New("balance: invalid argument")
 	ErrUnavailable = errors.New("balance: unavailable")
 	ErrOverloaded  = errors.New("balance: overloaded")
+	ErrClosed      = errors.New("balance: the pool is closed")
 )
 
 var errNoLayout = fmt.Errorf("%w: the layout is nil or a zero value", ErrInvalid)
@@ -48,28 +49,4 @@ func weightsOf(nodes []sharding.Node) ([]float64, error) {
 		seen[node.ID] = true
 	}
 	return weights, nil
-}
-
-// A buffer passed to an interface method escapes, so replica lists are pooled.
-var replicaLists = sync.Pool{New: func() any { return new([]string) }}
-
-// firstReplica returns the first node of key's replica list that accept takes.
-// It asks the layout for little more of the list than it needs.
-func firstReplica(layout sharding.Replicator, key string, accept func(id string) bool) (string, bool) {
-	if owner := layout.Locate(key); accept(owner) {
-		return owner, true
-	}
-	list := replicaLists.Get().(*[]string)
-	defer replicaLists.Put(list)
-	for tried, n := 1, 4; ; tried, n = n, 4*n {
-		*list = layout.AppendReplicas((*list)[:0], key, n)
-		for _, id := range (*list)[tried:] {
-			if accept(id) {
-				return id, true
-			}
-		}
-		if len(*list) < n {
-			return "", false
-		}
-	}
 }

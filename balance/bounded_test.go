@@ -85,7 +85,7 @@ func TestBoundedScalesWithWeight(t *testing.T) {
 
 func TestBoundedLeavesOutNodesThatAreDown(t *testing.T) {
 	health := new(balance.Health)
-	b := must(balance.NewBounded(fixed(numbered(3)), balance.BoundedConfig{Health: health}))
+	b := must(balance.NewBounded(fixed(numbered(3)), balance.BoundedConfig{Factor: 1.25, Health: health}))
 	hold(b, 120)
 	health.MarkDown("n0")
 	health.MarkDown("not a member")

@@ -3,6 +3,7 @@ package balance
 import (
 	"fmt"
 	"hash/maphash"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -15,6 +16,8 @@ import (
 type Health struct {
 	mu      sync.Mutex // serializes changes
 	current atomic.Pointer[outages]
+
+	standIns atomic.Pointer[cachedStandIns] // of the last layout that needed them
 }
 
 // outages is a tree of every node that has ever been down, in which the bits of
@@ -95,27 +98,49 @@ func (h *Health) Owner(layout sharding.Partitioner, key string) (string, error) 
 }
 
 // Failover returns the first node of key's replica list that is up, or
-// [ErrUnavailable] if none is. It suits caches, where any node can stand in.
-// Use a Ring or a Rendezvous: a table lists only the copies that it stores, by
-// default one.
+// [ErrUnavailable] if none is. Slots and KeyRange list only the copies that they
+// store, by default one. In a layout that has no lists, any node may stand in.
 //
 // The generation differs each time a change of health brings key back to a
-// node. Make it part of the cache key, and what that node held before is not
-// read again. Give entries a TTL as well: generations are local to this Health,
-// start again from 0 with the process, and miss a key that a change of layout
-// brings back.
-func (h *Health) Failover(layout sharding.Replicator, key string) (id string, generation uint64, err error) {
+// node. It counts only what this Health was told, so it cannot keep a cache
+// that several processes share from going stale: package cache does that.
+func (h *Health) Failover(layout sharding.Partitioner, key string) (id string, generation uint64, err error) {
 	outages := h.snapshot()
-	id, ok := firstReplica(layout, key, func(id string) bool {
+	up := func(id string) bool {
 		// The key leaves a node only when it, or one ahead of it, changes health.
 		changes := outages.changesOf(id)
 		generation += changes
 		return changes%2 == 0
-	})
+	}
+	id, ok := firstReplica(layout, key, up)
+	if !ok && !listsReplicas(layout) {
+		standIns, err := h.standInsOf(layout)
+		if err != nil {
+			return "", 0, err
+		}
+		id, ok = firstReplica(standIns, key, up)
+	}
 	if !ok {
 		return "", 0, errAllDown(layout.Locate(key))
 	}
 	return id, generation, nil
+}
+
+type cachedStandIns struct {
+	nodes   []sharding.Node
+	ranking sharding.Partitioner
+}
+
+func (h *Health) standInsOf(layout sharding.Partitioner) (sharding.Partitioner, error) {
+	nodes := unpinned(layout).Nodes()
+	if last := h.standIns.Load(); last != nil && slices.Equal(last.nodes, nodes) {
+		return last.ranking, nil
+	}
+	ranking, err := newStandIns(nodes)
+	if err == nil {
+		h.standIns.Store(&cachedStandIns{nodes, ranking})
+	}
+	return ranking, err
 }
 
 func errAllDown(owner string) error {

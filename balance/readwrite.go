@@ -54,10 +54,7 @@ func NewReadWriteSplit(layout sharding.Replicator, cfg ReadWriteSplitConfig) (*R
 // listsOwners reports whether layout's replica lists end with the last node
 // that holds a copy.
 func listsOwners(layout sharding.Partitioner) bool {
-	if pinned, ok := layout.(*sharding.Pinned); ok {
-		layout = pinned.Base()
-	}
-	_, ok := layout.(interface{ Owners(partition int) []string })
+	_, ok := unpinned(layout).(interface{ Owners(partition int) []string })
 	return ok
 }
 
