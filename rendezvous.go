@@ -43,7 +43,7 @@ func newRendezvous(nodes []Node, h hasher) (*Rendezvous, error) {
 	for i, id := range m.ids {
 		seeds[i] = xxhash.Sum64String(id)
 	}
-	return &Rendezvous{hasher: h, field: rendezvous.New(seeds, m.weights), members: m}, nil
+	return &Rendezvous{hasher: h, field: rendezvous.New(seeds, m.weights, m.zones.of), members: m}, nil
 }
 
 // Nodes returns the members in a slice that the caller may change.
@@ -60,18 +60,26 @@ func (r *Rendezvous) AppendReplicas(dst []string, key string, n int) []string {
 	if n < 1 {
 		return dst
 	}
+	if n == 1 {
+		return append(dst, r.Locate(key))
+	}
 	hash := r.sum(key)
 	var p picker
 	p.start(&r.members, n)
-	if p.wanted > longReplicaList {
+	if p.wanted > longReplicaList || r.field.Small() {
 		for node := range r.field.Ranking(hash) {
-			p.offer(node)
+			if p.offer(node); p.done() {
+				break
+			}
 		}
 		return p.finish(dst)
 	}
-	p.offer(r.field.Winner(hash))
-	for !p.done() {
-		p.offer(r.field.WinnerAmong(hash, p.wants))
+	for search := r.field.Search(hash); !p.done(); {
+		node := search.Next(p.wants)
+		p.offer(node)
+		if zone := r.zones.of[node]; p.sated(zone) {
+			search.SkipZone(zone)
+		}
 	}
 	return p.finish(dst)
 }

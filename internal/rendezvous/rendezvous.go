@@ -1,12 +1,6 @@
 package rendezvous
 
-import (
-	"iter"
-	"slices"
-	"sync"
-
-	"github.com/sharding/sharding/internal/hashing"
-)
+import "github.com/sharding/sharding/internal/hashing"
 
 // lanes is the number of nodes that the vector kernel scores at once.
 const lanes = 8
@@ -24,22 +18,40 @@ type class struct {
 
 // A Field is a set of competing nodes, known by index.
 type Field struct {
-	classes []class
-	size    int
+	seeds, weights []uint64
+	classes        []class // nil if there are too many to ask each for its winner
+	bounds
 }
 
-// New returns the field of the nodes with these seeds and positive weights.
-func New(seeds, weights []uint64) *Field {
-	f := &Field{size: len(seeds)}
+// New returns the field of the nodes with these seeds, positive weights and
+// zones, which are numbered from 0. It keeps the first two slices.
+func New(seeds, weights []uint64, zones []uint16) *Field {
+	return &Field{seeds: seeds, weights: weights, classes: fewClasses(seeds, weights), bounds: newBounds(seeds, weights, zones)}
+}
+
+// fewClasses returns nil if a [Search] would find the winner sooner.
+func fewClasses(seeds, weights []uint64) []class {
+	var classes []class
 	byWeight := map[uint64]int{}
 	for node, weight := range weights {
 		if _, ok := byWeight[weight]; !ok {
-			byWeight[weight] = len(f.classes)
-			f.classes = append(f.classes, class{weight: weight})
+			if len(classes) == maxClasses(len(seeds)) {
+				return nil
+			}
+			byWeight[weight] = len(classes)
+			classes = append(classes, class{weight: weight})
 		}
-		f.classes[byWeight[weight]].add(node, seeds[node])
+		classes[byWeight[weight]].add(node, seeds[node])
 	}
-	return f
+	return classes
+}
+
+// maxClasses is about where asking each class for its winner takes as long as a [Search].
+func maxClasses(nodes int) int {
+	if vectorized {
+		return 2 + nodes/100
+	}
+	return 8 + nodes/40
 }
 
 func (c *class) add(node int, seed uint64) {
@@ -61,6 +73,10 @@ func (f *Field) Winner(hash uint64) int {
 		member, _ := f.classes[0].highest(key)
 		return member
 	}
+	if f.classes == nil {
+		s := f.Search(hash)
+		return s.Next(nil)
+	}
 	var best bid
 	for i := range f.classes {
 		c := &f.classes[i]
@@ -72,64 +88,9 @@ func (f *Field) Winner(hash uint64) int {
 	return best.node
 }
 
-// WinnerAmong returns the node that would own hash if only the eligible nodes
-// competed. There must be one.
-func (f *Field) WinnerAmong(hash uint64, eligible func(node int) bool) int {
-	key := hashing.Mix(hash)
-	best := bid{node: -1}
-	for i := range f.classes {
-		c := &f.classes[i]
-		member, highest := -1, int64(-1)
-		for m, node := range c.nodes {
-			if s := int64(c.score(key, m)); s > highest && eligible(node) {
-				member, highest = m, s
-			}
-		}
-		if member < 0 {
-			continue
-		}
-		if b := c.bid(member, uint32(highest)); best.node < 0 || b.beats(best) {
-			best = b
-		}
-	}
-	return best.node
-}
-
-var bidLists = sync.Pool{New: func() any { return new([]bid) }}
-
-// Ranking yields every node, from the one that owns hash to the last in line.
-func (f *Field) Ranking(hash uint64) iter.Seq[int] {
-	return func(yield func(node int) bool) {
-		bids := bidLists.Get().(*[]bid)
-		if cap(*bids) < f.size {
-			*bids = make([]bid, 0, f.size)
-		}
-		for _, b := range f.sortedBids(hashing.Mix(hash), *bids) {
-			if !yield(b.node) {
-				break
-			}
-		}
-		bidLists.Put(bids)
-	}
-}
-
-func (f *Field) sortedBids(key uint64, bids []bid) []bid {
-	for i := range f.classes {
-		c := &f.classes[i]
-		for member := range c.nodes {
-			bids = append(bids, c.bid(member, c.score(key, member)))
-		}
-	}
-	slices.SortFunc(bids, func(a, b bid) int {
-		switch {
-		case a.beats(b):
-			return -1
-		case b.beats(a):
-			return 1
-		}
-		return 0
-	})
-	return bids
+func (f *Field) bid(key uint64, node int) bid {
+	seed := f.seeds[node]
+	return bid{node: node, cost: cost(score(key, uint32(seed), uint32(seed>>32))), weight: f.weights[node]}
 }
 
 func (c *class) score(key uint64, member int) uint32 {

@@ -12,7 +12,9 @@ import (
 	"github.com/sharding/sharding/internal/hashing"
 )
 
-func equalField(seeds []uint64) *Field { return New(seeds, slices.Repeat([]uint64{1}, len(seeds))) }
+func equalField(seeds []uint64) *Field {
+	return New(seeds, slices.Repeat([]uint64{1}, len(seeds)), make([]uint16, len(seeds)))
+}
 
 func TestKernelsAgreeAndTiesGoToTheFirst(t *testing.T) {
 	r := seeded.Rand(t)
@@ -58,8 +60,8 @@ func TestWinnersAndRunnersUpAreUnbiased(t *testing.T) {
 	f := equalField(seeds)
 	var pairs [nodes][nodes]float64
 	for hash := range uint64(nodes * (nodes - 1) * keysPerPair) {
-		first := f.Winner(hash)
-		pairs[first][f.WinnerAmong(hash, func(node int) bool { return node != first })]++
+		first, search := f.Winner(hash), f.Search(hash)
+		pairs[first][search.Next(func(node int) bool { return node != first })]++
 	}
 	var chiSquare float64
 	for first, row := range pairs {
