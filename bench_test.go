@@ -110,3 +110,39 @@ func BenchmarkLoadAMillionRanges(b *testing.B) {
 		must(sharding.Unmarshal(data))
 	}
 }
+
+// BenchmarkRingRebalance has one node join 1,000, beside building the ring that results.
+func BenchmarkRingRebalance(b *testing.B) {
+	layout, nodes := must(sharding.NewRing(numbered(1000))), numbered(1001)
+	b.Run("join", func(b *testing.B) {
+		b.ReportAllocs()
+		for b.Loop() {
+			must(layout.Rebalance(nodes))
+		}
+	})
+	b.Run("build", func(b *testing.B) {
+		b.ReportAllocs()
+		for b.Loop() {
+			must(sharding.NewRing(nodes))
+		}
+	})
+}
+
+// BenchmarkWeightedRendezvous has 100 nodes in 3 zones, each with a weight of its own.
+func BenchmarkWeightedRendezvous(b *testing.B) {
+	keys, nodes, buffer := testKeys(1<<16), zoned(34, 33, 33), make([]string, 0, 3)
+	for i := range nodes {
+		nodes[i].Weight = float64(1 + i)
+	}
+	layout := must(sharding.NewRendezvous(nodes))
+	b.Run("Locate", func(b *testing.B) {
+		for i := uint16(0); b.Loop(); i++ {
+			layout.Locate(keys[i])
+		}
+	})
+	b.Run("3 replicas", func(b *testing.B) {
+		for i := uint16(0); b.Loop(); i++ {
+			layout.AppendReplicas(buffer, keys[i], 3)
+		}
+	})
+}

@@ -19,7 +19,8 @@ type stage struct {
 // before. All the later stages so add a seventh to a ring's memory at most.
 const rarity = 8
 
-func (r *Ring) newStages(total uint64) []stage {
+func (r *Ring) newStages() []stage {
+	total := uint64(len(r.circle.Points()))
 	points, commonestFirst := make([]uint64, len(r.zones.sizes)), make([]uint16, len(r.zones.sizes))
 	for node, zone := range r.zones.of {
 		points[zone] += r.pointCount(node)
@@ -32,7 +33,12 @@ func (r *Ring) newStages(total uint64) []stage {
 		// Among many equal zones the last few are a small part too, but none is rare.
 		present := stages[len(stages)-1]
 		if total*rarity <= uint64(len(present.circle.Points())) && points[zone]*2 <= points[present.zones[0]] {
-			circle := ring.New(int(total), r.tokensOf(func(node int) bool { return !passed[r.zones.of[node]] }))
+			circle := ring.New(int(total), r.tokensOf(func(node int) uint64 {
+				if passed[r.zones.of[node]] {
+					return r.pointCount(node)
+				}
+				return 0
+			}))
 			stages = append(stages, stage{circle: circle})
 		}
 		last := &stages[len(stages)-1]

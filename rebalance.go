@@ -12,7 +12,7 @@ import (
 // A Plan written as a literal calls Diff on each use, and panics if that fails.
 type Plan struct {
 	From, To Rebalancer
-	change   change
+	change   func() change
 }
 
 // A change is what the diff of one strategy works out.
@@ -40,7 +40,7 @@ func diff(from, to Rebalancer, sizes []float64) (*Plan, error) {
 		return nil, err
 	}
 	c.moves = withPinMoves(c.moves, from, to)
-	return &Plan{From: from, To: to, change: c}, nil
+	return &Plan{From: from, To: to, change: func() change { return c }}, nil
 }
 
 // Moves yields the moves, those of pinned keys first. With one copy, each key
@@ -51,8 +51,8 @@ func (p *Plan) Moves() iter.Seq[Move] { return p.workedOut().moves }
 
 // workedOut keeps a Plan that was written as a literal from saying that nothing moves.
 func (p *Plan) workedOut() change {
-	if p.change.moves != nil {
-		return p.change
+	if p.change != nil {
+		return p.change()
 	}
 	if p.From == nil && p.To == nil {
 		return change{moves: func(func(Move) bool) {}}
@@ -61,7 +61,7 @@ func (p *Plan) workedOut() change {
 	if err != nil {
 		panic(err)
 	}
-	return plan.change
+	return plan.change()
 }
 
 // Fraction returns the share of To's stored copies that must be transferred.

@@ -3,7 +3,7 @@ package sharding
 import (
 	"fmt"
 	"iter"
-	"math"
+	"sync"
 
 	"github.com/cespare/xxhash/v2"
 
@@ -39,9 +39,19 @@ func NewRing(nodes []Node, opts ...Option) (*Ring, error) {
 }
 
 func newRing(nodes []Node, h hasher, virtualNodes int) (*Ring, error) {
-	m, err := newSortedMembers(nodes)
+	r, total, err := newUnplacedRing(nodes, h, virtualNodes)
 	if err != nil {
 		return nil, err
+	}
+	r.place(ring.New(total, r.tokensOf(skipNone)))
+	return r, nil
+}
+
+// newUnplacedRing returns a ring that has no points yet, and how many it needs.
+func newUnplacedRing(nodes []Node, h hasher, virtualNodes int) (*Ring, int, error) {
+	m, err := newSortedMembers(nodes)
+	if err != nil {
+		return nil, 0, err
 	}
 	r := &Ring{hasher: h, align: uint(64 - h.hash.bits), virtualNodes: virtualNodes, members: m}
 	var total uint64
@@ -49,12 +59,15 @@ func newRing(nodes []Node, h hasher, virtualNodes int) (*Ring, error) {
 		total += r.pointCount(node)
 	}
 	if limit := min(max(pointsForAnyRing, pointsPerNode*uint64(len(nodes))), maxPoints); total > limit {
-		return nil, fmt.Errorf("%w: %d points, at most %d for %d nodes: lower the weights or the %d virtual nodes",
+		return nil, 0, fmt.Errorf("%w: %d points, at most %d for %d nodes: lower the weights or the %d virtual nodes",
 			ErrLimit, total, limit, len(nodes), virtualNodes)
 	}
-	r.circle = ring.New(int(total), r.tokensOf(func(int) bool { return true }))
-	r.stages = r.newStages(total)
-	return r, nil
+	return r, int(total), nil
+}
+
+func (r *Ring) place(circle *ring.Ring[uint32]) {
+	r.circle = circle
+	r.stages = r.newStages()
 }
 
 // pointCount is weight times virtual nodes, rounded, and at least 1.
@@ -63,18 +76,16 @@ func (r *Ring) pointCount(node int) uint64 {
 	return max(1, whole*n+(fraction*n+weightScale/2)/weightScale)
 }
 
-// tokensOf yields each included node with its tokens.
-func (r *Ring) tokensOf(included func(node int) bool) iter.Seq2[int, []uint32] {
+// tokensOf yields each node with its tokens, less the number that it skips at their start.
+func (r *Ring) tokensOf(skipped func(node int) uint64) iter.Seq2[int, []uint32] {
 	// Points are as coarse as the tokens of a narrow hash, which keeps Shares exact.
 	reachable := uint32(^uint64(0) << r.align >> 32)
 	return func(yield func(int, []uint32) bool) {
 		buffer := make([]uint32, 1024) // a heavy node is yielded in parts
 		for node, id := range r.ids {
-			if !included(node) {
-				continue
-			}
-			state := xxhash.Sum64String(id)
-			for left := int(r.pointCount(node)); left > 0; left -= len(buffer) {
+			skip := skipped(node)
+			state := xxhash.Sum64String(id) + skip*hashing.Gamma
+			for left := int(r.pointCount(node) - skip); left > 0; left -= len(buffer) {
 				tokens := buffer[:min(left, len(buffer))]
 				if state = fillTokens(tokens, state, reachable); !yield(node, tokens) {
 					return
@@ -83,6 +94,8 @@ func (r *Ring) tokensOf(included func(node int) bool) iter.Seq2[int, []uint32] {
 		}
 	}
 }
+
+func skipNone(int) uint64 { return 0 }
 
 func fillTokens(tokens []uint32, state uint64, reachable uint32) (next uint64) {
 	for i := range tokens {
@@ -155,11 +168,13 @@ func (r *Ring) tokensOwned() []int64 {
 
 // Rebalance plans the change to nodes, the whole new membership.
 func (r *Ring) Rebalance(nodes []Node) (*Plan, error) {
-	to, err := newRing(nodes, r.hasher, r.virtualNodes)
+	to, total, err := newUnplacedRing(nodes, r.hasher, r.virtualNodes)
 	if err != nil {
 		return nil, err
 	}
-	return Diff(r, to)
+	to.place(r.circleFor(to, total))
+	// A service that follows its endpoints wants only To, so the rest waits until it is asked for.
+	return &Plan{From: r, To: to, change: sync.OnceValue(func() change { return diffRings(r, to) })}, nil
 }
 
 // MarshalJSON saves the layout for [Unmarshal].
@@ -175,67 +190,4 @@ func (r *Ring) saved() savedLayout {
 	s := newSavedLayout(ringStrategy, &r.members, &r.hasher)
 	s.VirtualNodes = r.virtualNodes
 	return s
-}
-
-// An arc is tokens that have one owner in each of two rings.
-type arc struct {
-	first, last uint32
-	from, to    uint32
-}
-
-func diffRings(from, to *Ring) change {
-	before, kept, after := make([]float64, len(from.ids)), make([]float64, len(from.ids)), make([]float64, len(to.ids))
-	for a := range arcs(from.circle.Points(), to.circle.Points()) {
-		tokens := float64(a.last-a.first) + 1
-		before[a.from] += tokens
-		after[a.to] += tokens
-		if from.ids[a.from] == to.ids[a.to] {
-			kept[a.from] += tokens
-		}
-	}
-	moves := func(yield func(Move) bool) {
-		for a := range arcs(from.circle.Points(), to.circle.Points()) {
-			giver, taker := from.ids[a.from], to.ids[a.to]
-			if giver != taker && !yield(Move{From: giver, To: taker, cover: tokenCover{a.first, a.last, from}}) {
-				return
-			}
-		}
-	}
-	return change{moves: moves, ledger: newLedger(&from.members, &to.members, before, kept, after)}
-}
-
-// arcs yields the longest arcs from token 0 to the last. None wraps around.
-func arcs(from, to []ring.Point[uint32]) iter.Seq[arc] {
-	return func(yield func(arc) bool) {
-		a, b := ringWalk{points: from}, ringWalk{points: to}
-		current := arc{from: from[0].Node, to: to[0].Node}
-		for token := uint32(0); ; token = current.last + 1 {
-			p, q := a.advanceTo(token), b.advanceTo(token)
-			if p.Node != current.from || q.Node != current.to {
-				if !yield(current) {
-					return
-				}
-				current = arc{first: token, from: p.Node, to: q.Node}
-			}
-			if current.last = min(p.Token, q.Token); current.last == math.MaxUint32 {
-				yield(current)
-				return
-			}
-		}
-	}
-}
-
-type ringWalk struct {
-	points []ring.Point[uint32]
-	next   int
-}
-
-// advanceTo returns the owner of token and the last token of that stretch.
-func (w *ringWalk) advanceTo(token uint32) ring.Point[uint32] {
-	for ; w.next < len(w.points); w.next++ {
-		if w.points[w.next].Token >= token {
-			return w.points[w.next]
-		}
-	}
-	return ring.Point[uint32]{Token: math.MaxUint32, Node: w.points[0].Node}
 }

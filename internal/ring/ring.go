@@ -48,8 +48,14 @@ const (
 // It is walked twice, to sort them without a second copy. Of equal tokens the
 // lower Node is first.
 func New[T Token](count int, tokens iter.Seq2[int, []T]) *Ring[T] {
-	// At 3.2 points a cell, 97% of lookups need nothing else.
-	r := &Ring[T]{cells: make([]cell, count*5/16+1), points: sorted(count, tokens)}
+	return indexed(Sorted(count, tokens))
+}
+
+// cellsFor gives 3.2 points a cell, at which 97% of lookups need nothing else.
+func cellsFor(points int) int { return points*5/16 + 1 }
+
+func indexed[T Token](points []Point[T]) *Ring[T] {
+	r := &Ring[T]{cells: make([]cell, cellsFor(len(points))), points: points}
 	for _, p := range r.points {
 		r.cells[r.position(p.Token)>>32].first++ // for now, the points in the cell
 	}

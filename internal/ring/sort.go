@@ -7,9 +7,9 @@ import (
 	"slices"
 )
 
-// sorted deals the points into bins by their top bits, and then sorts each bin
-// while it is in the nearest cache.
-func sorted[T Token](count int, tokens iter.Seq2[int, []T]) []Point[T] {
+// Sorted returns the points that [New] would hold. It deals them into bins by
+// their top bits, and then sorts each bin while it is in the nearest cache.
+func Sorted[T Token](count int, tokens iter.Seq2[int, []T]) []Point[T] {
 	binBits := max(bits.Len(uint(count))-9, 0) // 256 to 511 points a bin
 	binShift := uint(32 - binBits)
 	next := make([]int, 1<<binBits)
