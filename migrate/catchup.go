@@ -29,7 +29,7 @@ func (t *transfer) catchUp(ctx context.Context, timeout time.Duration) error {
 		case ready && (late || !shrinking):
 			return nil
 		case late:
-			return fmt.Errorf("%w: after %v, a round of %d changes took %v; MaxLag is %d, and FreezeTimeout %v",
+			return RemedyMaxLag.Errorf("%w: after %v, a round of %d changes took %v, and the limits are %d and %v",
 				ErrLagging, timeout, lag, took, cfg.MaxLag, cfg.FreezeTimeout)
 		}
 		previous = took

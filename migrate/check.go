@@ -72,9 +72,6 @@ func newVoyage(c *cluster, r route) (v *voyage, err error) {
 	if v.remainder, err = r.remaining(c.table); err != nil {
 		return nil, err
 	}
-	if v.cuts && c.Fencing == nil {
-		return nil, errCutsNeedUpgrade
-	}
 	if v.joined, err = r.joined(c.table); err != nil {
 		return nil, err
 	}
@@ -157,9 +154,9 @@ func (e examination) node(ctx context.Context, v sight) (found Findings) {
 	in.Leaving, in.Arriving = slices.DeleteFunc(in.Leaving, unopened), slices.DeleteFunc(in.Arriving, unopened)
 
 	var err error
-	if store, ok := v.node.store.(Inspector); ok {
+	if v.node.inspector != nil {
 		err = v.node.failure("inspecting", retry(ctx, func() (err error) {
-			found, err = e.inspect(ctx, v.node, store, in)
+			found, err = e.inspect(ctx, v.node, in)
 			return err
 		}))
 	}
@@ -174,7 +171,7 @@ func (e examination) node(ctx context.Context, v sight) (found Findings) {
 		if errors.Is(err, ErrUnreachable) {
 			kind = KindUnreachable
 		}
-		found.Problems = append(found.Problems, Problem{Kind: kind, Detail: detailOf(err), Cure: "mend that, and check again", Err: err})
+		found.Problems = append(found.Problems, Problem{Kind: kind, Detail: detailOf(err), Cure: "mend that, and check again", Remedy: RemedyOf(err), Err: err})
 	}
 	for i := range found.Problems {
 		found.Problems[i].Node = cmp.Or(found.Problems[i].Node, v.id)
@@ -182,12 +179,12 @@ func (e examination) node(ctx context.Context, v sight) (found Findings) {
 	return found
 }
 
-func (e examination) inspect(ctx context.Context, n *node, store Inspector, in Inspection) (found Findings, err error) {
+func (e examination) inspect(ctx context.Context, n *node, in Inspection) (found Findings, err error) {
 	if e.thorough {
-		return store.Inspect(ctx, in)
+		return n.inspector.Inspect(ctx, in)
 	}
 	err = within(ctx, n.batchTimeout(), func(ctx context.Context) (err error) {
-		found, err = store.Inspect(ctx, in)
+		found, err = n.inspector.Inspect(ctx, in)
 		return err
 	})
 	return found, err
@@ -262,7 +259,7 @@ func divergences(sights []sight, findings []Findings) (problems []Problem) {
 		slices.Sort(lists)
 		problems = append(problems, Problem{
 			Kind: KindDiverged, Detail: fmt.Sprintf("%s is one way on %s", name, strings.Join(lists, "; another on ")),
-			Cure: "finish the change that reached only some nodes, or copy it from a node that is right",
+			Cure: "finish the change that reached only some nodes, or copy it from a node that is right", Remedy: RemedyCopyReference,
 		})
 	}
 	return problems
@@ -273,7 +270,7 @@ func stuck(before, after *cluster, mover *MoverStatus) (problems []Problem) {
 	if mover != nil && mover.Alive {
 		return nil
 	}
-	p := Problem{Kind: KindStuck, Cure: "resume the plan, or recover"}
+	p := Problem{Kind: KindStuck, Cure: "resume the plan, or recover", Remedy: RemedyResume}
 	why := "has no live mover"
 	if mover == nil {
 		why = "has no mover that is known to be alive"

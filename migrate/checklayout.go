@@ -39,7 +39,7 @@ func CheckLayout(ctx context.Context, layout sharding.Rebalancer, thorough bool,
 		if errors.Is(err, ErrUnreachable) {
 			found.Problems = append(found.Problems, Problem{Kind: KindUnreachable, Detail: err.Error(), Cure: "start it, or correct its address", Err: err})
 		} else if err != nil {
-			found.Problems = append(found.Problems, Problem{Kind: KindUnready, Detail: err.Error(), Cure: "mend that, and check again", Err: err})
+			found.Problems = append(found.Problems, Problem{Kind: KindUnready, Detail: detailOf(err), Cure: "mend that, and check again", Remedy: RemedyOf(err), Err: err})
 		}
 		for i := range found.Problems {
 			found.Problems[i].Node = cmp.Or(found.Problems[i].Node, member.ID)

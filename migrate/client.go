@@ -56,6 +56,10 @@ func NewClient[Tx any, S Guard[Tx]](follower *topology.Follower[S]) *Client[Tx] 
 	return &Client[Tx]{current: current, refresh: follower.Refresh}
 }
 
+// Err returns why no call can be routed by the present topology, or nil. For one
+// in an older format it is [ErrNeedsUpgrade].
+func (c *Client[Tx]) Err() error { return c.current().err }
+
 // WithEvents returns a client that also tells report of each call of Do, on the
 // caller's goroutine and with its context.
 func (c *Client[Tx]) WithEvents(report func(context.Context, CallEvent)) *Client[Tx] {

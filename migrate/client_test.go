@@ -54,12 +54,10 @@ func TestClientNeedsTheStoresScheme(t *testing.T) {
 	c := newCluster(t, 0, "a")
 	wider, err := sharding.NewSlots(sharding.Nodes("a"))
 	require.NoError(t, err)
-	ring, err := sharding.NewRing(sharding.Nodes("a"))
-	require.NoError(t, err)
 
-	for want, layout := range map[error]sharding.Rebalancer{migrate.ErrScheme: wider, migrate.ErrInvalid: ring} {
+	for want, fencing := range map[error]*topology.Fencing{migrate.ErrScheme: {}, migrate.ErrNeedsUpgrade: nil} {
 		other := topology.NewMemory()
-		require.NoError(t, other.CompareAndSwap(t.Context(), topology.Document{Version: 1, Layout: layout}))
+		require.NoError(t, other.CompareAndSwap(t.Context(), topology.Document{Version: 1, Layout: wider, Fencing: fencing}))
 		client := c.connect(other)
 		require.ErrorIs(t, client.Do(t.Context(), "key", func(*migrate.MemoryTx) error { return nil }), want)
 		_, err = migrate.Scatter(t.Context(), client, listKeys)

@@ -17,6 +17,9 @@ type cluster struct {
 }
 
 func clusterOf(doc topology.Document) (c *cluster, err error) {
+	if doc.Fencing == nil {
+		return nil, fmt.Errorf("the topology has no record of fences: %w", ErrNeedsUpgrade)
+	}
 	c = &cluster{Document: doc}
 	c.table, err = c.fencing().Table(doc.Layout)
 	if cut := c.cut(); cut != nil {
@@ -40,7 +43,7 @@ func tableOf(layout sharding.Rebalancer) (*keyspace.Table, error) {
 	return t, nil
 }
 
-// keyspaceOf gives stores the layout itself where that will do, as the first release did.
+// keyspaceOf gives stores the layout itself where that will do, which saves them a step for each key.
 func keyspaceOf(t *keyspace.Table) Keyspace {
 	if slots := t.Plain(); slots != nil {
 		return slots
@@ -49,38 +52,24 @@ func keyspaceOf(t *keyspace.Table) Keyspace {
 }
 
 func (c *cluster) setTable(t *keyspace.Table) {
-	c.table, c.Layout = t, t.Layout()
-	if c.Fencing != nil {
-		c.fencing().Numbered = t
-	}
+	c.table, c.Layout, c.fencing().Numbered = t, t.Layout(), t
 }
 
-// fencing is nil in format 1.
 func (c *cluster) fencing() *keyspace.Fencing { return keyspace.Open((*keyspace.Sealed)(c.Fencing)) }
 
-func (c *cluster) cut() *keyspace.Cut {
-	if c.Fencing == nil {
-		return nil
-	}
-	return c.fencing().Cut
-}
+func (c *cluster) cut() *keyspace.Cut { return c.fencing().Cut }
 
 // busy reports whether a move or a cut is under way.
 func (c *cluster) busy() bool { return len(c.Moves) > 0 || c.cut() != nil }
 
 // unfenced reports whether Init is known not to have finished.
-func (c *cluster) unfenced() bool { return c.Fencing != nil && c.fencing().Epochs == nil }
+func (c *cluster) unfenced() bool { return c.fencing().Epochs == nil }
 
 // fencedAt returns the latest epoch at which a node is known to have been fenced.
-func (c *cluster) fencedAt(id string) uint64 {
-	if c.Fencing == nil {
-		return 0
-	}
-	return c.fencing().Epochs[id]
-}
+func (c *cluster) fencedAt(id string) uint64 { return c.fencing().Epochs[id] }
 
 func (c *cluster) noteFenced(id string, epoch uint64) {
-	if c.Fencing != nil && c.fencing().Epochs != nil {
+	if c.fencing().Epochs != nil {
 		c.fencing().Epochs[id] = max(c.fencing().Epochs[id], epoch)
 	}
 }

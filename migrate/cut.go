@@ -25,8 +25,6 @@ func (m *Mover) cut(ctx context.Context, choose func(*keyspace.Table) (*keyspace
 			return errUnchanged
 		case c.busy():
 			return errOvertaken
-		case c.Fencing == nil:
-			return errCutsNeedUpgrade
 		}
 		next, err := c.table.Cut(shape, c.Version+1)
 		if err != nil {
@@ -46,10 +44,7 @@ func (m *Mover) cut(ctx context.Context, choose func(*keyspace.Table) (*keyspace
 	return m.load(ctx)
 }
 
-var (
-	errCutsNeedUpgrade = fmt.Errorf("%w: the plan changes pins, ranges or the slot count", ErrNeedsUpgrade)
-	errCannotCut       = fmt.Errorf("%w plan: its store cannot change pins, ranges or the slot count", ErrInvalid)
-)
+var errCannotCut = fmt.Errorf("%w plan: its store cannot change pins, ranges or the slot count", ErrInvalid)
 
 // settleCut has every store follow the document's cut, and then removes it.
 func (m *Mover) settleCut(ctx context.Context, c *cluster, meter *meter) error {
@@ -100,7 +95,7 @@ func (m *Mover) settleCut(ctx context.Context, c *cluster, meter *meter) error {
 		err = failure
 	}
 	if err != nil {
-		return fmt.Errorf("migrate: cut %d, which is left for Recover to finish: %w", epoch, err)
+		return RemedyRecover.Errorf("migrate: cut %d is left unfinished: %w", epoch, err)
 	}
 	return nil
 }
@@ -115,13 +110,12 @@ func (m *Mover) requireUnforgotten(ctx context.Context, c *cluster, n *node) err
 }
 
 func (n *node) recut(ctx context.Context, cut Cut, pace pacer) error {
-	store, ok := n.store.(Cutter)
-	if !ok {
+	if n.cutter == nil {
 		return blame(n.id, errCannotCut)
 	}
 	err := paced(ctx, n.batchTimeout(), pace, func(ctx context.Context, pace pacer) error {
 		cut.Pace = pace
-		return store.Recut(ctx, cut)
+		return n.cutter.Recut(ctx, cut)
 	})
 	if errors.Is(err, ErrFenced) {
 		err = fmt.Errorf("%w: %w; %s", ErrUnprepared, err, restoreOrWriteOff)

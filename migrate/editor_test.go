@@ -106,20 +106,15 @@ func (c *crowd) underWrites(job func()) {
 }
 
 func TestConcurrentMovesShareSwaps(t *testing.T) {
-	for format, mostSwaps := range map[int]int{1: 2 * crowdSlots, 2: crowdSlots} { // of three for each move
-		inBubble(t, fmt.Sprint("format ", format), func(t *testing.T) {
-			c := newCrowd(t, seeded.Seed(t))
-			if format == 1 {
-				c.downgrade()
-			}
-			c.underWrites(func() {
-				require.NoError(t, c.mover(migrate.Config{Concurrency: 16}, c.slowly(1<<29)).Run(t.Context(), c.plan))
-			})
-			c.requireAt(c.plan.To)
-			assert.Less(t, c.swaps, mostSwaps)
-			assert.Equal(t, format == 2, c.shared > 0)
+	synctest.Test(t, func(t *testing.T) {
+		c := newCrowd(t, seeded.Seed(t))
+		c.underWrites(func() {
+			require.NoError(t, c.mover(migrate.Config{Concurrency: 16}, c.slowly(1<<29)).Run(t.Context(), c.plan))
 		})
-	}
+		c.requireAt(c.plan.To)
+		assert.Less(t, c.swaps, crowdSlots) // of three for each move
+		assert.Positive(t, c.shared)
+	})
 }
 
 func TestNoSwapOutlastsACancelledCall(t *testing.T) {

@@ -39,7 +39,7 @@ func (m *Mover) update(ctx context.Context, edit func(*cluster) error) (c *clust
 func (m *Mover) tryUpdate(ctx context.Context, edit func(*cluster) error) (*cluster, error) {
 	doc, err := m.topology.Load(ctx)
 	if errors.Is(err, topology.ErrNotFound) {
-		return nil, fmt.Errorf("migrate: call Init first: %w", err)
+		return nil, RemedyInit.Errorf("migrate: %w", err)
 	} else if err != nil {
 		return nil, err
 	}
@@ -101,11 +101,11 @@ func (m *Mover) begin(ctx context.Context, move topology.Move, scheme string) (*
 }
 
 // hasRoomFor lets moves share an epoch if they share no node, so that a store still
-// knows a move by its epoch. The first release does too, and so format 1 has no sharing.
+// knows a move by its epoch.
 func (c *cluster) hasRoomFor(move topology.Move) bool {
 	return !slices.ContainsFunc(c.Moves, func(other topology.Move) bool {
 		return other.Epoch == move.Epoch &&
-			(c.Fencing == nil || other.From == move.From || other.From == move.To || other.To == move.From || other.To == move.To)
+			(other.From == move.From || other.From == move.To || other.To == move.From || other.To == move.To)
 	})
 }
 
@@ -185,10 +185,9 @@ func (m *Mover) editNodes(ctx context.Context, edit func(*cluster) (*keyspace.Ta
 		if slices.Equal(next.Layout().Nodes(), c.Layout.Nodes()) && next.SameForm(c.table) {
 			return errUnchanged
 		}
-		if c.setTable(next); c.Fencing != nil {
-			members := next.Members()
-			maps.DeleteFunc(c.fencing().Epochs, func(id string, _ uint64) bool { _, stays := members[id]; return !stays })
-		}
+		c.setTable(next)
+		members := next.Members()
+		maps.DeleteFunc(c.fencing().Epochs, func(id string, _ uint64) bool { _, stays := members[id]; return !stays })
 		return nil
 	})
 }

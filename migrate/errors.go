@@ -18,9 +18,9 @@ var (
 	// ErrUnreachable means that a node could not be connected to, or that the
 	// connection broke. In the second case a write may have taken effect.
 	ErrUnreachable = errors.New("migrate: node unreachable")
-	// ErrNeedsUpgrade means that a feature needs a later stored format, to which
-	// only [Mover.Upgrade] raises a cluster.
-	ErrNeedsUpgrade = errors.New("migrate: needs format 2; upgrade the cluster")
+	// ErrNeedsUpgrade means that a store or the topology is in an older format,
+	// which only [Mover.Upgrade] reads. Nothing was changed.
+	ErrNeedsUpgrade = RemedyUpgrade.Errorf("migrate: the stored format is an older one")
 )
 
 // Errors of a [Client] or a [Mover].

@@ -86,7 +86,6 @@ func (m *Mover) accountFor(ctx context.Context, o outcome, owner *node) ([]Fence
 		return nil, err
 	}
 	epoch := o.move.Epoch
-	unsealed := func(f Fence) bool { return f == Fence{epoch, Importing} }
 	untouched := func(f Fence) bool { return f.Epoch < epoch && f.State == Serving }
 	tracked := func(f Fence) bool { return f.Epoch == epoch && f.State != Importing && f.State != Gone }
 	switch committed := o.move.Phase == topology.Committed; {
@@ -94,14 +93,6 @@ func (m *Mover) accountFor(ctx context.Context, o outcome, owner *node) ([]Fence
 		return nil, nil
 	case !committed && all(found, tracked):
 		return found, m.requireUnsealed(ctx, o, owner)
-	case committed && all(found, unsealed) && o.transfer == nil && o.cluster.Fencing == nil:
-		if err = m.compareUnsealed(ctx, o, owner); err != nil {
-			// Its own mover may be alive, and have let the target take writes meanwhile.
-			if now, _ := m.fencesOf(ctx, o, owner); slices.Equal(now, []Fence{{epoch, Serving}}) {
-				return nil, nil
-			}
-		}
-		return found, err
 	case !committed && all(found, untouched):
 		return found, m.requireNothingCopied(ctx, o, owner)
 	}
@@ -118,32 +109,13 @@ func (m *Mover) fencesOf(ctx context.Context, o outcome, n *node) ([]Fence, erro
 		return nil, err
 	}
 	if latest := fences.latest(); latest > 0 && latest < o.cluster.fencedAt(n.id) {
-		return nil, fmt.Errorf("%w: %w", ErrUnprepared, problemError{forgetful(n.id, latest, o.cluster)})
+		return nil, fmt.Errorf("%w: %w", ErrUnprepared, forgetful(n.id, latest, o.cluster).asError())
 	}
 	return fences.distinct(o.move.Slots), nil
 }
 
 func lost(n *node, slots []int, found []Fence) error {
 	return blame(n.id, fmt.Errorf("%w: it has %v for %s; has it lost its data? %s", ErrUnprepared, found, describeSlots(slots), restoreOrWriteOff))
-}
-
-// compareUnsealed accepts a copy that the first release committed, and so did
-// not seal, if it equals the source's.
-func (m *Mover) compareUnsealed(ctx context.Context, o outcome, target *node) error {
-	source, err := m.nodeOf(ctx, o.cluster, o.move.From)
-	if err != nil {
-		return err
-	}
-	if found, err := m.fencesOf(ctx, o, source); err != nil {
-		return err
-	} else if !slices.Equal(found, []Fence{{o.move.Epoch, Frozen}}) {
-		return lost(target, o.move.Slots, []Fence{{o.move.Epoch, Importing}})
-	}
-	t := &transfer{mover: m, source: source, target: target, scope: o.cluster.scope(o.move.Slots), move: o.move}
-	if err = (comparison{transfer: t}).all(ctx); errors.Is(err, ErrMismatch) {
-		return blame(target.id, fmt.Errorf("%w: %w; %s", ErrUnprepared, err, restoreOrWriteOff))
-	}
-	return err
 }
 
 // requireUnsealed notices a source that has forgotten its freeze, and so perhaps

@@ -32,7 +32,7 @@ type condition struct {
 	lag      time.Duration // a standby that is an hour behind never catches up
 	latency  time.Duration
 	stamp    migrate.Stamp
-	format   int
+	old      bool // in an older format
 	findings migrate.Findings
 	evicted  []uint64
 }
@@ -42,7 +42,7 @@ func newFleet(t *testing.T, rows int, ids ...string) *fleet {
 }
 
 func (f *fleet) set(id string, change func(*condition)) {
-	c, _ := f.conditions.LoadOrStore(id, &condition{format: 1})
+	c, _ := f.conditions.LoadOrStore(id, &condition{})
 	c.(*condition).mu.Lock()
 	defer c.(*condition).mu.Unlock()
 	change(c.(*condition))
@@ -127,10 +127,13 @@ type fleetStore struct {
 }
 
 func (s fleetStore) reach(ctx context.Context) error {
-	var hung, down bool
-	s.fleet.set(s.node, func(c *condition) { hung, down = c.hung, c.down })
+	var hung, down, old bool
+	s.fleet.set(s.node, func(c *condition) { hung, down, old = c.hung, c.down, c.old })
 	if hung {
 		<-ctx.Done()
+	}
+	if old {
+		return migrate.ErrNeedsUpgrade
 	}
 	if down {
 		return migrate.ErrUnreachable
@@ -163,13 +166,8 @@ func (s fleetStore) Do(ctx context.Context, call migrate.Call, fn func(*migrate.
 	return s.Memory.Do(ctx, call, fn)
 }
 
-func (s fleetStore) Features(ctx context.Context) (features migrate.Features, err error) {
-	s.fleet.set(s.node, func(c *condition) { features = migrate.Features{Format: c.format, Scope: true, Cuts: c.format == 2} })
-	return features, s.reach(ctx)
-}
-
 func (s fleetStore) Upgrade(context.Context) error {
-	s.fleet.set(s.node, func(c *condition) { c.format = 2 })
+	s.fleet.set(s.node, func(c *condition) { c.old = false })
 	return nil
 }
 

@@ -177,10 +177,6 @@ func (p *pulse) claim(ctx context.Context) error {
 			return err
 		case alive:
 			return h.busy()
-		case h.ID == "": // as it is in a cluster that only the first release has moved
-			if err := p.mover.requireIdle(ctx, p.manner); err != nil {
-				return err
-			}
 		}
 		p.version = version
 		if err := p.swap(ctx); !errors.Is(err, topology.ErrConflict) {

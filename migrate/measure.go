@@ -74,12 +74,11 @@ func (m *Mover) measure(ctx context.Context, c *cluster, member sharding.Node, s
 	if err != nil {
 		return usage, err
 	}
-	store, ok := n.store.(Measurer)
-	if !ok {
+	if n.measurer == nil {
 		return usage, n.failure("measuring", errors.ErrUnsupported)
 	}
 	err = n.callWithin(ctx, n.batchTimeout(), "measuring", func(ctx context.Context) (err error) {
-		usage, err = store.Measure(ctx, Scope{Keyspace: keyspaceOf(c.table), Slots: slots, Passive: passive}, top)
+		usage, err = n.measurer.Measure(ctx, Scope{Keyspace: keyspaceOf(c.table), Slots: slots, Passive: passive}, top)
 		return err
 	})
 	for _, keys := range [][]KeyUsage{usage.Largest, usage.Busiest} {

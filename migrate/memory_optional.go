@@ -11,7 +11,7 @@ import (
 
 // Features implements [Versioned].
 func (*Memory) Features(ctx context.Context) (Features, error) {
-	return Features{Format: 2, Scope: true, Cuts: true}, ctx.Err()
+	return Features{}, ctx.Err()
 }
 
 // Upgrade implements [Versioned]. There is nothing saved to upgrade.

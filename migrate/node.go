@@ -8,7 +8,6 @@ import (
 	"iter"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/sharding/sharding"
@@ -20,7 +19,17 @@ type node struct {
 	id, addr string
 	store    Store
 	timeout  time.Duration
-	features atomic.Pointer[Features] // as last read
+
+	// What the store offers beyond Store; nil where it does not.
+	versioned    Versioned
+	stamper      Stamper
+	replicated   Replicated
+	evictor      Evictor
+	patcher      Patcher
+	cutter       Cutter
+	inspector    Inspector
+	measurer     Measurer
+	slotsPerMove int // 0 if it has no preference
 }
 
 // opened is one call of the mover's open function, which cannot be cancelled.
@@ -64,17 +73,35 @@ func (m *Mover) connect(key, member sharding.Node, o *opened) {
 		}
 		close(o.done)
 	}()
-	// The first release never called open concurrently, so only a hung call is overtaken.
+	// Users are promised that calls of open take turns, so only a hung one is overtaken.
 	m.turn <- struct{}{}
 	pass := sync.OnceFunc(func() { <-m.turn })
 	defer pass()
 	defer time.AfterFunc(500*time.Millisecond, pass).Stop()
 
-	o.node = &node{id: member.ID, addr: member.Addr, timeout: m.cfg.CallTimeout}
-	o.err = panics.Catch(func() (err error) {
-		o.node.store, err = m.open(member)
+	o.err = panics.Catch(func() error {
+		s, err := m.open(member)
+		if err == nil {
+			o.node = newNode(member, s, m.cfg.CallTimeout)
+		}
 		return err
 	})
+}
+
+func newNode(member sharding.Node, s Store, timeout time.Duration) *node {
+	n := &node{id: member.ID, addr: member.Addr, store: s, timeout: timeout}
+	n.versioned, _ = s.(Versioned)
+	n.stamper, _ = s.(Stamper)
+	n.replicated, _ = s.(Replicated)
+	n.evictor, _ = s.(Evictor)
+	n.patcher, _ = s.(Patcher)
+	n.cutter, _ = s.(Cutter)
+	n.inspector, _ = s.(Inspector)
+	n.measurer, _ = s.(Measurer)
+	if sized, ok := s.(interface{ SlotsPerMove() int }); ok {
+		n.slotsPerMove = max(sized.SlotsPerMove(), 0)
+	}
+	return n
 }
 
 func (m *Mover) nodeOf(ctx context.Context, c *cluster, id string) (*node, error) {
@@ -124,40 +151,24 @@ func (n *node) failure(doing string, err error) error {
 // batchTimeout allows for a scan that finds nothing for long, and for a huge row.
 func (n *node) batchTimeout() time.Duration { return 30 * min(n.timeout, time.Hour) }
 
-// learn reads what the store can do now.
-func (n *node) learn(ctx context.Context) (Features, error) {
-	features := Features{Format: 1}
-	if store, ok := n.store.(Versioned); ok {
-		err := n.call(ctx, "reading its format", func(ctx context.Context) (err error) {
-			features, err = store.Features(ctx)
-			return err
-		})
-		if err != nil {
-			return features, err
-		}
+// canPatch reports whether a move that begins now may catch up by patches.
+func (n *node) canPatch(ctx context.Context) (can bool, err error) {
+	if n.versioned == nil || n.patcher == nil {
+		return false, nil
 	}
-	n.features.Store(&features)
-	return features, nil
-}
-
-// honoursScope needs no fresh answer, since no upgrade changes it.
-func (n *node) honoursScope(ctx context.Context) (bool, error) {
-	if known := n.features.Load(); known != nil {
-		return known.Scope, nil
-	}
-	features, err := n.learn(ctx)
-	return features.Scope, err
+	err = n.call(ctx, "reading its features", func(ctx context.Context) error {
+		features, err := n.versioned.Features(ctx)
+		can = features.Patches
+		return err
+	})
+	return can, err
 }
 
 func (n *node) upgrade(ctx context.Context) error {
-	store, ok := n.store.(Versioned)
-	if !ok {
+	if n.versioned == nil {
 		return nil
 	}
-	if features, err := n.learn(ctx); err != nil || features.Format >= 2 {
-		return err
-	}
-	return n.callWithin(ctx, n.batchTimeout(), "upgrading", store.Upgrade)
+	return n.callWithin(ctx, n.batchTimeout(), "upgrading", n.versioned.Upgrade)
 }
 
 func (n *node) fences(ctx context.Context, keyspace Keyspace) (fences fenceList, err error) {
@@ -174,7 +185,7 @@ func (n *node) fences(ctx context.Context, keyspace Keyspace) (fences fenceList,
 // advance sets a fence, but only over those expected, if any are.
 func (n *node) advance(ctx context.Context, scope Scope, to Fence, expect Expectation) error {
 	scope.Expect = expect
-	if len(expect.Fences) > 0 {
+	if len(expect.Fences) > 0 && n.versioned == nil {
 		if err := n.lookFirst(ctx, scope, to); err != nil {
 			return err
 		}
@@ -184,9 +195,6 @@ func (n *node) advance(ctx context.Context, scope Scope, to Fence, expect Expect
 
 // lookFirst is the next best thing for a store that ignores expectations.
 func (n *node) lookFirst(ctx context.Context, scope Scope, to Fence) error {
-	if honours, err := n.honoursScope(ctx); err != nil || honours {
-		return err
-	}
 	fences, err := n.fences(ctx, scope.Keyspace)
 	if err != nil {
 		return err
@@ -208,9 +216,9 @@ func over(epoch uint64, states ...State) (expect Expectation) {
 }
 
 func (n *node) stamp(ctx context.Context, schema bool) (stamp Stamp, err error) {
-	if store, ok := n.store.(Stamper); ok {
+	if n.stamper != nil {
 		err = n.call(ctx, "reading its stamp", func(ctx context.Context) (err error) {
-			stamp, err = store.Stamp(ctx, schema)
+			stamp, err = n.stamper.Stamp(ctx, schema)
 			return err
 		})
 	}
@@ -218,13 +226,12 @@ func (n *node) stamp(ctx context.Context, schema bool) (stamp Stamp, err error) 
 }
 
 func (n *node) awaitStandbys(ctx context.Context, limit time.Duration) error {
-	store, ok := n.store.(Replicated)
-	if !ok {
+	if n.replicated == nil {
 		return nil
 	}
 	limited, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	err := retry(limited, func() error { return store.AwaitStandbys(limited) })
+	err := retry(limited, func() error { return n.replicated.AwaitStandbys(limited) })
 	if err != nil && expired(limited) && !errors.Is(ctx.Err(), context.Canceled) {
 		err = fmt.Errorf("%w: %w", ErrStandby, err)
 	}
@@ -232,11 +239,10 @@ func (n *node) awaitStandbys(ctx context.Context, limit time.Duration) error {
 }
 
 func (n *node) evict(ctx context.Context, epoch uint64) error {
-	store, ok := n.store.(Evictor)
-	if !ok {
+	if n.evictor == nil {
 		return nil
 	}
-	return n.call(ctx, "ending what the mover left open", func(ctx context.Context) error { return store.Evict(ctx, epoch) })
+	return n.call(ctx, "ending what the mover left open", func(ctx context.Context) error { return n.evictor.Evict(ctx, epoch) })
 }
 
 // each reads a stream of the store's, and gives fn all the time it wants.
@@ -282,9 +288,7 @@ func (n *node) holds(ctx context.Context, scope Scope) (bool, error) {
 // purge calls pace between steps, if the store can.
 func (n *node) purge(ctx context.Context, scope Scope, epoch uint64, pace pacer) error {
 	limit := n.timeout
-	if stepwise, err := n.honoursScope(ctx); err != nil {
-		return err
-	} else if !stepwise {
+	if n.versioned == nil {
 		limit = n.batchTimeout()
 	}
 	return n.failure("purging", paced(ctx, limit, pace, func(ctx context.Context, pace pacer) error {

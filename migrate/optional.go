@@ -11,22 +11,21 @@ import (
 // This file has what a Store may offer beyond its required methods. The mover
 // works without any of it, and does more with each.
 
-// Versioned is a [Store] whose saved state has a format.
+// Versioned is a [Store] that keeps the whole contract, a Scope's Expect and Pace
+// included, and whose saved state has a format. A new store is in the newest. On an
+// older one every method but Upgrade fails with [ErrNeedsUpgrade], and so does a
+// constructor that looks at the server, so an adapter also needs one that does not.
 type Versioned interface {
-	// Features asks the server, since another process may have upgraded it.
+	// Features is asked before each move, since rights and schemas change.
 	Features(ctx context.Context) (Features, error)
-	// Upgrade raises the format to the latest, which shuts out earlier releases.
-	// It keeps every fence and mark, works under load, and may be repeated.
-	// Nothing else raises a format: a new store starts at 1, and Init upgrades those of a new cluster.
+	// Upgrade raises the format to the newest, if it is not that already. It keeps
+	// every fence and mark, even during a move, and may be the store's first call.
 	Upgrade(ctx context.Context) error
 }
 
-// Features say what a store can do in its present format.
+// Features are the abilities of a store that its type alone does not settle.
 type Features struct {
-	Format  int
-	Scope   bool // it honours a Scope's Expect and Pace
-	Patches bool // it is a [Patcher], and its Import takes patches
-	Cuts    bool // it is a [Cutter]
+	Patches bool // a move may use it as a [Patcher], and its Import takes patches
 }
 
 // A Stamper is a [Store] that can tell when the ground has shifted under a move.

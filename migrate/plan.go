@@ -25,7 +25,7 @@ type savedPlan struct {
 	version uint64 // of the note, once it is saved
 }
 
-// savePlan lets anyone resume a run. A run can do without that, as the first release's did.
+// savePlan lets anyone resume a run. The run itself can do without that.
 func (m *Mover) savePlan(ctx context.Context, r route) (saved savedPlan) {
 	var fromErr, toErr error
 	saved.Format = 1

@@ -13,9 +13,10 @@ type Problem struct {
 	Kind   ProblemKind `json:"kind"`
 	Node   string      `json:"node,omitempty"`
 	Slots  []int       `json:"slots,omitempty"`
-	Detail string      `json:"detail"`        // what was found
-	Cure   string      `json:"cure"`          // what to do about it
-	SQL    string      `json:"sql,omitempty"` // statements that do it, to be run on Node
+	Detail string      `json:"detail"`           // what was found
+	Cure   string      `json:"cure"`             // what to do about it, in words that name no call or command
+	Remedy Remedy      `json:"remedy,omitempty"` // the call or setting that does it, if there is one
+	SQL    string      `json:"sql,omitempty"`    // statements that do it, to be run on Node
 	// Warning marks a problem that is worth knowing, and stops no move.
 	Warning bool `json:"warning,omitempty"`
 	// Err, if set, is what errors.Is finds in the error of a run that the problem stops.
@@ -49,7 +50,16 @@ const (
 )
 
 // String returns the problem and its cure on one line, without the SQL.
-func (p Problem) String() string {
+func (p Problem) String() string { return p.Describe(inGo) }
+
+// With returns the problem with a remedy.
+func (p Problem) With(r Remedy) Problem {
+	p.Remedy = r
+	return p
+}
+
+// Describe is [Problem.String] in another wording.
+func (p Problem) Describe(w Wording) string {
 	var text strings.Builder
 	text.WriteString(string(p.Kind))
 	if p.Node != "" {
@@ -58,7 +68,7 @@ func (p Problem) String() string {
 	if len(p.Slots) > 0 {
 		fmt.Fprintf(&text, ": %s", describeSlots(p.Slots))
 	}
-	fmt.Fprintf(&text, ": %s; %s", p.Detail, p.Cure)
+	fmt.Fprintf(&text, ": %s; %s", p.Detail, w.Advise(p.Cure, p.Remedy))
 	return text.String()
 }
 
@@ -77,7 +87,7 @@ func describeSlots(slots []int) string {
 // A problemError is a problem that has stopped something.
 type problemError struct{ Problem }
 
-func (e problemError) Error() string { return e.String() }
+func (e problemError) Error() string { return e.Describe(nil) }
 
 func (e problemError) Unwrap() error { return e.Err }
 
@@ -87,10 +97,12 @@ func (p Problem) inconclusive() bool {
 	return p.Kind == KindUnreachable || p.Kind == KindUnready && errors.As(p.Err, &failed)
 }
 
-// detailOf leaves out the node's name, which a problem has anyway.
+// detailOf leaves out the node's name and the remedy, for which a problem has fields.
 func detailOf(err error) string {
 	if named := (*NodeError)(nil); errors.As(err, &named) {
 		err = named.Err
 	}
-	return err.Error()
+	return Wording(nil).Explain(err)
 }
+
+func (p Problem) asError() error { return p.Remedy.Errorf("%w", problemError{p}) }

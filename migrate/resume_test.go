@@ -155,25 +155,3 @@ func TestSlowLoggerKeepsNothingFrozen(t *testing.T) {
 		require.Less(t, waited, time.Second)
 	})
 }
-
-func TestRecoverBesideALiveMoverOfTheFirstRelease(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		f := newFleet(t, 100, "a")
-		f.downgrade()
-		plan, dead := f.plan("b"), dieAt("b serving")
-		require.Error(t, f.mover(migrate.Config{}, func(call string, next func() error) error {
-			if call == "b frozen" { // it sealed no copy
-				return nil
-			}
-			return dead(call, next)
-		}).Run(t.Context(), plan))
-		wake := before("b lookup", func() {
-			move := f.document().Moves[0]
-			scope := migrate.Scope{Keyspace: f.layout(), Slots: move.Slots}
-			require.NoError(t, f.store("b").Advance(t.Context(), scope, migrate.Fence{Epoch: move.Epoch, State: migrate.Serving}))
-			f.put("key1", "written since")
-		})
-		require.NoError(t, f.mover(migrate.Config{}, wake).Recover(t.Context()))
-		f.requireAt(plan.To)
-	})
-}

@@ -165,8 +165,5 @@ func (r route) left(c *cluster) (*keyspace.Table, error) {
 		}
 	}
 	nodes := slices.DeleteFunc(c.Layout.Nodes(), func(n sharding.Node) bool { return leaves(n.ID) })
-	if c.Fencing == nil { // whose clients may know only a bare table of slots
-		return c.table.WithNodes(nodes, c.table)
-	}
 	return c.table.Like(nodes, r.to)
 }

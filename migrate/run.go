@@ -17,7 +17,7 @@ import (
 
 // Run moves keys until the topology's layout is plan.To. New nodes join the
 // layout first, and those that the plan removes leave it last. A plan that
-// changes pins, ranges or the slot count needs every node, in format 2.
+// changes pins, ranges or the slot count needs every node.
 //
 // Run begins with [Mover.Recover], so it takes over from any other mover;
 // [Mover.TryRun] does not. It then refuses, with [ErrUnprepared], if
@@ -111,14 +111,12 @@ func (m *Mover) prepare(ctx context.Context, route route) ([]sharding.Node, erro
 			return nil, err
 		}
 	}
-	if c.Fencing != nil {
-		owned := c.table.Owned()
-		err := independently(v.involved, func(_ int, member sharding.Node) error {
-			return m.enrol(ctx, c, member, len(owned[member.ID]) > 0, v.cuts)
-		})
-		if err != nil {
-			return nil, fmt.Errorf("migrate: %w", err)
-		}
+	owned := c.table.Owned()
+	err = independently(v.involved, func(_ int, member sharding.Node) error {
+		return m.enrol(ctx, c, member, len(owned[member.ID]) > 0, v.cuts)
+	})
+	if err != nil {
+		return nil, fmt.Errorf("migrate: %w", err)
 	}
 	_, err = m.editNodes(ctx, func(c *cluster) (*keyspace.Table, error) { return route.joined(c.table) })
 	return v.involved, err
@@ -133,11 +131,8 @@ func (m *Mover) enrol(ctx context.Context, c *cluster, member sharding.Node, own
 	if err := n.upgrade(ctx); err != nil {
 		return err
 	}
-	features, err := n.learn(ctx)
 	switch {
-	case err != nil:
-		return err
-	case cuts && !features.Cuts:
+	case cuts && n.cutter == nil:
 		return blame(n.id, errCannotCut)
 	case keyspace.CutEpoch(c.table.Scheme()) == 0 || owns:
 		return nil
@@ -159,7 +154,7 @@ func (m *Mover) refuse(problems []Problem) error {
 		if p.Warning {
 			m.cfg.Logger.Warn("the cluster has a problem", "problem", p.String())
 		} else {
-			errs = append(errs, problemError{p})
+			errs = append(errs, p.asError())
 		}
 	}
 	if len(errs) == 0 {
@@ -200,11 +195,8 @@ func (m *Mover) divide(ctx context.Context, c *cluster, pairs []topology.Move) (
 		if err != nil {
 			return nil, err
 		}
-		size := m.cfg.SlotsPerMove
-		if sized, ok := source.store.(interface{ SlotsPerMove() int }); ok && size == 0 {
-			size = max(sized.SlotsPerMove(), 0)
-		}
-		for turn, slots := range slices.Collect(slices.Chunk(move.Slots, cmp.Or(size, defaultMoveSize(c.table)))) {
+		size := cmp.Or(m.cfg.SlotsPerMove, source.slotsPerMove, defaultMoveSize(c.table))
+		for turn, slots := range slices.Collect(slices.Chunk(move.Slots, size)) {
 			if turn == len(turns) {
 				turns = append(turns, nil)
 			}

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/sharding/sharding"
 	"github.com/sharding/sharding/internal/keyspace"
@@ -16,7 +15,7 @@ import (
 // firstFence is below the fence of any move, so a late Init can undo nothing.
 var firstFence = Fence{Epoch: 1, State: Serving}
 
-// Init prepares a new cluster, in the latest format: it saves layout as the
+// Init prepares a new cluster: it saves layout as the
 // topology's first document and fences each store to serve its slots. Rows
 // already there must be on their owners.
 //
@@ -36,8 +35,11 @@ func (m *Mover) InitLayout(ctx context.Context, layout sharding.Rebalancer) erro
 		return err
 	}
 	c, err := m.load(ctx)
-	if errors.Is(err, topology.ErrNotFound) {
+	switch {
+	case errors.Is(err, topology.ErrNotFound):
 		c, err = m.create(ctx, given)
+	case errors.Is(err, ErrNeedsUpgrade):
+		c, err = m.adoptDocument(ctx)
 	}
 	if err != nil {
 		return err
@@ -45,9 +47,7 @@ func (m *Mover) InitLayout(ctx context.Context, layout sharding.Rebalancer) erro
 	if c.table.Kind() != given.Kind() || c.table.Plain() != nil && c.table.Scheme() != given.Scheme() {
 		return fmt.Errorf("%w layout: its slot scheme is %q, and the topology's %q", ErrInvalid, given.Scheme(), c.table.Scheme())
 	}
-	if fresh, err := m.isFresh(ctx, c); err != nil {
-		return err
-	} else if !fresh {
+	if !c.unfenced() || c.busy() {
 		return m.requireNoContradiction(ctx, c, c.Layout.Nodes())
 	}
 	return m.fenceFirst(ctx, c)
@@ -62,7 +62,7 @@ func (m *Mover) create(ctx context.Context, given *keyspace.Table) (*cluster, er
 	}
 	c := &cluster{Document: topology.Document{Version: 1, Fencing: &topology.Fencing{}}}
 	c.setTable(first)
-	fenced, failure := m.anyFenced(ctx, c, m.cfg.CallTimeout)
+	fenced, failure := m.anyFenced(ctx, c)
 	if failure == nil && fenced == "" {
 		err = within(ctx, m.cfg.CallTimeout, func(ctx context.Context) error {
 			return retry(ctx, func() error {
@@ -87,11 +87,11 @@ func (m *Mover) create(ctx context.Context, given *keyspace.Table) (*cluster, er
 }
 
 // anyFenced returns a node that has a fence, and the failures of those that could not say.
-func (m *Mover) anyFenced(ctx context.Context, c *cluster, limit time.Duration) (string, error) {
+func (m *Mover) anyFenced(ctx context.Context, c *cluster) (string, error) {
 	members := c.Layout.Nodes()
 	fenced := make([]string, len(members))
 	err := independently(members, func(i int, member sharding.Node) error {
-		sight := m.look(ctx, c, member, limit)
+		sight := m.look(ctx, c, member, m.cfg.CallTimeout)
 		if sight.fences.latest() > 0 || errors.Is(sight.err, ErrFenced) {
 			fenced[i] = member.ID
 		}
@@ -100,30 +100,11 @@ func (m *Mover) anyFenced(ctx context.Context, c *cluster, limit time.Duration) 
 	return cmp.Or(fenced...), err
 }
 
-// isFresh reports whether the first layout is yet to be fenced. A document of
-// format 1 does not say, but is at its first version, or has no store with a fence.
-func (m *Mover) isFresh(ctx context.Context, c *cluster) (bool, error) {
-	switch {
-	case c.Fencing != nil:
-		return c.unfenced() && !c.busy(), nil
-	case c.Version == 1:
-		return true, nil
-	}
-	fenced, err := m.anyFenced(ctx, c, glance)
-	if fenced != "" {
-		return false, nil
-	}
-	if err != nil {
-		return false, fmt.Errorf("migrate: %w", err)
-	}
-	return true, nil
-}
-
 func (m *Mover) fenceFirst(ctx context.Context, c *cluster) error {
 	owned := c.table.Owned()
 	err := independently(c.Layout.Nodes(), func(_ int, member sharding.Node) error {
 		n, err := m.node(ctx, member)
-		if err == nil && c.Fencing != nil {
+		if err == nil {
 			err = n.upgrade(ctx)
 		}
 		if err != nil || len(owned[n.id]) == 0 {
@@ -148,10 +129,10 @@ func (m *Mover) confirmFenced(ctx context.Context, c *cluster) error {
 		return err
 	}
 	_, err := m.update(ctx, func(c *cluster) error {
-		if c.Fencing == nil && c.Version > 1 || c.Fencing != nil && c.fencing().Epochs != nil {
+		if !c.unfenced() {
 			return errUnchanged
 		}
-		c.markFenced() // in format 1, a second version says as much
+		c.markFenced()
 		return nil
 	})
 	return err
@@ -159,40 +140,10 @@ func (m *Mover) confirmFenced(ctx context.Context, c *cluster) error {
 
 // markFenced records that every owner has fences.
 func (c *cluster) markFenced() {
-	if c.Fencing == nil {
-		return
-	}
 	c.fencing().Epochs = map[string]uint64{}
 	for id := range c.table.Owned() {
 		c.noteFenced(id, firstFence.Epoch)
 	}
-}
-
-// Upgrade raises every store, and then the document, to the latest format.
-// Instances of an earlier release refuse that format, so replace them all first.
-// It finishes what a dead mover has left, fails with [ErrBusy] beside a live
-// one, and may be repeated.
-func (m *Mover) Upgrade(ctx context.Context) error {
-	return m.alone(ctx, func(ctx context.Context, c *cluster, nodes []*node) error {
-		if err := m.requireSound(ctx, c, c.Layout.Nodes()); err != nil {
-			return err
-		}
-		if err := independently(nodes, func(_ int, n *node) error { return n.upgrade(ctx) }); err != nil {
-			return fmt.Errorf("migrate: %w", err)
-		}
-		_, err := m.update(ctx, func(c *cluster) error {
-			switch {
-			case c.Fencing != nil:
-				return errUnchanged
-			case c.busy():
-				return errOvertaken
-			}
-			c.Fencing = &topology.Fencing{}
-			c.markFenced()
-			return nil
-		})
-		return err
-	})
 }
 
 // Exclusively calls fn with every node, in order of ID, and its store, while no
@@ -203,16 +154,6 @@ func (m *Mover) Upgrade(ctx context.Context) error {
 // [topology.Notes], and fn's context ends once it is seen to be lost. Without it a move stays
 // safe, because a [Stamper] makes it abort.
 func (m *Mover) Exclusively(ctx context.Context, fn func(ctx context.Context, nodes []sharding.Node, stores []Store) error) error {
-	return m.alone(ctx, func(ctx context.Context, c *cluster, nodes []*node) error {
-		stores := make([]Store, len(nodes))
-		for i, n := range nodes {
-			stores[i] = n.store
-		}
-		return fn(ctx, sortedMembers(c), stores)
-	})
-}
-
-func (m *Mover) alone(ctx context.Context, fn func(context.Context, *cluster, []*node) error) error {
 	return m.holding(ctx, keepOut, nil, func(ctx context.Context) error {
 		if err := m.recoverAll(ctx); err != nil {
 			return err
@@ -221,19 +162,30 @@ func (m *Mover) alone(ctx context.Context, fn func(context.Context, *cluster, []
 		if err != nil {
 			return err
 		}
-		members := sortedMembers(c)
-		nodes := make([]*node, len(members))
-		err = independently(members, func(i int, member sharding.Node) (err error) {
-			nodes[i], err = m.node(ctx, member)
-			return err
+		members := slices.SortedFunc(slices.Values(c.Layout.Nodes()), func(a, b sharding.Node) int { return cmp.Compare(a.ID, b.ID) })
+		stores := make([]Store, len(members))
+		err = m.onEach(ctx, members, func(i int, n *node) error {
+			stores[i] = n.store
+			return nil
 		})
 		if err != nil {
-			return fmt.Errorf("migrate: %w", err)
+			return err
 		}
-		return fn(ctx, c, nodes)
+		return fn(ctx, members, stores)
 	})
 }
 
-func sortedMembers(c *cluster) []sharding.Node {
-	return slices.SortedFunc(slices.Values(c.Layout.Nodes()), func(a, b sharding.Node) int { return cmp.Compare(a.ID, b.ID) })
+// onEach opens the members and calls fn on them, all at once.
+func (m *Mover) onEach(ctx context.Context, members []sharding.Node, fn func(i int, n *node) error) error {
+	err := independently(members, func(i int, member sharding.Node) error {
+		n, err := m.node(ctx, member)
+		if err != nil {
+			return err
+		}
+		return fn(i, n)
+	})
+	if err != nil {
+		return fmt.Errorf("migrate: %w", err)
+	}
+	return nil
 }

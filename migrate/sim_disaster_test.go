@@ -3,7 +3,6 @@
 package migrate_test
 
 import (
-	"context"
 	"fmt"
 	"maps"
 	"slices"
@@ -51,26 +50,12 @@ type server struct {
 	hungUntil time.Time
 }
 
-// heedless is a store of the first release.
-type heedless struct{ *migrate.Memory }
-
-func (heedless) Features(context.Context) (migrate.Features, error) {
-	return migrate.Features{Format: 1}, nil
-}
-
-func (s heedless) Advance(ctx context.Context, scope migrate.Scope, to migrate.Fence) error {
-	return s.Memory.Advance(ctx, migrate.Scope{Keyspace: scope.Keyspace, Slots: scope.Slots}, to)
-}
-
 func (w *world) newServer(id string) *server {
 	s := &server{
 		id: id, patches: w.patches, stamps: w.disaster != "" && !w.stampless, replicates: w.disaster == failedOver && !w.hastyStandbys, unverified: w.weaken != nil,
 		wrap: func(m *migrate.Memory) simStore {
-			switch {
-			case w.weaken != nil:
+			if w.weaken != nil {
 				return w.weaken(forcible{m}, w.net)
-			case w.firstRelease:
-				return heedless{m}
 			}
 			return m
 		},

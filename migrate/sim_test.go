@@ -25,7 +25,6 @@ var (
 
 var scenarios = map[string]scenario{
 	"moves":                 plain,
-	"first release":         {firstRelease: true},
 	"cuts":                  cutting,
 	"patches":               {patches: true},
 	"patches, restored":     {patches: true, disaster: restored},

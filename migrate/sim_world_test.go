@@ -36,7 +36,6 @@ type scenario struct {
 	disaster      disaster
 	stampless     bool
 	hastyStandbys bool // a mover cannot wait for them
-	firstRelease  bool // the document has format 1, and the stores ignore expectations
 	patches       bool // the stores are Patchers
 	weaken        func(forcible, *network) simStore
 }
@@ -82,9 +81,6 @@ func newWorld(t *testing.T, seed uint64, s scenario) *world {
 	}
 	w.ranged = s.cuts && w.net.random.IntN(2) == 0
 	w.first = w.layout("a", "b")
-	if s.firstRelease {
-		require.NoError(t, w.topo.CompareAndSwap(t.Context(), topology.Document{Version: 1, Layout: w.first}))
-	}
 	require.NoError(t, w.localMover().InitLayout(t.Context(), w.first))
 
 	table := w.table()

@@ -82,38 +82,26 @@ func TestWriteOff(t *testing.T) {
 }
 
 func TestRestoredNodeIsNamed(t *testing.T) {
-	for _, format := range []int{1, 2} {
-		for id, want := range map[string]string{"a": "two-owners a 16", "b": "no-owner b 16"} {
-			synctest.Test(t, func(t *testing.T) {
-				f := newFleet(t, 100, "a", "b")
-				if format == 1 {
-					f.downgrade()
-				}
-				backup := f.store(id).Clone()
-				to, err := f.layout().Assign(sharding.SlotRange{First: 0, Last: 15, Owners: []string{"b"}})
-				require.NoError(t, err)
-				m := f.mover(migrate.Config{}, nil)
-				require.NoError(t, m.Run(t.Context(), &sharding.Plan{From: f.layout(), To: to}))
-				f.restore(id, backup)
+	for id, want := range map[string]string{"a": "two-owners a 16", "b": "no-owner b 16"} {
+		synctest.Test(t, func(t *testing.T) {
+			f := newFleet(t, 100, "a", "b")
+			backup := f.store(id).Clone()
+			to, err := f.layout().Assign(sharding.SlotRange{First: 0, Last: 15, Owners: []string{"b"}})
+			require.NoError(t, err)
+			m := f.mover(migrate.Config{}, nil)
+			require.NoError(t, m.Run(t.Context(), &sharding.Plan{From: f.layout(), To: to}))
+			f.restore(id, backup)
 
-				require.Contains(t, f.check(nil), want)
-				m = f.mover(migrate.Config{}, nil)
-				for _, err := range []error{m.Init(t.Context(), to), m.Recover(t.Context()), m.Run(t.Context(), f.plan("a", "b"))} {
-					require.ErrorIs(t, err, migrate.ErrUnprepared)
-					require.ErrorContains(t, err, "write the node off")
-				}
-				require.NoError(t, m.WriteOff(t.Context(), id))
-				require.Empty(t, f.check(nil))
-			})
-		}
+			require.Contains(t, f.check(nil), want)
+			m = f.mover(migrate.Config{}, nil)
+			for _, err := range []error{m.Init(t.Context(), to), m.Recover(t.Context()), m.Run(t.Context(), f.plan("a", "b"))} {
+				require.ErrorIs(t, err, migrate.ErrUnprepared)
+				require.ErrorContains(t, err, "write the node off")
+			}
+			require.NoError(t, m.WriteOff(t.Context(), id))
+			require.Empty(t, f.check(nil))
+		})
 	}
-}
-
-// downgrade gives the cluster the document that the first release would have.
-func (f *fleet) downgrade() {
-	doc := f.document()
-	doc.Version, doc.Fencing = doc.Version+1, nil
-	require.NoError(f.t, f.topo.CompareAndSwap(f.t.Context(), doc))
 }
 
 func TestPurgeWaitsForStandbys(t *testing.T) {
@@ -240,34 +228,29 @@ func TestHungNodeDelaysOnlyItsOwnMoves(t *testing.T) {
 }
 
 func TestInstanceStartsWhileANodeIsDown(t *testing.T) {
-	for _, format := range []int{1, 2} {
-		synctest.Test(t, func(t *testing.T) {
-			f := newFleet(t, 0, "a", "b", "c")
-			if format == 1 {
-				f.downgrade()
-			}
-			f.set("b", func(c *condition) { c.down = true })
-			f.set("c", func(c *condition) { c.hung = true })
-			require.NoError(t, f.mover(migrate.Config{}, nil).Init(t.Context(), f.layout()))
-			require.Equal(t, []string{"unreachable b 22", "unreachable c 21"}, f.check(nil))
+	synctest.Test(t, func(t *testing.T) {
+		f := newFleet(t, 0, "a", "b", "c")
+		f.set("b", func(c *condition) { c.down = true })
+		f.set("c", func(c *condition) { c.hung = true })
+		require.NoError(t, f.mover(migrate.Config{}, nil).Init(t.Context(), f.layout()))
+		require.Equal(t, []string{"unreachable b 22", "unreachable c 21"}, f.check(nil))
 
-			follower, err := topology.NewFollower(t.Context(), f.topo, topology.FollowerConfig[fleetStore]{
-				Open: func(n sharding.Node) (fleetStore, error) {
-					return fleetStore{hookedStore{Memory: f.store(n.ID), node: n.ID}, f}, nil
-				},
-			})
-			require.NoError(t, err)
-			defer follower.Close()
-			client := migrate.NewClient(follower)
-			require.NoError(t, client.Do(t.Context(), keyIn(f.layout(), 0), nothing))
-			err = client.Do(t.Context(), keyIn(f.layout(), testSlots/2), nothing)
-			require.ErrorIs(t, err, migrate.ErrUnreachable)
-			require.ErrorContains(t, err, `node "b"`)
-
-			own := &net.OpError{Op: "dial", Err: errBroken}
-			require.Same(t, own, client.Do(t.Context(), keyIn(f.layout(), 0), func(*migrate.MemoryTx) error { return own }))
+		follower, err := topology.NewFollower(t.Context(), f.topo, topology.FollowerConfig[fleetStore]{
+			Open: func(n sharding.Node) (fleetStore, error) {
+				return fleetStore{hookedStore{Memory: f.store(n.ID), node: n.ID}, f}, nil
+			},
 		})
-	}
+		require.NoError(t, err)
+		defer follower.Close()
+		client := migrate.NewClient(follower)
+		require.NoError(t, client.Do(t.Context(), keyIn(f.layout(), 0), nothing))
+		err = client.Do(t.Context(), keyIn(f.layout(), testSlots/2), nothing)
+		require.ErrorIs(t, err, migrate.ErrUnreachable)
+		require.ErrorContains(t, err, `node "b"`)
+
+		own := &net.OpError{Op: "dial", Err: errBroken}
+		require.Same(t, own, client.Do(t.Context(), keyIn(f.layout(), 0), func(*migrate.MemoryTx) error { return own }))
+	})
 }
 
 func TestInitRefusesAClusterWhoseEveryStoreIsEmpty(t *testing.T) {
@@ -325,58 +308,6 @@ func TestVerifyFindsAPlantedRow(t *testing.T) {
 	require.Equal(t, migrate.KindMisplaced, problems[0].Kind)
 	require.Equal(t, wrong, problems[0].Node)
 	require.Contains(t, problems[0].Detail, `"key1"`)
-}
-
-// The first release committed a move without sealing its copy.
-func TestUnsealedMoveOfTheFirstRelease(t *testing.T) {
-	for name, whole := range map[string]bool{"finishes": true, "is kept from purging if its copy is short": false} {
-		inBubble(t, name, func(t *testing.T) {
-			f := newFleet(t, 100, "a")
-			f.downgrade()
-			plan, dead := f.plan("b"), dieAt("b serving")
-			unsealed := func(call string, next func() error) error {
-				if call == "b frozen" {
-					return nil
-				}
-				return dead(call, next)
-			}
-			require.Error(t, f.mover(migrate.Config{}, unsealed).Run(t.Context(), plan))
-			if whole {
-				require.NoError(t, f.mover(migrate.Config{}, nil).Upgrade(t.Context()))
-				f.requireAt(plan.To)
-				return
-			}
-			f.bypass("b", func(tx *migrate.MemoryTx) error { return tx.Delete("key1") })
-			require.ErrorIs(t, f.mover(migrate.Config{}, nil).Recover(t.Context()), migrate.ErrUnprepared)
-			require.Equal(t, f.want, f.store("a").Held())
-		})
-	}
-}
-
-func TestOnlyUpgradeRaisesAFormat(t *testing.T) {
-	f := newFleet(t, 100, "a")
-	f.downgrade()
-	requireFormat := func(want int, ids ...string) {
-		t.Helper()
-		require.Equal(t, want == 2, f.document().Fencing != nil)
-		for _, id := range ids {
-			f.set(id, func(c *condition) { require.Equal(t, want, c.format, id) })
-		}
-	}
-	m := f.mover(migrate.Config{}, nil)
-	require.NoError(t, m.Init(t.Context(), f.layout()))
-	require.NoError(t, m.Run(t.Context(), f.plan("a", "b")))
-	wider, err := f.layout().Multiply(2)
-	require.NoError(t, err)
-	require.ErrorIs(t, m.Run(t.Context(), &sharding.Plan{From: f.layout(), To: wider}), migrate.ErrNeedsUpgrade)
-	requireFormat(1, "a", "b")
-
-	for range 2 {
-		require.NoError(t, m.Upgrade(t.Context()))
-	}
-	require.NoError(t, m.Run(t.Context(), f.plan("a", "b", "c")))
-	requireFormat(2, "a", "b", "c")
-	f.requireIntact()
 }
 
 func TestAbortKeepsTheSealedCopyOfASourceThatForgotItsFreeze(t *testing.T) {

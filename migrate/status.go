@@ -84,16 +84,13 @@ func (m *Mover) Status(ctx context.Context) (Status, error) {
 		return Status{}, err
 	}
 
-	status := Status{Version: now.Version, Format: 1, Nodes: nodes, Mover: moverStatus(h, alive), Unfinished: planned > 0 && !plan.Done}
-	if now.Fencing != nil {
-		status.Format = 2
-	}
+	status := Status{Version: now.Version, Format: format, Nodes: nodes, Mover: moverStatus(h, alive), Unfinished: planned > 0 && !plan.Done}
 	status.Problems = append(s.problems(), stuck(c, now, status.Mover)...)
 	for i, member := range nodes {
 		nodes[i].Reachable = !slices.ContainsFunc(status.Problems, func(p Problem) bool { return p.Kind == KindUnreachable && p.Node == member.ID })
 	}
 	if status.Unfinished && status.Mover != nil && !alive && !now.busy() {
-		status.Problems = append(status.Problems, Problem{Kind: KindStuck, Detail: "the mover died before the end of its plan", Cure: "resume the plan, or stop it"})
+		status.Problems = append(status.Problems, Problem{Kind: KindStuck, Detail: "the mover died before the end of its plan", Cure: "resume the plan, or stop it", Remedy: RemedyResume})
 	}
 	status.Moves = moveStatuses(now, s, h, alive)
 	return status, nil

@@ -26,10 +26,10 @@ type Scope struct {
 	// however many, only so that it may refuse one as Do would.
 	Keys []string
 
-	// A store may ignore the remaining fields, whose zero values ask nothing.
+	// The zero values of the remaining fields ask nothing. A store may ignore
+	// them, but one that is [Versioned] must honour Expect and Pace.
 
-	// Expect narrows Advance and Import. A store that honours it says so in its
-	// [Features]; for any other, the mover reads the fences first.
+	// Expect narrows Advance and Import.
 	Expect Expectation
 	// Mover is the epoch of the move whose copying this call is part of, for
 	// [Evictor] to find it by.

@@ -110,13 +110,15 @@ func (s *survey) ownership() func(*keyspace.Table, string) []int {
 }
 
 func (s *survey) problemOfNode(v sight, owned []int) (p Problem, found bool) {
-	p = Problem{Node: v.id, Slots: owned, Cure: restoreOrWriteOff, Err: v.err}
+	p = Problem{Node: v.id, Slots: owned, Cure: restoreOrWriteOff, Remedy: RemedyWriteOff, Err: v.err}
 	if v.err != nil {
 		p.Detail = detailOf(v.err)
 	}
 	switch latest := v.fences.latest(); {
 	case errors.Is(v.err, ErrScheme):
-		p.Kind, p.Cure = KindForeign, "correct its address, or give it an empty store"
+		p.Kind, p.Cure, p.Remedy = KindForeign, "correct its address, or give it an empty store", RemedyReaddress
+	case errors.Is(v.err, ErrNeedsUpgrade):
+		p.Kind, p.Cure, p.Remedy = KindUnready, "upgrade it; a node that is to join must be emptied instead", RemedyUpgrade
 	case errors.Is(v.err, ErrFenced):
 		// Having missed a cut is no fault in a node that was away.
 		p.Kind, p.Detail = KindRewound, "it has not followed the latest cut: "+p.Detail
@@ -124,19 +126,23 @@ func (s *survey) problemOfNode(v sight, owned []int) (p Problem, found bool) {
 	case errors.Is(v.err, ErrUnprepared) && len(owned) > 0:
 		p.Kind = KindEmptied
 	case errors.Is(v.err, ErrUnprepared):
-		p.Kind, p.Cure = KindUnready, "set it up"
+		p.Kind, p.Cure, p.Remedy = KindUnready, "set it up", RemedyOf(v.err)
 	case v.err != nil:
-		p.Kind, p.Cure = KindUnreachable, "start it, or correct its address"
+		p.Kind, p.Cure, p.Remedy = KindUnreachable, "start it, or correct its address", RemedyOf(v.err)
+		if p.Remedy == "" && len(owned) > 0 { // one that owns nothing may be no member yet
+			p.Remedy = RemedyReaddress
+		}
 		if !errors.Is(v.err, ErrUnreachable) {
 			p.Err = errors.Join(ErrUnreachable, v.err)
 		}
 	case latest > s.after.Version:
 		slot := v.fences.slots[slices.IndexFunc(v.fences.fences, func(f Fence) bool { return f.Epoch == latest })]
-		p.Kind, p.Slots = KindForeign, nil
+		p.Kind, p.Slots, p.Remedy = KindForeign, nil, RemedyReaddress
 		p.Detail = fmt.Sprintf("slot %d is %v, but the topology is at version %d", slot, v.fences.at(slot), s.after.Version)
 		p.Cure = "correct its address if the store is another cluster's, or else bring back the latest topology"
 	case latest == 0 && len(owned) > 0 && s.before.unfenced():
-		p.Kind, p.Detail, p.Cure = KindUnready, "it has no fences, and the cluster's Init has not finished", "run Init again"
+		p.Kind, p.Detail = KindUnready, "it has no fences, and the cluster's initialisation has not finished"
+		p.Cure, p.Remedy = "initialise the cluster again", RemedyInit
 	case latest == 0 && len(owned) > 0:
 		p.Kind, p.Detail = KindEmptied, "it has no fences, and so has lost its data"
 	case latest > 0 && latest < s.before.fencedAt(v.id):
@@ -149,7 +155,7 @@ func (s *survey) problemOfNode(v sight, owned []int) (p Problem, found bool) {
 
 func forgetful(id string, latest uint64, c *cluster) Problem {
 	return Problem{
-		Kind: KindRewound, Node: id, Cure: restoreOrWriteOff,
+		Kind: KindRewound, Node: id, Cure: restoreOrWriteOff, Remedy: RemedyWriteOff,
 		Detail: fmt.Sprintf("its latest fence is of epoch %d, but it had one of epoch %d", latest, c.fencedAt(id)),
 	}
 }
@@ -196,7 +202,7 @@ func (j judge) problemsOfSlots(v sight, owned []int) (problems []Problem) {
 		if !seen {
 			i, index[found] = len(problems), len(problems)
 			problems = append(problems, Problem{
-				Kind: found.kind, Node: v.id, Cure: found.cure, Detail: fmt.Sprintf("%s (slot %d is %v)", found.detail, slot, f),
+				Kind: found.kind, Node: v.id, Cure: found.cure, Remedy: RemedyWriteOff, Detail: fmt.Sprintf("%s (slot %d is %v)", found.detail, slot, f),
 			})
 		}
 		problems[i].Slots = append(problems[i].Slots, slot)

@@ -46,8 +46,7 @@ func (t *throttle) watch(ctx context.Context, m *Mover, members []sharding.Node)
 		if err != nil {
 			continue // its moves will say so
 		}
-		store, ok := n.store.(Replicated)
-		if !ok {
+		if n.replicated == nil {
 			m.cfg.Logger.Warn("the throttle cannot probe this store", "node", n.id)
 			continue
 		}
@@ -55,7 +54,7 @@ func (t *throttle) watch(ctx context.Context, m *Mover, members []sharding.Node)
 		probing.Add(1)
 		go func() {
 			defer probing.Done()
-			t.probe(ctx, n, store, ready.Done)
+			t.probe(ctx, n, ready.Done)
 		}()
 	}
 	ready.Wait()
@@ -65,8 +64,8 @@ func (t *throttle) watch(ctx context.Context, m *Mover, members []sharding.Node)
 	}
 }
 
-func (t *throttle) probe(ctx context.Context, n *node, store Replicated, ready func()) {
-	usual, lag := sample(ctx, n, store)
+func (t *throttle) probe(ctx context.Context, n *node, ready func()) {
+	usual, lag := sample(ctx, n)
 	var s strain
 	if t.gentle() {
 		s.rest = firstRest
@@ -81,7 +80,7 @@ func (t *throttle) probe(ctx context.Context, n *node, store Replicated, ready f
 		}
 
 		var latency time.Duration
-		if latency, lag = sample(ctx, n, store); t.gentle() && float64(latency) > t.cfg.MaxSlowdown*float64(usual) {
+		if latency, lag = sample(ctx, n); t.gentle() && float64(latency) > t.cfg.MaxSlowdown*float64(usual) {
 			s.rest = min(2*s.rest+0.5, longestRest)
 		} else {
 			s.rest *= 0.85
@@ -90,13 +89,13 @@ func (t *throttle) probe(ctx context.Context, n *node, store Replicated, ready f
 }
 
 // sample returns the second slowest of some probes, and the last lag that they saw.
-func sample(ctx context.Context, n *node, store Replicated) (latency, lag time.Duration) {
+func sample(ctx context.Context, n *node) (latency, lag time.Duration) {
 	var times [probeWindow]time.Duration
 	for i := 0; i < probeWindow && sleep(ctx, probeInterval) == nil; i++ {
 		start := time.Now()
 		// A node that fails is the move's to report, and must not leave it waiting.
 		err := within(ctx, n.timeout, func(ctx context.Context) (err error) {
-			lag, err = store.StandbyLag(ctx)
+			lag, err = n.replicated.StandbyLag(ctx)
 			return err
 		})
 		if times[i] = time.Since(start); err != nil {

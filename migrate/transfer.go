@@ -47,7 +47,7 @@ func (m *Mover) move(ctx context.Context, move topology.Move, scheme string, met
 		})
 	}
 	if err != nil {
-		failure = errors.Join(failure, fmt.Errorf("left for Recover to finish: %w", err))
+		failure = errors.Join(failure, RemedyRecover.Errorf("left unfinished: %w", err))
 	}
 	if failure != nil {
 		failure = fmt.Errorf("migrate: %s: %w", describe(move), failure)
@@ -135,18 +135,18 @@ func (t *transfer) open(ctx context.Context, c *cluster) (err error) {
 	if t.target, err = t.mover.nodeOf(ctx, c, t.move.To); err != nil {
 		return err
 	}
-	var features [2]Features
+	var canPatch [2]bool
 	err = t.both(func(i int, n *node) (err error) {
 		if t.stamps[i], err = n.stamp(ctx, true); err == nil {
-			features[i], err = n.learn(ctx)
+			canPatch[i], err = n.canPatch(ctx)
 		}
 		return err
 	})
 	if err != nil {
 		return err
 	}
-	if features[0].Patches && features[1].Patches {
-		t.patcher, _ = t.source.store.(Patcher)
+	if canPatch[0] && canPatch[1] {
+		t.patcher = t.source.patcher
 	}
 
 	from, _ := c.member(t.move.From)

@@ -65,7 +65,7 @@ func (m *Mover) writeOff(ctx context.Context, id string) error {
 	return m.dropForeignSlots(ctx, n)
 }
 
-// readmit refuses another cluster's store, and brings this one's to its format and scheme.
+// readmit refuses another cluster's store, and brings this one's to its scheme.
 func (m *Mover) readmit(ctx context.Context, c *cluster, n *node) error {
 	fences, err := n.fences(ctx, keyspaceOf(c.table))
 	switch {
@@ -76,11 +76,6 @@ func (m *Mover) readmit(ctx context.Context, c *cluster, n *node) error {
 	}
 	if err := m.requireOwnAddress(ctx, c, n, fences); err != nil {
 		return err
-	}
-	if c.Fencing != nil {
-		if err := n.upgrade(ctx); err != nil {
-			return err
-		}
 	}
 	if err == nil {
 		return nil

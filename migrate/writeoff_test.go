@@ -10,7 +10,6 @@ import (
 
 	"github.com/sharding/sharding"
 	"github.com/sharding/sharding/migrate"
-	"github.com/sharding/sharding/topology"
 )
 
 // giving returns a plan that gives a node the first quarter of the slots.
@@ -35,14 +34,6 @@ func TestWriteOffKeepsTheOnlyCopy(t *testing.T) {
 			require.NoError(f.t, f.mover(migrate.Config{}, backUp).Run(f.t.Context(), f.giving("b")))
 			f.restore("a", a)
 			f.restore("b", b)
-		},
-		"owners are edited in format 1": func(f *fleet) {
-			f.downgrade()
-			_, err := topology.Update(f.t.Context(), f.topo, func(doc topology.Document) (topology.Document, error) {
-				doc.Layout = f.giving("b").To
-				return doc, nil
-			})
-			require.NoError(f.t, err)
 		},
 	} {
 		for _, order := range [][]string{{"b", "a"}, {"a", "b", "a"}} {

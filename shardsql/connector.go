@@ -78,6 +78,10 @@ func NewConnector(ctx context.Context, topo topology.Store, d dialect.Dialect, c
 		return nil, err
 	}
 	c.client = migrate.NewClient(c.follower).WithEvents(cfg.OnCall)
+	if err := c.client.Err(); err != nil {
+		c.follower.Close()
+		return nil, err
+	}
 	c.db = sql.OpenDB(unwrapped{c})
 	c.db.SetMaxIdleConns(idleConns)
 	return c, nil

@@ -54,10 +54,8 @@ func (f *fake) place(dsns ...string) {
 	}
 	layout, err := sharding.NewSlots(nodes, sharding.WithSlotCount(len(nodes)), sharding.WithHash(sharding.Decimal))
 	require.NoError(f.t, err)
-	_, err = topology.Update(f.t.Context(), f.topo, func(topology.Document) (topology.Document, error) {
-		return topology.Document{Layout: layout}, nil
-	})
-	require.NoError(f.t, err)
+	last, _ := f.topo.Load(f.t.Context()) // zero at first
+	require.NoError(f.t, f.topo.CompareAndSwap(f.t.Context(), topology.Document{Version: last.Version + 1, Layout: layout, Fencing: &topology.Fencing{}}))
 }
 
 func (f *fake) connector(cfg shardsql.Config) *shardsql.Connector {

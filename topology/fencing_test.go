@@ -11,8 +11,8 @@ import (
 
 	"github.com/sharding/sharding"
 	"github.com/sharding/sharding/internal/keyspace"
-	"github.com/sharding/sharding/internal/topologytest"
 	"github.com/sharding/sharding/topology"
+	"github.com/sharding/sharding/topology/topologytest"
 )
 
 func fencedStore(t *testing.T) topology.Store {

@@ -15,8 +15,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sharding/sharding"
-	"github.com/sharding/sharding/internal/topologytest"
 	"github.com/sharding/sharding/topology"
+	"github.com/sharding/sharding/topology/topologytest"
 )
 
 func openFile(t *testing.T, path string, opts ...sharding.Option) *topology.File {

@@ -9,8 +9,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sharding/sharding"
-	"github.com/sharding/sharding/internal/topologytest"
 	"github.com/sharding/sharding/topology"
+	"github.com/sharding/sharding/topology/topologytest"
 )
 
 var errDown = errors.New("down")

@@ -17,8 +17,8 @@ import (
 	"github.com/sharding/sharding"
 	"github.com/sharding/sharding/adapters/etcd"
 	"github.com/sharding/sharding/internal/harness/testserver"
-	"github.com/sharding/sharding/internal/topologytest"
 	"github.com/sharding/sharding/topology"
+	"github.com/sharding/sharding/topology/topologytest"
 )
 
 func connect(t testing.TB, server *testserver.Server) *clientv3.Client {

@@ -12,8 +12,8 @@ import (
 
 	"github.com/sharding/sharding/adapters/etcd"
 	"github.com/sharding/sharding/internal/harness/testserver"
-	"github.com/sharding/sharding/internal/topologytest"
 	"github.com/sharding/sharding/topology"
+	"github.com/sharding/sharding/topology/topologytest"
 )
 
 func notes(t *testing.T, client *clientv3.Client) {

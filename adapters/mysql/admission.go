@@ -54,7 +54,7 @@ func checkServed(answer string, slots []int) error {
 	case count != strconv.Itoa(len(slots)):
 		return fmt.Errorf("%w: only %s of %d slots are served here", migrate.ErrFenced, count, len(slots))
 	case unadopted:
-		return fmt.Errorf("%w: table %s may have rows without a slot, which a read across shards would miss; call Store.Adopt", ErrSchema, quote(table))
+		return migrate.RemedyAdopt.Errorf("%w: table %s may have rows without a slot, which a read across shards would miss", ErrSchema, quote(table))
 	}
 	return nil
 }

@@ -27,7 +27,7 @@ func (s *Store) Adopt(ctx context.Context, keyspace migrate.Keyspace) error {
 	}
 	place := placement{keyspace: keyspace, owns: func(slot int) bool { return fences[slot].State == migrate.Serving }}
 	if !slices.ContainsFunc(fences, func(f migrate.Fence) bool { return f.State != migrate.Unfenced }) {
-		return fmt.Errorf("%w: Mover.Init must first give this database its slots", ErrSchema)
+		return migrate.RemedyInit.Errorf("%w: this database has yet to be given its slots", ErrSchema)
 	}
 	found, err := s.catalog(ctx)
 	if err != nil {

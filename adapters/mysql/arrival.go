@@ -50,8 +50,8 @@ func (a arrival) check(tables []*table, largest map[*table]int64, series idSerie
 	for n, t := range tables {
 		a.checkSize(t, largest[t], packet)
 		if id := t.generatedID(); id != nil && (series.step != other.step || series.offset%series.step == other.offset%other.step) {
-			a.add(migrate.Problem{Kind: migrate.KindCollision, Err: ErrSchema, Cure: "call InterleaveIDs",
-				Detail: fmt.Sprintf("this node and %q will give out the same values in column %s of %s", a.Node, quote(id.name), t)})
+			a.add(migrate.Problem{Kind: migrate.KindCollision, Err: ErrSchema, Cure: "have the nodes take turns at IDs",
+				Detail: fmt.Sprintf("this node and %q will give out the same values in column %s of %s", a.Node, quote(id.name), t)}.With(migrate.RemedyInterleaveIDs))
 		}
 		if err := a.checkRows(t, filled[n] && len(t.sharedIndexes()) > 0); err != nil {
 			return err
@@ -103,7 +103,7 @@ func (i *inspection) missingParents(t *table, rows selection, there *session, no
 		missing, err := there.unmet(needs, "")
 		if needs = needs[:0]; missing != nil {
 			known := fmt.Sprintf("rows of %s refer to rows of %s that node %q lacks", t, missing.Parent, node)
-			i.add(schemaProblem(known, "declare that a reference table, and copy it there with CopyReference", ""))
+			i.add(schemaProblem(known, "declare that a reference table, and copy it there", "").With(migrate.RemedyCopyReference))
 		}
 		return err
 	}
@@ -134,7 +134,7 @@ func (a arrival) collisions(t *table, there *session) error {
 		}
 		if shared != "" {
 			a.add(migrate.Problem{Kind: migrate.KindCollision, Err: ErrSchema, Cure: fmt.Sprintf("change one of them, or add %s to the index", quote(t.keyName)),
-				Detail: fmt.Sprintf("a leaving row of %s and one on node %q both have (%s) in unique index %s", t, a.Node, shared, index.name)})
+				Detail: fmt.Sprintf("a leaving row of %s and one on node %q both have (%s) in unique index %s", t, a.Node, shared, index.name)}.With(migrate.RemedyDeduplicate))
 		}
 	}
 	return nil

@@ -30,7 +30,7 @@ func (i *inspection) departuresInTime() error {
 		return err
 	}
 	i.add(migrate.Problem{Kind: migrate.KindSchema, Warning: true,
-		Detail: "there was no time to check all the moving rows beforehand", Cure: "raise Config.CallTimeout, or let the move find any that are in its way"})
+		Detail: "there was no time to check all the moving rows beforehand", Cure: "allow more time, or let the move find any that are in its way"}.With(migrate.RemedyCallTimeout))
 	return nil
 }
 

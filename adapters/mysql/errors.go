@@ -22,7 +22,7 @@ var (
 	// ErrFormat means that a database was set up in a format that this release does not know.
 	ErrFormat = errors.New("mysql: unknown fence format")
 
-	errNotSetUp = fmt.Errorf("%w: %w: the database has no fence tables; call Setup", ErrSchema, migrate.ErrUnprepared)
+	errNotSetUp = migrate.RemedySetup.Errorf("%w: %w: the database has no fence tables", ErrSchema, migrate.ErrUnprepared)
 	errStopped  = errors.New("the caller stopped iterating")
 )
 
@@ -99,7 +99,7 @@ func refusal(problems []migrate.Problem) error {
 	var failures []error
 	for _, p := range problems {
 		if !p.Warning {
-			failures = append(failures, fmt.Errorf("%w: %s; %s", p.Err, p.Detail, p.Cure))
+			failures = append(failures, p.Remedy.Errorf("%w: %s; %s", p.Err, p.Detail, p.Cure))
 		}
 	}
 	return errors.Join(failures...)

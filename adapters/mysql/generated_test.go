@@ -74,7 +74,7 @@ type meddled struct {
 }
 
 func (m meddled) Features(context.Context) (migrate.Features, error) {
-	return migrate.Features{Format: 2, Scope: true, Patches: !m.byKey}, nil
+	return migrate.Features{Patches: !m.byKey}, nil
 }
 
 func (m meddled) Import(ctx context.Context, scope migrate.Scope, epoch, seq uint64, batch migrate.Batch) error {

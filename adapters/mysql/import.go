@@ -114,7 +114,7 @@ func (c *session) applyStep(t *table, step step) error {
 	return err
 }
 
-const defineAlike = "define the tables alike on every node, and give Setup the same ones"
+const defineAlike = "define the tables alike on every node, and declare the same ones"
 
 // differences describes the first table that two databases do not shard alike.
 func differences(source, target []string) string {

@@ -80,12 +80,12 @@ func (i *inspection) installation() error {
 		return err
 	}
 	if len(missing) == len(ownObjects()) {
-		i.add(unready("the database has no fence tables", "call Setup"))
+		i.add(unready("the database has no fence tables", "set it up").With(migrate.RemedySetup))
 		return nil
 	}
 	if len(missing) > 0 {
 		i.add(unready("the database lacks, or this user cannot see, "+joinEach(missing, ", ", func(o object) string { return o.name }),
-			"call Setup again, or grant the mover's privileges"))
+			"set it up again, or grant the mover's privileges").With(migrate.RemedySetup))
 	}
 	i.add(i.catalog.problems()...)
 	if interleaved, _ := i.exists("sharding_store WHERE id_step IS NOT NULL"); interleaved { // a missing table has been reported
@@ -142,7 +142,7 @@ func (i *inspection) host() error {
 	replicated, err := i.exists("information_schema.PROCESSLIST WHERE COMMAND LIKE 'Binlog Dump%'")
 	if replicated {
 		i.add(migrate.Problem{Kind: migrate.KindSettings, Warning: true,
-			Detail: "the server has replicas, and moves do not wait for them", Cure: "list those that may replace it in Config.StandbyDSNs"})
+			Detail: "the server has replicas, and moves do not wait for them", Cure: "list those that may replace it"}.With(migrate.RemedyStandbys))
 	}
 	return err
 }

@@ -26,12 +26,12 @@ func (c *catalog) problems() []migrate.Problem {
 		switch {
 		case !t.sharded():
 		case !t.exists:
-			problems = append(problems, unready(fmt.Sprintf("sharded table %s no longer exists", t), "give it back its name, or call Setup, which forgets it"))
+			problems = append(problems, unready(fmt.Sprintf("sharded table %s no longer exists", t), "give it back its name, or set the database up again, which forgets it").With(migrate.RemedySetup))
 		case len(t.definitionProblems()) > 0:
 		case len(t.equipmentProblems()) > 0:
 			problems = append(problems, t.equipmentProblems()...)
 		case t.adoption != adopted || !t.indexed():
-			problems = append(problems, unready(fmt.Sprintf("table %s may have rows without a slot, or lacks their index", t), "call Store.Adopt"))
+			problems = append(problems, unready(fmt.Sprintf("table %s may have rows without a slot, or lacks their index", t), "adopt its rows").With(migrate.RemedyAdopt))
 		}
 	}
 	return problems
@@ -123,7 +123,7 @@ func (t *table) equipmentProblems() []migrate.Problem {
 			return nil
 		}
 	}
-	return []migrate.Problem{unready(fmt.Sprintf("table %s lacks its slot column or triggers, or its keys have changed since they were made", t), "call Setup again")}
+	return []migrate.Problem{unready(fmt.Sprintf("table %s lacks its slot column or triggers, or its keys have changed since they were made", t), "set it up again").With(migrate.RemedySetup)}
 }
 
 // triggerProblems finds the user's triggers that would take moved rows for new or
@@ -158,7 +158,7 @@ func (forms keyForms) orderProblems(keyspace migrate.Keyspace) []migrate.Problem
 		return nil
 	}
 	return []migrate.Problem{schemaProblem("the layout places keys by their order, and as plain text 10 comes before 9",
-		"give Setup the tables that have integer keys with Table.Ordered, and route by keys.IntText", "")}
+		"declare the tables that have integer keys as ordered, and route by keys.IntText", "").With(migrate.RemedyOrdered)}
 }
 
 func (c *catalog) keyForms() (forms keyForms) {

@@ -233,7 +233,7 @@ func (c *session) addSlotColumn(t *table) error {
 	case !filled:
 		return c.alter(add)
 	}
-	return fmt.Errorf("%w: adding a column rewrites %s, and may block its writes; run %q when that suits you, and then Setup: %w", ErrSchema, t, add, err)
+	return migrate.RemedySetup.Errorf("%w: adding a column rewrites %s, and may block its writes; run %q when that suits you, and then set it up again: %w", ErrSchema, t, add, err)
 }
 
 // exists reports whether what follows FROM selects any row.

@@ -91,7 +91,7 @@ func (s *Store) Features(ctx context.Context) (migrate.Features, error) {
 	if err := checkFormat(ctx, s.db); err != nil {
 		return migrate.Features{}, wrap(err)
 	}
-	return migrate.Features{Format: format, Scope: true, Patches: true, Cuts: true}, nil
+	return migrate.Features{Patches: true}, nil
 }
 
 // Upgrade implements [migrate.Versioned]. There has been only one format.
@@ -176,17 +176,19 @@ func (s *Store) settingProblems(ctx context.Context) ([]migrate.Problem, error) 
 		return nil, err
 	}
 	var problems []migrate.Problem
+	var remedy migrate.Remedy
 	note := func(wrong bool, detail, cure, statement string) {
 		if wrong {
-			problems = append(problems, migrate.Problem{Kind: migrate.KindSettings, Detail: detail, Cure: cure, SQL: statement, Err: ErrSettings})
+			problems = append(problems, migrate.Problem{Kind: migrate.KindSettings, Detail: detail, Cure: cure, Remedy: remedy, SQL: statement, Err: ErrSettings})
 		}
 	}
-	const orSkip = "set it to 1, or set Config.SkipDurabilityCheck"
+	const orSkip = "set it to 1, or accept the risk"
 	durable := !s.cfg.SkipDurabilityCheck
 	note(replica, "the server is read-only, so it may be a replica whose fences are out of date", "connect to the primary", "")
 	note(!autocommit, "autocommit is off", "connect with autocommit=1", "")
 	note(logging && !logsRows, "binlog_format is not ROW, so replicas would run the triggers again", "set it to ROW, and reconnect",
 		"SET GLOBAL binlog_format = 'ROW';")
+	remedy = migrate.RemedySkipDurability
 	note(durable && flush != 1 && flush != 3, "innodb_flush_log_at_trx_commit lets a crash lose commits", orSkip,
 		"SET GLOBAL innodb_flush_log_at_trx_commit = 1;")
 	note(durable && logging && sync != 1, "sync_binlog lets a crash lose commits", orSkip, "SET GLOBAL sync_binlog = 1;")

@@ -316,6 +316,9 @@ func byOrg(names ...string) (tables []mysql.Table) {
 func TestConformance(t *testing.T) {
 	onBoth(t, func(h host) {
 		migratetest.Run(h.T, migratetest.Config[*mysql.Store, *mysql.Tx]{
+			Expect: []migratetest.Ability{
+				migratetest.Versioned, migratetest.Stamper, migratetest.Replicated, migratetest.Evictor, migratetest.Patcher, migratetest.Cutter, migratetest.Inspector, migratetest.Measurer,
+			},
 			Open: func(t *testing.T) *mysql.Store {
 				return host{t, h.flavour, h.server}.create(`CREATE TABLE items (k varchar(200) COLLATE utf8mb4_bin PRIMARY KEY, v text NOT NULL)`).
 					setup(mysql.Table{Name: "items", Key: "k"}).store

@@ -48,7 +48,7 @@ func (c *catalog) narrowIDs() (problems []migrate.Problem) {
 		names := joinEach(w.columns[t], ", ", func(c *column) string { return quote(c.name) })
 		problems = append(problems, schemaProblem(
 			fmt.Sprintf("IDs that rise by %d need BIGINT in %s of %s, which will be rewritten for that", idStep, names, t),
-			"call InterleaveIDs, at a quiet time", ""))
+			"have the nodes take turns at IDs, at a quiet time", "").With(migrate.RemedyInterleaveIDs))
 	}
 	return problems
 }

@@ -36,7 +36,7 @@ func readTraits(ctx context.Context, db querier, cfg Config) (*traits, error) {
 	case err != nil:
 		return nil, wrap(err)
 	case len(disabled) > 0 && !cfg.SkipDurabilityCheck && !known.standby:
-		return nil, fmt.Errorf("%w: turn on %v, or set Config.SkipDurabilityCheck", ErrSettings, disabled)
+		return nil, migrate.RemedySkipDurability.Errorf("%w: turn on %v, or accept the risk", ErrSettings, disabled)
 	case encoding != "UTF8": // the application and the mover would spell a key differently
 		return nil, fmt.Errorf("%w: client_encoding is %s; connect with client_encoding=UTF8", ErrSettings, encoding)
 	case !installed:

@@ -43,7 +43,7 @@ func (s *Store) Adopt(ctx context.Context, keyspace migrate.Keyspace) error {
 	case len(problems) == 0:
 		return nil
 	case !slices.ContainsFunc(fences, func(f migrate.Fence) bool { return f.State != migrate.Unfenced }):
-		return fmt.Errorf("%w: Mover.Init must first give this database its slots", ErrSchema)
+		return migrate.RemedyInit.Errorf("%w: this database has yet to be given its slots", ErrSchema)
 	}
 	return refusal(problems)
 }

@@ -3,12 +3,12 @@ package postgres
 import (
 	"context"
 	_ "embed"
-	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/sharding/sharding/migrate"
 	"github.com/sharding/sharding/shardsql/schema"
 )
 
@@ -217,25 +217,27 @@ func (s *Store) movableCatalog(ctx context.Context, tx pgx.Tx) (*catalog, error)
 	}
 	for _, t := range c.tables {
 		var problem string
+		var remedy migrate.Remedy
 		switch {
 		case !t.Keyed:
 			problem = "no longer has its key column " + quote(t.Key)
 		case !t.Adopted:
-			problem = "may have rows without a slot; call Store.Adopt"
+			problem, remedy = "may have rows without a slot", migrate.RemedyAdopt
 		case !t.Tracked:
 			problem = "needs its triggers sharding_new and sharding_old enabled"
 		case t.Inherited:
 			problem = "has tables that inherit from it, whose changes are not tracked"
 		case t.Unlogged && !s.cfg.SkipDurabilityCheck:
-			problem = "is unlogged; make it logged, or set Config.SkipDurabilityCheck"
+			problem, remedy = "is unlogged; make it logged, or accept the risk", migrate.RemedySkipDurability
 		}
 		for _, l := range t.Links {
 			if c.byOID[l.Child] == nil {
-				problem = "is referred to by " + l.Label + ", which is not sharded; give that to Setup too, or drop " + l.Name
+				problem = "is referred to by " + l.Label + ", which is not sharded; declare that too, or drop " + l.Name
+				remedy = migrate.RemedySetup
 			}
 		}
 		if problem != "" {
-			return nil, fmt.Errorf("%w: table %s %s", ErrSchema, t, problem)
+			return nil, remedy.Errorf("%w: table %s %s", ErrSchema, t, problem)
 		}
 	}
 	return c, nil
@@ -244,8 +246,8 @@ func (s *Store) movableCatalog(ctx context.Context, tx pgx.Tx) (*catalog, error)
 // checkOrder refuses to place by their order keys whose text has another.
 func (c *catalog) checkOrder(scheme string) error {
 	if t := c.find(func(t *table) bool { return t.Numbered && !t.Ordered }); t != nil && strings.HasPrefix(scheme, "ranges") {
-		return fmt.Errorf(`%w: key ranges would put "10" before "9" in column %s of %s; `+
-			`set it up as an integer with Table.Ordered, and route by keys.IntText`, ErrSchema, quote(t.Key), t)
+		return migrate.RemedyOrdered.Errorf(`%w: key ranges would put "10" before "9" in column %s of %s; `+
+			`set it up as an ordered integer, and route by keys.IntText`, ErrSchema, quote(t.Key), t)
 	}
 	return nil
 }

@@ -232,7 +232,7 @@ func (s *Suite) TestTheDriverOutlivesAnUpgrade() {
 	name, pool := newSQLDatabase(s.T(), s.server, string(must(os.ReadFile("testdata/format1.sql"))))
 	pool.Reset() // the dump changed its session's settings
 	c := &sqlCluster{t: s.T(), server: s.server, topo: topology.NewMemory()}
-	s.Require().NoError(c.topo.CompareAndSwap(ctx, topology.Document{Version: 1, Layout: s.layout}))
+	s.Require().NoError(c.topo.CompareAndSwap(ctx, topology.Document{Version: 1, Layout: s.layout, Fencing: &topology.Fencing{}}))
 	cfg := postgres.DBConfig{DSN: func(sharding.Node) string { return s.server.PostgresURL(name) }}
 	var opened []*sql.DB
 	exercise := func() {

@@ -14,9 +14,9 @@ func (i *inspector) checkDefinitions() {
 	switch {
 	case i.planning:
 	case i.header.Format == 0:
-		i.refuse(migrate.KindUnready, "the database has no fence tables", "call Setup")
+		i.refuse(migrate.KindUnready, "the database has no fence tables", "set it up").Remedy = migrate.RemedySetup
 	case !i.header.complete():
-		i.warn(migrate.KindUnready, "the database has the first release's triggers, which miss writes outside guarded calls", "call Setup again")
+		i.warn(migrate.KindUnready, "the database has the first release's triggers, which miss writes outside guarded calls", "set it up again").Remedy = migrate.RemedySetup
 	}
 	i.problems = append(i.problems, i.rules.Problems()...)
 	var widened []string
@@ -24,7 +24,7 @@ func (i *inspector) checkDefinitions() {
 		switch {
 		case r.kind == schema.Undeclared && i.rebuilt(r):
 			i.refuse(migrate.KindUnready, fmt.Sprintf("table %s has taken the place of a sharded table, and its rows would be left behind", r),
-				"give it to Setup again")
+				"declare it again").Remedy = migrate.RemedySetup
 		case r.kind == Sharded:
 			i.checkReadiness(r)
 			i.checkTable(r)
@@ -37,9 +37,9 @@ func (i *inspector) checkDefinitions() {
 		}
 	}
 	if len(widened) > 0 {
-		i.warn(migrate.KindSchema, "Setup will add the column sharding_slot to "+strings.Join(widened, ", ")+
+		i.warn(migrate.KindSchema, "setting up will add the column sharding_slot to "+strings.Join(widened, ", ")+
 			`, so a SELECT * that is already prepared will fail with "cached plan must not change result type"`,
-			"name the columns, or reconnect the application after Setup")
+			"name the columns, or reconnect the application afterwards")
 	}
 }
 
@@ -47,11 +47,11 @@ func (i *inspector) checkReadiness(r *relation) {
 	switch {
 	case i.planning:
 	case !r.Tracked:
-		i.refuse(migrate.KindUnready, fmt.Sprintf("table %s needs its triggers sharding_new and sharding_old enabled", r), "call Setup again")
+		i.refuse(migrate.KindUnready, fmt.Sprintf("table %s needs its triggers sharding_new and sharding_old enabled", r), "set it up again").Remedy = migrate.RemedySetup
 	case !r.adopted():
-		i.refuse(migrate.KindUnready, fmt.Sprintf("table %s may have rows without a slot", r), "call Store.Adopt")
+		i.refuse(migrate.KindUnready, fmt.Sprintf("table %s may have rows without a slot", r), "adopt its rows").Remedy = migrate.RemedyAdopt
 	case !r.indexed():
-		i.warn(migrate.KindUnready, fmt.Sprintf("table %s has lost its index by slot, so a move would scan it while frozen", r), "call Store.Adopt")
+		i.warn(migrate.KindUnready, fmt.Sprintf("table %s has lost its index by slot, so a move would scan it while frozen", r), "adopt its rows").Remedy = migrate.RemedyAdopt
 	}
 }
 
@@ -61,8 +61,8 @@ func (i *inspector) checkTable(r *relation) {
 			"make them partitions, or tables of their own")
 	}
 	if r.Unlogged && !i.cfg.SkipDurabilityCheck {
-		i.refuse(migrate.KindSchema, fmt.Sprintf("table %s is unlogged", r), "make it logged, or set Config.SkipDurabilityCheck",
-			alterEach(r.Leaves, `SET LOGGED`))
+		i.refuse(migrate.KindSchema, fmt.Sprintf("table %s is unlogged", r), "make it logged, or accept the risk",
+			alterEach(r.Leaves, `SET LOGGED`)).Remedy = migrate.RemedySkipDurability
 	}
 	if r.listed && r.has(r.key) && r.checkKey() != "" {
 		i.refuse(migrate.KindSchema, fmt.Sprintf("table %s %s", r, r.checkKey()), "change the column")
@@ -87,7 +87,7 @@ func (i *inspector) checkKeys(r *relation) {
 	key := r.column(r.key)
 	if i.Keyspace != nil && strings.HasPrefix(i.Keyspace.Scheme(), "ranges") && !r.ordered && (key.integer() || key.Base == "numeric") {
 		i.refuse(migrate.KindSchema, fmt.Sprintf("the keys of table %s are numbers, whose text does not sort as they do", r),
-			"for a layout of key ranges, use an integer column and set Table.Ordered")
+			"for a layout of key ranges, use an integer column and declare it as ordered").Remedy = migrate.RemedyOrdered
 	}
 	detail := fmt.Sprintf("key %s of table %s finds different spellings equal, and each is routed to a node of its own", quote(r.key), r)
 	besideText := slices.ContainsFunc(i.ofKind(Sharded), func(other *relation) bool {
@@ -117,7 +117,7 @@ func (i *inspector) checkPublication(r *relation) {
 			"give it a primary key, or a replica identity", alterEach(stuck, `REPLICA IDENTITY FULL`))
 	}
 	if r.Published && !r.has(slotColumn) {
-		i.warn(migrate.KindSchema, fmt.Sprintf("table %s is published, and a subscriber that lacks the column sharding_slot will stop after Setup", r),
+		i.warn(migrate.KindSchema, fmt.Sprintf("table %s is published, and a subscriber that lacks the column sharding_slot will stop once it is set up", r),
 			fmt.Sprintf("first run this on each subscriber: ALTER TABLE %s ADD sharding_slot integer", r))
 	}
 }
@@ -140,7 +140,7 @@ func (f foreignKey) drop() string {
 	return fmt.Sprintf(`ALTER TABLE %s DROP CONSTRAINT %s;`, f.From, quote(f.Name))
 }
 
-const interleave = "call InterleaveIDs"
+const interleave = "have the nodes take turns at IDs"
 
 func (i *inspector) checkCounters() {
 	for _, c := range i.counters {
@@ -154,7 +154,7 @@ func (i *inspector) checkCounters() {
 	for _, r := range i.relations {
 		if len(narrow[r]) > 0 {
 			i.warn(migrate.KindCollision, fmt.Sprintf("IDs need bigint in %s to be spread over nodes, and %s will be rewritten for that",
-				joined(narrow[r], ", ", func(a attribute) string { return quote(a.Name) }), r), interleave+", at a quiet time")
+				joined(narrow[r], ", ", func(a attribute) string { return quote(a.Name) }), r), interleave+", at a quiet time").Remedy = migrate.RemedyInterleaveIDs
 		}
 	}
 }

@@ -118,10 +118,10 @@ func (i *inspector) checkTarget(ctx context.Context, to migrate.Departure, there
 		switch digest, compared := i.digests[r.String()]; {
 		case compared && digest != target.digests[r.String()]:
 			i.refuse(migrate.KindDiverged, fmt.Sprintf("reference table %s has other rows on node %q, or is not declared there", r, to.Node),
-				"give it to Setup there, and call CopyReference")
+				"declare it there, and copy its rows").Remedy = migrate.RemedyCopyReference
 		case other == nil || r.kind != Sharded:
 		case other.kind == Sharded && r.ordered != other.ordered:
-			i.refuse(migrate.KindSchema, fmt.Sprintf("table %s is Ordered on only one of this node and node %q", r, to.Node), "call Teardown and Setup on the new one")
+			i.refuse(migrate.KindSchema, fmt.Sprintf("table %s has ordered keys on only one of this node and node %q", r, to.Node), "tear the new one down, and set it up again").Remedy = migrate.RemedyOrdered
 		case r.Published && !other.Published:
 			i.warn(migrate.KindSchema, fmt.Sprintf("table %s is published here and not on node %q, so subscribers will lose the rows that move", r, to.Node),
 				"publish it there, and subscribe")
@@ -165,11 +165,11 @@ func (i *inspector) findRepeats(target survey, node string) (probes []probe) {
 			}
 			query := fmt.Sprintf(`SELECT ARRAY[%s::text] FROM %s WHERE sharding_slot = ANY ($1) AND %s`, quote(p.Column), r, c.willGive(quote(p.Column)))
 			probes = append(probes, probe{query, func(row []string) {
-				i.refuse(migrate.KindCollision, fmt.Sprintf("on node %q, sequence %s would later repeat %s in column %s of %s", node, c.Name, row[0], quote(p.Column), r), interleave)
+				i.refuse(migrate.KindCollision, fmt.Sprintf("on node %q, sequence %s would later repeat %s in column %s of %s", node, c.Name, row[0], quote(p.Column), r), interleave).Remedy = migrate.RemedyInterleaveIDs
 			}})
 		}
 		if at := slices.IndexFunc(i.counters, func(own *counter) bool { return own.Name == c.Name }); at >= 0 && target.makesIDs(c) && c.meets(i.counters[at]) {
-			i.warn(migrate.KindCollision, fmt.Sprintf("sequence %s will give out the same IDs here and on node %q", c.Name, node), interleave)
+			i.warn(migrate.KindCollision, fmt.Sprintf("sequence %s will give out the same IDs here and on node %q", c.Name, node), interleave).Remedy = migrate.RemedyInterleaveIDs
 		}
 	}
 	return probes
@@ -202,7 +202,7 @@ func (i *inspector) findParents(target survey, node string, lookups *search) (pr
 						len(lookups.texts), types, parent, equal("c.", f.ParentColumns, "p.", f.ParentColumns)),
 					func(row []string) {
 						i.refuse(migrate.KindSchema, fmt.Sprintf("through %s, rows of %s refer to %s in %s, which node %q lacks", f.Name, r, row[0], parent, node),
-							fmt.Sprintf("declare %s a reference table, and call CopyReference", parent))
+							fmt.Sprintf("declare %s a reference table, and copy its rows", parent)).Remedy = migrate.RemedyCopyReference
 					},
 				})
 			}})

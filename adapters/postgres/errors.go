@@ -22,7 +22,7 @@ var (
 	// ErrFormat means that a database was set up in a format that this release does not know.
 	ErrFormat = errors.New("postgres: unknown fence format")
 
-	errNotSetUp = fmt.Errorf("%w: the database has no fence tables; call Setup (%w)", ErrSchema, migrate.ErrUnprepared)
+	errNotSetUp = migrate.RemedySetup.Errorf("%w: the database has no fence tables: %w", ErrSchema, migrate.ErrUnprepared)
 )
 
 // The SQLSTATEs that the schema "sharding" raises.

@@ -36,7 +36,7 @@ func lockHeader(ctx context.Context, db querier, locking string) (h header, err 
 	case h.Format < 1 || h.Format > latestFormat:
 		return h, fmt.Errorf("%w: the fence tables have format %d, and this release knows only 1 and 2", ErrFormat, h.Format)
 	case h.Format == latestFormat && h.Upgraded == nil:
-		return h, fmt.Errorf("%w: the fence tables claim format 2, but Upgrade did not raise them", ErrFormat)
+		return h, fmt.Errorf("%w: the fence tables claim format 2, but no upgrade raised them", ErrFormat)
 	}
 	return h, nil
 }
@@ -66,7 +66,7 @@ func (s *Store) Features(ctx context.Context) (f migrate.Features, err error) {
 	err = s.transact(ctx, reading, func(tx pgx.Tx) error {
 		h, err := readHeader(ctx, tx)
 		latest := h.Format == latestFormat
-		f = migrate.Features{Format: h.Format, Scope: true, Patches: latest, Cuts: latest}
+		f = migrate.Features{Patches: latest}
 		if err != nil || !latest {
 			return err
 		}

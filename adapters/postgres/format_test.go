@@ -32,12 +32,11 @@ func (s *Suite) TestHalfFinishedMovesOpenAndFinish() {
 	for name, c := range map[string]struct {
 		fixture string
 		before  func(*database)
-		format  int
 	}{
-		"as the first release left it": {"format1-midmove", func(*database) {}, 1},
-		"set up again":                 {"format1-midmove", func(d *database) { d.setup(shop...) }, 1},
-		"upgraded":                     {"format1-midmove", func(d *database) { s.Require().NoError(d.with("").store.Upgrade(ctx)) }, 2},
-		"format 2":                     {"format2-midmove", func(*database) {}, 2},
+		"as the first release left it": {"format1-midmove", func(*database) {}},
+		"set up again":                 {"format1-midmove", func(d *database) { d.setup(shop...) }},
+		"upgraded":                     {"format1-midmove", func(d *database) { s.Require().NoError(d.with("").store.Upgrade(ctx)) }},
+		"format 2":                     {"format2-midmove", func(*database) {}},
 	} {
 		s.Run(name, func() {
 			p := s.restore(c.fixture)
@@ -47,7 +46,7 @@ func (s *Suite) TestHalfFinishedMovesOpenAndFinish() {
 			epoch := must(p.a.store.Fences(ctx, s.layout))[8].Epoch
 			s.Len(must(p.a.store.Marks(ctx, copying, epoch, 100)), 5)
 
-			s.Require().NoError(p.mover().Recover(ctx))
+			s.Require().NoError(p.mover().Upgrade(ctx))
 			client := p.client()
 			addLines := func() {
 				for user := range 12 {
@@ -61,7 +60,7 @@ func (s *Suite) TestHalfFinishedMovesOpenAndFinish() {
 			s.Equal("0 0 0", p.a.text(shopCounts))
 			s.Equal("12 12 24", p.b.text(shopCounts))
 			s.Equal("5", p.b.text(`SELECT count(*)::text FROM lines WHERE note = 'marked'`))
-			s.Equal(c.format, must(p.b.store.Features(ctx)).Format)
+			s.Equal("2", p.b.text(`SELECT format::text FROM sharding.store`))
 		})
 	}
 }
@@ -69,7 +68,6 @@ func (s *Suite) TestHalfFinishedMovesOpenAndFinish() {
 func (s *Suite) TestUpgradeUnderLoad() {
 	ctx, p := s.T().Context(), s.restore("format1-midmove")
 	_, mover := p.a.roles("older", "users, orders, lines", p.b)
-	s.Require().NoError(p.mover().Recover(ctx))
 	user := 0
 	for s.layout.Slot(fmt.Sprint(user)) < 8 {
 		user++

@@ -67,7 +67,7 @@ type importer struct {
 
 func (im *importer) apply(ctx context.Context, staleKeys []string) error {
 	if im.Catalog != "" && im.Catalog != im.summary {
-		return fmt.Errorf("%w: the source shards %s but the target %s; give Setup the same tables in every database",
+		return migrate.RemedySetup.Errorf("%w: the source shards %s but the target %s; declare the same tables in every database",
 			ErrSchema, im.Catalog, im.summary)
 	}
 	// A patch removes parents and adds them again, which must not cascade.

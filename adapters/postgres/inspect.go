@@ -119,18 +119,19 @@ func obstacle(kind migrate.ProblemKind, detail, cure string, sql ...string) migr
 	return p
 }
 
-func (i *inspector) report(warning bool, kind migrate.ProblemKind, detail, cure string, sql ...string) {
+func (i *inspector) report(warning bool, kind migrate.ProblemKind, detail, cure string, sql ...string) *migrate.Problem {
 	p := obstacle(kind, detail, cure, sql...)
 	p.Warning = warning
 	i.problems = append(i.problems, p)
+	return &i.problems[len(i.problems)-1]
 }
 
-func (i *inspector) refuse(kind migrate.ProblemKind, detail, cure string, sql ...string) {
-	i.report(false, kind, detail, cure, sql...)
+func (i *inspector) refuse(kind migrate.ProblemKind, detail, cure string, sql ...string) *migrate.Problem {
+	return i.report(false, kind, detail, cure, sql...)
 }
 
-func (i *inspector) warn(kind migrate.ProblemKind, detail, cure string, sql ...string) {
-	i.report(true, kind, detail, cure, sql...)
+func (i *inspector) warn(kind migrate.ProblemKind, detail, cure string, sql ...string) *migrate.Problem {
+	return i.report(true, kind, detail, cure, sql...)
 }
 
 func (i *inspector) checkServer(ctx context.Context) error {
@@ -151,8 +152,8 @@ func (i *inspector) checkServer(ctx context.Context) error {
 	}
 	for _, name := range disabled {
 		if !i.cfg.SkipDurabilityCheck {
-			i.refuse(migrate.KindSettings, name+" is off, so a crash could rewind a fence", "turn it on, or set Config.SkipDurabilityCheck",
-				`ALTER SYSTEM SET `+name+` = on;`, `SELECT pg_reload_conf();`)
+			i.refuse(migrate.KindSettings, name+" is off, so a crash could rewind a fence", "turn it on, or accept the risk",
+				`ALTER SYSTEM SET `+name+` = on;`, `SELECT pg_reload_conf();`).Remedy = migrate.RemedySkipDurability
 		}
 	}
 	if err == nil && !creates && !i.installed {
@@ -183,7 +184,7 @@ func (i *inspector) checkRole(ctx context.Context) error {
 				fmt.Sprintf(`GRANT USAGE ON SCHEMA %[1]s TO %[2]s; GRANT %[3]s ON %[4]s TO %[2]s;`, quote(r.Schema), role, denied, r))
 		}
 		if i.planning && !r.listed && !r.Owned {
-			i.refuse(migrate.KindSettings, fmt.Sprintf("role %s does not own table %s", role, r), "call Setup and Adopt as its owner")
+			i.refuse(migrate.KindSettings, fmt.Sprintf("role %s does not own table %s", role, r), "set it up and adopt it as its owner").Remedy = migrate.RemedySetup
 		}
 		if r.Filtered {
 			i.refuse(migrate.KindSettings, fmt.Sprintf("row-level security hides rows of table %s from role %s", r, role),

@@ -184,7 +184,7 @@ func (m *migration) runBySlot(ctx context.Context, node member) error {
 	}
 	for _, r := range d.ofKind(Sharded) {
 		if !r.adopted() {
-			return fmt.Errorf("%w: table %s may have rows without a slot; call Store.Adopt", ErrSchema, r)
+			return migrate.RemedyAdopt.Errorf("%w: table %s may have rows without a slot", ErrSchema, r)
 		}
 	}
 	var e entry

@@ -185,7 +185,7 @@ func (s *Suite) TestMoverWithFewRights() {
 	a, b := s.database(s.T(), blogDDL).setup(blog...), s.database(s.T(), blogDDL).setup(blog...)
 	app, mover := a.roles("few", "posts, replies, views", b)
 	p := newPair(a.with("user="+mover), b.with("user="+mover), s.layout)
-	s.Equal(migrate.Features{Format: 2, Scope: true, Cuts: true}, must(p.a.store.Features(ctx)), "a patch would cascade")
+	s.Equal(migrate.Features{}, must(p.a.store.Features(ctx)), "a patch would cascade")
 
 	writer := a.with("user=" + app)
 	writer.write("k", fillBlog)

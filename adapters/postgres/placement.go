@@ -33,7 +33,7 @@ var faults = [...]struct{ detail, cure string }{
 	malformed:   {"whose key %s the layout cannot place", "give them another key, or use another hash"},
 	elsewhere:   {"whose key %s belongs to another node", "move them to their owner by hand, or delete them; or else the layout is not the rule that placed them"},
 	departed:    {"whose key %s has moved to another node", "if no move is purging them, delete them"},
-	mislabelled: {"whose sharding_slot is not that of their key %s", "drop NOT NULL from that column, and call Store.Adopt"},
+	mislabelled: {"whose sharding_slot is not that of their key %s", "drop NOT NULL from that column, and adopt the rows again"},
 }
 
 // judge says whether a row with this key belongs in the database.
@@ -132,7 +132,7 @@ func (i *inspector) checkRows(ctx context.Context) error {
 	for n, r := range sharded {
 		i.problems = append(i.problems, found[n].problems(r)...)
 		if unlabelled[n] > 0 && !i.planning {
-			i.refuse(migrate.KindUnready, fmt.Sprintf("table %s has %d rows with no slot, which reads across shards miss", r, unlabelled[n]), "call Store.Adopt")
+			i.refuse(migrate.KindUnready, fmt.Sprintf("table %s has %d rows with no slot, which reads across shards miss", r, unlabelled[n]), "adopt its rows").Remedy = migrate.RemedyAdopt
 		}
 	}
 	return err

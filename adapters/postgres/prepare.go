@@ -159,7 +159,7 @@ func (in *intake) prepare(ctx context.Context, members []member) (err error) {
 		return err
 	}
 	if len(pending) > 0 {
-		return fmt.Errorf("%w: a new node would repeat the IDs of sequence %s; first call InterleaveIDs", ErrSchema, pending[0])
+		return migrate.RemedyInterleaveIDs.Errorf("%w: a new node would repeat the IDs of sequence %s; first have the nodes take turns at IDs", ErrSchema, pending[0])
 	}
 	return in.each(ctx, func(p *preparation) error {
 		return p.withSchema(ctx, members[0], func(source, target pgx.Tx, model survey) error { return p.fill(ctx, source, target, model) })

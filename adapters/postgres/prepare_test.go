@@ -38,7 +38,7 @@ func (s *Suite) TestInterleavedIDsAreWideDistinctAndRising() {
 	a.write("1", `INSERT INTO orders (account) VALUES (1); INSERT INTO orders (id, account) VALUES (2000000000, 1)`)
 	s.NoError(f.checkNew("b"))
 	s.Equal("0", b.text(`SELECT count(*)::text FROM pg_tables WHERE schemaname IN ('public', 'sharding')`))
-	s.ErrorContains(f.prepare("b"), "first call InterleaveIDs")
+	s.ErrorContains(f.prepare("b"), "call InterleaveIDs")
 
 	a.exec(`CREATE VIEW recent AS SELECT id FROM orders`)
 	s.ErrorContains(postgres.InterleaveIDs(ctx, f.mover), `view recent depends on column "id"`)

@@ -11,6 +11,8 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"golang.org/x/sync/errgroup"
+
+	"github.com/sharding/sharding/migrate"
 )
 
 // CopyReference makes the reference tables of one database equal to those of
@@ -64,7 +66,7 @@ func copyReference(ctx context.Context, source, target pgx.Tx, tables []*relatio
 	for _, r := range tables {
 		switch other := d.byName[r.String()]; {
 		case other == nil || other.kind != Reference || !slices.Equal(r.stored(), other.stored()):
-			return fmt.Errorf("%w: the target has no reference table %s with the source's columns; create it, and give it to Setup", ErrSchema, r)
+			return migrate.RemedySetup.Errorf("%w: the target has no reference table %s with the source's columns; create it, and declare it", ErrSchema, r)
 		case !r.readable() || !other.readable():
 			return fmt.Errorf("%w: the role cannot read all of reference table %s", ErrSettings, r)
 		default:

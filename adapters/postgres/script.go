@@ -216,7 +216,7 @@ func requireEqualReference(ctx context.Context, members []member) error {
 			}
 			for name, digest := range s.digests {
 				if other, both := want[name]; both && other != digest {
-					return fmt.Errorf("%w: it has run on every node, but reference table %s differs from that of node %q; call CopyReference",
+					return migrate.RemedyCopyReference.Errorf("%w: it has run on every node, but reference table %s differs from that of node %q",
 						ErrSchema, name, members[0].ID)
 				}
 			}

@@ -3,12 +3,13 @@ package postgres
 import (
 	"bytes"
 	"context"
-	"fmt"
 	"math"
 	"slices"
 	"strconv"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/sharding/sharding/migrate"
 )
 
 // A serial is a column, other than the key, that a sequence fills.
@@ -40,8 +41,8 @@ func (s serial) check(ctx context.Context, tx pgx.Tx, t *table, lines []byte) er
 			continue
 		}
 		if s.Unique && seq.willGive(value) {
-			return fmt.Errorf("%w: the target's sequence %s would later repeat %d in column %s of %s; "+
-				"give each database values of its own, as InterleaveIDs does", ErrSchema, s.Sequence, value, quote(s.Column), t)
+			return migrate.RemedyInterleaveIDs.Errorf("%w: the target's sequence %s would later repeat %d in column %s of %s; "+
+				"give each database values of its own", ErrSchema, s.Sequence, value, quote(s.Column), t)
 		}
 		highest = max(highest, value)
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	_ "embed"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -88,7 +89,11 @@ func setUp(ctx context.Context, tx pgx.Tx, tables ...Table) (*description, error
 
 // refusal returns the problems as one error.
 func refusal(problems []migrate.Problem) error {
-	return fmt.Errorf("%w: %s", ErrSchema, joined(problems, "\n", func(p migrate.Problem) string { return p.Detail + "; " + p.Cure }))
+	errs := make([]error, len(problems))
+	for i, p := range problems {
+		errs[i] = p.Remedy.Errorf("%s; %s", p.Detail, p.Cure)
+	}
+	return fmt.Errorf("%w: %w", ErrSchema, errors.Join(errs...))
 }
 
 // declare gives the relations the kinds and keys of the tables, in d alone.
@@ -109,7 +114,7 @@ func (d *description) declare(ctx context.Context, tx pgx.Tx, tables []Table) ([
 	for i, t := range tables {
 		switch r := d.byOID[oids[i]]; {
 		case oids[i] == 0:
-			problems = append(problems, obstacle(migrate.KindSchema, "there is no table "+names[i], "names are exact, and the schema goes in Table.Schema"))
+			problems = append(problems, obstacle(migrate.KindSchema, "there is no table "+names[i], "names are exact, and a schema must be given as such").With(migrate.RemedyTableSchema))
 		case r == nil:
 			problems = append(problems, obstacle(migrate.KindSchema, names[i]+" is not a table of yours, or is a partition of one", "name a whole table"))
 		default:
@@ -138,7 +143,7 @@ func (d *description) declareOne(r *relation, t Table) (fault string) {
 	case r.kind == Sharded && r.key != t.Key:
 		return fmt.Sprintf("is sharded by %s, not %s", quote(r.key), quote(t.Key))
 	case r.kind == Sharded && r.ordered != t.Ordered:
-		return fmt.Sprintf("was set up with Ordered %t, and its keys cannot change", r.ordered)
+		return fmt.Sprintf("was set up with ordered keys: %t, and its keys cannot change", r.ordered)
 	case !r.listed && r.has(slotColumn) && !r.column(slotColumn).Labels && !d.rebuilt(r):
 		return fmt.Sprintf("needs the name of your column %s of relation %s", quote(slotColumn), quote(r.Name))
 	}

@@ -129,8 +129,8 @@ func (t *traits) checkAmbiguity(list ...string) error {
 		single.Single = true
 		for _, key := range list {
 			if proper := single.respell(key); proper != kind.respell(key) && !slices.ContainsFunc(t.keyTypes, keyType.verbatim) {
-				return fmt.Errorf("%w: the key column finds %q equal to %q, which may be on another node; "+
-					"store and route by the second (Check gives the SQL that ensures it), or make the column text", migrate.ErrWrongSlot, key, proper)
+				return migrate.RemedyCheck.Errorf("%w: the key column finds %q equal to %q, which may be on another node; "+
+					"store and route by the second (a check gives the SQL that ensures it), or make the column text", migrate.ErrWrongSlot, key, proper)
 			}
 		}
 	}

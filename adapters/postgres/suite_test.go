@@ -52,7 +52,14 @@ const (
 
 func (s *Suite) TestConformance() {
 	migratetest.Run(s.T(), migratetest.Config[*postgres.Store, *postgres.Tx]{
-		Open: func(t *testing.T) *postgres.Store { return s.database(t, itemsDDL).setup(items).store },
+		Expect: []migratetest.Ability{
+			migratetest.Versioned, migratetest.Stamper, migratetest.Replicated, migratetest.Evictor, migratetest.Patcher, migratetest.Cutter, migratetest.Inspector, migratetest.Measurer,
+		},
+		Open: func(t *testing.T) *postgres.Store {
+			store := s.database(t, itemsDDL).setup(items).store
+			require.NoError(t, store.Upgrade(t.Context()))
+			return store
+		},
 		Put: func(ctx context.Context, tx *postgres.Tx, key, value string) error {
 			_, err := tx.Exec(ctx, upsert, key, value)
 			return err
@@ -220,7 +227,7 @@ func (d *database) marks(epoch uint64) (marks []migrate.Mark, keys []string) {
 func (d *database) moveTo(target *database, meanwhile func()) error {
 	d.t.Helper()
 	topo := topology.NewMemory()
-	require.NoError(d.t, topo.CompareAndSwap(d.t.Context(), topology.Document{Version: 1, Layout: d.layout}))
+	require.NoError(d.t, topo.CompareAndSwap(d.t.Context(), topology.Document{Version: 1, Layout: d.layout, Fencing: &topology.Fencing{}}))
 	stores := map[string]*postgres.Store{"a": d.store, "b": target.store}
 	mover, err := migrate.NewMover(topo, func(node sharding.Node) (*postgres.Store, error) { return stores[node.ID], nil },
 		migrate.Config{CompareKeys: true, Progress: func(p migrate.Progress) {

@@ -62,7 +62,7 @@ func (d *description) requireSettled(ctx context.Context, tx pgx.Tx) error {
 	if err := tx.QueryRow(ctx, `SELECT `+strings.Join(tests, ` OR `)).Scan(&moving); err != nil || !moving {
 		return err
 	}
-	return fmt.Errorf("%w: a move is under way here, or has left rows to purge; let it finish, or call Mover.Recover", migrate.ErrBusy)
+	return migrate.RemedyRecover.Errorf("%w: a move is under way here, or has left rows to purge; let it finish, or recover", migrate.ErrBusy)
 }
 
 // dropOwnSchema names each object, since CASCADE would take the user's along.

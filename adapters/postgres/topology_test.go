@@ -11,10 +11,10 @@ import (
 
 	"github.com/sharding/sharding"
 	"github.com/sharding/sharding/adapters/postgres"
-	"github.com/sharding/sharding/internal/topologytest"
 	"github.com/sharding/sharding/migrate"
 	"github.com/sharding/sharding/shardsql"
 	"github.com/sharding/sharding/topology"
+	"github.com/sharding/sharding/topology/topologytest"
 )
 
 func openTopology(t testing.TB, url string, cfg shardsql.TopologyConfig) *shardsql.Topology {

@@ -22,7 +22,7 @@ func (i *inspector) findStranded() (with string, probes []probe) {
 		case r.kind == schema.Undeclared && r.readable() && r.column(slotColumn).Labels && !i.rebuilt(r):
 			probes = append(probes, probe{fmt.Sprintf(`SELECT '{}'::text[] FROM %s WHERE sharding_slot = ANY ($1)`, r), func([]string) {
 				i.refuse(migrate.KindUndeclared, fmt.Sprintf("table %s is not declared, and has rows of the slots that are to move", r),
-					"give it to Setup as a sharded or a local table")
+					"declare it as a sharded or a local table").Remedy = migrate.RemedySetup
 			}})
 		}
 	}

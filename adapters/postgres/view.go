@@ -143,7 +143,7 @@ func (v *view) requireLabels(ctx context.Context, conn *pgx.Conn, table string) 
 	err := conn.QueryRow(ctx, `SELECT EXISTS (SELECT FROM `+table+` WHERE sharding_slot IN (SELECT unnest($1::integer[])) IS NOT true)`,
 		pgx.QueryExecModeExec, v.slots).Scan(&missed)
 	if missed {
-		return fmt.Errorf("%w: table %s has rows that are yet to get their slots, which a read across shards would miss; call Store.Adopt", ErrSchema, table)
+		return migrate.RemedyAdopt.Errorf("%w: table %s has rows that are yet to get their slots, which a read across shards would miss", ErrSchema, table)
 	}
 	return wrap(err)
 }

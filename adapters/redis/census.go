@@ -75,7 +75,7 @@ func (c *census) count(ctx context.Context, keys []string) error {
 	sizes, err := c.store.sizes(ctx, wanted, largeBytes)
 	for _, size := range sizes {
 		kind, byElements := collections[size.kind]
-		if size.bytes >= largeBytes && (kind.remove == "" || size.elements <= fewElements || !c.patches) {
+		if size.bytes >= largeBytes && (kind.remove == "" || size.elements <= fewElements) {
 			c.oversized[size.key] = size
 		}
 		route := dumpRoute{size.kind, c.targetOf(c.Keyspace.Slot(size.key))}
@@ -114,14 +114,12 @@ func (c *census) reportMisplaced() {
 func (c *census) reportOversized() {
 	sizes := slices.SortedFunc(maps.Values(c.oversized), func(a, b size) int { return cmp.Or(cmp.Compare(b.bytes, a.bytes), cmp.Compare(a.key, b.key)) })
 	for _, size := range sizes[:min(len(sizes), namedKeys)] {
-		how, cure := "is copied whole, while each server waits, and again whenever it changes", "pause its writers during the move, or raise FreezeTimeout"
-		if kind, ok := collections[size.kind]; ok {
+		how, cure := "is copied whole, while each server waits, and again whenever it changes", "pause its writers during the move, or allow a longer freeze"
+		if _, ok := collections[size.kind]; ok {
 			how = "is copied again whole whenever it changes"
-			if kind.remove != "" && size.elements > fewElements {
-				cure = "upgrade the cluster to format 2, which catches up by element"
-			}
 		}
 		c.warn(migrate.KindOversized, cure, "the %s %.80q, of %s, %s", size.kind, size.key, megabytes(size.bytes), how)
+		c.problems[len(c.problems)-1].Remedy = migrate.RemedyFreezeTimeout
 		c.problems[len(c.problems)-1].Slots = []int{c.Keyspace.Slot(size.key)}
 	}
 	if len(sizes) > namedKeys {

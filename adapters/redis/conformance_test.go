@@ -15,6 +15,9 @@ import (
 func TestConformance(t *testing.T) {
 	t.Parallel()
 	migratetest.Run(t, migratetest.Config[*redis.Store, redis.Tx]{
+		Expect: []migratetest.Ability{
+			migratetest.Versioned, migratetest.Stamper, migratetest.Replicated, migratetest.Patcher, migratetest.Cutter, migratetest.Inspector, migratetest.Measurer,
+		},
 		Open: func(t *testing.T) *redis.Store { return newNode(t).Store },
 		Put: func(ctx context.Context, tx redis.Tx, key, value string) error {
 			return tx.Set(ctx, key, value, 0).Err()

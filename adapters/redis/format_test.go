@@ -1,9 +1,7 @@
 package redis_test
 
 import (
-	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -61,28 +59,24 @@ func (c *cluster) requireFixtureData() {
 	assert.EqualValues(c.t, 69, read("hlen", "hash"))
 }
 
-func TestHalfFinishedMoveOfTheFirstReleaseFinishes(t *testing.T) {
+func TestHalfFinishedMovesUpgradeAndFinish(t *testing.T) {
 	t.Parallel()
-	for name, upgrade := range map[string]func(context.Context, *cluster) error{
-		"as it is": func(context.Context, *cluster) error { return nil },
-		"with its stores upgraded": func(ctx context.Context, c *cluster) error {
-			return errors.Join(c.nodes["a"].Upgrade(ctx), c.nodes["b"].Upgrade(ctx))
-		},
-		"recovered and upgraded": func(ctx context.Context, c *cluster) error {
-			return errors.Join(c.mover(migrate.Config{}).Recover(ctx), c.mover(migrate.Config{}).Upgrade(ctx))
-		},
-	} {
-		t.Run(name, func(t *testing.T) {
-			c := halfMoved(t, "move1")
-			require.NoError(t, upgrade(t.Context(), c))
+	for _, fixture := range []string{"move1", "move2"} {
+		t.Run(fixture, func(t *testing.T) {
+			c := halfMoved(t, fixture)
+			if fixture == "move1" {
+				require.ErrorIs(t, c.client().Err(), migrate.ErrNeedsUpgrade)
+				require.ErrorIs(t, c.run(migrate.Config{}, "b"), migrate.ErrNeedsUpgrade)
+			}
+			require.NoError(t, c.mover(migrate.Config{}).Upgrade(t.Context()))
 			c.requireFixtureData()
 
 			require.NoError(t, c.run(migrate.Config{}, "b"))
 
 			c.requireFixtureData()
+			c.requireSound()
 			assert.Empty(t, c.nodes["a"].must("keys", "[hk]*"))
-			// The first release admits a call by this key alone.
-			assert.Equal(t, name == "as it is", c.nodes["b"].holds("__sharding__:fences:crc16/8") == 1)
+			assert.Zero(t, c.nodes["b"].holds("__sharding__:fences:crc16/8"), "a client of format 1 admits a call by this key alone")
 		})
 	}
 }

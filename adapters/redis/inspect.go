@@ -17,7 +17,6 @@ type inspection struct {
 	store    *Store
 	server   info
 	commands commandTable
-	patches  bool // it catches up by element
 	blind    bool // a move out of it can have no lookout
 	problems []migrate.Problem
 }
@@ -43,11 +42,6 @@ func (s *Store) Inspect(ctx context.Context, what migrate.Inspection) (migrate.F
 	if in.commands, err = s.commands(ctx); err != nil {
 		return migrate.Findings{}, err
 	}
-	features, err := s.Features(ctx)
-	if err != nil {
-		return migrate.Findings{}, err
-	}
-	in.patches = features.Patches
 	in.checkItself()
 	for _, check := range []struct {
 		what string

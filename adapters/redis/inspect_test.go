@@ -108,12 +108,6 @@ func TestWhatGoesWholeIsNamedWithItsSize(t *testing.T) {
 	a.grow("hset", "many", 50_000)
 	a.fillStrings(5000)
 
-	findings, err := a.Inspect(t.Context(), migrate.Inspection{
-		Keyspace: layout, Owned: everything().Slots, Leaving: []migrate.Departure{{Slots: everything().Slots, Node: "b", Store: b.Store}},
-	})
-	require.NoError(t, err)
-	assert.Contains(t, find(t, findings.Problems, `"many"`).Cure, "format 2")
-
 	problems := slices.DeleteFunc(newCluster(t, layout, a, b).check("b"), func(p migrate.Problem) bool { return p.Kind != migrate.KindOversized })
 	assert.Len(t, problems, 4)
 	for _, text := range []string{`string "text", of 3.0 MB`, `stream "events"`, `list "queue"`, `hash "few"`} {

@@ -64,7 +64,7 @@ func (s *Store) sample(ctx context.Context, keyspace migrate.Keyspace, visit fun
 // countKeys leaves out those of the store's own that outlast a move.
 func (s *Store) countKeys(ctx context.Context, keyspace migrate.Keyspace) (int64, error) {
 	var own []string
-	for _, name := range []string{"store", "fences:" + keyspace.Scheme(), "slots:" + keyspace.Scheme(), "version", "checked"} {
+	for _, name := range []string{"store", "slots:" + keyspace.Scheme(), "version", "checked"} {
 		own = append(own, ownPrefix+name)
 	}
 	return await(ctx, func() (int64, error) {

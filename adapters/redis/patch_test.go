@@ -16,7 +16,7 @@ import (
 
 var debug = []string{"--enable-debug-command", "local"}
 
-// A pair is a source and a target in format 2, moved by hand in gentle steps.
+// A pair is a source and a target, moved by hand in gentle steps.
 type pair struct {
 	t              *testing.T
 	source, target *node
@@ -27,8 +27,6 @@ type pair struct {
 func newPair(t *testing.T, serverArgs ...string) *pair {
 	p := &pair{t: t, source: newNode(t, serverArgs...), target: newNode(t, serverArgs...), scope: everything()}
 	p.scope.Gentle = true
-	require.NoError(t, p.source.Upgrade(t.Context()))
-	require.NoError(t, p.target.Upgrade(t.Context()))
 	p.source.advance(2, migrate.Tracking)
 	p.target.advance(2, migrate.Importing)
 	return p
@@ -263,16 +261,4 @@ func TestReceiptFromBeforeARestartClearsNothing(t *testing.T) {
 	})
 	require.NoError(t, err)
 	assert.Equal(t, []string{"{k}kept"}, p.source.marked())
-}
-
-func TestMoveThatBeganInFormatOneHasNoPatches(t *testing.T) {
-	t.Parallel()
-	n := fencedNode(t, migrate.Tracking)
-	_, err := n.send("k", "set", "k", "v")
-	require.NoError(t, err)
-	require.NoError(t, n.Upgrade(t.Context()))
-	n.advance(2, migrate.Tracking)
-
-	assert.ErrorIs(t, drained(n.Patches(t.Context(), everything(), 2)), migrate.ErrNeedsUpgrade)
-	assert.Equal(t, []string{"k"}, n.marked())
 }

@@ -15,7 +15,7 @@ import (
 const (
 	trackingCommands = "exists hset incr incrby zadd"
 	moverCommands    = "exists hdel hget hmget hset scan setrange unlink zrangebyscore"
-	// Which of these a mover needs depends on its data, its format and its replicas.
+	// Which of these a mover needs depends on its data and its replicas.
 	copyingCommands = "dump get hlen hpexpireat hpexpiretime hrandfield hscan incr lrange mget mset persist pexpireat pexpiretime restore rpush " +
 		"sadd scard set sismember srem sscan time type wait xrange zadd zcard zrem zscan zscore"
 )

@@ -44,7 +44,7 @@ var (
 	// opaque matches the ways in which a script can reach the server behind the guard's back.
 	opaque = regexp.MustCompile(`\b(_G|getfenv|loadstring)\b|\bload\s*\(`)
 
-	commandScript = newGuardedScript(oneLine(guardSource("command")+lua("command")), false)
+	commandScript = newGuardedScript(oneLine(guardSource(false)+lua("command")), false)
 	// A full server still takes DEL, LPOP and the like, so it must take their marks.
 	freeingScript = newGuardedScript("#!lua flags=allow-oom\n"+commandScript.source, false)
 )
@@ -66,9 +66,9 @@ func ownScript(flags string, names ...string) *goredis.Script {
 }
 
 // guardSource keeps tracking inside a branch, so that it costs nothing outside a move.
-func guardSource(caller string) string {
-	return fmt.Sprintf("%s if writes and state == 'T' then local CALLER, FEW_ELEMENTS = %q, %d\n%s end\n",
-		lua("keys", "guard"), caller, fewElements, lua("kinds", "track"))
+func guardSource(opaque bool) string {
+	return fmt.Sprintf("%s if writes and state == 'T' then local OPAQUE, FEW_ELEMENTS = %t, %d\n%s end\n",
+		lua("keys", "guard"), opaque, fewElements, lua("kinds", "track"))
 }
 
 // oneLine lets source precede an application's script without changing the
@@ -89,12 +89,8 @@ func newGuardedScript(source string, readOnly bool) *guardedScript {
 
 // guardScript puts the guard before an application's script, after any shebang.
 func guardScript(source string) *guardedScript {
-	caller := "script"
-	if opaque.MatchString(source) {
-		caller = "opaque"
-	}
 	// It leaves the script no name but the two for the server.
-	scriptPrefix := oneLine("local server do "+guardSource(caller)+farReachingInLua()+lua("script")+" end local redis = server") + ";"
+	scriptPrefix := oneLine("local server do "+guardSource(opaque.MatchString(source))+farReachingInLua()+lua("script")+" end local redis = server") + ";"
 	if !strings.HasPrefix(source, "#!") {
 		return newGuardedScript(scriptPrefix+source, false)
 	}

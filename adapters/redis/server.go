@@ -54,7 +54,7 @@ func (s *Store) Stamp(ctx context.Context, _ bool) (migrate.Stamp, error) {
 func (s *Store) safeInfo(ctx context.Context) (info, error) {
 	server, unsafe, err := s.settings(ctx)
 	if err == nil && len(unsafe) > 0 {
-		err = fmt.Errorf("%w: %s; %s", ErrSettings, unsafe[0].Detail, unsafe[0].Cure)
+		err = unsafe[0].Remedy.Errorf("%w: %s; %s", ErrSettings, unsafe[0].Detail, unsafe[0].Cure)
 	}
 	return server, err
 }
@@ -64,8 +64,9 @@ func (s *Store) settings(ctx context.Context) (server info, unsafe []migrate.Pro
 	if server, err = s.info(ctx); err != nil {
 		return nil, nil, err
 	}
+	var remedy migrate.Remedy
 	report := func(detail, cure string) {
-		unsafe = append(unsafe, migrate.Problem{Kind: migrate.KindSettings, Detail: detail, Cure: cure, Err: ErrSettings})
+		unsafe = append(unsafe, migrate.Problem{Kind: migrate.KindSettings, Detail: detail, Cure: cure, Remedy: remedy, Err: ErrSettings})
 	}
 	major, _, _ := strings.Cut(server["redis_version"], ".")
 	if n, _ := strconv.Atoi(major); n < 7 {
@@ -82,13 +83,14 @@ func (s *Store) settings(ctx context.Context) (server info, unsafe []migrate.Pro
 		report(fmt.Sprintf("maxmemory-policy %s can evict a fence", policy), "use noeviction or a volatile policy")
 	}
 	if s.durable {
+		remedy = migrate.RemedySkipDurability
 		err = s.checkDurability(ctx, report)
 	}
 	return server, unsafe, err
 }
 
 func (s *Store) checkDurability(ctx context.Context, report func(detail, cure string)) error {
-	const waiver = ", or set Config.SkipDurabilityCheck"
+	const waiver = ", or accept the risk"
 	got, err := await(ctx, func() (map[string]string, error) { return s.client.ConfigGet(ctx, "*append*").Result() })
 	if answered(err) {
 		report(fmt.Sprintf("cannot read appendonly (%v)", err), "allow CONFIG GET"+waiver)

@@ -38,7 +38,8 @@ type Config struct {
 	// Hooks are added to the store's connections, as for tracing or metrics.
 	Hooks []goredis.Hook
 	// Lazy leaves the server's check to the first call that reaches it, so that
-	// an instance can start while a node is down.
+	// an instance can start while a node is down. A store in an older format opens
+	// only so, for [Store.Upgrade].
 	Lazy bool
 }
 
@@ -124,7 +125,7 @@ func (s *Store) commands(ctx context.Context) (commandTable, error) {
 
 func (s *Store) check(ctx context.Context) (table commandTable, err error) {
 	if _, err = s.safeInfo(ctx); err == nil {
-		_, err = s.format(ctx)
+		err = s.checkFormat(ctx)
 	}
 	if err == nil {
 		table, err = s.readCommands(ctx)
@@ -136,25 +137,29 @@ func (s *Store) check(ctx context.Context) (table commandTable, err error) {
 	return table, nil
 }
 
-func (s *Store) format(ctx context.Context) (int, error) {
+func (s *Store) checkFormat(ctx context.Context) error {
 	saved, err := await(ctx, func() (string, error) { return s.client.HGet(ctx, ownPrefix+"store", "format").Result() })
 	switch {
-	case errors.Is(err, goredis.Nil) || saved == "1":
-		return 1, nil
+	case errors.Is(err, goredis.Nil): // it is new
+		return nil
 	case saved == "2" || err != nil:
-		return 2, err
+		return err
+	case saved == "1":
+		return migrate.ErrNeedsUpgrade
 	}
-	return 0, fmt.Errorf("%w: %s", ErrFormat, saved)
+	return fmt.Errorf("%w: %s", ErrFormat, saved)
 }
 
 // Features implements [migrate.Versioned].
 func (s *Store) Features(ctx context.Context) (migrate.Features, error) {
-	format, err := s.format(ctx)
-	if err != nil {
-		return migrate.Features{}, err
-	}
-	return migrate.Features{Format: format, Scope: true, Patches: format >= 2, Cuts: format >= 2}, nil
+	return migrate.Features{Patches: true}, s.checkFormat(ctx)
 }
 
 // Upgrade implements [migrate.Versioned].
-func (s *Store) Upgrade(ctx context.Context) error { return s.eval(ctx, upgradeScript, nil).Err() }
+func (s *Store) Upgrade(ctx context.Context) error {
+	_, err := s.safeInfo(ctx)
+	if err == nil {
+		_, err = await(ctx, func() (any, error) { return upgradeScript.Run(ctx, s.client, nil).Result() })
+	}
+	return err
+}

@@ -1,6 +1,7 @@
 package redis_test
 
 import (
+	"errors"
 	"math"
 	"net"
 	"os"
@@ -112,6 +113,14 @@ func TestSavedFormatOne(t *testing.T) {
 	keyspace, err := sharding.NewSlots(sharding.Nodes("a"), sharding.WithSlotCount(8), sharding.WithHash(sharding.CRC16))
 	require.NoError(t, err)
 	scope := func(slot int) migrate.Scope { return migrate.Scope{Keyspace: keyspace, Slots: []int{slot}} }
+
+	_, err = redis.NewStore(t.Context(), &goredis.Options{Addr: n.server.Addr}, redis.Config{SkipDurabilityCheck: true})
+	require.ErrorIs(t, err, migrate.ErrNeedsUpgrade)
+	_, err = n.Fences(t.Context(), keyspace)
+	require.ErrorIs(t, err, migrate.ErrNeedsUpgrade)
+	lazy, err := redis.NewStore(t.Context(), &goredis.Options{Addr: n.server.Addr}, redis.Config{SkipDurabilityCheck: true, Lazy: true})
+	require.NoError(t, err)
+	require.NoError(t, errors.Join(lazy.Upgrade(t.Context()), lazy.Upgrade(t.Context()), lazy.Close()))
 
 	fences, err := n.Fences(t.Context(), keyspace)
 	require.NoError(t, err)

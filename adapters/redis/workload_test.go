@@ -82,7 +82,7 @@ func TestScriptUsesKeysOfItsHashTagThatItDoesNotDeclare(t *testing.T) {
 	}
 }
 
-func TestUndeclaredKeysAreMarkedInFormatOne(t *testing.T) {
+func TestUndeclaredKeysAreMarked(t *testing.T) {
 	t.Parallel()
 	n := fencedNode(t, migrate.Tracking)
 	_, err := n.send("k", "eval", "redis.call('get', '{k}read') return redis.call('set', '{k}written', 1)", 0)

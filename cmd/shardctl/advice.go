@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"regexp"
 
 	"github.com/sharding/sharding"
 	"github.com/sharding/sharding/adapters/mysql"
@@ -40,8 +39,8 @@ func then(err error, next string) error {
 
 const durabilityAdvice = "Correct the server's settings. If only durability is at fault and the data can be lost, give --skip-durability-check."
 
-// remedies is in order of precedence, since one error may wrap several of them.
-var remedies = []struct {
+// adviceByError is in order of precedence, since one error may wrap several of them.
+var adviceByError = []struct {
 	err  error
 	next string
 }{
@@ -50,7 +49,7 @@ var remedies = []struct {
 	{migrate.ErrBusy, "Follow it with shardctl status --watch, or end it with shardctl abort."},
 	{migrate.ErrStopped, "Someone ran shardctl abort."},
 	{migrate.ErrAborted, "Someone else is moving or recovering: see shardctl status."},
-	{migrate.ErrNeedsUpgrade, "Once every instance of the service runs this release, run shardctl upgrade."},
+	{migrate.ErrNeedsUpgrade, "See shardctl upgrade --help."},
 	{migrate.ErrStalePlan, "The layout has changed meanwhile. See shardctl status, and plan again."},
 	{migrate.ErrLagging, "Choose a quieter hour, lower --slots-per-move, or raise --max-backlog and accept a longer freeze."},
 	{migrate.ErrFreezeTimeout, "End the transaction that was in the way, or raise --freeze-timeout."},
@@ -67,11 +66,11 @@ var remedies = []struct {
 	{context.Canceled, "It was interrupted, and can be run again."},
 }
 
-func remedy(err error) string {
+func knownAdvice(err error) string {
 	if advised := new(advisedError); errors.As(err, advised) {
 		return advised.next
 	}
-	for _, r := range remedies {
+	for _, r := range adviceByError {
 		if errors.Is(err, r.err) {
 			return r.next
 		}
@@ -80,66 +79,37 @@ func remedy(err error) string {
 }
 
 func advice(err error) string {
-	if next := remedy(err); next != "" {
+	if next := knownAdvice(err); next != "" {
 		return next
 	}
 	return "Mend that, and run the command again. shardctl check lists all that is wrong."
 }
 
-// shellNames has the command or flag for each Go name that the library's messages
-// mention. A test reads those messages, and fails if one is missing here.
-var shellNames = map[string]string{
-	"Adopt":               "shardctl adopt",
-	"Check":               "shardctl check",
-	"CopyReference":       "shardctl copy-reference",
-	"Init":                "shardctl init",
-	"InterleaveIDs":       "shardctl add",
-	"Recover":             "shardctl recover",
-	"Setup":               "shardctl init or declare",
-	"Upgrade":             "shardctl upgrade",
-	"CallTimeout":         "--call-timeout",
-	"MaxSlowdown":         "--max-slowdown",
-	"FreezeTimeout":       "--freeze-timeout",
-	"MaxLag":              "--max-backlog",
-	"Ordered":             "--key-type",
-	"SkipDurabilityCheck": "--skip-durability-check",
-	"SlotsPerMove":        "--slots-per-move",
-	"StandbyDSNs":         "--standbys",
-	"StandbyTimeout":      "--standby-timeout",
-	"Table.Schema":        "front, as in SCHEMA.TABLE",
-}
-
-// A mention is a Go name, perhaps with its type and a verb before it. What is in
-// quotes is a user's own name, and is matched only to be passed over.
-var mention = regexp.MustCompile(`"(?:[^"\\]|\\.)*"|` + "`[^`]*`|" + `\b(call |set )?((?:(?:Store|Mover|Config|Table)\.)?([A-Z]\w+))`)
-
-// inShell rewords a message that was written for Go callers.
-func inShell(text string) string {
-	return mention.ReplaceAllStringFunc(text, func(found string) string {
-		parts := mention.FindStringSubmatch(found)
-		if shell := cmp.Or(shellNames[parts[2]], shellNames[parts[3]]); shell != "" {
-			return map[string]string{"call ": "run ", "set ": "give "}[parts[1]] + shell
-		}
-		return found
-	})
-}
-
-// commandsFor names the commands behind a problem's cure, which the library words for any caller.
-func commandsFor(p migrate.Problem) string {
-	node := name(p.Node)
-	switch {
-	case errors.Is(p.Err, postgres.ErrSettings), errors.Is(p.Err, mysql.ErrSettings), errors.Is(p.Err, redis.ErrSettings):
-		return ""
-	case p.Kind == migrate.KindUnreachable && len(p.Slots) == 0: // it may be no member yet
-		return ""
-	case p.Kind == migrate.KindUnreachable, p.Kind == migrate.KindForeign:
-		return fmt.Sprintf("If it has a new address: shardctl readdress %s=ADDR", node)
-	case p.Kind == migrate.KindEmptied, p.Kind == migrate.KindRewound, p.Kind == migrate.KindNoOwner, p.Kind == migrate.KindTwoOwners:
-		return fmt.Sprintf("If its data cannot be brought back: shardctl write-off %s", node)
-	case p.Kind == migrate.KindStuck:
-		return "To free its slots at once: shardctl recover. To go on: shardctl resume"
-	case p.Kind == migrate.KindDiverged:
-		return "To finish a schema change: shardctl exec. To copy reference rows from a node that is right: shardctl copy-reference ID"
+// shellWords returns the command or flag for each of the library's remedies.
+// node is the one that they are for, or "" if that is not known.
+func shellWords(node string) migrate.Wording {
+	node = name(cmp.Or(node, "ID"))
+	return migrate.Wording{
+		migrate.RemedySetup:          "run shardctl init or declare",
+		migrate.RemedyInit:           "run shardctl init",
+		migrate.RemedyAdopt:          "run shardctl adopt",
+		migrate.RemedyUpgrade:        "run shardctl upgrade",
+		migrate.RemedyInterleaveIDs:  "run shardctl add",
+		migrate.RemedyCopyReference:  "shardctl exec finishes a schema change, and shardctl copy-reference ID copies reference rows",
+		migrate.RemedyCheck:          "run shardctl check",
+		migrate.RemedyRecover:        "run shardctl recover",
+		migrate.RemedyResume:         "shardctl resume goes on, and shardctl recover frees its slots at once",
+		migrate.RemedyReaddress:      "if it has a new address, run shardctl readdress " + node + "=ADDR",
+		migrate.RemedyWriteOff:       "run shardctl write-off " + node,
+		migrate.RemedySkipDurability: "give --skip-durability-check",
+		migrate.RemedyStandbys:       "give --standbys",
+		migrate.RemedyOrdered:        "give --key-type",
+		migrate.RemedyTableSchema:    "write SCHEMA.TABLE",
+		migrate.RemedyCallTimeout:    "raise --call-timeout",
+		migrate.RemedyFreezeTimeout:  "raise --freeze-timeout",
+		migrate.RemedyMaxLag:         "raise --max-backlog or --freeze-timeout",
 	}
-	return ""
 }
+
+// explain returns an error's message as the shell shows it.
+func explain(err error) string { return redact(shellWords("").Explain(err)) }

@@ -4,6 +4,7 @@ import (
 	"go/ast"
 	"go/parser"
 	"go/token"
+	"io/fs"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -19,11 +20,8 @@ import (
 // prints, and the names of their exported functions and settings.
 func libraryTexts(t *testing.T) (texts []string, names map[string]bool) {
 	names = map[string]bool{}
-	for _, dir := range []string{"migrate", "topology", "shardsql", "shardsql/*", "adapters/postgres", "adapters/mysql", "adapters/redis", "adapters/etcd"} {
-		paths, err := filepath.Glob("../../" + dir + "/*.go")
-		require.NoError(t, err)
-		require.NotEmpty(t, paths, dir)
-		for _, path := range slices.DeleteFunc(paths, func(p string) bool { return strings.HasSuffix(p, "_test.go") }) {
+	for _, dir := range []string{"migrate", "topology", "shardsql", "adapters", "internal/sqladmin", "internal/sqldriver"} {
+		for _, path := range sources("../../" + dir) {
 			file, err := parser.ParseFile(token.NewFileSet(), path, nil, parser.SkipObjectResolution)
 			require.NoError(t, err)
 			for node := range ast.Preorder(file) {
@@ -45,22 +43,19 @@ func libraryTexts(t *testing.T) (texts []string, names map[string]bool) {
 	return texts, names
 }
 
-func TestEveryGoNameInTheLibrarysMessagesHasAShellName(t *testing.T) {
-	// These have no command or flag, or are said only of calls that shardctl does not make.
+func TestTheLibraryNamesGoCallsOnlyThroughRemedies(t *testing.T) {
+	// These are said only of calls that shardctl does not make.
 	goOnly := []string{"BeginTx", "Client", "Compare", "Fetch", "Key", "Mover", "SetupTokens", "Store", "Teardown", "Tx", "WithKey"}
 	texts, names := libraryTexts(t)
+	require.NotEmpty(t, texts)
 	word, notAdvice := regexp.MustCompile(`\b[A-Z][a-z]\w*`), regexp.MustCompile(`SELECT |%w config: `)
-	var reworded strings.Builder
 	for _, text := range texts {
-		if reworded.WriteString(inShell(text)); !strings.Contains(text, " ") || notAdvice.MatchString(text) {
+		if !strings.Contains(text, " ") || notAdvice.MatchString(text) {
 			continue
 		}
-		for _, name := range word.FindAllString(inShell(text), -1) {
-			assert.False(t, names[name] && !slices.Contains(goOnly, name), "%s is not in shellNames: %q", name, text)
+		for _, name := range word.FindAllString(text, -1) {
+			assert.False(t, names[name] && !slices.Contains(goOnly, name), "%q names %s; give it a migrate.Remedy instead", text, name)
 		}
-	}
-	for name, shell := range shellNames {
-		assert.True(t, strings.Contains(reworded.String(), shell), "no message mentions %s", name)
 	}
 }
 
@@ -71,16 +66,23 @@ func TestAdviceNamesOnlyCommandsAndFlagsThatExist(t *testing.T) {
 		known = append(known, regexp.MustCompile(`--[a-z-]+`).FindAllString(cmd.Flags().FlagUsages()+cmd.InheritedFlags().FlagUsages(), -1)...)
 	}
 	var advised strings.Builder
-	for _, r := range remedies {
+	for _, r := range adviceByError {
 		advised.WriteString(r.next + " ")
 	}
-	for _, shell := range shellNames {
+	for _, shell := range shellWords("") {
 		advised.WriteString(shell + " ")
 	}
 	assert.Subset(t, known, regexp.MustCompile(`(shardctl |--)[a-z-]+`).FindAllString(advised.String(), -1))
 }
 
-func TestRewordingLeavesAUsersNamesAlone(t *testing.T) {
-	assert.Equal(t, "table `Setup` of node \"Init\" has rows without a slot; run shardctl adopt, or give --skip-durability-check",
-		inShell("table `Setup` of node \"Init\" has rows without a slot; call Store.Adopt, or set Config.SkipDurabilityCheck"))
+// sources lists the code under a folder, but for tests, examples and Go's own wording of remedies.
+func sources(dir string) (paths []string) {
+	skipped := regexp.MustCompile(`_test\.go$|/remedy\.go$|/(examples|otel|\w+test)/`)
+	_ = filepath.WalkDir(dir, func(path string, _ fs.DirEntry, _ error) error {
+		if strings.HasSuffix(path, ".go") && !skipped.MatchString(filepath.ToSlash(path)) {
+			paths = append(paths, path)
+		}
+		return nil
+	})
+	return paths
 }

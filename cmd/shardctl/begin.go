@@ -3,9 +3,7 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -80,7 +78,7 @@ func onEach(nodes []sharding.Node, fn func(sharding.Node) error) error {
 	group.SetLimit(nodesAtOnce)
 	for i, node := range nodes {
 		group.Go(func() error {
-			if errs[i] = fn(node); errs[i] != nil && !strings.Contains(errs[i].Error(), fmt.Sprintf("node %q", node.ID)) {
+			if errs[i] = fn(node); errs[i] != nil && !errors.As(errs[i], new(*migrate.NodeError)) {
 				errs[i] = &migrate.NodeError{Node: node.ID, Err: errs[i]}
 			}
 			return nil
@@ -158,9 +156,10 @@ const adoptNext = "Once every writer goes through the library, run shardctl adop
 func (a *app) upgradeCommand() *cobra.Command {
 	return command("upgrade", `Raise the cluster to the latest stored format
 
-Instances of an earlier release refuse that format, so replace them all first.`, cobra.NoArgs, a.onCluster(func(ctx context.Context, c *cluster, _ []string) error {
+It also ends any move that was left under way. Instances that know only an older
+format are shut out.`, cobra.NoArgs, a.onCluster(func(ctx context.Context, c *cluster, _ []string) error {
 		a.say("This raises %s and the topology to the latest format. There is no way back.", count(len(c.doc.Layout.Nodes()), "node"))
-		return a.ifConfirmed(ctx, "Does every instance of the service run this release?", func() error {
+		return a.ifConfirmed(ctx, "Go ahead?", func() error {
 			return a.finish(c.Upgrade(ctx), "The cluster is in the latest format.")
 		})
 	}))

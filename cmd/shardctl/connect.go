@@ -220,7 +220,7 @@ func (a *app) savedLayout() (sharding.Rebalancer, error) {
 func (a *app) logger() *slog.Logger {
 	handler := slog.NewTextHandler(a.stderr, &slog.HandlerOptions{Level: slog.LevelDebug, ReplaceAttr: func(_ []string, attr slog.Attr) slog.Attr {
 		if err, ok := attr.Value.Any().(error); ok {
-			return slog.String(attr.Key, redact(err.Error()))
+			return slog.String(attr.Key, explain(err))
 		} else if attr.Value.Kind() == slog.KindString {
 			return slog.String(attr.Key, redact(attr.Value.String()))
 		}

@@ -34,7 +34,7 @@ and run the command again.`, cobra.NoArgs, a.onTables(func(ctx context.Context, 
 			default:
 				err = sql.migrate(ctx, c.Mover, label, text)
 			}
-			next := cmp.Or(remedy(err), "Mend the cause and run the command again: nodes that have had it are passed over. A different change needs a different name.")
+			next := cmp.Or(knownAdvice(err), "Mend the cause and run the command again: nodes that have had it are passed over. A different change needs a different name.")
 			return a.finish(then(err, next), "%s is on all of %s.", name(label), nodes)
 		})
 	}))

@@ -63,7 +63,7 @@ func (a *app) run(ctx context.Context, args []string) int {
 		code = exitProblems
 	}
 	if err != nil {
-		fmt.Fprintf(a.stderr, "shardctl: %s\n%s\n", indented(message(err.Error())), message(next))
+		fmt.Fprintf(a.stderr, "shardctl: %s\n%s\n", indented(printable(explain(err))), printable(redact(next)))
 	}
 	if a.json && (a.result != nil || err != nil) {
 		if err := a.writeJSON(a.result, err, next); err != nil {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -105,7 +106,7 @@ It leaves a live mover alone. Any number may run.`, cobra.NoArgs, func(ctx conte
 		if interval <= 0 {
 			return usagef("--interval must be positive")
 		}
-		log := func(text string) { fmt.Fprintln(a.stderr, time.Now().Format(time.RFC3339), message(text)) }
+		log := func(text string) { fmt.Fprintln(a.stderr, time.Now().Format(time.RFC3339), printable(text)) }
 		a.tuning.Events = func(e migrate.Event) {
 			if e.Step == migrate.StepRecovered && e.Err == nil {
 				log(fmt.Sprintf("ended move %d, from %s to %s; shardctl resume finishes the plan", e.Epoch, name(e.From), name(e.To)))
@@ -117,7 +118,7 @@ It leaves a live mover alone. Any number may run.`, cobra.NoArgs, func(ctx conte
 		}
 		return a.unlessDry(func() error {
 			log(fmt.Sprintf("looking for stuck moves every %v", interval))
-			if err := c.Supervise(ctx, interval, func(err error) { log(err.Error()) }); ctx.Err() == nil {
+			if err := c.Supervise(ctx, interval, func(err error) { log(explain(err)) }); ctx.Err() == nil {
 				return err
 			}
 			return nil
@@ -204,6 +205,9 @@ No key moves. It first checks that the server there has this node's fences.`, co
 			return err
 		}
 		problems, err := problemsOf(ctx, mover, node.ID)
+		if errors.Is(err, migrate.ErrNeedsUpgrade) && force { // the upgrade itself needs the right address
+			err = nil
+		}
 		if err != nil {
 			return err
 		}

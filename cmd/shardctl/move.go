@@ -113,7 +113,7 @@ func (a *app) carryOut(ctx context.Context, c *cluster, plan *sharding.Plan) err
 
 // awaitsInterleaving reports whether an obstacle is one that a plan's own first step removes.
 func awaitsInterleaving(p migrate.Problem) bool {
-	return !p.Warning && p.Kind == migrate.KindCollision && strings.Contains(p.Cure, "InterleaveIDs")
+	return !p.Warning && p.Kind == migrate.KindCollision && p.Remedy == migrate.RemedyInterleaveIDs
 }
 
 // subject returns "node a gets" or "nodes a, b get".
@@ -164,7 +164,7 @@ func (a *app) move(ctx context.Context, c *cluster, plan *sharding.Plan, expecte
 
 // afterFailedRun advises resume only if that would take up this very plan.
 func afterFailedRun(ctx context.Context, c *cluster, plan *sharding.Plan, err error) error {
-	cure := remedy(err)
+	cure := knownAdvice(err)
 	if ctx.Err() != nil {
 		cure, err = "", fmt.Errorf("interrupted: %w", err)
 	}

@@ -98,7 +98,7 @@ func (a *app) registerLayout(cmd *cobra.Command) {
 }
 
 func refused(err error) error {
-	return then(err, cmp.Or(remedy(err), "Nothing was changed. Correct the arguments; shardctl status shows the nodes."))
+	return then(err, cmp.Or(knownAdvice(err), "Nothing was changed. Correct the arguments; shardctl status shows the nodes."))
 }
 
 func target(plan *sharding.Plan, err error) (sharding.Rebalancer, error) {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/sharding/sharding"
 	"github.com/sharding/sharding/migrate"
@@ -44,7 +43,7 @@ func (standIn) Inspect(ctx context.Context, in migrate.Inspection) (migrate.Find
 	}
 	found, err := in.Arriving[0].Store.(migrate.Inspector).Inspect(ctx, migrate.Inspection{Keyspace: in.Keyspace, Arriving: in.Arriving, Brief: true})
 	return migrate.Findings{Problems: slices.DeleteFunc(found.Problems, func(p migrate.Problem) bool {
-		return p.Kind != migrate.KindCollision || !strings.Contains(p.Detail, "unique index")
+		return p.Remedy != migrate.RemedyDeduplicate
 	})}, err
 }
 

@@ -29,9 +29,6 @@ var passwords = regexp.MustCompile(`(?i)(://[^\s:/@]*:)\S*(@)|([^\s:]:)\S*(@(?:t
 
 func redact(s string) string { return passwords.ReplaceAllString(s, "${1}${3}${5}xxxxx${2}${4}") }
 
-// message is for sentences that a server or a library had a hand in.
-func message(s string) string { return printable(inShell(redact(s))) }
-
 // printable escapes all that is not text, a tab or a newline.
 func printable(s string) string {
 	var text strings.Builder
@@ -115,7 +112,7 @@ func (a *app) writeJSON(result any, failure error, next string) error {
 		Next  string `json:"next,omitempty"`
 	}{OK: failure == nil}
 	if failure != nil {
-		verdict.Error, verdict.Next = inShell(redact(failure.Error())), redact(next)
+		verdict.Error, verdict.Next = explain(failure), redact(next)
 	}
 	fields := map[string]json.RawMessage{}
 	for _, part := range []any{verdict, result} {

@@ -15,6 +15,7 @@ type problemJSON struct {
 	Slots   int                 `json:"slots"`
 	Detail  string              `json:"detail"`
 	Cure    string              `json:"cure"`
+	Remedy  migrate.Remedy      `json:"remedy"`
 	SQL     string              `json:"sql"`
 }
 
@@ -26,11 +27,8 @@ func (a *app) showProblems(problems []migrate.Problem) ([]problemJSON, error) {
 	var others [][]string
 	index := map[problemJSON]int{}
 	for _, p := range problems {
-		if p.Kind == migrate.KindEmptied { // which setting up would not cure
-			p.Detail = strings.ReplaceAll(p.Detail, "; call Setup", "")
-		}
-		p.Detail, p.Cure = inShell(redact(p.Detail)), inShell(p.Cure)
-		entry := problemJSON{p.Kind, p.Warning, p.Node, len(p.Slots), p.Detail, p.Cure, p.SQL}
+		p.Detail = redact(p.Detail)
+		entry := problemJSON{p.Kind, p.Warning, p.Node, len(p.Slots), p.Detail, shellWords(p.Node).Advise(p.Cure, p.Remedy), p.Remedy, p.SQL}
 		if list = append(list, entry); !p.Warning {
 			serious++
 		}
@@ -55,15 +53,13 @@ func (a *app) showProblems(problems []migrate.Problem) ([]problemJSON, error) {
 }
 
 func (a *app) showProblem(p migrate.Problem, others []string) {
-	label, commands := "Problem", commandsFor(p)
+	label := "Problem"
 	if p.Warning {
-		label, commands = "Warning", ""
+		label = "Warning"
 	}
-	a.say("%s: %s", label, indented(p.String()))
-	for _, more := range []string{p.SQL, commands} {
-		if more != "" {
-			a.say("    %s", indented(more))
-		}
+	a.say("%s: %s", label, indented(p.Describe(shellWords(p.Node))))
+	if p.SQL != "" {
+		a.say("    %s", indented(p.SQL))
 	}
 	if len(others) > 0 {
 		slices.SortFunc(others, compareIDs)

@@ -96,7 +96,7 @@ func (a *app) watch(ctx context.Context, c *cluster, interval time.Duration) err
 		if a.say("%s", time.Now().Format(time.DateTime)); err == nil {
 			err = a.showStatus(status, doc.Layout)
 		} else {
-			a.say("%s\n%s", redact(err.Error()), advice(err))
+			a.say("%s\n%s", explain(err), advice(err))
 		}
 		if a.say(""); a.json {
 			if err := a.writeJSON(a.result, err, advice(err)); err != nil {

@@ -8,6 +8,7 @@ import (
 	"context"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/sharding/sharding"
@@ -21,7 +22,7 @@ type Adapter[Tx any] interface {
 }
 
 // Config tells the suite how to use an adapter as a map of printable strings.
-// Every field is required. Each function is the only operation of its guarded
+// Every function is required. Each is the only operation of its guarded
 // call.
 type Config[S, Tx any] struct {
 	// Open returns a new store, empty and unfenced, that allows at least four
@@ -32,6 +33,38 @@ type Config[S, Tx any] struct {
 	Delete func(ctx context.Context, tx Tx, key string) error
 	// List returns the keys of the slots. It runs in a View.
 	List func(ctx context.Context, tx Tx, slots []int) (keys []string, err error)
+	// Expect lists the optional interfaces that the store must have, so that the
+	// loss of one fails the suite. Those that it has are tested, listed or not.
+	Expect []Ability
+}
+
+// An Ability is one of the optional interfaces of package migrate.
+type Ability string
+
+// The abilities, each named for its interface.
+const (
+	Versioned  Ability = "Versioned"
+	Stamper    Ability = "Stamper"
+	Replicated Ability = "Replicated"
+	Evictor    Ability = "Evictor"
+	Patcher    Ability = "Patcher"
+	Cutter     Ability = "Cutter"
+	Inspector  Ability = "Inspector"
+	Measurer   Ability = "Measurer"
+)
+
+func is[I any](store any) bool {
+	_, ok := store.(I)
+	return ok
+}
+
+func abilitiesOf(store any) map[Ability]bool {
+	return map[Ability]bool{
+		Versioned: is[migrate.Versioned](store), Stamper: is[migrate.Stamper](store),
+		Replicated: is[migrate.Replicated](store), Evictor: is[migrate.Evictor](store),
+		Patcher: is[migrate.Patcher](store), Cutter: is[migrate.Cutter](store),
+		Inspector: is[migrate.Inspector](store), Measurer: is[migrate.Measurer](store),
+	}
 }
 
 // Run runs the suite as subtests of t. It uses the default slot scheme of
@@ -61,14 +94,25 @@ func Run[Tx any, S Adapter[Tx]](t *testing.T, cfg Config[S, Tx]) {
 	t.Run("an import is fenced", s.fencedImport)
 	t.Run("a purge is fenced", s.fencedPurge)
 
-	// These skip a store that does not claim the feature.
-	t.Run("an advance is only over what is expected", s.expectedFences)
-	t.Run("a forgotten batch is noticed", s.expectedBatch)
-	t.Run("a purge is paced", s.pacedPurge)
-	t.Run("a stamp holds through a move", s.stamp)
-	t.Run("patches catch up", s.patches)
-	t.Run("a cut switches keyspaces", s.cut)
-	t.Run("a cut needs what it starts from", s.fencedCut)
+	var has map[Ability]bool
+	t.Run("it has what is expected", func(t *testing.T) {
+		has = abilitiesOf(cfg.Open(t))
+		for _, ability := range cfg.Expect {
+			assert.True(t, has[ability], "the store is not a migrate.%s", ability)
+		}
+	})
+	optional := func(ability Ability, name string, test func(*testing.T)) {
+		if has == nil || has[ability] { // nil if -run has left out the subtest above
+			t.Run(name, test)
+		}
+	}
+	optional(Versioned, "an advance is only over what is expected", s.expectedFences)
+	optional(Versioned, "a forgotten batch is noticed", s.expectedBatch)
+	optional(Versioned, "a purge is paced", s.pacedPurge)
+	optional(Stamper, "a stamp holds through a move", s.stamp)
+	optional(Patcher, "patches catch up", s.patches)
+	optional(Cutter, "a cut switches keyspaces", s.cut)
+	optional(Cutter, "a cut needs what it starts from", s.fencedCut)
 }
 
 type suite[Tx any, S Adapter[Tx]] struct {

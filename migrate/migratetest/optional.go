@@ -11,24 +11,6 @@ import (
 	"github.com/sharding/sharding/migrate"
 )
 
-// needs raises the store to its latest format, and skips the test unless it then has a feature.
-func (p probe[Tx, S]) needs(has func(migrate.Features) bool) probe[Tx, S] {
-	p.t.Helper()
-	store, ok := migrate.Store(p.store).(migrate.Versioned)
-	if !ok {
-		p.t.Skip("the store is not Versioned")
-	}
-	require.NoError(p.t, store.Upgrade(p.t.Context()))
-	features, err := store.Features(p.t.Context())
-	require.NoError(p.t, err)
-	if !has(features) {
-		p.t.Skipf("the store has only %+v", features)
-	}
-	return p
-}
-
-func scoped(f migrate.Features) bool { return f.Scope }
-
 func (p probe[Tx, S]) expecting(batch uint64, fences ...migrate.Fence) migrate.Scope {
 	scope := p.moving
 	scope.Expect = migrate.Expectation{Fences: fences, Batch: batch}
@@ -37,7 +19,7 @@ func (p probe[Tx, S]) expecting(batch uint64, fences ...migrate.Fence) migrate.S
 
 func (s suite[Tx, S]) expectedFences(t *testing.T) {
 	tracking := fence(5, migrate.Tracking)
-	empty := s.open(t).needs(scoped)
+	empty := s.open(t)
 	require.ErrorIs(t, empty.store.Advance(t.Context(), empty.expecting(0, fence(1, migrate.Serving)), tracking), migrate.ErrFenced)
 	require.Zero(t, empty.fenceOf(keyA))
 	require.NoError(t, empty.store.Advance(t.Context(), empty.expecting(0, migrate.Fence{}), fence(5, migrate.Importing)))
@@ -53,7 +35,7 @@ func (s suite[Tx, S]) expectedFences(t *testing.T) {
 }
 
 func (s suite[Tx, S]) expectedBatch(t *testing.T) {
-	source, p := s.source(t, keyA, keyB), s.target(t).needs(scoped)
+	source, p := s.source(t, keyA, keyB), s.target(t)
 	last := p.load(2, 0, source.replacement(keyA))
 	batch := source.replacement(keyB)[0]
 	require.ErrorIs(t, p.store.Import(t.Context(), p.expecting(last+1), 2, last+2, batch), migrate.ErrFenced)
@@ -70,7 +52,7 @@ func (s suite[Tx, S]) expectedBatch(t *testing.T) {
 }
 
 func (s suite[Tx, S]) pacedPurge(t *testing.T) {
-	p := s.source(t, keyA, keyB, keyOther).needs(scoped)
+	p := s.source(t, keyA, keyB, keyOther)
 	p.advance(2, migrate.Gone)
 	errEnough := errors.New("enough")
 	var deleted int
@@ -93,11 +75,7 @@ func (s suite[Tx, S]) stamp(t *testing.T) {
 	source, target := s.source(t, keyA), s.open(t)
 	stamps := func() (stamps []migrate.Stamp) {
 		for _, p := range []probe[Tx, S]{source, target} {
-			store, ok := migrate.Store(p.store).(migrate.Stamper)
-			if !ok {
-				t.Skip("the store is not a Stamper")
-			}
-			stamp, err := store.Stamp(t.Context(), true)
+			stamp, err := migrate.Store(p.store).(migrate.Stamper).Stamp(t.Context(), true)
 			require.NoError(t, err)
 			stamps = append(stamps, stamp)
 		}
@@ -115,8 +93,11 @@ func (s suite[Tx, S]) stamp(t *testing.T) {
 }
 
 func (s suite[Tx, S]) patches(t *testing.T) {
-	patching := func(f migrate.Features) bool { return f.Patches }
-	source, target := s.source(t, keyA, keyA2).needs(patching), s.open(t).needs(patching)
+	source, target := s.source(t, keyA, keyA2), s.open(t)
+	require.Implements(t, (*migrate.Versioned)(nil), source.store, "no move would use its patches")
+	features, err := migrate.Store(source.store).(migrate.Versioned).Features(t.Context())
+	require.NoError(t, err)
+	require.True(t, features.Patches, "the store is a Patcher, but its Features deny it")
 	target.advance(2, migrate.Importing)
 	source.advance(2, migrate.Tracking)
 	last := target.load(2, 0, source.export(source.moving))
@@ -181,10 +162,8 @@ func (s suite[Tx, S]) pin() migrate.Cut {
 	}
 }
 
-func cutting(f migrate.Features) bool { return f.Cuts }
-
 func (s suite[Tx, S]) cut(t *testing.T) {
-	p, cut := s.source(t, keyA, keyB).needs(cutting), s.pin()
+	p, cut := s.source(t, keyA, keyB), s.pin()
 	for range 2 {
 		require.NoError(t, migrate.Store(p.store).(migrate.Cutter).Recut(t.Context(), cut))
 	}
@@ -214,9 +193,9 @@ func (s suite[Tx, S]) fencedCut(t *testing.T) {
 	recut := func(p probe[Tx, S], cut migrate.Cut) error {
 		return migrate.Store(p.store).(migrate.Cutter).Recut(t.Context(), cut)
 	}
-	require.ErrorIs(t, recut(s.open(t).needs(cutting), cut), migrate.ErrFenced, "an emptied store")
+	require.ErrorIs(t, recut(s.open(t), cut), migrate.ErrFenced, "an emptied store")
 
-	p := s.source(t).needs(cutting)
+	p := s.source(t)
 	p.advance(2, migrate.Gone)
 	require.ErrorIs(t, recut(p, cut), migrate.ErrFenced, "a store that does not serve its slots")
 

@@ -41,7 +41,7 @@ func (d Database) Compare(target Database, node string) []migrate.Problem {
 		problems = append(problems, migrate.Problem{Kind: migrate.KindSchema, Warning: warning, Cure: cure, Detail: fmt.Sprintf(format, args...)})
 	}
 	if here, there := d.shardedBeyond(target), target.shardedBeyond(d); here != there {
-		differ(false, fmt.Sprintf("give Setup the same tables on node %q as here", node),
+		differ(false, fmt.Sprintf("declare the same tables on node %q as here", node),
 			"beyond what both do, the source shards %s but the target %s", here, there)
 	}
 	alike := fmt.Sprintf("define it on node %q as it is here", node)

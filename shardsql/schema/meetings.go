@@ -33,10 +33,10 @@ func (d Database) Meetings(arriving []migrate.Departure,
 			case err != nil:
 				return nil, err
 			case clash != "":
-				problems = append(problems, migrate.Problem{Kind: migrate.KindCollision, Detail: clash + " " + where,
+				problems = append(problems, migrate.Problem{Kind: migrate.KindCollision, Remedy: migrate.RemedyDeduplicate, Detail: clash + " " + where,
 					Cure: fmt.Sprintf("change one of them, or add %s to the index", d.Quote(t.Key))})
 			case !whole:
-				problems = append(problems, migrate.Problem{Kind: migrate.KindCollision, Warning: true,
+				problems = append(problems, migrate.Problem{Kind: migrate.KindCollision, Remedy: migrate.RemedyDeduplicate, Warning: true,
 					Detail: fmt.Sprintf("only %d rows from each node were compared %s", limit, where), Cure: "a move that meets a value twice will abort"})
 			}
 		}

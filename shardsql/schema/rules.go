@@ -26,13 +26,14 @@ func (d Database) Problems() []migrate.Problem {
 				Kind: migrate.KindUndeclared, Warning: true,
 				Detail: fmt.Sprintf("table %s is not declared, so its rows stay where they are", t.Quoted),
 				Cure:   declare,
+				Remedy: migrate.RemedySetup,
 			})
 		}
 	}
 	return d.own(problems)
 }
 
-const declare = "give it to Setup as a sharded, reference or local table"
+const declare = "declare it as a sharded, reference or local table"
 
 func (d Database) own(problems []migrate.Problem) []migrate.Problem {
 	for i := range problems {
@@ -135,5 +136,6 @@ func (d Database) Stranded(s Place, key string) migrate.Problem {
 		Kind: migrate.KindUndeclared, Err: d.Err,
 		Detail: fmt.Sprintf("table %s is not declared, and would be left with the rows whose %q is %q when that key moves", s.Table, s.Column, key),
 		Cure:   declare,
+		Remedy: migrate.RemedySetup,
 	}
 }

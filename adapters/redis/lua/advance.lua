@@ -30,10 +30,9 @@ for fence, slot in pairs(passed) do
   end
 end
 
-local format = redis.call('HGET', STORE, 'format') or '1'
-local saved = (format == '2' and FENCES_2 or FENCES_1) .. scheme
+local saved = FENCES .. scheme
 if redis.call('EXISTS', saved) == 0 then
-  redis.call('HSET', STORE, 'format', format, 'scheme', scheme)
+  redis.call('HSET', STORE, 'format', 2, 'scheme', scheme)
   redis.call('SET', saved, UNFENCED:rep(size))
 end
 redis.call('UNLINK', CHECKED)
@@ -58,8 +57,8 @@ for fence in pairs(passed) do
     redis.call('UNLINK', CHANGES .. old)
   end
 end
--- A log that started late would lack changes, so a repeat starts none.
-if states == 'T' and format == '2' and not repeated then
+-- The empty entry keeps the log in being while it has no changes.
+if states == 'T' then
   redis.call('ZADD', CHANGES .. epoch, 0, '')
 end
 return 0

@@ -3,8 +3,6 @@
 local refused = check(true)
 if refused then
   return refused
-elseif redis.call('EXISTS', CHANGES .. epoch) == 0 then
-  return {err = 'SHARDING_UPGRADE this move began without a log of its changes'}
 end
 local after, last, count = unpack(ARGV, OWN)
 local page = redis.call('ZRANGEBYSCORE', CHANGES .. epoch, '(' .. after, last, 'WITHSCORES', 'LIMIT', 0, count)

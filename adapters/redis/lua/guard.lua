@@ -4,7 +4,7 @@ local writes = table.remove(ARGV) == '1'
 local routed = table.remove(ARGV)
 local slot = table.remove(ARGV)
 local scheme = table.remove(ARGV)
-local fence, format = fences(scheme, slot, slot)
+local fence = fences(scheme, slot, slot)
 local state = fence:sub(WIDTH)
 if state ~= 'S' and state ~= 'T' then
   return refusal(scheme, slot)

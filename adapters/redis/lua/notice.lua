@@ -24,13 +24,10 @@ for other in redis.call('INFO', 'keyspace'):gmatch('db(%d+):keys') do
     redis.call('SELECT', database)
   end
 end
-local log = redis.call('EXISTS', CHANGES .. epoch) == 1 and CHANGES .. epoch
 
 local function mark(slot, key)
   local version = redis.call('INCR', VERSION)
-  if log then
-    redis.call('ZADD', log, version, slot .. ' ' .. #key .. ' ' .. key .. 'k')
-  end
+  redis.call('ZADD', CHANGES .. epoch, version, slot .. ' ' .. #key .. ' ' .. key .. 'k')
   redis.call('ZADD', MARKED, slot, slot)
   redis.call('HSET', MARKS .. slot, key, version)
 end

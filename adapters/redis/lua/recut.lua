@@ -1,7 +1,7 @@
 -- Takes a new scheme. The slots are those that must be Serving under the old one. Its arguments are the new scheme,
 -- its number of slots, and the slots to fence.
 local to, size, added = ARGV[OWN], tonumber(ARGV[OWN + 1]), ARGV[OWN + 2]
-local format, saved = unpack(redis.call('HMGET', STORE, 'format', 'scheme'))
+local saved = redis.call('HGET', STORE, 'scheme')
 if saved == to then
   return mismatch(to) or 0
 end
@@ -21,19 +21,16 @@ for fence, slot in pairs(held(scheme, slots)) do
     return refusal(scheme, slot .. ' is ' .. fence)
   end
 end
-if format ~= '2' then
-  return {err = 'SHARDING_UPGRADE to change which slot keys are in'}
-end
 
-if saved and redis.call('EXISTS', FENCES_2 .. saved) == 1 then
-  redis.call('RENAME', FENCES_2 .. saved, FENCES_2 .. to)
+if saved and redis.call('EXISTS', FENCES .. saved) == 1 then
+  redis.call('RENAME', FENCES .. saved, FENCES .. to)
 end
 if fences(to, size - 1, size - 1) == '' then
-  redis.call('SETRANGE', FENCES_2 .. to, (size - 1) * WIDTH, UNFENCED)
+  redis.call('SETRANGE', FENCES .. to, (size - 1) * WIDTH, UNFENCED)
 end
 for first, last in runs(added) do
-  redis.call('SETRANGE', FENCES_2 .. to, first * WIDTH, (epoch .. 'S'):rep(last - first + 1))
+  redis.call('SETRANGE', FENCES .. to, first * WIDTH, (epoch .. 'S'):rep(last - first + 1))
 end
-redis.call('HSET', STORE, 'scheme', to)
+redis.call('HSET', STORE, 'format', 2, 'scheme', to)
 redis.call('UNLINK', CHECKED)
 return 0

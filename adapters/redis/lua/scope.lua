@@ -34,10 +34,10 @@ local function held(name, list)
 end
 
 -- Returns an error unless every slot has the epoch and one of the states. Reading thousands of fences would take
--- longer than a gentle step's work, so format 2 can remember a check until a fence next changes.
+-- longer than a gentle step's work, so a check can be remembered until a fence next changes.
 local function check(remember)
-  local digest = select(2, fences(scheme, 0, 0)) == 2 and redis.sha1hex(table.concat(ARGV, ' ', 1, 4))
-  if digest and redis.call('HGET', CHECKED, digest) then
+  local digest = redis.sha1hex(table.concat(ARGV, ' ', 1, 4))
+  if redis.call('HGET', CHECKED, digest) then
     return
   end
   for fence, slot in pairs(held(scheme, slots)) do
@@ -45,7 +45,7 @@ local function check(remember)
       return refusal(scheme, slot .. ' is ' .. fence)
     end
   end
-  if digest and remember then
+  if remember then
     redis.call('HSET', CHECKED, digest, 1)
   end
 end

@@ -1,24 +1,18 @@
 -- Defines tracked. A script that fails keeps its earlier writes, so a change is marked before it is made.
 -- Marking too much does no harm.
-local log = format == 2 and CHANGES .. fence:sub(1, -2)
-log = log and redis.call('EXISTS', log) == 1 and log
+local log = CHANGES .. fence:sub(1, -2)
 
 -- An entry of the log says what changed: the whole key (k), an element (e), or the expiry, given the old one (x).
 local function mark(key, tag, details)
-  local version
-  if log then
-    version = redis.call('INCRBY', VERSION, #details)
-    local head, entries = slot .. ' ' .. #key .. ' ' .. key .. tag, {}
-    for i, detail in ipairs(details) do
-      entries[#entries + 1] = version - #details + i
-      entries[#entries + 1] = head .. detail
-      if #entries == 1000 or i == #details then
-        redis.call('ZADD', log, unpack(entries))
-        entries = {}
-      end
+  local version = redis.call('INCRBY', VERSION, #details)
+  local head, entries = slot .. ' ' .. #key .. ' ' .. key .. tag, {}
+  for i, detail in ipairs(details) do
+    entries[#entries + 1] = version - #details + i
+    entries[#entries + 1] = head .. detail
+    if #entries == 1000 or i == #details then
+      redis.call('ZADD', log, unpack(entries))
+      entries = {}
     end
-  else
-    version = redis.call('INCR', VERSION)
   end
   redis.call('ZADD', MARKED, slot, slot)
   redis.call('HSET', MARKS .. slot, key, version)
@@ -92,10 +86,10 @@ local function popped(reply)
 end
 
 function tracked(call, name, args, keys)
-  if log and name:find('^[sz]%l+store$') then -- its other keys are only read
+  if name:find('^[sz]%l+store$') then -- its other keys are only read
     keys = {args[2] and text(args[2])}
   end
-  local inPart = log and (ELEMENTS[name] or name == 'persist' or name == 'expire' or name == 'pexpire' or name:find('^p?expireat$'))
+  local inPart = ELEMENTS[name] or name == 'persist' or name:find('^p?expire$') or name:find('^p?expireat$')
   local tag, details
   for _, key in ipairs(keys) do
     tag = nil
@@ -115,8 +109,8 @@ function tracked(call, name, args, keys)
   return reply
 end
 
--- A script may write its KEYS unseen. Without a log, it costs little to assume so of all.
-if CALLER == 'opaque' or CALLER == 'script' and not log then
+-- A script that can get round the guard may write its KEYS unseen.
+if OPAQUE then
   for _, key in ipairs(KEYS) do
     mark(key, 'k', {''})
   end
