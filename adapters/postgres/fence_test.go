@@ -112,7 +112,7 @@ func (s *Suite) TestFormat1() {
 	s.NoError(d.moveTo(target, nil))
 	s.Equal("3", target.text(count))
 
-	d.exec(`UPDATE sharding.store SET format = 2`)
+	d.exec(`UPDATE sharding.store SET format = 3`)
 	s.ErrorIs(second(postgres.NewStore(s.T().Context(), d.pool, lax)), postgres.ErrFormat)
 	s.ErrorIs(postgres.Setup(s.T().Context(), d.pool, items), postgres.ErrFormat)
 }

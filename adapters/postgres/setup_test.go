@@ -16,7 +16,7 @@ func (s *Suite) TestSetupNamesTheProblemAndChangesNothing() {
 	d := s.database(s.T(), partitionedDDL+`CREATE VIEW v AS TABLE items; CREATE TABLE days (day date, ids int[], sharding_slot int, id int)`)
 	for want, table := range map[string]postgres.Table{
 		`no table "Items"`:                {Name: "Items", Key: "key"},
-		`the schema goes in Table.Schema`: {Name: "public.items", Key: "key"},
+		`set Table.Schema`: {Name: "public.items", Key: "key"},
 		`no table ""`:                     {},
 		`no column "id"`:                  {Name: "items", Key: "id"},
 		`"v" is not a table`:              {Name: "v", Key: "key"},

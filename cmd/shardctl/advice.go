@@ -49,7 +49,7 @@ var adviceByError = []struct {
 	{migrate.ErrBusy, "Follow it with shardctl status --watch, or end it with shardctl abort."},
 	{migrate.ErrStopped, "Someone ran shardctl abort."},
 	{migrate.ErrAborted, "Someone else is moving or recovering: see shardctl status."},
-	{migrate.ErrNeedsUpgrade, "See shardctl upgrade --help."},
+	{migrate.ErrNeedsUpgrade, "Nothing was changed. shardctl upgrade --dry-run shows what it would do."},
 	{migrate.ErrStalePlan, "The layout has changed meanwhile. See shardctl status, and plan again."},
 	{migrate.ErrLagging, "Choose a quieter hour, lower --slots-per-move, or raise --max-backlog and accept a longer freeze."},
 	{migrate.ErrFreezeTimeout, "End the transaction that was in the way, or raise --freeze-timeout."},
