@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"fmt"
 	"math"
+
+	"github.com/cespare/xxhash/v2"
 )
 
 const (
@@ -13,6 +15,8 @@ const (
 	// Recent calls are halved when there are recentPerNode for each node. That is
 	// enough to tell a hot node from a lucky one.
 	recentPerNode = 512
+	// A key that is not hot is allowed this many margins, of calls in flight and of recent calls.
+	stallRoom, skewRoom = 3, 2
 )
 
 // A tally counts calls in flight, and calls begun recently. The first shows a
@@ -34,19 +38,34 @@ func newBound(factor float64, exact bool) (bound, error) {
 	return bound{factor, exact}, nil
 }
 
-// keeps reports whether a node has room for a call of its own.
-func (b bound) keeps(c *count) bool { return c.load == 0 || b.keepsUnderLoad(c) }
+// keeps reports whether a node has room for a call of its own. A node that is
+// filling up turns away the keys that keep coming back, and has more room for the
+// rest: they are not the cause, and a node that stalls for a moment should keep them.
+func (b bound) keeps(c *count, key string) bool { return c.load == 0 || b.keepsUnderLoad(c, key) }
 
-func (b bound) keepsUnderLoad(c *count) bool {
-	total := c.stripe.total
+func (b bound) keepsUnderLoad(c *count, key string) bool {
+	s := c.stripe
 	if b.exact {
 		return b.copes(c)
 	}
-	return total.load < fewCalls || b.copes(c) && b.allows(c.recent, c.mean(total.recent))
+	if s.total.load < fewCalls {
+		return true
+	}
+	load, recent := c.mean(s.total.load), c.mean(s.total.recent)
+	if b.allows(c.load, load, 1) && b.allows(c.recent, recent, 1) {
+		return true
+	}
+	return !s.suspects.repeats(key) && b.allows(c.load, load, stallRoom) && b.allows(c.recent, recent, skewRoom)
 }
 
-// copes is keeps for calls in flight alone.
-func (b bound) copes(c *count) bool { return b.allows(c.load, c.mean(c.stripe.total.load)) }
+// copes reports whether a node may have one more call in flight, whatever its key.
+func (b bound) copes(c *count) bool {
+	mean := c.mean(c.stripe.total.load)
+	if b.exact {
+		return below(c.load, b.factor*mean)
+	}
+	return b.allows(c.load, mean, stallRoom)
+}
 
 // takes reports whether a node has room for a call that another turned away. It
 // stops short of keeps, so that such calls do not push out the node's own.
@@ -57,10 +76,12 @@ func (b bound) takes(c *count) bool {
 		(b.exact || below(c.recent, (1+part*(b.factor-1))*c.mean(total.recent)))
 }
 
-// allows leaves room for chance: under uniform keys a node's count is about
-// Poisson, with the root of its mean as the standard deviation.
-func (b bound) allows(n int, mean float64) bool {
-	return below(n, b.factor*mean) || !b.exact && below(n, mean+2*math.Sqrt(mean)+1)
+// allows reports whether n is within so many margins above mean. A margin is
+// what factor allows, or what chance needs: under uniform keys a node's count is
+// about Poisson, with the root of its mean as the standard deviation.
+func (b bound) allows(n int, mean, margins float64) bool {
+	excess := float64(n) - mean
+	return excess < margins*(b.factor-1)*mean || excess < margins*(1.5*math.Sqrt(mean)+1)
 }
 
 // mean is the member's fair part of total, with the call that is being placed.
@@ -69,3 +90,15 @@ func (c *count) mean(total int) float64 { return float64(total+1) * c.member.sha
 // below reports whether n+1 <= ceil(limit). In floating point 1.1 × 50 is a
 // little over 55, so the limit is shaved to keep a 56th call out.
 func below(n int, limit float64) bool { return float64(n) < limit*(1-1e-12) }
+
+// suspects holds the hashes of keys that lately found their node filling up.
+type suspects [64]uint32
+
+// repeats notes key, and reports whether it was there already.
+func (s *suspects) repeats(key string) bool {
+	hash := xxhash.Sum64String(key)
+	slot, mark := &s[hash%uint64(len(s))], uint32(hash>>32)
+	seen := *slot == mark
+	*slot = mark
+	return seen
+}

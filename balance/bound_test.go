@@ -50,6 +50,7 @@ type traffic struct {
 // over the mean.
 func (tr traffic) run(rng *rand.Rand, layout sharding.Partitioner, pick picker) (home, busiest float64) {
 	held, served, cold := make([]func(), tr.inFlight), map[string]float64{}, 0.0
+	size := len(layout.Nodes())
 	for i := range tr.calls {
 		slot := i
 		if i >= len(held) {
@@ -58,7 +59,7 @@ func (tr traffic) run(rng *rand.Rand, layout sharding.Partitioner, pick picker) 
 		}
 		key, id := "hot", ""
 		if rng.Float64() >= tr.hot {
-			key = strconv.FormatUint(rng.Uint64(), 36)
+			key = strconv.Itoa(rng.IntN(100 * size))
 			cold++
 		}
 		id, held[slot] = pick(key)
@@ -67,7 +68,10 @@ func (tr traffic) run(rng *rand.Rand, layout sharding.Partitioner, pick picker) 
 			home++
 		}
 	}
-	return home / cold, slices.Max(slices.Collect(maps.Values(served))) * float64(len(layout.Nodes())) / float64(tr.calls)
+	for _, release := range held {
+		release()
+	}
+	return home / cold, slices.Max(slices.Collect(maps.Values(served))) * float64(size) / float64(tr.calls)
 }
 
 func TestEvenKeysReachTheirOwnersAtAnyConcurrency(t *testing.T) {
@@ -95,7 +99,7 @@ func TestAHotKeyIsSpread(t *testing.T) {
 				home, busiest := traffic{calls: 20_000, inFlight: inFlight, hot: 0.4}.run(rng, ring, pick)
 				t.Logf("%s, %d nodes, %d in flight: busiest %.2f, other keys at home %.3f", name, size, inFlight, busiest, home)
 				assert.LessOrEqual(t, busiest, 1.6)
-				assert.Greater(t, home, 0.8)
+				assert.Greater(t, home, 0.9)
 			}
 		}
 	}
@@ -145,7 +149,7 @@ func TestASlowNodeShedsOnlyItsOwnKeys(t *testing.T) {
 			held = held[1:]
 		}
 	}
-	assert.Less(t, pool.Status()[0].InFlight, 40)
+	assert.Less(t, pool.Status()[0].InFlight, 70, "of the 3,333 that are its own")
 	assert.Less(t, strays, 100)
 }
 

@@ -124,11 +124,8 @@ func (p *Pool) retry(ctx context.Context, key string, fn func(sharding.Node) err
 		if outcome == repeatable {
 			sends++
 		}
-		if outcome != repeatable && outcome != unsent || sends == maxSends {
+		if outcome != repeatable && outcome != unsent || sends == maxSends || ended != nil {
 			return err
-		}
-		if ended != nil {
-			return fmt.Errorf("%w, after %w", ended, err)
 		}
 		a.trial = false
 		if a.count, a.node = p.loads.acquire(p.loads.owner(key), key, tried); a.count == nil {

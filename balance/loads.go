@@ -159,7 +159,7 @@ func (l *loads) owner(key string) *member { return l.view.Load().routes.Route(ke
 func (l *loads) acquire(owner *member, key string, tried []*member) (*count, *sharding.Node) {
 	i := l.lock()
 	c := &owner.counts[i]
-	if !owner.in || tried != nil || !l.bound.keeps(c) {
+	if !owner.in || tried != nil || !l.bound.keeps(c, key) {
 		return l.acquireElsewhere(i, key, tried)
 	}
 	l.add(i, c)
@@ -179,7 +179,7 @@ func (l *loads) acquireElsewhere(i int, key string, tried []*member) (*count, *s
 		c := &m.counts[i]
 		if first == nil { // the owner, or the node that has its keys while it is down
 			first, least = c, c
-			return l.bound.keeps(c)
+			return l.bound.keeps(c, key)
 		}
 		if float64(c.load)/m.share < float64(least.load)/least.member.share {
 			least = c

@@ -12,12 +12,12 @@ import (
 
 // BenchmarkPool's "parallel" rows are to be run with -cpu 1,2.
 func BenchmarkPool(b *testing.B) {
-	var keys [4096]string
+	var keys [1 << 15]string
 	for i := range keys {
 		keys[i] = fmt.Sprint("user:", rand.Uint32())
 	}
 	ctx := context.Background()
-	for _, size := range []int{10, 1000} {
+	for _, size := range []int{10, 100} {
 		nodes := numbered(size)
 		run := func(name string, f func(*testing.B)) { b.Run(fmt.Sprintf("nodes=%d/%s", size, name), f) }
 		// busy returns a pool that has calls in flight.
@@ -33,6 +33,14 @@ func BenchmarkPool(b *testing.B) {
 			for i := 0; b.Loop(); i++ {
 				ring.Locate(keys[i%len(keys)])
 			}
+		})
+		run("Ring.Locate/parallel", func(b *testing.B) { // shows what the machine's cores can give
+			ring := must(sharding.NewRing(nodes))
+			b.RunParallel(func(pb *testing.PB) {
+				for i := 0; pb.Next(); i++ {
+					ring.Locate(keys[i%len(keys)])
+				}
+			})
 		})
 		for _, load := range []int{0, 10} {
 			run(fmt.Sprintf("load=%d/Do", load), func(b *testing.B) {

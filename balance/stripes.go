@@ -36,8 +36,9 @@ type stripe struct {
 	window int   // total.recent is halved on reaching it
 	picks  int64 // since sampled
 	// sampled is when the rate of picks was last measured.
-	sampled time.Time
-	_       [cacheLine]byte
+	sampled  time.Time
+	suspects suspects
+	_        [cacheLine]byte
 }
 
 func (s *stripes) init(maySpread bool) {
