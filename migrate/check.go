@@ -1,16 +1,20 @@
 package migrate
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/sharding/sharding"
+	"github.com/sharding/sharding/internal/cluster"
 	"github.com/sharding/sharding/internal/keyspace"
+	"github.com/sharding/sharding/migrate/internal/calls"
+	"github.com/sharding/sharding/migrate/internal/diagnosis"
+	"github.com/sharding/sharding/migrate/internal/fleet"
+	"github.com/sharding/sharding/migrate/internal/heartbeat"
+	"github.com/sharding/sharding/migrate/internal/planning"
 	"github.com/sharding/sharding/topology"
 )
 
@@ -29,59 +33,59 @@ func (m *Mover) Check(ctx context.Context, plan *sharding.Plan) ([]Problem, erro
 func (m *Mover) Verify(ctx context.Context) ([]Problem, error) { return m.check(ctx, nil, true) }
 
 func (m *Mover) check(ctx context.Context, plan *sharding.Plan, thorough bool) ([]Problem, error) {
-	c, err := m.load(ctx)
+	c, err := m.fleet.Load(ctx)
 	if err != nil {
 		return nil, err
 	}
-	v := &voyage{cluster: c, joined: c.table}
+	v := &pending{State: c, joined: c.Table}
 	if plan != nil {
-		route, err := newRoute(plan)
+		steps, err := planning.New(plan)
 		if err != nil {
 			return nil, err
 		}
-		if v, err = newVoyage(c, route); err != nil {
+		if v, err = newPending(c, steps); err != nil {
 			return nil, err
 		}
 	}
 	problems, err := m.examine(ctx, v, v.joined.Layout().Nodes(), thorough)
-	if err != nil || !c.busy() {
+	if err != nil || !c.Busy() {
 		return problems, err
 	}
-	mover, err := m.watchMover(ctx, glance)
+	h, _, alive, err := heartbeat.Await(ctx, m.fleet, calls.ShortTimeout)
+	if err != nil || alive {
+		return problems, err
+	}
+	now, err := m.fleet.Load(ctx)
 	if err != nil {
 		return nil, err
 	}
-	now, err := m.load(ctx)
-	if err != nil {
-		return nil, err
-	}
-	return append(problems, stuck(c, now, mover)...), nil
+	return append(problems, diagnosis.Stuck(c, now, !h.Absent())...), nil
 }
 
-// A voyage is a cluster with what a plan, if there is one, will do to it.
-type voyage struct {
-	*cluster
-	remainder
+// A pending is a cluster together with what a plan, if there is one, has left to do to it.
+type pending struct {
+	*cluster.State
+	planning.Remainder
 	joined   *keyspace.Table // with the plan's new and edited nodes
-	involved []sharding.Node
-	imminent bool // it is about to be run
+	involved []sharding.Node // those that give or take keys, or are new or readdressed
+	imminent bool            // it is about to be run
 }
 
-func newVoyage(c *cluster, r route) (v *voyage, err error) {
-	v = &voyage{cluster: c}
-	if v.remainder, err = r.remaining(c.table); err != nil {
+func newPending(c *cluster.State, r planning.Plan) (v *pending, err error) {
+	v = &pending{State: c}
+	if v.Remainder, err = r.Remaining(c.Table); err != nil {
 		return nil, err
 	}
-	if v.joined, err = r.joined(c.table); err != nil {
+	if v.joined, err = r.Joined(c.Table); err != nil {
 		return nil, err
 	}
 	moves := map[string]bool{}
-	for _, move := range v.pairs {
+	for _, move := range v.Pairs {
 		moves[move.From], moves[move.To] = true, true
 	}
-	known := c.table.Members()
+	known := c.Table.Members()
 	for _, member := range v.joined.Layout().Nodes() {
-		if old, existed := known[member.ID]; v.cuts || moves[member.ID] || !existed || old.Addr != member.Addr {
+		if old, existed := known[member.ID]; v.Cuts || moves[member.ID] || !existed || old.Addr != member.Addr {
 			v.involved = append(v.involved, member)
 		}
 	}
@@ -89,102 +93,93 @@ func newVoyage(c *cluster, r route) (v *voyage, err error) {
 }
 
 // examine returns the problems of some nodes' fences, and those that their stores find.
-func (m *Mover) examine(ctx context.Context, v *voyage, members []sharding.Node, thorough bool) ([]Problem, error) {
-	s, err := m.survey(ctx, v.cluster, members, m.cfg.CallTimeout)
+func (m *Mover) examine(ctx context.Context, v *pending, members []sharding.Node, thorough bool) ([]Problem, error) {
+	s, err := m.fleet.Survey(ctx, v.State, members, m.fleet.Config.CallTimeout)
 	if err != nil {
 		return nil, err
 	}
-	if s.before != v.cluster && len(v.pairs) > 0 {
-		return nil, errOvertaken
+	if s.Before != v.State && len(v.Pairs) > 0 {
+		return nil, cluster.ErrOvertaken
 	}
-	problems := s.problems()
-	e := examination{mover: m, voyage: v, survey: s, thorough: thorough, owned: s.before.table.Owned(), pairs: map[string][]topology.Move{}, stores: map[string]Store{}}
-	for _, move := range v.pairs {
+	e := examination{pending: v, survey: s, thorough: thorough, owned: s.Before.Table.Owned(), pairs: map[string][]topology.Move{}, nodes: map[string]*fleet.Node{}}
+	for _, move := range v.Pairs {
 		e.pairs[move.From], e.pairs[move.To] = append(e.pairs[move.From], move), append(e.pairs[move.To], move)
 	}
-	for _, sight := range s.sights {
-		if sight.node != nil {
-			e.stores[sight.id] = sight.node.store
+	for _, member := range members {
+		if n := m.fleet.IfOpen(member); n != nil {
+			e.nodes[member.ID] = n
 		}
 	}
-	findings := make([]Findings, len(s.sights))
-	err = independently(s.sights, func(i int, sight sight) error {
-		findings[i] = e.node(ctx, sight)
+	findings := make([]Findings, len(s.Nodes))
+	err = calls.Parallel(s.Nodes, func(i int, state diagnosis.NodeState) error {
+		findings[i] = e.node(ctx, state)
 		return ctx.Err()
 	})
 	if err != nil {
 		return nil, err
 	}
-	for _, found := range findings {
-		problems = append(problems, found.Problems...)
-	}
-	return append(problems, divergences(s.sights, findings)...), nil
+	return append(s.Problems(), diagnosis.Combine(members, findings)...), nil
 }
 
+// An examination asks each store for its own problems, once the fences have been read.
 type examination struct {
-	mover    *Mover
-	voyage   *voyage
+	pending  *pending
 	pairs    map[string][]topology.Move // by each of their two nodes
-	survey   *survey
+	survey   *diagnosis.Survey
 	thorough bool
 	owned    map[string][]int
-	stores   map[string]Store
+	nodes    map[string]*fleet.Node // those that would open
 }
 
-func (e examination) node(ctx context.Context, v sight) (found Findings) {
-	if v.node == nil || errors.Is(v.err, ErrUnreachable) || errors.Is(v.err, ErrScheme) {
+func (e examination) node(ctx context.Context, v diagnosis.NodeState) (found Findings) {
+	n := e.nodes[v.ID]
+	if n == nil || errors.Is(v.Err, ErrUnreachable) || errors.Is(v.Err, ErrScheme) {
 		return found
 	}
-	in := Inspection{Keyspace: keyspaceOf(v.table), Owned: e.owned[v.id], Thorough: e.thorough, Brief: e.voyage.imminent}
-	if e.survey.before.cut() != nil { // rows may bear either slot
+	in := Inspection{Keyspace: v.Table, Owned: e.owned[v.ID], Thorough: e.thorough, Brief: e.pending.imminent}
+	if e.survey.Before.Cut() != nil { // rows may bear either slot
 		in.Thorough = false
 	}
-	if v.table != e.survey.before.table {
-		in.Owned = v.table.OwnedBy(v.id)
+	if v.Table != e.survey.Before.Table {
+		in.Owned = v.Table.OwnedBy(v.ID)
 	}
 	var arriving []int
-	for _, move := range e.pairs[v.id] {
-		if move.From == v.id {
-			in.Leaving = append(in.Leaving, Departure{move.Slots, move.To, e.stores[move.To]})
-		} else {
-			in.Arriving, arriving = append(in.Arriving, Departure{move.Slots, move.From, e.stores[move.From]}), append(arriving, move.Slots...)
+	for _, move := range e.pairs[v.ID] {
+		if move.To == v.ID {
+			arriving = append(arriving, move.Slots...)
+		}
+		if target := e.nodes[move.To]; move.From == v.ID && target != nil {
+			in.Leaving = append(in.Leaving, Departure{Slots: move.Slots, Node: move.To, Store: target.Store})
+		} else if source := e.nodes[move.From]; move.To == v.ID && source != nil {
+			in.Arriving = append(in.Arriving, Departure{Slots: move.Slots, Node: move.From, Store: source.Store})
 		}
 	}
-	unopened := func(d Departure) bool { return d.Store == nil }
-	in.Leaving, in.Arriving = slices.DeleteFunc(in.Leaving, unopened), slices.DeleteFunc(in.Arriving, unopened)
 
 	var err error
-	if v.node.inspector != nil {
-		err = v.node.failure("inspecting", retry(ctx, func() (err error) {
-			found, err = e.inspect(ctx, v.node, in)
+	if n.Inspector != nil {
+		err = n.Failure("inspecting", calls.Retry(ctx, func() (err error) {
+			found, err = e.inspect(ctx, n, in)
 			return err
 		}))
 	}
-	// What the store has found may well be why it cannot list its keys.
-	if err == nil && v.err == nil && all(found.Problems, func(p Problem) bool { return p.Warning || e.thorough && p.Kind != KindUnready }) {
+	// A store with problems may be unable to list its keys, and that failure would be no news.
+	if err == nil && v.Err == nil && cluster.All(found.Problems, func(p Problem) bool { return p.Warning || e.thorough && p.Kind != KindUnready }) {
 		var strays []Problem
-		strays, err = e.strays(ctx, v, sortedUnion(arriving))
+		strays, err = e.strays(ctx, n, v, cluster.Union(arriving))
 		found.Problems = append(found.Problems, strays...)
 	}
-	if err != nil && v.err == nil {
-		kind := KindUnready
-		if errors.Is(err, ErrUnreachable) {
-			kind = KindUnreachable
-		}
-		found.Problems = append(found.Problems, Problem{Kind: kind, Detail: detailOf(err), Cure: "mend that, and check again", Remedy: RemedyOf(err), Err: err})
-	}
-	for i := range found.Problems {
-		found.Problems[i].Node = cmp.Or(found.Problems[i].Node, v.id)
+	if err != nil && v.Err == nil {
+		found.Problems = append(found.Problems, diagnosis.OfFailure(err))
 	}
 	return found
 }
 
-func (e examination) inspect(ctx context.Context, n *node, in Inspection) (found Findings, err error) {
+func (e examination) inspect(ctx context.Context, n *fleet.Node, in Inspection) (found Findings, err error) {
 	if e.thorough {
-		return n.inspector.Inspect(ctx, in)
+		return n.Inspector.Inspect(ctx, in)
 	}
-	err = within(ctx, n.batchTimeout(), func(ctx context.Context) (err error) {
-		found, err = n.inspector.Inspect(ctx, in)
+	err = calls.Within(ctx, n.BatchTimeout(), func(ctx context.Context) (err error) {
+		found, err = n.Inspector.Inspect(ctx, in)
 		return err
 	})
 	return found, err
@@ -192,98 +187,44 @@ func (e examination) inspect(ctx context.Context, n *node, in Inspection) (found
 
 // strays looks for rows of other nodes' slots: in those that are to arrive,
 // where an abort would purge them, or else everywhere.
-func (e examination) strays(ctx context.Context, v sight, slots []int) ([]Problem, error) {
+func (e examination) strays(ctx context.Context, n *fleet.Node, v diagnosis.NodeState, slots []int) ([]Problem, error) {
 	if e.thorough {
-		slots = sortedUnion(v.table.Slots())
+		slots = cluster.Union(v.Table.Slots())
 	}
-	moving := e.survey.before.moving()
+	moving := e.survey.Before.Moving()
 	slots = slices.DeleteFunc(slots, func(slot int) bool { return moving[slot] != nil })
 	if len(slots) == 0 {
 		return nil, nil
 	}
 	const enough = 10_000
 	strays := map[int]string{} // a key of each slot
-	scope := Scope{Keyspace: keyspaceOf(v.table), Slots: slots}
+	scope := Scope{Keyspace: v.Table, Slots: slots}
 	note := func(keys []string) error {
 		for _, key := range keys {
-			if slot := v.table.Slot(key); v.table.Owner(slot) != v.id && len(strays) < enough {
+			if slot := v.Table.Slot(key); v.Table.Owner(slot) != v.ID && len(strays) < enough {
 				strays[slot] = key
 			}
 		}
 		return ctx.Err()
 	}
-	err := retry(ctx, func() error { return v.node.keys(ctx, scope, note) })
+	err := calls.Retry(ctx, func() error { return n.Keys(ctx, scope, note) })
 	if err != nil || len(strays) == 0 {
 		return nil, err
 	}
-	// A move that began meanwhile has left its mark on the fences.
-	fences, err := v.node.fences(ctx, scope.Keyspace)
+	// Rows of a move that began during the listing are no strays. Its fences have a later epoch.
+	fences, err := n.Fences(ctx, scope.Keyspace)
 	if err != nil {
 		return nil, err
 	}
 	maps.DeleteFunc(strays, func(slot int, _ string) bool {
-		return moving[slot] != nil || fences.at(slot).Epoch > e.survey.before.Version
+		return moving[slot] != nil || fences.At(slot).Epoch > e.survey.Before.Version
 	})
 	if slots = slices.Sorted(maps.Keys(strays)); len(slots) == 0 {
 		return nil, nil
 	}
 	return []Problem{{
 		Kind: KindMisplaced, Slots: slots,
-		Detail: fmt.Sprintf("it already holds rows of slots that it does not own, such as key %.80q, whose owner is %q", strays[slots[0]], v.table.Owner(slots[0])),
+		Detail: fmt.Sprintf("it already holds rows of slots that it does not own, such as key %.80q, whose owner is %q", strays[slots[0]], v.Table.Owner(slots[0])),
 		Cure:   "copy to the owner any that are wanted, and delete them here",
 	}}, nil
-}
-
-// divergences compares what the nodes should share.
-func divergences(sights []sight, findings []Findings) (problems []Problem) {
-	names := map[string]bool{}
-	for _, found := range findings {
-		for name := range found.Shared {
-			names[name] = true
-		}
-	}
-	for _, name := range slices.Sorted(maps.Keys(names)) {
-		camps := map[string][]string{} // by digest
-		for i, found := range findings {
-			if found.Shared != nil {
-				camps[found.Shared[name]] = append(camps[found.Shared[name]], fmt.Sprintf("%q", sights[i].id))
-			}
-		}
-		if len(camps) == 1 {
-			continue
-		}
-		var lists []string
-		for _, ids := range camps {
-			lists = append(lists, strings.Join(ids, ", "))
-		}
-		slices.Sort(lists)
-		problems = append(problems, Problem{
-			Kind: KindDiverged, Detail: fmt.Sprintf("%s is one way on %s", name, strings.Join(lists, "; another on ")),
-			Cure: "finish the change that reached only some nodes, or copy it from a node that is right", Remedy: RemedyCopyReference,
-		})
-	}
-	return problems
-}
-
-// stuck returns what was under way both before and after a mover was watched, if none is alive.
-func stuck(before, after *cluster, mover *MoverStatus) (problems []Problem) {
-	if mover != nil && mover.Alive {
-		return nil
-	}
-	p := Problem{Kind: KindStuck, Cure: "resume the plan, or recover", Remedy: RemedyResume}
-	why := "has no live mover"
-	if mover == nil {
-		why = "has no mover that is known to be alive"
-	}
-	for _, move := range after.Moves {
-		if before.move(move) != nil {
-			p.Node, p.Slots, p.Detail = move.From, sortedUnion(move.Slots), fmt.Sprintf("%s is %s, and %s", describe(move), move.Phase, why)
-			problems = append(problems, p)
-		}
-	}
-	if cut := after.cut(); cut != nil && before.cut() != nil && before.cut().Epoch == cut.Epoch {
-		p.Detail = fmt.Sprintf("cut %d %s", cut.Epoch, why)
-		problems = append(problems, p)
-	}
-	return problems
 }

@@ -3,11 +3,13 @@ package migrate
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 
 	"github.com/sharding/sharding"
+	"github.com/sharding/sharding/internal/cluster"
 	"github.com/sharding/sharding/internal/keyspace"
+	"github.com/sharding/sharding/migrate/internal/calls"
+	"github.com/sharding/sharding/migrate/internal/diagnosis"
 )
 
 // CheckLayout tells, before [Mover.InitLayout], what is wrong with the nodes that
@@ -15,7 +17,7 @@ import (
 // reports rows that are not where layout puts them: from an inspector that is also
 // a [Store] it lists the keys, and any other has to look for itself.
 func CheckLayout(ctx context.Context, layout sharding.Rebalancer, thorough bool, open func(sharding.Node) (Inspector, error)) ([]Problem, error) {
-	t, err := tableOf(layout)
+	t, err := cluster.TableOf(layout)
 	if err != nil {
 		return nil, err
 	}
@@ -23,42 +25,32 @@ func CheckLayout(ctx context.Context, layout sharding.Rebalancer, thorough bool,
 		return nil, fmt.Errorf("%w layout: %w", ErrInvalid, err)
 	}
 	members, owned := layout.Nodes(), t.Owned()
-	sights, findings := make([]sight, len(members)), make([]Findings, len(members))
-	err = independently(members, func(i int, member sharding.Node) error {
-		sights[i].id = member.ID
+	findings := make([]Findings, len(members))
+	err = calls.Parallel(members, func(i int, member sharding.Node) error {
 		found := &findings[i]
 		inspector, err := open(member)
 		if err == nil {
-			*found, err = inspector.Inspect(ctx, Inspection{Keyspace: keyspaceOf(t), Owned: owned[member.ID], Thorough: thorough})
+			*found, err = inspector.Inspect(ctx, Inspection{Keyspace: t, Owned: owned[member.ID], Thorough: thorough})
 		}
-		if store, ok := inspector.(Store); ok && err == nil && thorough && all(found.Problems, func(p Problem) bool { return p.Warning }) {
+		if store, ok := inspector.(Store); ok && err == nil && thorough && cluster.All(found.Problems, func(p Problem) bool { return p.Warning }) {
 			var strays []Problem
 			strays, err = straysOf(ctx, store, member.ID, t)
 			found.Problems = append(found.Problems, strays...)
 		}
-		if errors.Is(err, ErrUnreachable) {
-			found.Problems = append(found.Problems, Problem{Kind: KindUnreachable, Detail: err.Error(), Cure: "start it, or correct its address", Err: err})
-		} else if err != nil {
-			found.Problems = append(found.Problems, Problem{Kind: KindUnready, Detail: detailOf(err), Cure: "mend that, and check again", Remedy: RemedyOf(err), Err: err})
-		}
-		for i := range found.Problems {
-			found.Problems[i].Node = cmp.Or(found.Problems[i].Node, member.ID)
+		if err != nil {
+			found.Problems = append(found.Problems, diagnosis.OfFailure(err))
 		}
 		return ctx.Err()
 	})
 	if err != nil {
 		return nil, cmp.Or(ctx.Err(), err)
 	}
-	var problems []Problem
-	for _, found := range findings {
-		problems = append(problems, found.Problems...)
-	}
-	return append(problems, divergences(sights, findings)...), nil
+	return diagnosis.Combine(members, findings), nil
 }
 
 // straysOf reports the first key that the layout refuses, or puts on another node.
 func straysOf(ctx context.Context, store Store, id string, t *keyspace.Table) ([]Problem, error) {
-	for keys, err := range store.Keys(ctx, Scope{Keyspace: keyspaceOf(t), Slots: sortedUnion(t.Slots())}) {
+	for keys, err := range store.Keys(ctx, Scope{Keyspace: t, Slots: cluster.Union(t.Slots())}) {
 		if err != nil {
 			return nil, err
 		}

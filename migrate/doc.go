@@ -8,7 +8,6 @@
 // The layout is a [sharding.Slots] or a [sharding.KeyRange] with one copy, or a
 // [sharding.Pinned] over either. To a store, each slot, range and pin is a slot.
 //
-// [Store] and its optional interfaces, and the types that only their methods use
-// ([Scope], [Batch], [Stamp], [Patch], [Cut], [Inspection] and so on), are for the
-// authors of adapters.
+// The contract between this package and a store is in
+// [github.com/sharding/sharding/migrate/protocol], whose names it repeats.
 package migrate

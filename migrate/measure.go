@@ -8,6 +8,8 @@ import (
 	"slices"
 
 	"github.com/sharding/sharding"
+	"github.com/sharding/sharding/internal/cluster"
+	"github.com/sharding/sharding/migrate/internal/calls"
 )
 
 // Measure estimates, from the stores, the size and load of every slot, and lists
@@ -21,13 +23,13 @@ func (m *Mover) measureAll(ctx context.Context, top int, passive bool) (Measurem
 	if top < 1 {
 		return Measurement{}, fmt.Errorf("%w: top is %d; it must be at least 1", ErrInvalid, top)
 	}
-	c, err := m.load(ctx)
+	c, err := m.fleet.Load(ctx)
 	if err != nil {
 		return Measurement{}, err
 	}
-	members, owned := c.Layout.Nodes(), c.table.Owned()
+	members, owned := c.Layout.Nodes(), c.Table.Owned()
 	usages := make([]Usage, len(members))
-	err = independently(members, func(i int, member sharding.Node) (err error) {
+	err = calls.Parallel(members, func(i int, member sharding.Node) (err error) {
 		usages[i], err = m.measure(ctx, c, member, owned[member.ID], top, passive)
 		return err
 	})
@@ -47,7 +49,7 @@ func (m *Mover) measureAll(ctx context.Context, top int, passive bool) (Measurem
 	total.Largest, total.Busiest = total.Largest[:min(top, len(total.Largest))], total.Busiest[:min(top, len(total.Busiest))]
 
 	total.Layout = c.Layout
-	for _, slot := range c.table.Slots()[:c.table.Bases()] {
+	for _, slot := range c.Table.Slots()[:c.Table.Bases()] {
 		var usage SlotUsage
 		if i, found := slices.BinarySearchFunc(total.Slots, slot, func(u SlotUsage, slot int) int { return u.Slot - slot }); found {
 			usage = total.Slots[i]
@@ -66,24 +68,24 @@ type Measurement struct {
 	Sizes, Loads []float64
 }
 
-func (m *Mover) measure(ctx context.Context, c *cluster, member sharding.Node, slots []int, top int, passive bool) (usage Usage, err error) {
+func (m *Mover) measure(ctx context.Context, c *cluster.State, member sharding.Node, slots []int, top int, passive bool) (usage Usage, err error) {
 	if len(slots) == 0 {
 		return usage, nil
 	}
-	n, err := m.node(ctx, member)
+	n, err := m.fleet.Node(ctx, member)
 	if err != nil {
 		return usage, err
 	}
-	if n.measurer == nil {
-		return usage, n.failure("measuring", errors.ErrUnsupported)
+	if n.Measurer == nil {
+		return usage, n.Failure("measuring", errors.ErrUnsupported)
 	}
-	err = n.callWithin(ctx, n.batchTimeout(), "measuring", func(ctx context.Context) (err error) {
-		usage, err = n.measurer.Measure(ctx, Scope{Keyspace: keyspaceOf(c.table), Slots: slots, Passive: passive}, top)
+	err = n.CallWithin(ctx, n.BatchTimeout(), "measuring", func(ctx context.Context) (err error) {
+		usage, err = n.Measurer.Measure(ctx, Scope{Keyspace: c.Table, Slots: slots, Passive: passive}, top)
 		return err
 	})
 	for _, keys := range [][]KeyUsage{usage.Largest, usage.Busiest} {
 		for i := range keys {
-			keys[i].Node = n.id
+			keys[i].Node = n.ID
 		}
 	}
 	return usage, err

@@ -195,7 +195,7 @@ func (m *Memory) Marks(ctx context.Context, scope Scope, epoch uint64, limit int
 	err := m.locked(ctx, scope, at(epoch, Tracking, Frozen), func(slots []*memorySlot) error {
 		for _, key := range scope.Keys {
 			if version, ok := slots[scope.Keyspace.Slot(key)].marks[key]; ok && len(marks) < limit {
-				marks = append(marks, Mark{key, version})
+				marks = append(marks, Mark{Key: key, Version: version})
 			}
 		}
 		if len(scope.Keys) > 0 {
@@ -206,7 +206,7 @@ func (m *Memory) Marks(ctx context.Context, scope Scope, epoch uint64, limit int
 				if len(marks) == limit {
 					return nil
 				}
-				marks = append(marks, Mark{key, version})
+				marks = append(marks, Mark{Key: key, Version: version})
 			}
 		}
 		return nil

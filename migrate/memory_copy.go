@@ -7,6 +7,8 @@ import (
 	"iter"
 
 	"github.com/cespare/xxhash/v2"
+
+	"github.com/sharding/sharding/migrate/protocol"
 )
 
 const memoryBatchBytes = 256 << 10
@@ -64,7 +66,7 @@ func (m *Memory) Keys(_ context.Context, scope Scope) iter.Seq2[[]string, error]
 	return func(yield func([]string, error) bool) {
 		var page []string
 		for key := range m.rows(scope) {
-			if page = append(page, key); len(page) == pageSize {
+			if page = append(page, key); len(page) == protocol.MaxKeys {
 				if !yield(page, nil) {
 					return
 				}

@@ -50,7 +50,7 @@ func (m *Memory) Recut(ctx context.Context, cut Cut) error {
 	next := newMemoryTable(cut.To, table.slots)
 	for _, slot := range cut.New {
 		if _, kept := slices.BinarySearch(cut.Old, slot); !kept {
-			next.slots[slot].change(func(s *memorySlot) { s.advance(Fence{cut.Epoch, Serving}) })
+			next.slots[slot].change(func(s *memorySlot) { s.advance(Serving.At(cut.Epoch)) })
 		}
 	}
 	for _, slot := range split {

@@ -4,10 +4,10 @@ import (
 	"cmp"
 	"fmt"
 	"log/slog"
-	"sync"
 	"time"
 
 	"github.com/sharding/sharding"
+	"github.com/sharding/sharding/migrate/internal/fleet"
 	"github.com/sharding/sharding/topology"
 )
 
@@ -88,20 +88,7 @@ func (c Config) validate() error {
 
 // A Mover carries out plans. It keeps no state that matters: any mover, in any
 // process, can take over from any other. It is safe for concurrent use.
-type Mover struct {
-	topology topology.Store
-	cfg      Config
-
-	reporting sync.Mutex // held while cfg.Events or cfg.Progress runs
-
-	editor editor
-
-	open func(sharding.Node) (Store, error)
-	turn chan struct{} // held by a call of open
-
-	mu    sync.Mutex
-	nodes map[sharding.Node]*opened // by ID and address
-}
+type Mover struct{ fleet *fleet.Fleet }
 
 // NewMover returns a mover for the layout in topo. It calls open when it first
 // needs a node, and again if the node's address changes. It never closes a store.
@@ -119,11 +106,5 @@ func NewMover[S Store](topo topology.Store, open func(sharding.Node) (S, error),
 	cfg.StandbyTimeout = cmp.Or(cfg.StandbyTimeout, 30*time.Second)
 	cfg.CallTimeout = cmp.Or(cfg.CallTimeout, 10*time.Second)
 	cfg.Logger = cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler))
-	return &Mover{
-		topology: topo,
-		cfg:      cfg,
-		open:     func(node sharding.Node) (Store, error) { return open(node) },
-		turn:     make(chan struct{}, 1),
-		nodes:    map[sharding.Node]*opened{},
-	}, nil
+	return &Mover{fleet.New(topo, func(node sharding.Node) (Store, error) { return open(node) }, fleet.Config(cfg))}, nil
 }

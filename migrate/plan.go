@@ -7,7 +7,10 @@ import (
 	"fmt"
 
 	"github.com/sharding/sharding"
+	"github.com/sharding/sharding/internal/cluster"
 	"github.com/sharding/sharding/internal/keyspace"
+	"github.com/sharding/sharding/migrate/internal/calls"
+	"github.com/sharding/sharding/migrate/internal/planning"
 )
 
 const planNote = "plan"
@@ -26,27 +29,27 @@ type savedPlan struct {
 }
 
 // savePlan lets anyone resume a run. The run itself can do without that.
-func (m *Mover) savePlan(ctx context.Context, r route) (saved savedPlan) {
+func (m *Mover) savePlan(ctx context.Context, r planning.Plan) (saved savedPlan) {
 	var fromErr, toErr error
 	saved.Format = 1
-	saved.From, fromErr = r.from.Layout().MarshalJSON()
-	saved.To, toErr = r.to.Layout().MarshalJSON()
+	saved.From, fromErr = r.From.Layout().MarshalJSON()
+	saved.To, toErr = r.To.Layout().MarshalJSON()
 	save := func() error {
-		version, err := readNote(ctx, m, planNote, new(struct{}))
+		version, err := m.fleet.ReadNote(ctx, planNote, new(struct{}))
 		saved.version = version + 1
 		if err != nil {
 			return err
 		}
-		return swapNote(ctx, m, planNote, version, saved)
+		return m.fleet.SwapNote(ctx, planNote, version, saved)
 	}
 	err := errors.Join(fromErr, toErr)
 	if err == nil {
-		err = retry(ctx, save)
+		err = calls.Retry(ctx, save)
 	}
 	if err != nil {
-		m.cfg.Logger.Warn("the plan was not saved", "error", err)
+		m.fleet.Config.Logger.Warn("the plan was not saved", "error", err)
 		// It may have been too large. The plan before it must not pass for the last.
-		if saved.From, saved.To = nil, nil; retry(ctx, save) != nil {
+		if saved.From, saved.To = nil, nil; calls.Retry(ctx, save) != nil {
 			saved.version = 0
 		}
 	}
@@ -57,8 +60,8 @@ func (m *Mover) finishPlan(ctx context.Context, saved savedPlan) {
 	if saved.Done = true; saved.version == 0 {
 		return
 	}
-	if err := swapNote(ctx, m, planNote, saved.version, saved); err != nil {
-		m.cfg.Logger.Warn("the plan was not marked as done", "error", err)
+	if err := m.fleet.SwapNote(ctx, planNote, saved.version, saved); err != nil {
+		m.fleet.Config.Logger.Warn("the plan was not marked as done", "error", err)
 	}
 }
 
@@ -94,10 +97,10 @@ func (m *Mover) Resume(ctx context.Context) error {
 	return m.TryRun(ctx, &sharding.Plan{From: from.Layout(), To: to.Layout()})
 }
 
-func (m *Mover) loadPlan(ctx context.Context) (from, to *keyspace.Table, c *cluster, done bool, err error) {
+func (m *Mover) loadPlan(ctx context.Context) (from, to *keyspace.Table, c *cluster.State, done bool, err error) {
 	var saved savedPlan
-	if _, err = readNote(ctx, m, planNote, &saved); err == nil {
-		c, err = m.load(ctx)
+	if _, err = m.fleet.ReadNote(ctx, planNote, &saved); err == nil {
+		c, err = m.fleet.Load(ctx)
 	}
 	switch {
 	case err != nil:
@@ -111,23 +114,23 @@ func (m *Mover) loadPlan(ctx context.Context) (from, to *keyspace.Table, c *clus
 		if from, err = m.loadEnd(saved.From, c); err == nil {
 			to, err = m.loadEnd(saved.To, c)
 		}
-		if err == nil && saved.Done && (c.busy() || !c.table.SameOwners(to)) {
+		if err == nil && saved.Done && (c.Busy() || !c.Table.SameOwners(to)) {
 			err = fmt.Errorf("%w: keys have been moved since the last one ended", ErrNoPlan)
 		}
 	}
 	return from, to, c, saved.Done, err
 }
 
-func (m *Mover) loadEnd(data []byte, c *cluster) (*keyspace.Table, error) {
-	layout, err := sharding.Unmarshal(data, m.cfg.Options...)
+func (m *Mover) loadEnd(data []byte, c *cluster.State) (*keyspace.Table, error) {
+	layout, err := sharding.Unmarshal(data, m.fleet.Config.Options...)
 	if err != nil {
 		return nil, fmt.Errorf("%w saved plan: %w", ErrInvalid, err)
 	}
-	t, err := tableOf(layout)
+	t, err := cluster.TableOf(layout)
 	if err != nil {
 		return nil, err
 	}
-	nodes, present := layout.Nodes(), c.table.Members()
+	nodes, present := layout.Nodes(), c.Table.Members()
 	for i, member := range nodes {
 		if now, ok := present[member.ID]; ok {
 			nodes[i].Addr = now.Addr

@@ -9,6 +9,7 @@ import (
 
 	"github.com/sharding/sharding"
 	"github.com/sharding/sharding/internal/keyspace"
+	"github.com/sharding/sharding/migrate/internal/planning"
 )
 
 // A Preview is what is left for a plan to do.
@@ -38,15 +39,15 @@ type Transfer struct {
 // Preview tells what [Mover.Run] would move, and what is in its way. It changes
 // nothing. A slot or range that the plan divides is taken to be divided evenly.
 func (m *Mover) Preview(ctx context.Context, plan *sharding.Plan) (p Preview, err error) {
-	r, err := newRoute(plan)
+	r, err := planning.New(plan)
 	if err != nil {
 		return p, err
 	}
-	c, err := m.load(ctx)
+	c, err := m.fleet.Load(ctx)
 	if err != nil {
 		return p, err
 	}
-	v, err := newVoyage(c, r)
+	v, err := newPending(c, r)
 	if err != nil {
 		return p, err
 	}
@@ -62,8 +63,8 @@ func (m *Mover) Preview(ctx context.Context, plan *sharding.Plan) (p Preview, er
 		usage, err = m.measureAll(ctx, 100, true)
 		p.Measured = err == nil
 	}
-	p.Cuts = v.cuts
-	return p, errors.Join(ctx.Err(), p.count(c.table, r.to, usage.Usage))
+	p.Cuts = v.Cuts
+	return p, errors.Join(ctx.Err(), p.count(c.Table, r.To, usage.Usage))
 }
 
 func (p *Preview) count(current, to *keyspace.Table, usage Usage) error {

@@ -5,13 +5,22 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sharding/sharding"
+	"github.com/sharding/sharding/internal/cluster"
 	"github.com/sharding/sharding/internal/keyspace"
+	"github.com/sharding/sharding/migrate/internal/calls"
+	"github.com/sharding/sharding/migrate/internal/fleet"
+	"github.com/sharding/sharding/migrate/internal/heartbeat"
+	"github.com/sharding/sharding/migrate/internal/planning"
+	"github.com/sharding/sharding/migrate/internal/progress"
+	"github.com/sharding/sharding/migrate/internal/recovery"
+	"github.com/sharding/sharding/migrate/internal/transfer"
 	"github.com/sharding/sharding/topology"
 )
 
@@ -27,59 +36,59 @@ import (
 // it had committed. To go on, call [Mover.Resume], run the same plan again, or
 // plan afresh from the topology's layout.
 func (m *Mover) Run(ctx context.Context, plan *sharding.Plan) error {
-	return m.run(ctx, plan, takeOver)
+	return m.run(ctx, plan, heartbeat.TakeOver)
 }
 
 // TryRun is [Mover.Run], except that it fails with [ErrBusy] if another mover is
 // alive. It takes five seconds to be sure that one is dead. If the topology
 // store keeps no [topology.Notes], any move under way counts as a live mover's.
 func (m *Mover) TryRun(ctx context.Context, plan *sharding.Plan) error {
-	return m.run(ctx, plan, giveWay)
+	return m.run(ctx, plan, heartbeat.GiveWay)
 }
 
-func (m *Mover) run(ctx context.Context, plan *sharding.Plan, manner manner) (err error) {
-	route, err := newRoute(plan)
+func (m *Mover) run(ctx context.Context, plan *sharding.Plan, mode heartbeat.Mode) (err error) {
+	steps, err := planning.New(plan)
 	if err != nil {
 		return err
 	}
-	meter := newMeter(m)
-	return m.holding(ctx, manner, meter, func(ctx context.Context) (err error) {
+	meter := progress.NewMeter(m.fleet)
+	return heartbeat.Hold(ctx, m.fleet, mode, meter, func(ctx context.Context) (err error) {
 		defer func() {
-			m.emit(Event{MoveStatus: MoveStatus{Step: StepEnded}, Elapsed: time.Since(meter.start), Err: err})
+			m.fleet.Emit(Event{MoveStatus: MoveStatus{Step: StepEnded}, Elapsed: time.Since(meter.Start), Err: err})
 		}()
-		return m.follow(ctx, route, meter)
+		return m.carryOut(ctx, steps, meter)
 	})
 }
 
-func (m *Mover) follow(ctx context.Context, route route, meter *meter) error {
-	if err := m.recoverAll(ctx); err != nil {
+func (m *Mover) carryOut(ctx context.Context, steps planning.Plan, meter *progress.Meter) error {
+	if err := recovery.All(ctx, m.fleet); err != nil {
 		return err
 	}
-	involved, err := m.prepare(ctx, route)
+	involved, err := m.prepare(ctx, steps)
 	if err != nil {
 		return err
 	}
-	saved := m.savePlan(ctx, route)
-	defer meter.throttle.watch(ctx, m, involved)()
+	saved := m.savePlan(ctx, steps)
+	defer meter.Watch(ctx, involved)()
 
-	c, err := m.cut(ctx, route.refined, meter)
+	c, err := m.cut(ctx, steps.Refined, meter)
 	if err != nil {
 		return err
 	}
-	if err := m.moveAll(ctx, c, route, meter); err != nil {
+	if err := m.moveAll(ctx, c, steps, meter); err != nil {
 		return err
 	}
-	if c, err = m.cut(ctx, route.coarsened, meter); err != nil {
+	if c, err = m.cut(ctx, steps.Coarsened, meter); err != nil {
 		return err
 	}
 	// A node may have lost its other slots since its last move, in this run or an earlier one.
-	if err := m.requireSound(ctx, c, involved); err != nil {
+	if err := m.fleet.RequireSound(ctx, c, involved); err != nil {
 		return err
 	}
-	if err := m.requireNoContradiction(ctx, c, route.takersBesides(involved)); err != nil {
+	if err := m.fleet.RequireNoContradiction(ctx, c, steps.OtherTargets(involved)); err != nil {
 		return err
 	}
-	if _, err := m.editNodes(ctx, route.left); err != nil {
+	if _, err := m.editNodes(ctx, steps.WithoutLeavers); err != nil {
 		return err
 	}
 	m.finishPlan(ctx, saved)
@@ -88,12 +97,12 @@ func (m *Mover) follow(ctx context.Context, route route, meter *meter) error {
 
 // prepare checks the plan against the topology and the stores, and adds its new
 // nodes to the layout. It returns the nodes that take part.
-func (m *Mover) prepare(ctx context.Context, route route) ([]sharding.Node, error) {
-	c, err := m.load(ctx)
+func (m *Mover) prepare(ctx context.Context, steps planning.Plan) ([]sharding.Node, error) {
+	c, err := m.fleet.Load(ctx)
 	if err != nil {
 		return nil, err
 	}
-	v, err := newVoyage(c, route)
+	v, err := newPending(c, steps)
 	if err != nil {
 		return nil, err
 	}
@@ -103,99 +112,73 @@ func (m *Mover) prepare(ctx context.Context, route route) ([]sharding.Node, erro
 		return nil, err
 	}
 	// Where a difference between nodes would harm a move, the adapter says so itself.
-	if err := m.refuse(slices.DeleteFunc(problems, func(p Problem) bool { return p.Kind == KindDiverged && p.Node == "" })); err != nil {
+	if err := m.fleet.Refuse(slices.DeleteFunc(problems, func(p Problem) bool { return p.Kind == KindDiverged && p.Node == "" })); err != nil {
 		return nil, err
 	}
-	if c.unfenced() {
+	if c.Unfenced() {
 		if err := m.confirmFenced(ctx, c); err != nil {
 			return nil, err
 		}
 	}
-	owned := c.table.Owned()
-	err = independently(v.involved, func(_ int, member sharding.Node) error {
-		return m.enrol(ctx, c, member, len(owned[member.ID]) > 0, v.cuts)
-	})
+	owned := c.Table.Owned()
+	err = m.fleet.OnEach(ctx, v.involved, func(_ int, n *fleet.Node) error { return m.admit(ctx, c, n, len(owned[n.ID]) > 0, v.Cuts) })
 	if err != nil {
-		return nil, fmt.Errorf("migrate: %w", err)
+		return nil, err
 	}
-	_, err = m.editNodes(ctx, func(c *cluster) (*keyspace.Table, error) { return route.joined(c.table) })
+	_, err = m.editNodes(ctx, func(c *cluster.State) (*keyspace.Table, error) { return steps.Joined(c.Table) })
 	return v.involved, err
 }
 
-// enrol brings a node that may be new to the cluster's format and scheme.
-func (m *Mover) enrol(ctx context.Context, c *cluster, member sharding.Node, owns, cuts bool) error {
-	n, err := m.node(ctx, member)
-	if err != nil {
-		return err
-	}
-	if err := n.upgrade(ctx); err != nil {
+// admit brings a node that may be new to the cluster's scheme.
+func (m *Mover) admit(ctx context.Context, c *cluster.State, n *fleet.Node, owns, cuts bool) error {
+	if err := n.Upgrade(ctx); err != nil {
 		return err
 	}
 	switch {
-	case cuts && n.cutter == nil:
-		return blame(n.id, errCannotCut)
-	case keyspace.CutEpoch(c.table.Scheme()) == 0 || owns:
+	case cuts && n.Cutter == nil:
+		return cluster.Blame(n.ID, fleet.ErrCannotCut)
+	case keyspace.CutEpoch(c.Table.Scheme()) == 0 || owns:
 		return nil
 	}
 	// A node that once left has missed the cuts since.
-	err = n.recut(ctx, Cut{Epoch: keyspace.CutEpoch(c.table.Scheme()), From: c.table, To: c.table}, unpaced)
+	err := n.Recut(ctx, Cut{Epoch: keyspace.CutEpoch(c.Table.Scheme()), From: c.Table, To: c.Table}, fleet.Unpaced)
 	if errors.Is(err, ErrFenced) {
-		if now, err := m.load(ctx); err != nil || now.table.Scheme() != c.table.Scheme() {
-			return cmp.Or(err, errOvertaken)
+		if now, err := m.fleet.Load(ctx); err != nil || now.Table.Scheme() != c.Table.Scheme() {
+			return cmp.Or(err, cluster.ErrOvertaken)
 		}
 	}
 	return err
 }
 
-// refuse returns an error that lists the problems, unless all are warnings.
-func (m *Mover) refuse(problems []Problem) error {
-	var errs []error
-	for _, p := range problems {
-		if p.Warning {
-			m.cfg.Logger.Warn("the cluster has a problem", "problem", p.String())
-		} else {
-			errs = append(errs, p.asError())
-		}
-	}
-	if len(errs) == 0 {
-		return nil
-	}
-	err := errors.Join(errs...)
-	if all(problems, func(p Problem) bool { return p.Warning || p.inconclusive() }) {
-		return fmt.Errorf("migrate: %w", err)
-	}
-	return fmt.Errorf("%w: %w", ErrUnprepared, err)
-}
-
-func (m *Mover) moveAll(ctx context.Context, c *cluster, route route, meter *meter) error {
-	rest, err := route.remaining(c.table)
+func (m *Mover) moveAll(ctx context.Context, c *cluster.State, steps planning.Plan, meter *progress.Meter) error {
+	rest, err := steps.Remaining(c.Table)
 	if err != nil {
 		return err
 	}
-	moves, err := m.divide(ctx, c, rest.pairs)
+	moves, err := m.divide(ctx, c, rest.Pairs)
 	if err != nil {
 		return err
 	}
-	meter.begin(moves)
-	defer m.editor.drain()
+	meter.Begin(moves)
+	defer m.fleet.Drain()
 	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(m.cfg.Concurrency)
+	group.SetLimit(m.fleet.Config.Concurrency)
 	for _, move := range moves {
-		spawn(group, func() error { return m.move(ctx, move, c.table.Scheme(), meter) })
+		calls.Spawn(group, func() error { return transfer.Run(ctx, m.fleet, move, c.Table.Scheme(), meter) })
 	}
 	return group.Wait()
 }
 
 // divide cuts each pair of nodes' move to size. Each pair gets a turn before any
 // gets another, to spread the load.
-func (m *Mover) divide(ctx context.Context, c *cluster, pairs []topology.Move) ([]topology.Move, error) {
+func (m *Mover) divide(ctx context.Context, c *cluster.State, pairs []topology.Move) ([]topology.Move, error) {
 	var turns [][]topology.Move
 	for _, move := range pairs {
-		source, err := m.nodeOf(ctx, c, move.From)
+		source, err := m.fleet.NodeOf(ctx, c, move.From)
 		if err != nil {
 			return nil, err
 		}
-		size := cmp.Or(m.cfg.SlotsPerMove, source.slotsPerMove, defaultMoveSize(c.table))
+		size := cmp.Or(m.fleet.Config.SlotsPerMove, source.SlotsPerMove, defaultMoveSize(c.Table))
 		for turn, slots := range slices.Collect(slices.Chunk(move.Slots, size)) {
 			if turn == len(turns) {
 				turns = append(turns, nil)
@@ -209,3 +192,54 @@ func (m *Mover) divide(ctx context.Context, c *cluster, pairs []topology.Move) (
 
 // defaultMoveSize keeps a table of very many slots from taking very many moves.
 func defaultMoveSize(t *keyspace.Table) int { return min(max(512, t.Len()/64), 2048) }
+
+// editNodes saves a change of membership, if edit makes one.
+func (m *Mover) editNodes(ctx context.Context, edit func(*cluster.State) (*keyspace.Table, error)) (*cluster.State, error) {
+	return m.fleet.Update(ctx, func(c *cluster.State) error {
+		next, err := edit(c)
+		if err != nil {
+			return err
+		}
+		if slices.Equal(next.Layout().Nodes(), c.Layout.Nodes()) && next.SameForm(c.Table) {
+			return fleet.ErrUnchanged
+		}
+		c.SetTable(next)
+		members := next.Members()
+		maps.DeleteFunc(c.Record().Epochs, func(id string, _ uint64) bool { _, stays := members[id]; return !stays })
+		return nil
+	})
+}
+
+// cut gives the cluster the shape that choose asks for, if it asks for one.
+//
+// The document changes first, and the stores follow, each in one step. Until
+// all have, a client that the new keyspace gets refused tries the old. So no
+// request waits, even if the mover dies, and a cut is never undone.
+func (m *Mover) cut(ctx context.Context, choose func(*keyspace.Table) (*keyspace.Table, error), meter *progress.Meter) (*cluster.State, error) {
+	c, err := m.fleet.Update(ctx, func(c *cluster.State) error {
+		shape, err := choose(c.Table)
+		switch {
+		case err != nil:
+			return err
+		case shape == nil:
+			return fleet.ErrUnchanged
+		case c.Busy():
+			return cluster.ErrOvertaken
+		}
+		next, err := c.Table.Cut(shape, c.Version+1)
+		if err != nil {
+			return fmt.Errorf("%w plan: %w", ErrInvalid, err)
+		}
+		c.Record().Cut = &keyspace.Cut{Epoch: c.Version + 1, Before: c.Table}
+		c.Before = c.Table
+		c.SetTable(next)
+		return nil
+	})
+	if err != nil || c.Cut() == nil {
+		return c, err
+	}
+	if err := recovery.SettleCut(ctx, m.fleet, c, meter); err != nil {
+		return nil, err
+	}
+	return m.fleet.Load(ctx)
+}

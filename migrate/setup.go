@@ -8,12 +8,14 @@ import (
 	"slices"
 
 	"github.com/sharding/sharding"
+	"github.com/sharding/sharding/internal/cluster"
 	"github.com/sharding/sharding/internal/keyspace"
+	"github.com/sharding/sharding/migrate/internal/calls"
+	"github.com/sharding/sharding/migrate/internal/fleet"
+	"github.com/sharding/sharding/migrate/internal/heartbeat"
+	"github.com/sharding/sharding/migrate/internal/recovery"
 	"github.com/sharding/sharding/topology"
 )
-
-// firstFence is below the fence of any move, so a late Init can undo nothing.
-var firstFence = Fence{Epoch: 1, State: Serving}
 
 // Init prepares a new cluster: it saves layout as the
 // topology's first document and fences each store to serve its slots. Rows
@@ -30,11 +32,11 @@ func (m *Mover) Init(ctx context.Context, layout *sharding.Slots) error {
 
 // InitLayout is [Mover.Init] for any table: slots or key ranges, with or without pins.
 func (m *Mover) InitLayout(ctx context.Context, layout sharding.Rebalancer) error {
-	given, err := tableOf(layout)
+	given, err := cluster.TableOf(layout)
 	if err != nil {
 		return err
 	}
-	c, err := m.load(ctx)
+	c, err := m.fleet.Load(ctx)
 	switch {
 	case errors.Is(err, topology.ErrNotFound):
 		c, err = m.create(ctx, given)
@@ -44,106 +46,100 @@ func (m *Mover) InitLayout(ctx context.Context, layout sharding.Rebalancer) erro
 	if err != nil {
 		return err
 	}
-	if c.table.Kind() != given.Kind() || c.table.Plain() != nil && c.table.Scheme() != given.Scheme() {
-		return fmt.Errorf("%w layout: its slot scheme is %q, and the topology's %q", ErrInvalid, given.Scheme(), c.table.Scheme())
+	if c.Table.Kind() != given.Kind() || c.Table.Plain() != nil && c.Table.Scheme() != given.Scheme() {
+		return fmt.Errorf("%w layout: its slot scheme is %q, and the topology's %q", ErrInvalid, given.Scheme(), c.Table.Scheme())
 	}
-	if !c.unfenced() || c.busy() {
-		return m.requireNoContradiction(ctx, c, c.Layout.Nodes())
+	if !c.Unfenced() || c.Busy() {
+		return m.fleet.RequireNoContradiction(ctx, c, c.Layout.Nodes())
 	}
 	return m.fenceFirst(ctx, c)
 }
 
 // create saves the first document, unless another instance is quicker. It tries
 // the stores first, so that a mistyped address is not saved.
-func (m *Mover) create(ctx context.Context, given *keyspace.Table) (*cluster, error) {
+func (m *Mover) create(ctx context.Context, given *keyspace.Table) (*cluster.State, error) {
 	first, err := given.First()
 	if err != nil {
 		return nil, fmt.Errorf("%w layout: %w", ErrInvalid, err)
 	}
-	c := &cluster{Document: topology.Document{Version: 1, Fencing: &topology.Fencing{}}}
-	c.setTable(first)
+	c := &cluster.State{Document: topology.Document{Fencing: &topology.Fencing{}}}
+	c.SetTable(first)
 	fenced, failure := m.anyFenced(ctx, c)
 	if failure == nil && fenced == "" {
-		err = within(ctx, m.cfg.CallTimeout, func(ctx context.Context) error {
-			return retry(ctx, func() error {
-				if err := m.topology.CompareAndSwap(ctx, c.Document); !errors.Is(err, topology.ErrConflict) {
-					return err
-				}
-				return nil
-			})
-		})
-		if err != nil {
-			return nil, err
-		}
+		return m.save(ctx, c)
 	}
-	c, err = m.load(ctx)
-	switch {
+	switch c, err = m.fleet.Load(ctx); {
 	case !errors.Is(err, topology.ErrNotFound):
 		return c, err
 	case fenced != "":
 		return nil, fmt.Errorf("%w: node %q has fences, but there is no document; has the topology been lost?", ErrUnprepared, fenced)
 	}
-	return nil, fmt.Errorf("migrate: %w", cmp.Or(failure, err))
+	return nil, fmt.Errorf("migrate: %w", failure)
+}
+
+// save swaps in c as the next version, unless a rival is quicker, and returns the topology as it then is.
+func (m *Mover) save(ctx context.Context, c *cluster.State) (*cluster.State, error) {
+	c.Version++
+	err := calls.Within(ctx, m.fleet.Config.CallTimeout, func(ctx context.Context) error {
+		return calls.Retry(ctx, func() error {
+			if err := m.fleet.Topology.CompareAndSwap(ctx, c.Document); !errors.Is(err, topology.ErrConflict) {
+				return err
+			}
+			return nil
+		})
+	})
+	if err != nil {
+		return nil, err
+	}
+	return m.fleet.Load(ctx)
 }
 
 // anyFenced returns a node that has a fence, and the failures of those that could not say.
-func (m *Mover) anyFenced(ctx context.Context, c *cluster) (string, error) {
+func (m *Mover) anyFenced(ctx context.Context, c *cluster.State) (string, error) {
 	members := c.Layout.Nodes()
 	fenced := make([]string, len(members))
-	err := independently(members, func(i int, member sharding.Node) error {
-		sight := m.look(ctx, c, member, m.cfg.CallTimeout)
-		if sight.fences.latest() > 0 || errors.Is(sight.err, ErrFenced) {
+	err := calls.Parallel(members, func(i int, member sharding.Node) error {
+		state := m.fleet.ReadNode(ctx, c, member, m.fleet.Config.CallTimeout)
+		if state.Fences.Latest() > 0 || errors.Is(state.Err, ErrFenced) {
 			fenced[i] = member.ID
 		}
-		return sight.err
+		return state.Err
 	})
 	return cmp.Or(fenced...), err
 }
 
-func (m *Mover) fenceFirst(ctx context.Context, c *cluster) error {
-	owned := c.table.Owned()
-	err := independently(c.Layout.Nodes(), func(_ int, member sharding.Node) error {
-		n, err := m.node(ctx, member)
-		if err == nil {
-			err = n.upgrade(ctx)
-		}
-		if err != nil || len(owned[n.id]) == 0 {
+func (m *Mover) fenceFirst(ctx context.Context, c *cluster.State) error {
+	owned := c.Table.Owned()
+	err := m.fleet.OnEach(ctx, c.Layout.Nodes(), func(_ int, n *fleet.Node) error {
+		if err := n.Upgrade(ctx); err != nil || len(owned[n.ID]) == 0 {
 			return err
 		}
-		err = n.advance(ctx, c.scope(owned[n.id]), firstFence, Expectation{})
+		err := n.Advance(ctx, c.Scope(owned[n.ID]), cluster.FirstFence, Expectation{})
 		if errors.Is(err, ErrFenced) { // others have finished, and begun moving slots
 			return nil
 		}
 		return err
 	})
 	if err != nil {
-		return fmt.Errorf("migrate: %w", err)
+		return err
 	}
 	return m.confirmFenced(ctx, c)
 }
 
 // confirmFenced is Init's last step, after which no store is taken for a new one.
-func (m *Mover) confirmFenced(ctx context.Context, c *cluster) error {
+func (m *Mover) confirmFenced(ctx context.Context, c *cluster.State) error {
 	// Two nodes may have been given one address.
-	if err := m.requireSound(ctx, c, c.Layout.Nodes()); err != nil {
+	if err := m.fleet.RequireSound(ctx, c, c.Layout.Nodes()); err != nil {
 		return err
 	}
-	_, err := m.update(ctx, func(c *cluster) error {
-		if !c.unfenced() {
-			return errUnchanged
+	_, err := m.fleet.Update(ctx, func(c *cluster.State) error {
+		if !c.Unfenced() {
+			return fleet.ErrUnchanged
 		}
-		c.markFenced()
+		c.MarkFenced()
 		return nil
 	})
 	return err
-}
-
-// markFenced records that every owner has fences.
-func (c *cluster) markFenced() {
-	c.fencing().Epochs = map[string]uint64{}
-	for id := range c.table.Owned() {
-		c.noteFenced(id, firstFence.Epoch)
-	}
 }
 
 // Exclusively calls fn with every node, in order of ID, and its store, while no
@@ -154,18 +150,18 @@ func (c *cluster) markFenced() {
 // [topology.Notes], and fn's context ends once it is seen to be lost. Without it a move stays
 // safe, because a [Stamper] makes it abort.
 func (m *Mover) Exclusively(ctx context.Context, fn func(ctx context.Context, nodes []sharding.Node, stores []Store) error) error {
-	return m.holding(ctx, keepOut, nil, func(ctx context.Context) error {
-		if err := m.recoverAll(ctx); err != nil {
+	return heartbeat.Hold(ctx, m.fleet, heartbeat.Exclusive, nil, func(ctx context.Context) error {
+		if err := recovery.All(ctx, m.fleet); err != nil {
 			return err
 		}
-		c, err := m.load(ctx)
+		c, err := m.fleet.Load(ctx)
 		if err != nil {
 			return err
 		}
 		members := slices.SortedFunc(slices.Values(c.Layout.Nodes()), func(a, b sharding.Node) int { return cmp.Compare(a.ID, b.ID) })
 		stores := make([]Store, len(members))
-		err = m.onEach(ctx, members, func(i int, n *node) error {
-			stores[i] = n.store
+		err = m.fleet.OnEach(ctx, members, func(i int, n *fleet.Node) error {
+			stores[i] = n.Store
 			return nil
 		})
 		if err != nil {
@@ -173,19 +169,4 @@ func (m *Mover) Exclusively(ctx context.Context, fn func(ctx context.Context, no
 		}
 		return fn(ctx, members, stores)
 	})
-}
-
-// onEach opens the members and calls fn on them, all at once.
-func (m *Mover) onEach(ctx context.Context, members []sharding.Node, fn func(i int, n *node) error) error {
-	err := independently(members, func(i int, member sharding.Node) error {
-		n, err := m.node(ctx, member)
-		if err != nil {
-			return err
-		}
-		return fn(i, n)
-	})
-	if err != nil {
-		return fmt.Errorf("migrate: %w", err)
-	}
-	return nil
 }

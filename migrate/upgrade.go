@@ -5,8 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
+	"github.com/sharding/sharding/internal/cluster"
+	"github.com/sharding/sharding/migrate/internal/calls"
+	"github.com/sharding/sharding/migrate/internal/fleet"
+	"github.com/sharding/sharding/migrate/internal/heartbeat"
+	"github.com/sharding/sharding/migrate/internal/transfer"
 	"github.com/sharding/sharding/topology"
 )
 
@@ -23,13 +27,13 @@ const format = 2
 // A store in an older format refuses to open, unless it is opened lazily: by an
 // adapter's Opener, or with its Config.Lazy.
 func (m *Mover) Upgrade(ctx context.Context) error {
-	return m.holding(ctx, keepOut, nil, func(ctx context.Context) error {
+	return heartbeat.Hold(ctx, m.fleet, heartbeat.Exclusive, nil, func(ctx context.Context) error {
 		c, old, err := m.loadAnyFormat(ctx)
 		if err != nil {
 			return err
 		}
-		err = m.onEach(ctx, c.Layout.Nodes(), func(_ int, n *node) error {
-			if err := n.upgrade(ctx); !errors.Is(err, ErrUnprepared) {
+		err = m.fleet.OnEach(ctx, c.Layout.Nodes(), func(_ int, n *fleet.Node) error {
+			if err := n.Upgrade(ctx); !errors.Is(err, ErrUnprepared) {
 				return err
 			}
 			return nil // it has been emptied, and can be written off only after the upgrade
@@ -45,11 +49,11 @@ func (m *Mover) Upgrade(ctx context.Context) error {
 }
 
 // loadAnyFormat gives an old document an empty Fencing, in memory only.
-func (m *Mover) loadAnyFormat(ctx context.Context) (c *cluster, old bool, err error) {
+func (m *Mover) loadAnyFormat(ctx context.Context) (c *cluster.State, old bool, err error) {
 	var doc topology.Document
-	err = within(ctx, m.cfg.CallTimeout, func(ctx context.Context) error {
-		return retry(ctx, func() (err error) {
-			doc, err = m.topology.Load(ctx)
+	err = calls.Within(ctx, m.fleet.Config.CallTimeout, func(ctx context.Context) error {
+		return calls.Retry(ctx, func() (err error) {
+			doc, err = m.fleet.Topology.Load(ctx)
 			return err
 		})
 	})
@@ -57,79 +61,38 @@ func (m *Mover) loadAnyFormat(ctx context.Context) (c *cluster, old bool, err er
 		return nil, false, err
 	}
 	old, doc.Fencing = doc.Fencing == nil, cmp.Or(doc.Fencing, &topology.Fencing{})
-	c, err = clusterOf(doc)
+	c, err = cluster.Of(doc)
 	return c, old, err
 }
 
-func (m *Mover) upgradeTopology(ctx context.Context, c *cluster) error {
+func (m *Mover) upgradeTopology(ctx context.Context, c *cluster.State) error {
 	for _, move := range c.Moves {
-		if err := m.seal(ctx, c, move); err != nil {
-			return fmt.Errorf("migrate: %s: %w", describe(move), err)
+		if err := transfer.Seal(ctx, m.fleet, c, move); err != nil {
+			return fmt.Errorf("migrate: %s: %w", cluster.Describe(move), err)
 		}
 	}
 	if c.Version > 1 { // the first is left by an Init that did not finish
-		c.markFenced()
+		c.MarkFenced()
 	}
-	c, err := m.saveFencing(ctx, c)
-	if err != nil || !c.unfenced() {
+	c, err := m.save(ctx, c)
+	if err != nil || !c.Unfenced() {
 		return err
 	}
 	return m.fenceFirst(ctx, c)
 }
 
-// seal freezes the target of a move that was committed without that step, if its
-// copy equals the frozen source's. Otherwise recovery refuses to purge the source.
-func (m *Mover) seal(ctx context.Context, c *cluster, move topology.Move) (err error) {
-	if move.Phase != topology.Committed {
-		return nil
-	}
-	t := &transfer{mover: m, scope: c.scope(move.Slots), move: move}
-	if t.source, err = m.nodeOf(ctx, c, move.From); err != nil {
-		return err
-	}
-	if t.target, err = m.nodeOf(ctx, c, move.To); err != nil {
-		return err
-	}
-	for n, state := range map[*node]State{t.source: Frozen, t.target: Importing} {
-		fences, err := n.fences(ctx, t.scope.Keyspace)
-		if err != nil && !errors.Is(err, ErrUnprepared) {
-			return err
-		} else if !slices.Equal(fences.distinct(move.Slots), []Fence{{move.Epoch, state}}) {
-			return nil
-		}
-	}
-	if err = (comparison{transfer: t}).all(ctx); err == nil {
-		err = t.advance(ctx, t.target, Frozen, over(move.Epoch, Importing))
-	}
-	if errors.Is(err, ErrMismatch) {
-		return nil
-	}
-	return err
-}
-
 // adoptDocument lets Init begin a cluster from a document that was written for
 // routing alone. If a store has fences, the document is an old cluster's instead.
-func (m *Mover) adoptDocument(ctx context.Context) (*cluster, error) {
+func (m *Mover) adoptDocument(ctx context.Context) (*cluster.State, error) {
 	c, old, err := m.loadAnyFormat(ctx)
 	if err != nil || !old {
 		return c, err
 	}
 	switch fenced, err := m.anyFenced(ctx, c); {
-	case fenced != "" || c.busy():
-		return m.load(ctx) // which refuses, unless another instance's Init has been quicker
+	case fenced != "" || c.Busy():
+		return m.fleet.Load(ctx) // which refuses, unless another instance's Init has been quicker
 	case err != nil:
 		return nil, fmt.Errorf("migrate: %w", err)
 	}
-	return m.saveFencing(ctx, c)
-}
-
-// saveFencing swaps in c, and returns the topology as it then is.
-func (m *Mover) saveFencing(ctx context.Context, c *cluster) (*cluster, error) {
-	c.Version++
-	failure := within(ctx, m.cfg.CallTimeout, func(ctx context.Context) error { return m.topology.CompareAndSwap(ctx, c.Document) })
-	saved, err := m.load(ctx)
-	if err != nil {
-		return nil, cmp.Or(failure, err)
-	}
-	return saved, nil
+	return m.save(ctx, c)
 }

@@ -72,3 +72,16 @@ func closeHyphens(text string) string {
 	}
 	return strings.Join(parts, "-")
 }
+
+// Describe names ascending slots in a message, briefly.
+func Describe(slots []int) string {
+	const shown = 4
+	switch list := Of(slots); {
+	case len(slots) == 1:
+		return fmt.Sprint("slot ", slots[0])
+	case len(list) > shown:
+		return fmt.Sprintf("%d slots (%v,...)", len(slots), list[:shown])
+	default:
+		return fmt.Sprint("slots ", list)
+	}
+}

@@ -1,0 +1,169 @@
+package migrate
+
+import "github.com/sharding/sharding/migrate/protocol"
+
+// These names are defined, and described in full, in package protocol, where the
+// packages under internal can reach them.
+
+// A Problem is something wrong with a cluster, or in the way of a plan: what was found, and its cure.
+type Problem = protocol.Problem
+
+// A ProblemKind classifies a [Problem].
+type ProblemKind = protocol.ProblemKind
+
+// A Remedy is the call or setting that mends a [Problem] or an error.
+type Remedy = protocol.Remedy
+
+// A Wording says how one kind of caller, such as a shell, applies each [Remedy].
+type Wording = protocol.Wording
+
+// A NodeError is a failure of one node, and names it.
+type NodeError = protocol.NodeError
+
+// A CallEvent describes one call of [Client.Do] that has returned.
+type CallEvent = protocol.CallEvent
+
+// An Event is a [Step] that a mover has reached.
+type Event = protocol.Event
+
+// A Step is something that a mover does.
+type Step = protocol.Step
+
+// A Progress describes one call of [Mover.Run] so far.
+type Progress = protocol.Progress
+
+// A MoveStatus is one move's part of a [Status].
+type MoveStatus = protocol.MoveStatus
+
+// A Store is one node's data as a [Mover] sees it.
+type Store = protocol.Store
+
+// A Guard is one node's data as a [Client] sees it.
+type Guard[Tx any] = protocol.Guard[Tx]
+
+// What a [Store] may offer beyond its required methods.
+type (
+	Versioned  = protocol.Versioned
+	Stamper    = protocol.Stamper
+	Replicated = protocol.Replicated
+	Evictor    = protocol.Evictor
+	Patcher    = protocol.Patcher
+	Cutter     = protocol.Cutter
+	Inspector  = protocol.Inspector
+	Measurer   = protocol.Measurer
+)
+
+// The arguments and results of a store's methods.
+type (
+	Keyspace    = protocol.Keyspace
+	Call        = protocol.Call
+	Scope       = protocol.Scope
+	Expectation = protocol.Expectation
+	Fence       = protocol.Fence
+	State       = protocol.State
+	Batch       = protocol.Batch
+	Mark        = protocol.Mark
+	Features    = protocol.Features
+	Stamp       = protocol.Stamp
+	Patch       = protocol.Patch
+	Cut         = protocol.Cut
+	Inspection  = protocol.Inspection
+	Departure   = protocol.Departure
+	Findings    = protocol.Findings
+	Usage       = protocol.Usage
+	SlotUsage   = protocol.SlotUsage
+	KeyUsage    = protocol.KeyUsage
+)
+
+// The errors of a store, a [Client] and a [Mover]. Package protocol says what each means.
+var (
+	ErrFenced        = protocol.ErrFenced
+	ErrScheme        = protocol.ErrScheme
+	ErrWrongSlot     = protocol.ErrWrongSlot
+	ErrUnreachable   = protocol.ErrUnreachable
+	ErrNeedsUpgrade  = protocol.ErrNeedsUpgrade
+	ErrUnavailable   = protocol.ErrUnavailable
+	ErrInvalid       = protocol.ErrInvalid
+	ErrStalePlan     = protocol.ErrStalePlan
+	ErrUnprepared    = protocol.ErrUnprepared
+	ErrAborted       = protocol.ErrAborted
+	ErrMismatch      = protocol.ErrMismatch
+	ErrLagging       = protocol.ErrLagging
+	ErrFreezeTimeout = protocol.ErrFreezeTimeout
+	ErrSchemaChanged = protocol.ErrSchemaChanged
+	ErrStandby       = protocol.ErrStandby
+	ErrBusy          = protocol.ErrBusy
+	ErrStopped       = protocol.ErrStopped
+)
+
+// The states of a slot in one store.
+const (
+	Unfenced  = protocol.Unfenced
+	Importing = protocol.Importing
+	Tracking  = protocol.Tracking
+	Frozen    = protocol.Frozen
+	Serving   = protocol.Serving
+	Gone      = protocol.Gone
+)
+
+// The steps that a mover reports.
+const (
+	StepCopying    = protocol.StepCopying
+	StepVerifying  = protocol.StepVerifying
+	StepCatchingUp = protocol.StepCatchingUp
+	StepFreezing   = protocol.StepFreezing
+	StepPurging    = protocol.StepPurging
+	StepMoved      = protocol.StepMoved
+	StepFailed     = protocol.StepFailed
+	StepCutting    = protocol.StepCutting
+	StepRecovered  = protocol.StepRecovered
+	StepEnded      = protocol.StepEnded
+)
+
+// The kinds of [Problem].
+const (
+	KindUnreachable = protocol.KindUnreachable
+	KindEmptied     = protocol.KindEmptied
+	KindRewound     = protocol.KindRewound
+	KindForeign     = protocol.KindForeign
+	KindNoOwner     = protocol.KindNoOwner
+	KindTwoOwners   = protocol.KindTwoOwners
+	KindStuck       = protocol.KindStuck
+	KindMisplaced   = protocol.KindMisplaced
+	KindDiverged    = protocol.KindDiverged
+	KindUnready     = protocol.KindUnready
+	KindSettings    = protocol.KindSettings
+	KindSchema      = protocol.KindSchema
+	KindUndeclared  = protocol.KindUndeclared
+	KindCollision   = protocol.KindCollision
+	KindOversized   = protocol.KindOversized
+)
+
+// The remedies.
+const (
+	RemedySetup          = protocol.RemedySetup
+	RemedyInit           = protocol.RemedyInit
+	RemedyAdopt          = protocol.RemedyAdopt
+	RemedyUpgrade        = protocol.RemedyUpgrade
+	RemedyInterleaveIDs  = protocol.RemedyInterleaveIDs
+	RemedyCopyReference  = protocol.RemedyCopyReference
+	RemedyCheck          = protocol.RemedyCheck
+	RemedyRecover        = protocol.RemedyRecover
+	RemedyResume         = protocol.RemedyResume
+	RemedyReaddress      = protocol.RemedyReaddress
+	RemedyWriteOff       = protocol.RemedyWriteOff
+	RemedyDeduplicate    = protocol.RemedyDeduplicate
+	RemedySkipDurability = protocol.RemedySkipDurability
+	RemedyStandbys       = protocol.RemedyStandbys
+	RemedyOrdered        = protocol.RemedyOrdered
+	RemedyTableSchema    = protocol.RemedyTableSchema
+	RemedyCallTimeout    = protocol.RemedyCallTimeout
+	RemedyFreezeTimeout  = protocol.RemedyFreezeTimeout
+	RemedyMaxLag         = protocol.RemedyMaxLag
+)
+
+// RemedyOf returns the first remedy in err's tree, or "".
+func RemedyOf(err error) Remedy { return protocol.RemedyOf(err) }
+
+// RelatedSchemes reports whether two schemes stem from the same one by cuts.
+func RelatedSchemes(scheme, other string) bool { return protocol.RelatedSchemes(scheme, other) }
