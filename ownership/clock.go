@@ -27,18 +27,18 @@ func (c clock) sleep(ctx context.Context, d time.Duration, wake <-chan struct{})
 	return ctx.Err() == nil
 }
 
-// A pace is the intervals that follow from a TTL.
-type pace struct {
-	ttl     time.Duration // for which peers wait
-	lease   time.Duration // for which a member acts; the rest allows for drift
-	beat    time.Duration // between renewals
-	poll    time.Duration // between looks at the store; a takeover may wait for two
-	timeout time.Duration // of one call to the store
+// timing has the intervals that follow from a TTL.
+type timing struct {
+	ttl       time.Duration // for which peers wait
+	lease     time.Duration // for which a member acts; the rest allows for drift
+	heartbeat time.Duration // between renewals
+	poll      time.Duration // between reads of the store; a takeover may wait for two
+	timeout   time.Duration // of one call to the store
 }
 
-// brisk is the time between looks at a peer in the midst of a handoff.
-const brisk = 2 * time.Millisecond
+// handoffPoll is the shortest time between reads of a peer's record during a handoff.
+const handoffPoll = 2 * time.Millisecond
 
-func paceOf(ttl time.Duration) pace {
-	return pace{ttl: ttl, lease: ttl - ttl/10, beat: ttl / 4, poll: min(ttl/10, 150*time.Millisecond), timeout: ttl / 2}
+func timingFor(ttl time.Duration) timing {
+	return timing{ttl: ttl, lease: ttl - ttl/10, heartbeat: ttl / 4, poll: min(ttl/10, 150*time.Millisecond), timeout: ttl / 2}
 }

@@ -8,26 +8,26 @@ import (
 	"time"
 )
 
-// A tenure is an open slot within one term.
-type tenure[S any] struct {
+// An openSlot is an open slot within one lease.
+type openSlot[S any] struct {
 	_     [64]byte // so that calls on two slots share no cache line
 	calls atomic.Int64
 	idle  chan struct{} // poked when the last call returns after shut
 
 	grant    Grant
 	state    S
-	term     *term
+	lease    *lease
 	ctx      context.Context // given to Open
 	cancel   context.CancelFunc
 	measured bool
 }
 
-// shut is added to a tenure's calls to turn new ones away.
+// shut is added to a openSlot's calls to turn new ones away.
 const shut = math.MinInt64 / 2
 
-func (t *tenure[S]) exit() {
+func (t *openSlot[S]) exit() {
 	if t.calls.Add(-1) == shut {
-		poke(t.idle)
+		wake(t.idle)
 	}
 }
 
@@ -52,7 +52,7 @@ func (m *Member[S]) Do(ctx context.Context, key string, fn func(context.Context,
 	}
 	defer t.exit()
 	err := fn(ctx, t.grant, t.state)
-	if !t.term.holds() {
+	if !t.lease.holds() {
 		return lost(t.grant, err)
 	}
 	return err
@@ -66,12 +66,12 @@ func lost(g Grant, also error) error {
 }
 
 // enter counts a call on a slot, or returns nil if it is not served.
-func (m *Member[S]) enter(slot int) *tenure[S] {
+func (m *Member[S]) enter(slot int) *openSlot[S] {
 	t := m.serving[slot].Load()
 	if t == nil {
 		return nil
 	}
-	if t.calls.Add(1) < 0 || !t.term.holds() {
+	if t.calls.Add(1) < 0 || !t.lease.holds() {
 		t.exit()
 		return nil
 	}
@@ -79,7 +79,7 @@ func (m *Member[S]) enter(slot int) *tenure[S] {
 }
 
 // await is enter for a slot that may be on its way.
-func (m *Member[S]) await(ctx context.Context, slot int) (*tenure[S], error) {
+func (m *Member[S]) await(ctx context.Context, slot int) (*openSlot[S], error) {
 	var changed <-chan struct{}
 	var patience <-chan time.Time
 	for {
@@ -90,7 +90,7 @@ func (m *Member[S]) await(ctx context.Context, slot int) (*tenure[S], error) {
 			return nil, elsewhere
 		}
 		if changed == nil { // look once more, now that no change can be missed
-			changed, patience = m.changed.next(), m.clock.after(m.pace.ttl)
+			changed, patience = m.changed.next(), m.clock.after(m.timing.ttl)
 			continue
 		}
 		select {
@@ -107,10 +107,10 @@ func (m *Member[S]) await(ctx context.Context, slot int) (*tenure[S], error) {
 // locate says who serves a slot, or returns nil if this run does or is about to.
 func (r *run[S]) locate(slot int) *NotOwnerError {
 	t := r.table.Load()
-	if len(t.lines) != len(r.serving) {
+	if len(t.slots) != len(r.serving) {
 		return &NotOwnerError{Slot: slot}
 	}
-	before, own, heir := t.around(t.lines[slot], r.id)
+	before, own, successor := t.around(t.slots[slot], r.id)
 	if !own.exists() {
 		return t.elsewhere(slot, before)
 	}
@@ -120,11 +120,11 @@ func (r *run[S]) locate(slot int) *NotOwnerError {
 	h := r.holdings[slot]
 	gone := h == nil || h.grant.Token != own.token
 	switch {
-	case before.exists() && (gone || !h.isClear):
+	case before.exists() && (gone || !h.unblocked):
 		return t.elsewhere(slot, before)
 	case gone || h.wanted.Err() != nil:
-		return t.elsewhere(slot, heir)
-	case h.failure != nil || !r.term.holds():
+		return t.elsewhere(slot, successor)
+	case h.failure != nil || !r.lease.holds():
 		return &NotOwnerError{Slot: slot, Err: h.failure}
 	}
 	return nil

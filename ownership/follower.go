@@ -37,7 +37,7 @@ func Follow(ctx context.Context, store Store, cfg FollowerConfig) (*Follower, er
 	if err := checkTTL(ttl); err != nil {
 		return nil, err
 	}
-	v := newView(store, systemClock(), paceOf(ttl), func(*table) {})
+	v := newView(store, systemClock(), timingFor(ttl), func(*table) {})
 	if err := v.reread(ctx); err != nil {
 		return nil, fmt.Errorf("ownership: following: %w", err)
 	}
@@ -62,11 +62,11 @@ func (f *Follower) Owner(key string) (sharding.Node, bool) {
 
 func (f *Follower) locate(key string) NotOwnerError {
 	t := f.view.table.Load()
-	if len(t.lines) == 0 {
+	if len(t.slots) == 0 {
 		return NotOwnerError{}
 	}
-	slot := Slot(key, len(t.lines))
-	return *t.elsewhere(slot, t.lines[slot].owner)
+	slot := Slot(key, len(t.slots))
+	return *t.elsewhere(slot, t.slots[slot].owner)
 }
 
 // Close stops following.

@@ -34,10 +34,10 @@ func newForwarder(v *view, cfg HandlerConfig, local localHandler) *forwarder {
 	if cfg.Key == nil {
 		panic("ownership: HandlerConfig.Key is nil")
 	}
-	cfg.Hold = cmp.Or(cfg.Hold, 2*v.pace.ttl)
+	cfg.Hold = cmp.Or(cfg.Hold, 2*v.timing.ttl)
 	if cfg.Transport == nil {
 		cfg.Transport = &http.Transport{
-			DialContext:         (&net.Dialer{Timeout: v.pace.timeout}).DialContext,
+			DialContext:         (&net.Dialer{Timeout: v.timing.timeout}).DialContext,
 			MaxIdleConnsPerHost: 64, IdleConnTimeout: 30 * time.Second, DisableCompression: true,
 		}
 	}
@@ -69,7 +69,7 @@ func (f *forwarder) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			return
 		}
 		changed = f.changed.next()
-		f.hurry(heldPoll)
+		f.refreshAsync(heldPoll)
 	}
 }
 
@@ -116,8 +116,8 @@ func (f *forwarder) forward(w http.ResponseWriter, r *http.Request, to *NotOwner
 // A paused run keeps its connections open, so only the table shows that it is gone.
 // The wait is for one that left in good order, and still relays the request.
 func (f *forwarder) outlast(ctx context.Context, run string) {
-	for f.clock.sleep(ctx, f.pace.beat, nil) && f.table.Load().seatOf(run) >= 0 {
-		f.hurry(f.pace.timeout)
+	for f.clock.sleep(ctx, f.timing.heartbeat, nil) && f.table.Load().indexOf(run) >= 0 {
+		f.refreshAsync(f.timing.timeout)
 	}
 	f.clock.sleep(ctx, f.cfg.Hold, nil)
 }

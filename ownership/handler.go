@@ -41,7 +41,7 @@ func (m *Member[S]) Handler(cfg HandlerConfig, serve func(http.ResponseWriter, *
 		ctx, cancel := context.WithCancel(r.Context())
 		defer cancel()
 		defer context.AfterFunc(t.ctx, cancel)()
-		guarded := &guardedWriter{ResponseWriter: w, term: t.term}
+		guarded := &guardedWriter{ResponseWriter: w, lease: t.lease}
 		serve(guarded, r.WithContext(ctx), t.grant, t.state)
 		guarded.finish()
 		return nil
@@ -56,15 +56,15 @@ func (f *Follower) Handler(cfg HandlerConfig) http.Handler {
 	})
 }
 
-// A guardedWriter passes a response on while a term holds.
+// A guardedWriter passes a response on while a lease holds.
 type guardedWriter struct {
 	http.ResponseWriter
-	term           *term
+	lease          *lease
 	begun, refused bool
 }
 
 func (g *guardedWriter) admits() bool {
-	g.refused = g.refused || !g.term.holds()
+	g.refused = g.refused || !g.lease.holds()
 	g.begun = g.begun || !g.refused
 	return !g.refused
 }

@@ -11,26 +11,26 @@ import (
 	"github.com/sharding/sharding"
 )
 
-// A neighbour is the grant before or after one of this run's, in a slot's line.
-type neighbour struct {
+// A peerGrant is another run's grant for a slot, just before or after this run's.
+type peerGrant struct {
 	run   string // empty if there is none
 	node  sharding.Node
 	grant Grant
 }
 
-func (t *table) neighbour(slot int, c claim) neighbour {
+func (t *table) peerGrant(slot int, c claim) peerGrant {
 	if !c.exists() {
-		return neighbour{}
+		return peerGrant{}
 	}
-	return neighbour{run: t.seats[c.seat].Run, node: t.seats[c.seat].Node, grant: Grant{Slot: slot, Token: c.token}}
+	return peerGrant{run: t.members[c.member].Run, node: t.members[c.member].Node, grant: Grant{Slot: slot, Token: c.token}}
 }
 
-// around returns a run's claim in a line, with those before and after it.
-func (t *table) around(l line, run string) (before, own, after claim) {
+// around returns a run's claim in an assignment, with those before and after it.
+func (t *table) around(l assignment, run string) (before, own, after claim) {
 	switch {
-	case l.next.exists() && t.seats[l.next.seat].Run == run:
+	case l.next.exists() && t.members[l.next.member].Run == run:
 		return l.owner, l.next, claim{}
-	case l.owner.exists() && t.seats[l.owner.seat].Run == run:
+	case l.owner.exists() && t.members[l.owner.member].Run == run:
 		return claim{}, l.owner, l.next
 	}
 	return l.owner, claim{}, claim{}
@@ -42,17 +42,17 @@ func (t *table) around(l line, run string) (before, own, after claim) {
 func (r *run[S]) adopt(t *table) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.ctx.Err() != nil || len(t.lines) != len(r.holdings) {
-		r.stopLocked(errGivenUp)
+	if r.ctx.Err() != nil || len(t.slots) != len(r.holdings) {
+		r.stopLocked(errExpired)
 		return
 	}
-	r.heirs = map[string]bool{}
-	for slot, l := range t.lines {
+	r.successors = map[string]bool{}
+	for slot, l := range t.slots {
 		before, own, after := t.around(l, r.id)
 		h := r.holdings[slot]
 		dropped, added := h != nil && h.grant.Token != own.token, own.exists() && (h == nil || h.grant.Token != own.token)
 		if dropped && !r.ended[h.grant] || added && own.token <= r.adopted.epoch {
-			r.stopLocked(errGivenUp)
+			r.stopLocked(errExpired)
 			return
 		}
 		if dropped {
@@ -60,15 +60,15 @@ func (r *run[S]) adopt(t *table) {
 			h, r.held = nil, r.held-1
 		}
 		if added {
-			h, r.held = r.newHolding(Grant{Slot: slot, Token: own.token}, t.neighbour(slot, before)), r.held+1
+			h, r.held = r.newHolding(Grant{Slot: slot, Token: own.token}, t.peerGrant(slot, before)), r.held+1
 		}
 		if r.holdings[slot] = h; h != nil {
-			h.place(before.exists(), t.neighbour(slot, after))
+			h.place(before.exists(), t.peerGrant(slot, after))
 		}
 	}
 	r.adopted = t
 	r.reconcile()
-	poke(r.errands)
+	wake(r.handoffs)
 }
 
 func (r *run[S]) review() {
@@ -82,44 +82,44 @@ func (r *run[S]) reconcile() {
 	if r.state() == Active {
 		return
 	}
-	heirless := !r.adopted.hasActive()
+	noSuccessor := !r.adopted.hasActive()
 	for _, h := range r.holdings {
-		if h != nil && (r.unhealthy || heirless || !h.promised) {
-			h.dismiss()
+		if h != nil && (r.unhealthy || noSuccessor || !h.promised) {
+			h.release()
 		}
 	}
-	r.retireIfDone()
+	r.stopIfLeft()
 	r.changed.fire()
 }
 
-// retireIfDone stops the run of a member that is leaving, once the table has its
-// heirs in its place and no longer counts on it to watch. It needs r.mu.
-func (r *run[S]) retireIfDone() {
-	if !r.leaving || r.held > len(r.ended) && r.term.holds() {
+// stopIfLeft stops the run of a member that is leaving, once the table has its
+// successors in its place and no longer counts on it to watch. It needs r.mu.
+func (r *run[S]) stopIfLeft() {
+	if !r.leaving || r.held > len(r.ended) && r.lease.holds() {
 		return
 	}
-	own := r.adopted.seatOf(r.id)
-	counted := own >= 0 && r.adopted.seats[own].active()
-	if !r.term.holds() || !counted && (r.held == 0 || !r.adopted.hasActive()) {
+	own := r.adopted.indexOf(r.id)
+	counted := own >= 0 && r.adopted.members[own].active()
+	if !r.lease.holds() || !counted && (r.held == 0 || !r.adopted.hasActive()) {
 		r.stopLocked(ErrLeft)
 	}
 }
 
-// attend reads the records of the peers that this run is in a handoff with. The
-// two sides speak through their own records, so no handoff waits for the planner
-// or contends for the table.
-func (r *run[S]) attend() {
-	known, progressed := roll{}, r.clock.now()
+// followHandoffs reads the records of the peers that this run is in a handoff with.
+// Each side writes only its own record, so no handoff waits for the planner or
+// contends for the table.
+func (r *run[S]) followHandoffs() {
+	known, progressed := reportSet{}, r.clock.now()
 	for {
-		peers, urgent := r.awaited()
-		if r.consult(peers, known) {
+		peers, urgent := r.handoffPeers()
+		if r.readPeers(peers, known) {
 			progressed = r.clock.now()
 		}
 
 		// Slow down for a peer that takes its time.
-		quickest, slowest := 4*brisk, r.pace.poll
+		quickest, slowest := 4*handoffPoll, r.timing.poll
 		if urgent {
-			quickest, slowest = brisk, min(10*brisk, slowest)
+			quickest, slowest = handoffPoll, min(10*handoffPoll, slowest)
 		}
 		pause := min(max((r.clock.now()-progressed)/16, quickest), slowest)
 		var timer <-chan time.Time
@@ -128,7 +128,7 @@ func (r *run[S]) attend() {
 		}
 		select {
 		case <-timer:
-		case <-r.errands:
+		case <-r.handoffs:
 			progressed = r.clock.now()
 		case <-r.ctx.Done():
 			return
@@ -136,20 +136,20 @@ func (r *run[S]) attend() {
 	}
 }
 
-// consult hears from peers, a few at once, and says if that led anywhere. It keeps
-// their reports in known.
-func (r *run[S]) consult(peers map[string]bool, known roll) bool {
+// readPeers reads and applies the peers' reports, a few at once, and keeps them in
+// known. It reports whether any handoff advanced.
+func (r *run[S]) readPeers(peers map[string]bool, known reportSet) bool {
 	maps.DeleteFunc(known, func(peer string, _ *report) bool { return !peers[peer] })
 	var progress atomic.Bool
 	var reads sync.WaitGroup
-	runs, reading := slices.Collect(maps.Keys(peers)), make(permits, 8)
+	runs, reading := slices.Collect(maps.Keys(peers)), make(semaphore, 8)
 	reports := make([]*report, len(runs))
 	for i, peer := range runs {
-		reading.take(nil)
+		reading.acquire(nil)
 		spawn(&reads, func() {
-			defer reading.give()
-			r.complain(r.call(r.ctx, func(ctx context.Context) (err error) {
-				if reports[i], err = readReport(ctx, r.store, memberPrefix+peer, known[peer]); err == nil && r.hear(peer, reports[i]) {
+			defer reading.release()
+			r.logFailure(r.call(r.ctx, func(ctx context.Context) (err error) {
+				if reports[i], err = readReport(ctx, r.store, memberPrefix+peer, known[peer]); err == nil && r.applyReport(peer, reports[i]) {
 					progress.Store(true)
 				}
 				return err
@@ -163,26 +163,27 @@ func (r *run[S]) consult(peers map[string]bool, known roll) bool {
 	return progress.Load()
 }
 
-// awaited returns the peers whose word a holding waits for. It is urgent if a
-// slot may be unserved until that is heard.
-func (r *run[S]) awaited() (peers map[string]bool, urgent bool) {
+// handoffPeers returns the peers that this run is in a handoff with. Reading them
+// is urgent if one may have closed a slot, which is then unserved until it is read.
+func (r *run[S]) handoffPeers() (peers map[string]bool, urgent bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	peers = map[string]bool{}
-	maps.Copy(peers, r.heirs)
+	maps.Copy(peers, r.successors)
 	for g := range r.ready {
 		peers[r.holdings[g.Slot].from.run] = true
 	}
 	return peers, len(r.ready) > 0
 }
 
-// hear acts on a peer's report, which is nil if it is dead, and says if that led anywhere.
-func (r *run[S]) hear(peer string, rep *report) (progress bool) {
+// applyReport acts on a peer's report, which is nil if the peer is dead, and
+// reports whether any handoff advanced.
+func (r *run[S]) applyReport(peer string, rep *report) (progress bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for g := range r.ready {
 		if h := r.holdings[g.Slot]; h.from.run == peer && rep.ended(h.from.grant) {
-			h.clear()
+			h.unblock()
 			progress = true
 		}
 	}
@@ -193,8 +194,8 @@ func (r *run[S]) hear(peer string, rep *report) (progress bool) {
 		if g.Slot >= len(r.holdings) {
 			continue
 		}
-		if h := r.holdings[g.Slot]; h != nil && h.heir.grant == g && h.wanted.Err() == nil {
-			h.dismiss()
+		if h := r.holdings[g.Slot]; h != nil && h.successor.grant == g && h.wanted.Err() == nil {
+			h.release()
 			progress = true
 		}
 	}

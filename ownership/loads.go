@@ -12,12 +12,12 @@ const (
 	smoothing = 0.25
 	// Slots move when a member has more than tolerance fair shares in
 	// so many samples in a row.
-	tolerance       = 1.08
-	lopsidedSamples = 4
+	tolerance         = 1.08
+	imbalancedSamples = 4
 	// The estimates still lag when slots first move, so for some samples less is
 	// tolerated. Otherwise a group could stay on the edge, and move much later.
-	tidyTolerance = 1.04
-	tidySamples   = 12
+	followUpTolerance = 1.04
+	followUpSamples   = 12
 )
 
 // loads is what a planner has learnt of the slots' loads. It outlasts their moves.
@@ -25,12 +25,12 @@ type loads struct {
 	smoothed map[int]float64
 	slots    int
 	due      time.Duration
-	high     map[int]int // by seat: for how many samples in a row
-	tidying  int         // for how many more samples
+	high     map[int]int // by member: for how many samples in a row
+	followUp int         // for how many more samples
 }
 
 // sample takes in the members' reports once in each period, and says if it did.
-func (l *loads) sample(live roll, slots int, now, period time.Duration) bool {
+func (l *loads) sample(live reportSet, slots int, now, period time.Duration) bool {
 	if now < l.due {
 		return false
 	}
@@ -56,7 +56,7 @@ func validLoad(load float64) bool { return load >= 0 && load <= maxLoad }
 
 // estimates returns every slot's load, or nil if none has any. A slot not yet
 // measured counts as the mean. An idle one counts for a little, so that idle
-// slots are not all housed together.
+// slots are not all assigned together.
 func (l *loads) estimates() []float64 {
 	mean := 0.0
 	for slot := range l.slots { // in order, so that the same loads give the same sum
@@ -77,21 +77,21 @@ func (l *loads) estimates() []float64 {
 	return estimates
 }
 
-// staysLopsided is told each seat's fair shares after a sample, and says when to
+// staysImbalanced is told each member's fair shares after a sample, and says when to
 // act. In a large group somebody is always high by chance, so it must be the same one.
-func (l *loads) staysLopsided(shares []float64) (stays bool) {
+func (l *loads) staysImbalanced(shares []float64) (stays bool) {
 	high, limit := map[int]int{}, tolerance
-	if l.tidying = max(0, l.tidying-1); l.tidying > 0 {
-		limit = tidyTolerance
+	if l.followUp = max(0, l.followUp-1); l.followUp > 0 {
+		limit = followUpTolerance
 	}
-	for seat, share := range shares {
+	for member, share := range shares {
 		if share > limit {
-			high[seat] = l.high[seat] + 1
-			stays = stays || high[seat] >= lopsidedSamples
+			high[member] = l.high[member] + 1
+			stays = stays || high[member] >= imbalancedSamples
 		}
 	}
 	if l.high = high; stays {
-		l.high, l.tidying = nil, cmp.Or(l.tidying, tidySamples)
+		l.high, l.followUp = nil, cmp.Or(l.followUp, followUpSamples)
 	}
 	return stays
 }

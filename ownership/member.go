@@ -13,10 +13,10 @@ import (
 type Member[S any] struct {
 	*view
 	cfg     Config[S]
-	serving []atomic.Pointer[tenure[S]] // by slot
-	run     atomic.Pointer[run[S]]      // the latest
+	serving []atomic.Pointer[openSlot[S]] // by slot
+	run     atomic.Pointer[run[S]]        // the latest
 
-	arriving, opening, closing permits
+	incoming, opening, closing semaphore
 
 	routed   atomic.Bool  // requests may be forwarded here
 	failedAt atomic.Int64 // of the last EventFailed
@@ -24,9 +24,9 @@ type Member[S any] struct {
 	mu                 sync.Mutex // also guards the runs and their holdings
 	leaving, unhealthy bool
 
-	done     chan struct{}
-	err      error // why it ended; set before done closes
-	retiring error // from removing the last record; likewise
+	done       chan struct{}
+	err        error // why it ended; set before done closes
+	cleanupErr error // from removing the last record; likewise
 }
 
 // Join makes this instance a member of the group in store, until [Member.Leave].
@@ -45,23 +45,23 @@ func join[S any](ctx context.Context, store Store, cfg Config[S], clock clock) (
 		return nil, err
 	}
 	m := &Member[S]{
-		cfg: cfg, serving: make([]atomic.Pointer[tenure[S]], cfg.Slots), done: make(chan struct{}),
-		arriving: make(permits, cfg.Concurrency), opening: make(permits, cfg.Concurrency), closing: make(permits, cfg.Concurrency),
+		cfg: cfg, serving: make([]atomic.Pointer[openSlot[S]], cfg.Slots), done: make(chan struct{}),
+		incoming: make(semaphore, cfg.Concurrency), opening: make(semaphore, cfg.Concurrency), closing: make(semaphore, cfg.Concurrency),
 	}
-	m.view = newView(store, clock, paceOf(cfg.TTL), func(t *table) {
+	m.view = newView(store, clock, timingFor(cfg.TTL), func(t *table) {
 		if r := m.run.Load(); r != nil {
 			r.adopt(t)
 		}
 	})
-	if err := m.enrol(ctx); err != nil {
+	if err := m.startRun(ctx); err != nil {
 		return nil, fmt.Errorf("ownership: joining as %q: %w", cfg.Self.ID, err)
 	}
 	go m.supervise(context.WithoutCancel(ctx))
 	return m, nil
 }
 
-// enrol starts a run.
-func (m *Member[S]) enrol(ctx context.Context) error {
+// startRun starts a run.
+func (m *Member[S]) startRun(ctx context.Context) error {
 	if err := m.ensureTable(ctx); err != nil {
 		return err
 	}
@@ -82,13 +82,13 @@ func (m *Member[S]) ensureTable(ctx context.Context) error {
 		if err := m.reread(ctx); err != nil {
 			return err
 		}
-		switch slots := len(m.table.Load().lines); {
+		switch slots := len(m.table.Load().slots); {
 		case slots == m.cfg.Slots:
 			return nil
 		case slots != 0:
 			return fmt.Errorf("%w config: Slots is %d, but the group has %d", ErrInvalid, m.cfg.Slots, slots)
 		}
-		empty := &table{lines: make([]line, m.cfg.Slots)}
+		empty := &table{slots: make([]assignment, m.cfg.Slots)}
 		if err := empty.swap(ctx, m.store, 0); err != nil && !errors.Is(err, ErrConflict) {
 			return err
 		}
@@ -100,7 +100,7 @@ func (m *Member[S]) supervise(ctx context.Context) {
 	defer close(m.done)
 	for m.err == nil {
 		r := m.run.Load()
-		m.retiring = r.finish(ctx)
+		m.cleanupErr = r.finish(ctx)
 		if errors.Is(context.Cause(r.ctx), ErrEvicted) {
 			m.err = ErrEvicted
 		} else if !m.rejoin(ctx) {
@@ -119,14 +119,14 @@ func (m *Member[S]) rejoin(ctx context.Context) bool {
 		if leaving {
 			return false
 		}
-		attempt, cancel := context.WithTimeout(ctx, m.pace.ttl)
-		err := m.enrol(attempt)
+		attempt, cancel := context.WithTimeout(ctx, m.timing.ttl)
+		err := m.startRun(attempt)
 		cancel()
 		if err == nil {
 			return true
 		}
 		m.fail(err)
-		m.clock.sleep(ctx, m.pace.poll, nil)
+		m.clock.sleep(ctx, m.timing.poll, nil)
 	}
 }
 
@@ -144,11 +144,11 @@ func (m *Member[S]) Leave(ctx context.Context) error {
 			return fmt.Errorf("ownership: leaving: %w", ctx.Err())
 		}
 	}
-	if m.retiring != nil {
-		return fmt.Errorf("ownership: leaving: %w", m.retiring)
+	if m.cleanupErr != nil {
+		return fmt.Errorf("ownership: leaving: %w", m.cleanupErr)
 	}
 	if m.routed.Load() {
-		m.clock.sleep(ctx, 2*m.pace.poll, nil) // for those who forward to read the table
+		m.clock.sleep(ctx, 2*m.timing.poll, nil) // so that those who forward here read the new table
 	}
 	return nil
 }
@@ -164,7 +164,7 @@ func (m *Member[S]) update(change func()) {
 	change()
 	r.reconcile()
 	if m.state() != before {
-		poke(r.news)
+		wake(r.dirty)
 	}
 }
 
@@ -196,7 +196,7 @@ func (m *Member[S]) Err() error {
 func (m *Member[S]) Grants() []Grant {
 	var served []Grant
 	for slot := range m.serving {
-		if t := m.serving[slot].Load(); t != nil && t.term.holds() {
+		if t := m.serving[slot].Load(); t != nil && t.lease.holds() {
 			served = append(served, t.grant)
 		}
 	}
@@ -215,7 +215,7 @@ func (m *Member[S]) emit(e Event) {
 // fail reports at most one error in each beat, so that an outage floods no log.
 func (m *Member[S]) fail(err error) {
 	now, last := m.clock.now(), m.failedAt.Load()
-	if (last == 0 || now-time.Duration(last) >= m.pace.beat) && m.failedAt.CompareAndSwap(last, int64(now)) {
+	if (last == 0 || now-time.Duration(last) >= m.timing.heartbeat) && m.failedAt.CompareAndSwap(last, int64(now)) {
 		m.emit(Event{Kind: EventFailed, Err: err})
 	}
 }

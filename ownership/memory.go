@@ -71,7 +71,7 @@ func (m *Memory) Swap(ctx context.Context, name string, version uint64, data []b
 	m.records[name] = Record{Name: name, Version: m.version, Data: bytes.Clone(data)}
 	for listener, wanted := range m.listeners {
 		if wanted == name {
-			poke(listener)
+			wake(listener)
 		}
 	}
 	return m.version, nil

@@ -10,9 +10,9 @@ import (
 
 const (
 	nowhere = -1
-	// crowded is the most, in fair shares, that a member is given for being of the
-	// new release.
-	crowded = 2
+	// maxNewReleaseShares is the most, in fair shares, that a member is given for
+	// being of the new release.
+	maxNewReleaseShares = 2
 	// leastGain is the part of a fair share by which a plan must relieve the
 	// busiest member to be worth its moves.
 	leastGain = 0.02
@@ -22,8 +22,8 @@ const (
 
 // A placement is where slots should end up, among the active members of a table.
 type placement struct {
-	seats   []seat
-	active  []int     // indexes of seats
+	members []tableMember
+	active  []int     // indexes of members
 	targets []int     // by slot: one of active, or nowhere
 	loads   []float64 // by slot
 	byLoad  bool
@@ -32,24 +32,24 @@ type placement struct {
 
 // newPlacement needs an active member. Nil loads count each slot alike.
 func newPlacement(t *table, loads []float64) *placement {
-	p := &placement{seats: t.seats, targets: make([]int, len(t.lines)), loads: loads, byLoad: loads != nil}
+	p := &placement{members: t.members, targets: make([]int, len(t.slots)), loads: loads, byLoad: loads != nil}
 	var weights, heaviest float64
-	for i, s := range t.seats {
+	for i, s := range t.members {
 		if s.active() {
 			p.active = append(p.active, i)
 			weights, heaviest = weights+p.weight(i), max(heaviest, p.weight(i))
 		}
 	}
-	for slot, l := range t.lines {
+	for slot, l := range t.slots {
 		p.targets[slot] = nowhere
-		if c := l.last(); c.exists() && t.seats[c.seat].active() {
-			p.targets[slot] = c.seat
+		if c := l.last(); c.exists() && t.members[c.member].active() {
+			p.targets[slot] = c.member
 		}
 	}
 	if p.byLoad {
 		clip(p.loads, weights/heaviest)
 	} else {
-		p.loads = slices.Repeat([]float64{1}, len(t.lines))
+		p.loads = slices.Repeat([]float64{1}, len(t.slots))
 	}
 	p.fair = sum(p.loads) / weights
 	return p
@@ -77,50 +77,50 @@ func sum(values []float64) (total float64) {
 	return total
 }
 
-func (p *placement) weight(seat int) float64 { return cmp.Or(p.seats[seat].Node.Weight, 1) }
+func (p *placement) weight(member int) float64 { return cmp.Or(p.members[member].Node.Weight, 1) }
 
-// borne returns the load on each seat.
-func (p *placement) borne() []float64 {
-	borne := make([]float64, len(p.seats))
+// memberLoads returns the load on each member.
+func (p *placement) memberLoads() []float64 {
+	memberLoads := make([]float64, len(p.members))
 	for slot, target := range p.targets {
 		if target != nowhere {
-			borne[target] += p.loads[slot]
+			memberLoads[target] += p.loads[slot]
 		}
 	}
-	return borne
+	return memberLoads
 }
 
-// shares returns the load on each seat in fair shares.
+// shares returns the load on each member in fair shares.
 func (p *placement) shares() []float64 {
-	shares := p.borne()
-	for seat := range shares {
-		shares[seat] /= p.weight(seat) * p.fair
+	shares := p.memberLoads()
+	for member := range shares {
+		shares[member] /= p.weight(member) * p.fair
 	}
 	return shares
 }
 
 func (p *placement) unevenness() float64 { return slices.Max(p.shares()) }
 
-// house gives each slot without a target, the heaviest first, to the member that
+// assign gives each slot without a target, the heaviest first, to the member that
 // it leaves least loaded, preferring the new release.
-func (p *placement) house() {
-	var homeless []int
+func (p *placement) assign() {
+	var unassigned []int
 	for slot, target := range p.targets {
 		if target == nowhere {
-			homeless = append(homeless, slot)
+			unassigned = append(unassigned, slot)
 		}
 	}
-	slices.SortStableFunc(homeless, func(a, b int) int { return cmp.Compare(p.loads[b], p.loads[a]) })
-	borne, preferred := p.borne(), p.newRelease()
-	for _, slot := range homeless {
-		level := func(seat int) float64 { return (borne[seat] + p.loads[slot]) / p.weight(seat) }
+	slices.SortStableFunc(unassigned, func(a, b int) int { return cmp.Compare(p.loads[b], p.loads[a]) })
+	memberLoads, preferred := p.memberLoads(), p.newRelease()
+	for _, slot := range unassigned {
+		level := func(member int) float64 { return (memberLoads[member] + p.loads[slot]) / p.weight(member) }
 		byLevel := func(a, b int) int { return cmp.Compare(level(a), level(b)) }
 		target := slices.MinFunc(preferred, byLevel)
-		if borne[target] > 0 && level(target) > crowded*p.fair {
+		if memberLoads[target] > 0 && level(target) > maxNewReleaseShares*p.fair {
 			target = slices.MinFunc(p.active, byLevel)
 		}
 		p.targets[slot] = target
-		borne[target] += p.loads[slot]
+		memberLoads[target] += p.loads[slot]
 	}
 }
 
@@ -128,23 +128,23 @@ func (p *placement) house() {
 // whose members are draining is passed over, as in a rollback.
 func (p *placement) newRelease() []int {
 	draining, appeared := map[string]bool{}, map[string]int{}
-	for i, s := range slices.Backward(p.seats) {
+	for i, s := range slices.Backward(p.members) {
 		draining[s.Release] = draining[s.Release] || s.State == Draining
 		appeared[s.Release] = i
 	}
-	merit := func(seat int) int {
-		release := p.seats[seat].Release
+	rank := func(member int) int {
+		release := p.members[member].Release
 		if draining[release] {
-			return appeared[release] - len(p.seats)
+			return appeared[release] - len(p.members)
 		}
 		return appeared[release]
 	}
-	best := merit(slices.MaxFunc(p.active, func(a, b int) int { return cmp.Compare(merit(a), merit(b)) }))
-	return slices.DeleteFunc(slices.Clone(p.active), func(seat int) bool { return merit(seat) != best })
+	best := rank(slices.MaxFunc(p.active, func(a, b int) int { return cmp.Compare(rank(a), rank(b)) }))
+	return slices.DeleteFunc(slices.Clone(p.active), func(member int) bool { return rank(member) != best })
 }
 
 func (p *placement) mixedReleases() bool {
-	return slices.ContainsFunc(p.active, func(seat int) bool { return p.seats[seat].Release != p.seats[p.active[0]].Release })
+	return slices.ContainsFunc(p.active, func(member int) bool { return p.members[member].Release != p.members[p.active[0]].Release })
 }
 
 // even balances the targets, which must all be set.
@@ -183,10 +183,10 @@ func (p *placement) even() error {
 
 // replanned asks the root package's planner, which goes by weight alone if loads is nil.
 func (p *placement) replanned(loads []float64) (*placement, error) {
-	nodes, seatOf, owners := make([]sharding.Node, len(p.active)), map[string]int{}, make([][]string, len(p.seats))
-	for i, seat := range p.active {
-		id := strconv.Itoa(seat)
-		nodes[i], seatOf[id], owners[seat] = sharding.Node{ID: id, Weight: p.weight(seat)}, seat, []string{id}
+	nodes, indexOf, owners := make([]sharding.Node, len(p.active)), map[string]int{}, make([][]string, len(p.members))
+	for i, member := range p.active {
+		id := strconv.Itoa(member)
+		nodes[i], indexOf[id], owners[member] = sharding.Node{ID: id, Weight: p.weight(member)}, member, []string{id}
 	}
 	ranges := make([]sharding.SlotRange, len(p.targets))
 	for slot, target := range p.targets {
@@ -208,12 +208,12 @@ func (p *placement) replanned(loads []float64) (*placement, error) {
 	next := *p
 	next.targets = make([]int, len(p.targets))
 	for slot := range next.targets {
-		next.targets[slot] = seatOf[plan.To.(*sharding.Slots).Owners(slot)[0]]
+		next.targets[slot] = indexOf[plan.To.(*sharding.Slots).Owners(slot)[0]]
 	}
 	return &next, nil
 }
 
 // hasIdle reports whether a member has no slot, as when it is new.
 func (p *placement) hasIdle() bool {
-	return slices.ContainsFunc(p.active, func(seat int) bool { return !slices.Contains(p.targets, seat) })
+	return slices.ContainsFunc(p.active, func(member int) bool { return !slices.Contains(p.targets, member) })
 }

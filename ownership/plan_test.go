@@ -38,28 +38,28 @@ func (s skew) loads(random *rand.Rand) []float64 {
 // measured to within 10%, and how many slots moved once that had settled.
 func (s skew) balance(t testing.TB, random *rand.Rand) (before, after float64, lateMoves int) {
 	const settling, samples = 20, 40
-	loads, live := s.loads(random), roll{}
+	loads, live := s.loads(random), reportSet{}
 	for i := range s.members {
 		live[strconv.Itoa(i)] = &report{profile: profile{Node: sharding.Node{ID: strconv.Itoa(i)}, State: Active}}
 	}
-	current, p := &table{lines: make([]line, s.slots)}, planner{ttl: time.Second}
+	current, p := &table{slots: make([]assignment, s.slots)}, planner{ttl: time.Second}
 	for sample := range samples {
 		next, err := p.plan(current, live, time.Duration(sample)*time.Second, time.Time{})
 		require.NoError(t, err)
 		if next != nil {
 			current = next
 		}
-		borne, measured := make([]float64, s.members), map[int]float64{}
-		for slot, l := range current.lines {
+		memberLoads, measured := make([]float64, s.members), map[int]float64{}
+		for slot, l := range current.slots {
 			if l.next.exists() && sample >= settling {
 				lateMoves++
 			}
-			current.lines[slot] = line{owner: l.last()}
-			borne[l.last().seat] += loads[slot]
+			current.slots[slot] = assignment{owner: l.last()}
+			memberLoads[l.last().member] += loads[slot]
 			measured[slot] = loads[slot] * (0.9 + 0.2*random.Float64())
 		}
 		live["0"].Loads = measured
-		if after = slices.Max(borne) * float64(s.members) / sum(loads); sample == 0 {
+		if after = slices.Max(memberLoads) * float64(s.members) / sum(loads); sample == 0 {
 			before = after
 		}
 	}
@@ -79,17 +79,17 @@ func TestLoadIsEvenedWhereNoOneSlotPreventsIt(t *testing.T) {
 }
 
 func TestTwoHeavySlotsArePartedThoughNoSingleMoveHelps(t *testing.T) {
-	current, loads := &table{seats: make([]seat, 4)}, []float64{65, 65}
-	for i := range current.seats {
-		current.seats[i].State = Active
+	current, loads := &table{members: make([]tableMember, 4)}, []float64{65, 65}
+	for i := range current.members {
+		current.members[i].State = Active
 	}
-	current.lines = []line{{owner: claim{0, 1}}, {owner: claim{0, 1}}}
+	current.slots = []assignment{{owner: claim{0, 1}}, {owner: claim{0, 1}}}
 	for i := range 270 {
-		current.lines, loads = append(current.lines, line{owner: claim{1 + i%3, 1}}), append(loads, 1)
+		current.slots, loads = append(current.slots, assignment{owner: claim{1 + i%3, 1}}), append(loads, 1)
 	}
 	p := newPlacement(current, loads)
 	require.NoError(t, p.even())
-	assert.Equal(t, []float64{100, 100, 100, 100}, p.borne())
+	assert.Equal(t, []float64{100, 100, 100, 100}, p.memberLoads())
 }
 
 func BenchmarkBalanceUnderSkew(b *testing.B) {

@@ -93,16 +93,16 @@ func (r *report) swap(ctx context.Context, store Store, name string, version uin
 // ended reports whether a grant to r's run is over. A run without a record is dead.
 func (r *report) ended(g Grant) bool { return r == nil || r.Ended[g] }
 
-// A roll is the reports of all live runs, by run.
-type roll map[string]*report
+// A reportSet is the reports of all live runs, by run.
+type reportSet map[string]*report
 
-// readRoll takes from known the reports that have not changed.
-func readRoll(ctx context.Context, store Store, known roll) (roll, error) {
+// readReports takes from known the reports that have not changed.
+func readReports(ctx context.Context, store Store, known reportSet) (reportSet, error) {
 	records, err := store.List(ctx, memberPrefix)
 	if err != nil {
 		return nil, err
 	}
-	live := make(roll, len(records))
+	live := make(reportSet, len(records))
 	for _, record := range records {
 		run := strings.TrimPrefix(record.Name, memberPrefix)
 		if old := known[run]; old != nil && old.version == record.Version {

@@ -12,28 +12,28 @@ import (
 	"github.com/sharding/sharding/internal/panics"
 )
 
-// errGivenUp ends a run that the store no longer knows as it was.
-var errGivenUp = errors.New("ownership: the store has lost this member, or its grants")
+// errExpired ends a run that the store no longer knows as it was.
+var errExpired = errors.New("ownership: the store has lost this member, or its grants")
 
 // A run is a member's life under one record. Grants are made to runs, and a run
 // whose record was deleted never returns.
 type run[S any] struct {
 	*Member[S]
-	id      string
-	ctx     context.Context
-	cancel  context.CancelCauseFunc
-	workers sync.WaitGroup
-	news    chan struct{} // the report has changed
-	errands chan struct{} // there are handoffs to attend to
-	renewed signal        // a term has begun
-	version uint64        // of the record; only renew uses it
+	id       string
+	ctx      context.Context
+	cancel   context.CancelCauseFunc
+	workers  sync.WaitGroup
+	dirty    chan struct{} // the report has changed
+	handoffs chan struct{} // there are new handoffs to follow
+	renewed  signal        // a lease has begun
+	version  uint64        // of the record; only renew uses it
 
 	// Guarded by Member.mu. Only a new table or state costs a pass over all holdings.
-	term                  *term
+	lease                 *lease
 	adopted               *table
 	holdings              []*holding[S] // by slot, for the grants in adopted
 	held                  int
-	heirs                 map[string]bool // the runs that are next in line for any
+	successors            map[string]bool // the runs that are next to own any of them
 	ready, ended, failing grants
 	loads                 map[int]float64
 }
@@ -42,36 +42,36 @@ func newRun[S any](ctx context.Context, m *Member[S]) *run[S] {
 	r := &run[S]{
 		Member: m, id: rand.Text()[:16], adopted: &table{}, holdings: make([]*holding[S], m.cfg.Slots),
 		ready: grants{}, ended: grants{}, failing: grants{},
-		news: make(chan struct{}, 1), errands: make(chan struct{}, 1),
+		dirty: make(chan struct{}, 1), handoffs: make(chan struct{}, 1),
 	}
 	r.ctx, r.cancel = context.WithCancelCause(ctx)
-	r.term = newTerm(r.ctx, m.clock.now, 0)
-	r.term.end()
+	r.lease = newLease(r.ctx, m.clock.now, 0)
+	r.lease.end()
 	return r
 }
 
 func (r *run[S]) name() string { return memberPrefix + r.id }
 
-// start takes a first look within ctx, so that a lone member has its grants on return.
+// start reads the group once within ctx, so that a lone member has its grants on return.
 func (r *run[S]) start(ctx context.Context) {
-	spawn(&r.workers, r.beat)
-	spawn(&r.workers, r.keepTime)
-	spawn(&r.workers, r.attend)
+	spawn(&r.workers, r.heartbeat)
+	spawn(&r.workers, r.expireLeases)
+	spawn(&r.workers, r.followHandoffs)
 	spawn(&r.workers, func() { r.listen(r.ctx) })
 	if r.cfg.Load != nil {
 		spawn(&r.workers, r.measure)
 	}
 	w := newWatch(r.view, r.id, r.emit)
-	pause, err := w.look(ctx)
+	pause, err := w.step(ctx)
 	spawn(&r.workers, func() {
-		for r.complain(err); r.clock.sleep(r.ctx, pause, w.wake()); r.complain(err) {
-			pause, err = w.look(r.ctx)
+		for r.logFailure(err); r.clock.sleep(r.ctx, pause, w.interrupt()); r.logFailure(err) {
+			pause, err = w.step(r.ctx)
 		}
 	})
-	r.review() // in case Leave came while the run was being enrolled
+	r.review() // in case Leave came while the run was being started
 }
 
-func (r *run[S]) complain(err error) {
+func (r *run[S]) logFailure(err error) {
 	if err != nil && r.ctx.Err() == nil {
 		r.fail(err)
 	}
@@ -85,7 +85,7 @@ func (r *run[S]) stop(cause error) {
 }
 
 func (r *run[S]) stopLocked(cause error) {
-	r.term.end()
+	r.lease.end()
 	r.cancel(cause)
 	r.changed.fire()
 }
@@ -94,7 +94,7 @@ func (r *run[S]) stopLocked(cause error) {
 // then spares the peers their wait.
 func (r *run[S]) finish(ctx context.Context) error {
 	r.workers.Wait()
-	ctx, cancel := context.WithTimeout(ctx, r.pace.ttl)
+	ctx, cancel := context.WithTimeout(ctx, r.timing.ttl)
 	defer cancel()
 	for {
 		record, err := r.store.Get(ctx, r.name(), 0)
@@ -107,21 +107,21 @@ func (r *run[S]) finish(ctx context.Context) error {
 	}
 }
 
-// beat renews the record in every beat, and as soon as there is news.
-func (r *run[S]) beat() {
-	pause := r.pace.beat
-	for r.clock.sleep(r.ctx, pause, r.news) {
+// heartbeat renews the record regularly, and as soon as the report changes.
+func (r *run[S]) heartbeat() {
+	pause := r.timing.heartbeat
+	for r.clock.sleep(r.ctx, pause, r.dirty) {
 		// Slots move in batches, and the rest of one would wait for this swap to end.
-		r.clock.sleep(r.ctx, brisk/2, nil)
+		r.clock.sleep(r.ctx, handoffPoll/2, nil)
 		select {
-		case <-r.news:
+		case <-r.dirty:
 		default:
 		}
 		began := r.clock.now()
 		err := r.call(r.ctx, r.renew)
-		r.complain(err)
-		if pause = r.pace.beat - (r.clock.now() - began); err != nil {
-			pause = r.pace.poll / 2
+		r.logFailure(err)
+		if pause = r.timing.heartbeat - (r.clock.now() - began); err != nil {
+			pause = r.timing.poll / 2
 		}
 	}
 }
@@ -134,7 +134,7 @@ func (r *run[S]) renew(ctx context.Context) error {
 		version, err := r.report().swap(ctx, r.store, r.name(), r.version)
 		if err == nil {
 			r.version = version
-			r.extend(sent + r.pace.lease)
+			r.extend(sent + r.timing.lease)
 		}
 		if r.version == 0 || !errors.Is(err, ErrConflict) {
 			return err
@@ -143,8 +143,8 @@ func (r *run[S]) renew(ctx context.Context) error {
 		case err != nil:
 			return err
 		case stored == nil:
-			r.stop(errGivenUp)
-			return errGivenUp
+			r.stop(errExpired)
+			return errExpired
 		case stored.State == Evicted:
 			r.stop(ErrEvicted)
 			return ErrEvicted
@@ -158,7 +158,7 @@ func (r *run[S]) report() *report {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return &report{
-		Format: format, profile: profile{Node: r.cfg.Self, Release: r.cfg.Release, State: r.state()}, TTL: r.pace.ttl,
+		Format: format, profile: profile{Node: r.cfg.Self, Release: r.cfg.Release, State: r.state()}, TTL: r.timing.ttl,
 		Ready: maps.Clone(r.ready), Ended: maps.Clone(r.ended), Failing: len(r.failing), Loads: r.loads,
 	}
 }
@@ -166,19 +166,19 @@ func (r *run[S]) report() *report {
 func (r *run[S]) extend(until time.Duration) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.ctx.Err() == nil && !r.term.extend(until) {
-		r.term = newTerm(r.ctx, r.clock.now, until)
+	if r.ctx.Err() == nil && !r.lease.extend(until) {
+		r.lease = newLease(r.ctx, r.clock.now, until)
 		r.renewed.fire()
 		r.changed.fire()
 	}
 }
 
-// awaitTerm returns the term that holds, or nil once ctx has ended.
-func (r *run[S]) awaitTerm(ctx context.Context) *term {
+// awaitLease returns the lease that holds, or nil once ctx has ended.
+func (r *run[S]) awaitLease(ctx context.Context) *lease {
 	for ctx.Err() == nil {
 		renewed := r.renewed.next()
 		r.mu.Lock()
-		t := r.term
+		t := r.lease
 		r.mu.Unlock()
 		if t.remaining() > 0 {
 			return t
@@ -191,9 +191,9 @@ func (r *run[S]) awaitTerm(ctx context.Context) *term {
 	return nil
 }
 
-// keepTime ends each term when it is due.
-func (r *run[S]) keepTime() {
-	for t := r.awaitTerm(r.ctx); t != nil; {
+// expireLeases ends each lease when it is due.
+func (r *run[S]) expireLeases() {
+	for t := r.awaitLease(r.ctx); t != nil; {
 		for left := t.remaining(); left > 0; left = t.remaining() {
 			r.clock.sleep(t.ctx, left, nil)
 		}
@@ -203,7 +203,7 @@ func (r *run[S]) keepTime() {
 		r.emit(Event{Kind: EventSuspended})
 		r.review()
 		r.changed.fire()
-		if t = r.awaitTerm(r.ctx); t != nil {
+		if t = r.awaitLease(r.ctx); t != nil {
 			r.emit(Event{Kind: EventResumed})
 		}
 	}
@@ -211,11 +211,11 @@ func (r *run[S]) keepTime() {
 
 // measure collects the slots' loads for the next heartbeat.
 func (r *run[S]) measure() {
-	for r.clock.sleep(r.ctx, r.pace.ttl, nil) {
+	for r.clock.sleep(r.ctx, r.timing.ttl, nil) {
 		loads := map[int]float64{}
 		for slot := range r.serving {
 			if t := r.enter(slot); t != nil {
-				r.complain(panics.Catch(func() error { return r.measureSlot(t, loads) }))
+				r.logFailure(panics.Catch(func() error { return r.measureSlot(t, loads) }))
 			}
 		}
 		r.mu.Lock()
@@ -224,7 +224,7 @@ func (r *run[S]) measure() {
 	}
 }
 
-func (r *run[S]) measureSlot(t *tenure[S], loads map[int]float64) error {
+func (r *run[S]) measureSlot(t *openSlot[S], loads map[int]float64) error {
 	defer t.exit()
 	load := r.cfg.Load(t.grant, t.state)
 	if !validLoad(load) {

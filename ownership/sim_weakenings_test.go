@@ -86,7 +86,7 @@ func leasing(until func(sent, replied time.Duration) time.Duration) weakening {
 }
 
 var weakenings = map[string]weakening{
-	"a lease counts from the reply":    leasing(func(_, replied time.Duration) time.Duration { return replied + paceOf(simTTL).lease }),
+	"a lease counts from the reply":    leasing(func(_, replied time.Duration) time.Duration { return replied + timingFor(simTTL).lease }),
 	"a lease leaves nothing for drift": leasing(func(sent, _ time.Duration) time.Duration { return sent + simTTL }),
 	"only timers tell the time": {shows: "two owners", clock: func(p *process, c clock) clock {
 		p.lastTick.Store(int64(p.now()))
@@ -177,9 +177,9 @@ func retimed(data []byte, now time.Time) []byte {
 	if err != nil {
 		panic(err)
 	}
-	for slot, l := range t.lines {
+	for slot, l := range t.slots {
 		if l.owner.token == t.epoch {
-			t.lines[slot].owner.token = uint64(now.UnixMilli())
+			t.slots[slot].owner.token = uint64(now.UnixMilli())
 		}
 	}
 	data, _ = t.encode()

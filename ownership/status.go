@@ -43,26 +43,26 @@ func ReadStatus(ctx context.Context, store Store) (Status, error) {
 	if err != nil {
 		return Status{}, err
 	}
-	live, err := readRoll(ctx, store, nil)
+	live, err := readReports(ctx, store, nil)
 	if err != nil {
 		return Status{}, err
 	}
-	t = t.folded(live)
-	status := Status{Slots: len(t.lines), Members: make([]MemberStatus, len(t.seats))}
-	for i, s := range t.seats {
+	t = t.updated(live)
+	status := Status{Slots: len(t.slots), Members: make([]MemberStatus, len(t.members))}
+	for i, s := range t.members {
 		r := live[s.Run]
 		status.Members[i] = MemberStatus{Node: s.Node, Release: s.Release, State: s.State, TTL: r.TTL, Failing: r.Failing}
 	}
-	for slot, l := range t.lines {
+	for slot, l := range t.slots {
 		if !l.owner.exists() {
 			status.Unowned++
 			continue
 		}
-		status.Members[l.owner.seat].Slots++
-		status.Members[l.owner.seat].Load += live[t.seats[l.owner.seat].Run].Loads[slot]
+		status.Members[l.owner.member].Slots++
+		status.Members[l.owner.member].Load += live[t.members[l.owner.member].Run].Loads[slot]
 		if l.next.exists() {
 			status.Moving++
-			status.Members[l.next.seat].Arriving++
+			status.Members[l.next.member].Arriving++
 		}
 	}
 	return status, nil
@@ -75,7 +75,7 @@ func Evict(ctx context.Context, store Store, id string) error {
 	if store == nil {
 		return errNoStore
 	}
-	live, err := readRoll(ctx, store, nil)
+	live, err := readReports(ctx, store, nil)
 	if err != nil {
 		return err
 	}

@@ -10,37 +10,37 @@ import (
 type view struct {
 	store   Store
 	clock   clock
-	pace    pace
+	timing  timing
 	adopt   func(*table) // is given each new table, in order, before others see it
 	table   atomic.Pointer[table]
 	changed signal        // the table, or what this process serves
 	hint    chan struct{} // the stored table has probably changed
 
-	reading permits // one read at a time, so that none overtakes a later one
+	reading semaphore // one read at a time, so that none overtakes a later one
 	readAt  time.Duration
 }
 
-func newView(store Store, clock clock, pace pace, adopt func(*table)) *view {
-	v := &view{store: store, clock: clock, pace: pace, adopt: adopt, hint: make(chan struct{}, 1), reading: make(permits, 1)}
+func newView(store Store, clock clock, timing timing, adopt func(*table)) *view {
+	v := &view{store: store, clock: clock, timing: timing, adopt: adopt, hint: make(chan struct{}, 1), reading: make(semaphore, 1)}
 	v.table.Store(&table{})
 	return v
 }
 
 func (v *view) reread(ctx context.Context) error {
-	if !v.reading.take(ctx.Done()) {
+	if !v.reading.acquire(ctx.Done()) {
 		return ctx.Err()
 	}
-	defer v.reading.give()
+	defer v.reading.release()
 	return v.read(ctx)
 }
 
-// hurry starts a read for a request that waits, unless one is under way or was
+// refreshAsync starts a read for a request that waits, unless one is under way or was
 // made within fresh. It works after the regular reads have stopped.
-func (v *view) hurry(fresh time.Duration) {
+func (v *view) refreshAsync(fresh time.Duration) {
 	select {
 	case v.reading <- struct{}{}:
 		go func() {
-			defer v.reading.give()
+			defer v.reading.release()
 			if v.clock.now()-v.readAt >= fresh {
 				_ = v.call(context.Background(), v.read) // the regular reads report errors
 			}
@@ -68,22 +68,22 @@ func (v *view) read(ctx context.Context) error {
 
 // call gives f the time for one call to the store.
 func (v *view) call(ctx context.Context, f func(context.Context) error) error {
-	ctx, cancel := context.WithTimeout(ctx, v.pace.timeout)
+	ctx, cancel := context.WithTimeout(ctx, v.timing.timeout)
 	defer cancel()
 	return f(ctx)
 }
 
 // listen turns the store's notices into hints, until ctx ends.
 func (v *view) listen(ctx context.Context) {
-	for notifier, ok := v.store.(Notifier); ok; ok = v.clock.sleep(ctx, v.pace.poll, nil) {
-		notifier.Notify(ctx, tableName, func() { poke(v.hint) })
+	for notifier, ok := v.store.(Notifier); ok; ok = v.clock.sleep(ctx, v.timing.poll, nil) {
+		notifier.Notify(ctx, tableName, func() { wake(v.hint) })
 	}
 }
 
 // idle returns how long to wait for a hint before reading the table anyway.
 func (v *view) idle() time.Duration {
 	if _, ok := v.store.(Notifier); ok {
-		return v.pace.beat
+		return v.timing.heartbeat
 	}
-	return v.pace.poll
+	return v.timing.poll
 }

@@ -2,10 +2,10 @@ package ownership
 
 import "sync"
 
-// poke wakes the receiver of a channel of capacity 1, now or when it next waits.
-func poke(wake chan<- struct{}) {
+// wake rouses the receiver of a channel of capacity 1, now or when it next waits.
+func wake(ch chan<- struct{}) {
 	select {
-	case wake <- struct{}{}:
+	case ch <- struct{}{}:
 	default:
 	}
 }
@@ -34,11 +34,11 @@ func (s *signal) fire() {
 	}
 }
 
-// permits bound how many do something at once.
-type permits chan struct{}
+// A semaphore bounds how many goroutines do something at once.
+type semaphore chan struct{}
 
-// take reports false if abort comes first.
-func (p permits) take(abort <-chan struct{}) bool {
+// acquire reports false if abort comes first.
+func (p semaphore) acquire(abort <-chan struct{}) bool {
 	select {
 	case p <- struct{}{}:
 		return true
@@ -47,7 +47,7 @@ func (p permits) take(abort <-chan struct{}) bool {
 	}
 }
 
-func (p permits) give() { <-p }
+func (p semaphore) release() { <-p }
 
 func spawn(group *sync.WaitGroup, f func()) {
 	group.Add(1)
