@@ -1,6 +1,7 @@
 package ownership
 
 import (
+	"cmp"
 	"context"
 	"time"
 )
@@ -34,11 +35,23 @@ type timing struct {
 	heartbeat time.Duration // between renewals
 	poll      time.Duration // between reads of the store; a takeover may wait for two
 	timeout   time.Duration // of one call to the store
+
+	// The rest govern a drain.
+	prompt                      time.Duration // a call that takes longer delays its handoff
+	pause, longPause            time.Duration // for which a rebalance holds new calls: at first, and at most
+	streamPatience, jobPatience time.Duration // for which a rebalance waits before it tells the calls
+	requestGrace, jobGrace      time.Duration // which they have after that
 }
 
 // handoffPoll is the shortest time between reads of a peer's record during a handoff.
 const handoffPoll = 2 * time.Millisecond
 
-func timingFor(ttl time.Duration) timing {
-	return timing{ttl: ttl, lease: ttl - ttl/10, heartbeat: ttl / 4, poll: min(ttl/10, 150*time.Millisecond), timeout: ttl / 2}
+// timingFor takes a grace of 0 for the defaults.
+func timingFor(ttl, grace time.Duration) timing {
+	return timing{
+		ttl: ttl, lease: ttl - ttl/10, heartbeat: ttl / 4, poll: min(ttl/10, 150*time.Millisecond), timeout: ttl / 2,
+		prompt: 50 * time.Millisecond, pause: 100 * time.Millisecond, longPause: time.Second,
+		streamPatience: ttl, jobPatience: 3 * ttl,
+		requestGrace: cmp.Or(grace, ttl), jobGrace: cmp.Or(grace, 30*time.Second),
+	}
 }

@@ -56,6 +56,11 @@ type Config[S any] struct {
 	// TTL is how long this instance may be silent before its slots are taken
 	// over; 0 means 10 seconds.
 	TTL time.Duration
+	// Grace is how long a call may go on after it was told that its slot is to move;
+	// 0 means 30 seconds for a call of Do, and the TTL for a request. A request's
+	// context then ends. An instance that is leaving also stops serving the slot,
+	// and ends Open's context.
+	Grace time.Duration
 
 	// Open builds a slot's state, once the previous owner has closed it or run out
 	// of time. ctx ends with the grant. After an error it is tried again.
@@ -96,6 +101,8 @@ func (c Config[S]) checked() (Config[S], error) {
 		return c, fmt.Errorf("%w config: Open is nil", ErrInvalid)
 	case c.Slots < 0 || c.Slots > maxSlots:
 		return c, fmt.Errorf("%w config: %d Slots, outside 1 to %d", ErrInvalid, c.Slots, maxSlots)
+	case c.Grace < 0:
+		return c, fmt.Errorf("%w config: Grace %v is negative", ErrInvalid, c.Grace)
 	case c.Concurrency < 0:
 		return c, fmt.Errorf("%w config: Concurrency %d is negative", ErrInvalid, c.Concurrency)
 	}

@@ -3,59 +3,67 @@ package ownership
 import (
 	"context"
 	"fmt"
-	"math"
-	"sync/atomic"
 	"time"
 )
-
-// An openSlot is an open slot within one lease.
-type openSlot[S any] struct {
-	_     [64]byte // so that calls on two slots share no cache line
-	calls atomic.Int64
-	idle  chan struct{} // poked when the last call returns after shut
-
-	grant    Grant
-	state    S
-	lease    *lease
-	ctx      context.Context // given to Open
-	cancel   context.CancelFunc
-	measured bool
-}
-
-// shut is added to a openSlot's calls to turn new ones away.
-const shut = math.MinInt64 / 2
-
-func (t *openSlot[S]) exit() {
-	if t.calls.Add(-1) == shut {
-		wake(t.idle)
-	}
-}
 
 // Do runs fn if this instance owns key, and otherwise returns a [*NotOwnerError].
 // It returns nil only if fn does and the grant held throughout; if the grant ran
 // out, the error matches [ErrLost]. It makes no call to the store and allocates
-// nothing, and waits only for a slot that is being opened here, for up to the TTL.
+// nothing, and waits only for a slot that is being opened or drained here, for up to
+// the TTL.
 //
-// fn is given ctx as it is. Calls run concurrently, also for one key, and a
-// handoff waits for them.
+// fn is given ctx as it is. Calls run concurrently, also for one key. A handoff
+// waits for them, so one that takes long should use [Member.UntilMove].
 func (m *Member[S]) Do(ctx context.Context, key string, fn func(context.Context, Grant, S) error) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
 	slot := Slot(key, len(m.serving))
-	t := m.enter(slot)
-	if t == nil {
+	c := m.enter(slot)
+	if c == nil {
 		var err error
-		if t, err = m.await(ctx, slot); err != nil {
+		if c, err = m.await(ctx, slot); err != nil {
 			return err
 		}
 	}
-	defer t.exit()
-	err := fn(ctx, t.grant, t.state)
-	if !t.lease.holds() {
-		return lost(t.grant, err)
+	defer c.exit()
+	err := fn(ctx, c.grant, c.state)
+	if !c.lease.holds() {
+		return lost(c.grant, err)
 	}
 	return err
+}
+
+// UntilMove returns a copy of ctx that ends when g's slot is about to change hands,
+// with [ErrMoving] as its [context.Cause], or with [ErrLost] if the grant runs out
+// first. After ErrMoving the grant still holds: save the work under ctx, and return
+// within [Config].Grace. Call cancel when the work is done.
+func (m *Member[S]) UntilMove(ctx context.Context, g Grant) (_ context.Context, cancel context.CancelFunc) {
+	ctx, end := context.WithCancelCause(ctx)
+	s := m.run.Load().slotOf(g)
+	if s == nil {
+		end(ErrLost)
+		return ctx, func() {}
+	}
+	notice := s.moveNotice()
+	if notice.Err() != nil { // at once, lest the work begin
+		end(context.Cause(notice))
+	}
+	stop := context.AfterFunc(notice, func() { end(context.Cause(notice)) })
+	return ctx, func() {
+		stop()
+		end(nil)
+	}
+}
+
+// slotOf returns nil unless this run has opened g, or is opening it.
+func (r *run[S]) slotOf(g Grant) *openSlot[S] {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if g.Slot < 0 || g.Slot >= len(r.holdings) || r.holdings[g.Slot] == nil || r.holdings[g.Slot].grant != g {
+		return nil
+	}
+	return r.holdings[g.Slot].opened
 }
 
 func lost(g Grant, also error) error {
@@ -66,25 +74,29 @@ func lost(g Grant, also error) error {
 }
 
 // enter counts a call on a slot, or returns nil if it is not served.
-func (m *Member[S]) enter(slot int) *openSlot[S] {
-	t := m.serving[slot].Load()
-	if t == nil {
-		return nil
+func (m *Member[S]) enter(slot int) *cohort[S] {
+	for {
+		c := m.serving[slot].Load()
+		if c == nil {
+			return nil
+		}
+		current := c.calls.Add(1) > 0 // or else it has just been replaced
+		if current && c.lease.holds() {
+			return c
+		}
+		if c.exit(); current {
+			return nil
+		}
 	}
-	if t.calls.Add(1) < 0 || !t.lease.holds() {
-		t.exit()
-		return nil
-	}
-	return t
 }
 
 // await is enter for a slot that may be on its way.
-func (m *Member[S]) await(ctx context.Context, slot int) (*openSlot[S], error) {
+func (m *Member[S]) await(ctx context.Context, slot int) (*cohort[S], error) {
 	var changed <-chan struct{}
 	var patience <-chan time.Time
 	for {
-		if t := m.enter(slot); t != nil {
-			return t, nil
+		if c := m.enter(slot); c != nil {
+			return c, nil
 		}
 		if elsewhere := m.run.Load().locate(slot); elsewhere != nil {
 			return nil, elsewhere
@@ -124,7 +136,7 @@ func (r *run[S]) locate(slot int) *NotOwnerError {
 		return t.elsewhere(slot, before)
 	case gone || h.wanted.Err() != nil:
 		return t.elsewhere(slot, successor)
-	case h.failure != nil || !r.lease.holds():
+	case h.failure != nil || !r.lease.holds() || h.refusing && r.serving[slot].Load() == nil:
 		return &NotOwnerError{Slot: slot, Err: h.failure}
 	}
 	return nil

@@ -70,6 +70,7 @@ func TestJoinRefusesBadConfigAndWritesNothing(t *testing.T) {
 		"-1 Slots":          func(c *ownership.Config[int]) { c.Slots = -1 },
 		"16385 Slots":       func(c *ownership.Config[int]) { c.Slots = 16385 },
 		"TTL 10ns":          func(c *ownership.Config[int]) { c.TTL = 10 },
+		"Grace -1ns":        func(c *ownership.Config[int]) { c.Grace = -1 },
 		"Concurrency -1":    func(c *ownership.Config[int]) { c.Concurrency = -1 },
 	} {
 		cfg := ownership.Config[int]{Self: sharding.Node{ID: "a"}, Open: openZero}

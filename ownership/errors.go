@@ -13,6 +13,9 @@ var (
 	// ErrLost means that a function was run, but that the grant ran out before it
 	// returned. Another instance may have owned the key meanwhile.
 	ErrLost = errors.New("ownership: the grant was lost")
+	// ErrMoving is the cause with which a stream's or a job's context ends when its
+	// slot is about to change hands. See [Member.UntilMove].
+	ErrMoving = errors.New("ownership: the key is moving to another instance; reconnect")
 	// ErrStaleToken means that storage has seen a later owner of the slot.
 	ErrStaleToken = errors.New("ownership: stale token")
 	// ErrEvicted means that [Evict] ended a membership.

@@ -37,7 +37,7 @@ func Follow(ctx context.Context, store Store, cfg FollowerConfig) (*Follower, er
 	if err := checkTTL(ttl); err != nil {
 		return nil, err
 	}
-	v := newView(store, systemClock(), timingFor(ttl), func(*table) {})
+	v := newView(store, systemClock(), timingFor(ttl, 0), func(*table) {})
 	if err := v.reread(ctx); err != nil {
 		return nil, fmt.Errorf("ownership: following: %w", err)
 	}

@@ -70,6 +70,7 @@ func TestADamagedRecordIsNamed(t *testing.T) {
 		{tableName, `"0-3,5"`, `"7"`, "slot 7 has a next owner"},
 		{fixtureMember, `"ttl":10000000000`, `"ttl":10`, "a TTL of 10ns"},
 		{fixtureMember, `:"0"`, `:"0-16383,0-16383"`, "more than 16384 grants"},
+		{fixtureMember, `"ttl"`, `"busy":"0-9,9","ttl"`, "slot 9 is listed twice"},
 	} {
 		_, err := ReadStatus(t.Context(), fixture(t, damage.record, damage.old, damage.edited))
 		assert.ErrorIs(t, err, ErrInvalid)

@@ -4,13 +4,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"io"
 	"net"
 	"net/http"
-	"net/http/httputil"
-	"net/url"
 	"strconv"
-	"strings"
+	"sync"
 	"time"
 )
 
@@ -28,6 +25,10 @@ type forwarder struct {
 	*view
 	cfg   HandlerConfig
 	local localHandler
+	self  func() string   // the name of this member's run; empty for a follower
+	left  <-chan struct{} // closed when the membership has ended; nil for a follower
+
+	shutdowns sync.Map // from an *http.Server to a chan struct{}
 }
 
 func newForwarder(v *view, cfg HandlerConfig, local localHandler) *forwarder {
@@ -41,7 +42,7 @@ func newForwarder(v *view, cfg HandlerConfig, local localHandler) *forwarder {
 			MaxIdleConnsPerHost: 64, IdleConnTimeout: 30 * time.Second, DisableCompression: true,
 		}
 	}
-	return &forwarder{view: v, cfg: cfg, local: local}
+	return &forwarder{view: v, cfg: cfg, local: local, self: func() string { return "" }}
 }
 
 func (f *forwarder) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -52,8 +53,7 @@ func (f *forwarder) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	forwardedFor, _ := strconv.ParseUint(r.Header.Get(tokenHeader), 10, 64) // 0 from a client
 	if forwardedFor != 0 {
-		r = r.Clone(r.Context())
-		r.Header.Del(tokenHeader) // serve may copy the headers to a request for another key
+		r = f.asReceived(r)
 	}
 	held, cancel := context.WithTimeout(r.Context(), f.cfg.Hold)
 	defer cancel()
@@ -73,66 +73,45 @@ func (f *forwarder) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
+// asReceived returns a forwarded request as the first instance received it.
+func (f *forwarder) asReceived(r *http.Request) *http.Request {
+	r = r.Clone(r.Context())
+	if addr, ok := f.table.Load().verifyClient(r.Header.Get(clientHeader), f.self()); ok {
+		r.RemoteAddr = addr
+	}
+	// serve may copy the headers to a request for another key.
+	r.Header.Del(tokenHeader)
+	r.Header.Del(clientHeader)
+	return r
+}
+
 func unavailable(w http.ResponseWriter, why string) {
 	w.Header().Set("Retry-After", "1")
 	http.Error(w, why, http.StatusServiceUnavailable)
 }
 
-// forward reports false if no connection was made, and so nothing has been sent.
-func (f *forwarder) forward(w http.ResponseWriter, r *http.Request, to *NotOwnerError) (sent bool) {
-	addr := to.Owner.Addr
-	if !strings.Contains(addr, "://") {
-		addr = "http://" + addr
-	}
-	target, err := url.Parse(addr)
-	if err != nil || target.Hostname() == "" {
-		http.Error(w, "the owner of the key has no usable Addr", http.StatusBadGateway)
+func (f *forwarder) hasLeft() bool {
+	select {
+	case <-f.left:
 		return true
+	default:
+		return false
 	}
-	sent = true
-	proxy := httputil.ReverseProxy{
-		Transport: f.cfg.Transport,
-		Rewrite:   func(p *httputil.ProxyRequest) { redirect(p, target, to.token) },
-		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
-			var failure *net.OpError
-			if sent = !errors.As(err, &failure) || failure.Op != "dial"; sent {
-				http.Error(w, "the owner of the key did not answer", http.StatusBadGateway)
-			}
-		},
-	}
-	ctx, giveUp := context.WithCancel(r.Context())
-	defer giveUp()
-	go func() {
-		defer giveUp()
-		f.outlast(ctx, to.run)
-	}()
-	r = r.WithContext(ctx)
-	r.Body = io.NopCloser(cmp.Or[io.Reader](r.Body, http.NoBody)) // it may be needed again
-	proxy.ServeHTTP(w, r)
-	return sent
 }
 
-// outlast returns once a run has been out of the group for Hold, or ctx has ended.
-// A paused run keeps its connections open, so only the table shows that it is gone.
-// The wait is for one that left in good order, and still relays the request.
-func (f *forwarder) outlast(ctx context.Context, run string) {
-	for f.clock.sleep(ctx, f.timing.heartbeat, nil) && f.table.Load().indexOf(run) >= 0 {
-		f.refreshAsync(f.timing.timeout)
+// shutdownOf returns a channel that is closed when r's server begins to shut down.
+// The server would otherwise wait for the streams that pass through it.
+func (f *forwarder) shutdownOf(r *http.Request) <-chan struct{} {
+	server, ok := r.Context().Value(http.ServerContextKey).(*http.Server)
+	if !ok {
+		return nil
 	}
-	f.clock.sleep(ctx, f.cfg.Hold, nil)
-}
-
-// redirect makes a request reach the owner as it reached this instance.
-func redirect(p *httputil.ProxyRequest, target *url.URL, token uint64) {
-	*p.Out.URL = *p.In.URL
-	if asked, err := url.ParseRequestURI(p.In.RequestURI); err == nil { // before any http.StripPrefix
-		p.Out.URL = asked
-	}
-	p.Out.URL.Scheme, p.Out.URL.Host = target.Scheme, target.Host
-	for _, name := range []string{"Forwarded", "X-Forwarded-For", "X-Forwarded-Host", "X-Forwarded-Proto"} {
-		if values, ok := p.In.Header[name]; ok {
-			p.Out.Header[name] = values
+	shutdown, known := f.shutdowns.Load(server)
+	if !known {
+		fresh := make(chan struct{})
+		if shutdown, known = f.shutdowns.LoadOrStore(server, fresh); !known {
+			server.RegisterOnShutdown(sync.OnceFunc(func() { close(fresh) }))
 		}
 	}
-	p.Out.Header.Set(tokenHeader, strconv.FormatUint(token, 10))
+	return shutdown.(chan struct{})
 }

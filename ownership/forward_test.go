@@ -3,6 +3,7 @@
 package ownership_test
 
 import (
+	"context"
 	"io"
 	"net/http"
 	"net/http/httptest"
@@ -72,6 +73,30 @@ func TestAForwardedRequestWaitsOnlyWhileItsOwnerMayAnswer(t *testing.T) {
 				assert.Equal(t, c.status, reply.Code)
 				assert.EqualValues(t, 1, network.requests.Load())
 			})
+		})
+	}
+}
+
+// An endless is an owner whose responses begin, and never end.
+type endless struct{ contentType string }
+
+func (e endless) RoundTrip(r *http.Request) (*http.Response, error) {
+	body, sender := io.Pipe()
+	context.AfterFunc(r.Context(), func() { sender.CloseWithError(r.Context().Err()) })
+	return &http.Response{StatusCode: http.StatusOK, Header: http.Header{"Content-Type": {e.contentType}}, ContentLength: -1, Body: body}, nil
+}
+
+func TestAForwardedStreamEndsAsSoonAsItsOwnerHasExpired(t *testing.T) {
+	for _, contentType := range []string{"text/event-stream", "application/x-ndjson"} {
+		inFleet(t, 2, func(t *testing.T, f *fleet) {
+			all := f.joinAll(2, func(c *config) { c.Self.Addr = c.Self.ID + ".example" })
+			key := all[0].ownKey()
+			handler := all[1].Handler(ownership.HandlerConfig{Key: func(*http.Request) string { return key }, Transport: endless{contentType}},
+				func(http.ResponseWriter, *http.Request, ownership.Grant, state) {})
+			time.AfterFunc(10*ttl, func() { all[0].link.cut.Store(true) })
+			began := time.Now()
+			handler.ServeHTTP(httptest.NewRecorder(), httptest.NewRequest(http.MethodGet, "/", nil))
+			assert.InDelta(t, 11*ttl, time.Since(began), float64(ttl/4), contentType)
 		})
 	}
 }

@@ -3,6 +3,7 @@ package ownership
 import (
 	"context"
 	"net/http"
+	"strings"
 	"time"
 )
 
@@ -20,10 +21,14 @@ type HandlerConfig struct {
 }
 
 // Handler returns a handler that calls serve, as [Member.Do] would, for requests
-// whose key this instance owns, and forwards the others to their owner's Addr. It
-// holds a request while its slot changes hands. One that may have reached an
-// owner gets status 502 if that owner fails or hangs. It is not sent again,
-// unless [http.Transport] takes it to be safe to repeat, as it does a GET.
+// whose key this instance owns, and forwards the others to their owner's Addr, where
+// they have their client's RemoteAddr. It holds a request while its slot changes
+// hands. One that may have reached an owner gets status 502 if that owner fails or
+// hangs, and is never sent again.
+//
+// A request whose connection is hijacked, or whose response is flushed without a
+// length, is a stream. When its slot is about to move, its context ends with
+// [ErrMoving] as the cause, and serve should return, so that the client reconnects.
 //
 // Once the grant is lost nothing more reaches the client, who gets status 503 or
 // a broken response. Handler panics if serve or cfg.Key is nil.
@@ -32,20 +37,40 @@ func (m *Member[S]) Handler(cfg HandlerConfig, serve func(http.ResponseWriter, *
 		panic("ownership: Handler needs a function to serve requests")
 	}
 	m.routed.Store(true)
-	return newForwarder(m.view, cfg, func(ctx context.Context, key string, w http.ResponseWriter, r *http.Request) error {
-		t, err := m.await(ctx, Slot(key, len(m.serving)))
+	f := newForwarder(m.view, cfg, func(held context.Context, key string, w http.ResponseWriter, r *http.Request) error {
+		c, err := m.await(held, Slot(key, len(m.serving)))
 		if err != nil {
 			return err
 		}
-		defer t.exit()
-		ctx, cancel := context.WithCancel(r.Context())
-		defer cancel()
-		defer context.AfterFunc(t.ctx, cancel)()
-		guarded := &guardedWriter{ResponseWriter: w, lease: t.lease}
-		serve(guarded, r.WithContext(ctx), t.grant, t.state)
+		ctx, cancel := context.WithCancelCause(r.Context())
+		defer cancel(nil)
+		s, call := c.slot, &request{cancel: cancel}
+		guarded := &guardedWriter{
+			ResponseWriter: w, lease: s.lease, timing: &m.timing,
+			markStream: func(grace time.Duration) { s.markStream(call, grace) },
+			done:       func() { s.removeRequest(call) },
+		}
+		call.disconnect = guarded.disconnect
+		added := s.addRequest(call, wantsStream(r))
+		if c.exit(); !added {
+			return &NotOwnerError{Slot: s.grant.Slot} // with no owner to forward it to, it is held
+		}
+		defer guarded.handlerReturned()
+		serve(guarded, r.WithContext(ctx), s.grant, s.state)
 		guarded.finish()
 		return nil
 	})
+	f.self, f.left = func() string { return m.run.Load().id }, m.done
+	return f
+}
+
+func wantsStream(r *http.Request) bool {
+	return r.Header.Get("Upgrade") != "" || isEventStream(r.Header.Get("Accept"))
+}
+
+func isEventStream(mediaType string) bool {
+	mediaType, _, _ = strings.Cut(mediaType, ";")
+	return strings.EqualFold(strings.TrimSpace(mediaType), "text/event-stream")
 }
 
 // Handler returns a handler that forwards every request, as [Member.Handler] does.
@@ -54,50 +79,4 @@ func (f *Follower) Handler(cfg HandlerConfig) http.Handler {
 		owner := f.locate(key)
 		return &owner
 	})
-}
-
-// A guardedWriter passes a response on while a lease holds.
-type guardedWriter struct {
-	http.ResponseWriter
-	lease          *lease
-	begun, refused bool
-}
-
-func (g *guardedWriter) admits() bool {
-	g.refused = g.refused || !g.lease.holds()
-	g.begun = g.begun || !g.refused
-	return !g.refused
-}
-
-func (g *guardedWriter) WriteHeader(status int) {
-	if g.admits() {
-		g.ResponseWriter.WriteHeader(status)
-	}
-}
-
-func (g *guardedWriter) Write(data []byte) (int, error) {
-	if !g.admits() {
-		return 0, ErrLost
-	}
-	return g.ResponseWriter.Write(data)
-}
-
-func (g *guardedWriter) Flush() {
-	if g.admits() {
-		_ = http.NewResponseController(g.ResponseWriter).Flush() // Flusher has no way to report it
-	}
-}
-
-// Unwrap serves [http.ResponseController].
-func (g *guardedWriter) Unwrap() http.ResponseWriter { return g.ResponseWriter }
-
-func (g *guardedWriter) finish() {
-	switch {
-	case g.admits():
-	case g.begun:
-		panic(http.ErrAbortHandler)
-	default:
-		clear(g.Header())
-		unavailable(g.ResponseWriter, "the instance lost the key while it served the request")
-	}
 }

@@ -82,10 +82,14 @@ func (r *run[S]) reconcile() {
 	if r.state() == Active {
 		return
 	}
-	noSuccessor := !r.adopted.hasActive()
+	r.alone = !r.adopted.hasActive()
 	for _, h := range r.holdings {
-		if h != nil && (r.unhealthy || noSuccessor || !h.promised) {
+		switch {
+		case h == nil:
+		case r.unhealthy || !h.promised || h.ownerDelayed && !h.unblocked:
 			h.release()
+		default:
+			h.handOn()
 		}
 	}
 	r.stopIfLeft()
@@ -182,22 +186,40 @@ func (r *run[S]) applyReport(peer string, rep *report) (progress bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for g := range r.ready {
-		if h := r.holdings[g.Slot]; h.from.run == peer && rep.ended(h.from.grant) {
+		switch h := r.holdings[g.Slot]; {
+		case h.from.run != peer:
+		case rep.ended(h.from.grant):
 			h.unblock()
 			progress = true
+		case rep.Delayed[g.Slot] && !h.ownerDelayed:
+			h.ownerDelayed, progress = true, true
+			close(h.delayed)
+			if r.leaving { // it would only wait for the slot in order to hand it on
+				h.release()
+			}
 		}
 	}
 	if rep == nil {
 		return progress
 	}
 	for g := range rep.Ready {
-		if g.Slot >= len(r.holdings) {
-			continue
+		if h := r.precedes(g); h != nil && !h.successorReady {
+			h.successorReady, progress = true, true
+			h.handOn()
 		}
-		if h := r.holdings[g.Slot]; h != nil && h.successor.grant == g && h.wanted.Err() == nil {
-			h.release()
-			progress = true
+	}
+	for g := range rep.Ended {
+		if h := r.precedes(g); h != nil {
+			h.successorReady = false
 		}
 	}
 	return progress
+}
+
+// precedes returns the holding whose successor has g, or nil. It needs r.mu.
+func (r *run[S]) precedes(g Grant) *holding[S] {
+	if g.Slot >= len(r.holdings) || r.holdings[g.Slot] == nil || r.holdings[g.Slot].successor.grant != g {
+		return nil
+	}
+	return r.holdings[g.Slot]
 }

@@ -3,7 +3,8 @@ package ownership
 import (
 	"context"
 	"errors"
-	"fmt"
+	"sync"
+	"time"
 
 	"github.com/sharding/sharding/internal/panics"
 )
@@ -15,31 +16,64 @@ type holding[S any] struct {
 	grant   Grant
 	from    peerGrant
 	turn    chan struct{}   // closed once every earlier grant has ended
+	delayed chan struct{}   // closed once the owner says that a long call holds the handoff up
 	wanted  context.Context // ends when the slot is to be given up
 	release context.CancelFunc
 
 	// Guarded by Member.mu.
-	successor peerGrant
-	unblocked bool
-	promised  bool // it is warm or open, so a peer or a caller may count on it
-	failure   error
+	successor      peerGrant
+	successorReady bool
+	unblocked      bool // turn is closed
+	ownerDelayed   bool // delayed is closed
+	promised       bool // it is warm or open, so a peer or a caller may count on it
+	opened         *openSlot[S]
+	admitting      bool // opened is being served or drained
+	refusing       bool // Do does not wait while a drain has paused the slot
+	failure        error
 }
 
 // newHolding needs r.mu.
 func (r *run[S]) newHolding(g Grant, from peerGrant) *holding[S] {
-	h := &holding[S]{run: r, grant: g, from: from, turn: make(chan struct{})}
+	h := &holding[S]{run: r, grant: g, from: from, turn: make(chan struct{}), delayed: make(chan struct{})}
 	h.wanted, h.release = context.WithCancel(r.ctx)
 	spawn(&r.workers, h.live)
 	return h
 }
 
-// place notes whether a table has an earlier grant for the slot, and a later one. It needs Member.mu.
+// place notes whether a table has an earlier grant for the slot, and a later one.
+// It needs Member.mu.
 func (h *holding[S]) place(behind bool, successor peerGrant) {
 	if !behind {
 		h.unblock()
 	}
+	if successor.grant != h.successor.grant {
+		h.successorReady = false
+	}
 	if h.successor = successor; successor.run != "" && h.wanted.Err() == nil {
 		h.run.successors[successor.run] = true
+	}
+}
+
+// moving reports whether the slot should be handed on now. It needs Member.mu.
+func (h *holding[S]) moving() bool {
+	return h.successorReady || h.run.leaving && h.run.alone
+}
+
+// status returns what a drain goes by.
+func (h *holding[S]) status() (moving, leaving bool, leaveBy time.Duration) {
+	h.run.mu.Lock()
+	defer h.run.mu.Unlock()
+	return h.moving(), h.run.leaving, h.run.leaveBy
+}
+
+// handOn starts to give the slot up, if it is moving. It needs Member.mu.
+func (h *holding[S]) handOn() {
+	switch {
+	case !h.moving():
+	case h.admitting:
+		wake(h.opened.wake)
+	default:
+		h.release()
 	}
 }
 
@@ -65,42 +99,49 @@ func (h *holding[S]) live() {
 	defer h.update(func() {
 		delete(h.run.ready, h.grant)
 		delete(h.run.failing, h.grant)
+		delete(h.run.delayed, h.grant.Slot)
+		h.opened = nil
 		h.run.ended[h.grant] = true
 		h.run.stopIfLeft()
 	})
 	defer h.release()
-	t := h.arrive()
-	for t != nil {
-		t = h.serve(t)
+	s := h.arrive()
+	for s != nil {
+		s = h.serve(s)
 	}
 }
 
 // arrive returns the open slot, or nil if it was given up first. Only so many
-// handoffs are invited at once, lest closed slots queue to be opened.
+// slots are ready at once, lest closed ones queue to be opened. One that is
+// delayed does not count, or a few long calls would hold up all other handoffs.
 func (h *holding[S]) arrive() *openSlot[S] {
 	r := h.run
-	invited := false
+	done := func() {}
 	if h.from.run != "" {
 		select {
 		case r.incoming <- struct{}{}:
-			invited = true
+			done = sync.OnceFunc(r.incoming.release)
 			h.warm()
 		case <-h.turn:
 		case <-h.wanted.Done():
 		}
 	}
 	select {
+	case <-h.delayed:
+		done()
 	case <-h.turn:
 	case <-h.wanted.Done():
 	}
-	t, err := h.open()
-	if invited {
-		r.incoming.release()
+	select {
+	case <-h.turn:
+	case <-h.wanted.Done():
 	}
+	s, err := h.open()
+	done()
 	for pause := r.timing.poll / 2; err != nil && r.clock.sleep(h.wanted, pause, nil); pause = min(2*pause, r.timing.ttl) {
-		t, err = h.open()
+		s, err = h.open()
 	}
-	return t
+	return s
 }
 
 func (h *holding[S]) warm() {
@@ -118,14 +159,14 @@ func (h *holding[S]) warm() {
 }
 
 func (h *holding[S]) open() (*openSlot[S], error) {
-	t, err := h.begin(func(ctx context.Context) (S, error) { return h.run.cfg.Open(ctx, h.grant) })
+	s, err := h.begin(func(ctx context.Context) (S, error) { return h.run.cfg.Open(ctx, h.grant) })
 	h.update(func() {
 		delete(h.run.failing, h.grant)
 		if h.failure = err; err != nil {
 			h.run.failing[h.grant] = true
 		}
 	})
-	return t, err
+	return s, err
 }
 
 // begin opens the slot as soon as the run has a lease. It returns nil and no error
@@ -140,72 +181,95 @@ func (h *holding[S]) begin(build func(context.Context) (S, error)) (*openSlot[S]
 	if lease == nil {
 		return nil, nil
 	}
-	ctx, cancel := context.WithCancel(lease.ctx)
-	t := &openSlot[S]{grant: h.grant, lease: lease, ctx: leaseContext{ctx, lease}, cancel: cancel, idle: make(chan struct{}, 1)}
-	defer context.AfterFunc(h.wanted, cancel)()
+	s := newOpenSlot(h.grant, lease, &r.serving[h.grant.Slot])
+	r.mu.Lock()
+	h.opened = s
+	r.mu.Unlock()
+	defer context.AfterFunc(h.wanted, func() { s.cancel(nil) })()
 	err := h.callback(Event{Kind: EventOpened}, func() (err error) {
-		t.state, err = build(t.ctx)
+		s.state, err = build(s.ctx)
 		return err
 	})
 	if err != nil {
-		cancel()
+		s.cancel(nil)
 		return nil, err
 	}
-	return t, nil
+	return s, nil
 }
 
 // serve admits calls until the slot is given up or the lease ends. It closes the
-// state, unless it can return it in a later openSlot.
-func (h *holding[S]) serve(t *openSlot[S]) *openSlot[S] {
+// state, unless it can resume it under a later lease, and return that.
+func (h *holding[S]) serve(s *openSlot[S]) *openSlot[S] {
 	r := h.run
-	if t.ctx.Err() == nil {
-		h.update(func() {
-			h.promised = true
-			r.serving[h.grant.Slot].Store(t)
-		})
+	result := h.admit(s)
+	keep := false
+	h.update(func() {
+		h.admitting = false
+		if keep = result == calledOff && r.cfg.Resume != nil && !h.moving(); !keep {
+			h.release()
+		}
+	})
+	if result == overdue {
+		s.pause()
+		s.cancel(ErrMoving)
 	}
-	select {
-	case <-h.wanted.Done():
-	case <-t.ctx.Done():
-	}
-	if r.cfg.Resume != nil && h.wanted.Err() == nil {
-		h.drain(t)
-		next, _ := h.begin(func(ctx context.Context) (S, error) { return t.state, r.cfg.Resume(ctx, h.grant, t.state) })
+	h.stopServing(s)
+	if keep {
+		next, _ := h.begin(func(ctx context.Context) (S, error) { return s.state, r.cfg.Resume(ctx, h.grant, s.state) })
 		if next != nil {
 			return next
 		}
+		h.update(h.release)
 	}
-	h.update(h.release)
-	r.closing.acquire(nil) // the slot is served while it waits its turn
+	if result != drained {
+		r.closing.acquire(nil)
+	}
 	defer r.closing.release()
-	h.drain(t)
-	h.close(t)
+	h.close(s)
 	return nil
 }
 
-// drain turns new calls away and waits for those under way. After a TTL it ends
-// their context, but waits on, since the next owner must not run beside them.
-func (h *holding[S]) drain(t *openSlot[S]) {
-	r := h.run
-	defer t.cancel()
-	if !r.serving[h.grant.Slot].CompareAndSwap(t, nil) || t.calls.Add(shut) == shut {
-		return
+// admit serves the slot until a drain is over. It returns calledOff if the slot is
+// given up at once, or the lease ends.
+func (h *holding[S]) admit(s *openSlot[S]) drainResult {
+	for s.ctx.Err() == nil && h.wanted.Err() == nil {
+		s.callOffMove()
+		h.update(func() {
+			h.promised, h.admitting = true, true
+			delete(h.run.delayed, h.grant.Slot)
+			s.admit()
+		})
+		if h.awaitMove(s) {
+			if result := h.drain(s); result != calledOff {
+				return result
+			}
+		}
 	}
-	select {
-	case <-t.idle:
-	case <-r.clock.after(r.timing.ttl):
-		r.emit(Event{Kind: EventFailed, Grant: h.grant, Err: fmt.Errorf("ownership: slot %d cannot close: a call has run for over %v", h.grant.Slot, r.timing.ttl)})
-		t.cancel()
-		<-t.idle
+	return calledOff
+}
+
+// awaitMove reports false if the slot is given up at once, or the lease ends.
+func (h *holding[S]) awaitMove(s *openSlot[S]) bool {
+	for {
+		if moving, _, _ := h.status(); moving {
+			return true
+		}
+		select {
+		case <-s.wake:
+		case <-h.wanted.Done():
+			return false
+		case <-s.ctx.Done():
+			return false
+		}
 	}
 }
 
-func (h *holding[S]) close(t *openSlot[S]) {
+func (h *holding[S]) close(s *openSlot[S]) {
 	_ = h.callback(Event{Kind: EventClosed}, func() (err error) {
 		if closeState := h.run.cfg.Close; closeState != nil {
-			err = closeState(leaseContext{t.lease.ctx, t.lease}, h.grant, t.state)
+			err = closeState(leaseContext{s.lease.ctx, s.lease}, h.grant, s.state)
 		}
-		if !t.lease.holds() && !errors.Is(err, ErrLost) {
+		if !s.lease.holds() && !errors.Is(err, ErrLost) {
 			return lost(h.grant, err)
 		}
 		return err

@@ -13,8 +13,8 @@ import (
 type Member[S any] struct {
 	*view
 	cfg     Config[S]
-	serving []atomic.Pointer[openSlot[S]] // by slot
-	run     atomic.Pointer[run[S]]        // the latest
+	serving []atomic.Pointer[cohort[S]] // by slot
+	run     atomic.Pointer[run[S]]      // the latest
 
 	incoming, opening, closing semaphore
 
@@ -23,6 +23,7 @@ type Member[S any] struct {
 
 	mu                 sync.Mutex // also guards the runs and their holdings
 	leaving, unhealthy bool
+	leaveBy            time.Duration // after which a drain waits no longer; 0 for no limit
 
 	done       chan struct{}
 	err        error // why it ended; set before done closes
@@ -33,10 +34,10 @@ type Member[S any] struct {
 // ctx bounds only the call. Slots arrive afterwards: the first member is granted
 // all at once, and later ones are handed their share.
 func Join[S any](ctx context.Context, store Store, cfg Config[S]) (*Member[S], error) {
-	return join(ctx, store, cfg, systemClock())
+	return join(ctx, store, cfg, systemClock(), timingFor)
 }
 
-func join[S any](ctx context.Context, store Store, cfg Config[S], clock clock) (*Member[S], error) {
+func join[S any](ctx context.Context, store Store, cfg Config[S], clock clock, timingFor func(ttl, grace time.Duration) timing) (*Member[S], error) {
 	if store == nil {
 		return nil, errNoStore
 	}
@@ -45,10 +46,10 @@ func join[S any](ctx context.Context, store Store, cfg Config[S], clock clock) (
 		return nil, err
 	}
 	m := &Member[S]{
-		cfg: cfg, serving: make([]atomic.Pointer[openSlot[S]], cfg.Slots), done: make(chan struct{}),
+		cfg: cfg, serving: make([]atomic.Pointer[cohort[S]], cfg.Slots), done: make(chan struct{}),
 		incoming: make(semaphore, cfg.Concurrency), opening: make(semaphore, cfg.Concurrency), closing: make(semaphore, cfg.Concurrency),
 	}
-	m.view = newView(store, clock, timingFor(cfg.TTL), func(t *table) {
+	m.view = newView(store, clock, timingFor(cfg.TTL, cfg.Grace), func(t *table) {
 		if r := m.run.Load(); r != nil {
 			r.adopt(t)
 		}
@@ -131,11 +132,19 @@ func (m *Member[S]) rejoin(ctx context.Context) bool {
 }
 
 // Leave hands this instance's slots to the others, serving each until its next
-// owner is ready, and ends the membership. Keep [Member.Handler] reachable until
-// it returns. If ctx ends first the remaining grants are lost at once, and are
-// taken over when their states have closed, or after the TTL.
+// owner is ready and its calls have returned, and ends the membership. Keep
+// [Member.Handler] reachable until it returns.
+//
+// If ctx has a deadline, the calls' grace ends when a quarter of the time is left.
+// If ctx ends, the remaining grants are lost at once, and are taken over when their
+// states have closed, or after the TTL.
 func (m *Member[S]) Leave(ctx context.Context) error {
-	m.update(func() { m.leaving = true })
+	m.update(func() {
+		m.leaving = true
+		if deadline, ok := ctx.Deadline(); ok {
+			m.leaveBy = m.clock.now() + max(0, time.Until(deadline))/4*3
+		}
+	})
 	select {
 	case <-m.done:
 	case <-ctx.Done():
@@ -196,8 +205,8 @@ func (m *Member[S]) Err() error {
 func (m *Member[S]) Grants() []Grant {
 	var served []Grant
 	for slot := range m.serving {
-		if t := m.serving[slot].Load(); t != nil && t.lease.holds() {
-			served = append(served, t.grant)
+		if c := m.serving[slot].Load(); c != nil && c.lease.holds() {
+			served = append(served, c.grant)
 		}
 	}
 	return served
@@ -212,7 +221,7 @@ func (m *Member[S]) emit(e Event) {
 	}
 }
 
-// fail reports at most one error in each beat, so that an outage floods no log.
+// fail reports at most one error in each heartbeat, so that an outage floods no log.
 func (m *Member[S]) fail(err error) {
 	now, last := m.clock.now(), m.failedAt.Load()
 	if (last == 0 || now-time.Duration(last) >= m.timing.heartbeat) && m.failedAt.CompareAndSwap(last, int64(now)) {

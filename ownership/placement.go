@@ -181,6 +181,40 @@ func (p *placement) even() error {
 	return err
 }
 
+// spareBusy keeps each slot that has a long call with its owner, if the owner has
+// another slot of about the same load to give instead.
+func (p *placement) spareBusy(t *table, live reportSet) {
+	quiet := make([][]int, len(p.members)) // by owner, the slots that are staying
+	var busy []int
+	for slot, a := range t.slots {
+		if !a.owner.exists() || a.next.exists() || !p.members[a.owner.member].active() {
+			continue
+		}
+		owner := a.owner.member
+		switch isBusy, stays := live[p.members[owner].Run].Busy[slot], p.targets[slot] == owner; {
+		case isBusy && !stays:
+			busy = append(busy, slot)
+		case !isBusy && stays:
+			quiet[owner] = append(quiet[owner], slot)
+		}
+	}
+	drift := make([]float64, len(p.members)) // of each member's load from the plan
+	for _, slot := range busy {
+		owner, target := t.slots[slot].owner.member, p.targets[slot]
+		i := slices.IndexFunc(quiet[owner], func(other int) bool {
+			change, limit := p.loads[slot]-p.loads[other], leastGain/2*p.fair
+			return drift[owner]+change <= limit*p.weight(owner) && drift[target]-change <= limit*p.weight(target)
+		})
+		if i >= 0 {
+			other := quiet[owner][i]
+			quiet[owner] = slices.Delete(quiet[owner], i, i+1)
+			p.targets[slot], p.targets[other] = owner, target
+			drift[owner] += p.loads[slot] - p.loads[other]
+			drift[target] -= p.loads[slot] - p.loads[other]
+		}
+	}
+}
+
 // replanned asks the root package's planner, which goes by weight alone if loads is nil.
 func (p *placement) replanned(loads []float64) (*placement, error) {
 	nodes, indexOf, owners := make([]sharding.Node, len(p.active)), map[string]int{}, make([][]string, len(p.members))

@@ -41,6 +41,7 @@ func (p *planner) plan(t *table, live reportSet, now time.Duration, wall time.Ti
 			if err := place.even(); err != nil {
 				return nil, err
 			}
+			place.spareBusy(next, live)
 			p.needsBalance = false
 		}
 		if complete := next.grant(place.targets); !complete {

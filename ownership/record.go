@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -47,6 +48,8 @@ type report struct {
 	Ended   grants          `json:"ended,omitempty"`   // never to be used again
 	Failing int             `json:"failing,omitempty"` // slots that did not open
 	Loads   map[int]float64 `json:"loads,omitempty"`   // by slot
+	Busy    slotSet         `json:"busy,omitempty"`    // they have a long call, so others should move first
+	Delayed slotSet         `json:"delayed,omitempty"` // their handoff waits for a long call
 
 	version uint64
 }
@@ -156,6 +159,24 @@ func (set *grants) UnmarshalJSON(data []byte) error {
 			return fmt.Errorf("more than %d grants", maxSlots)
 		}
 		(*set)[g] = true
+		return nil
+	})
+}
+
+// A slotSet is stored as a list of ranges: "0-5,9".
+type slotSet map[int]bool
+
+func (set slotSet) MarshalText() ([]byte, error) {
+	return []byte(runs.Of(slices.Sorted(maps.Keys(set))).String()), nil
+}
+
+func (set *slotSet) UnmarshalText(text []byte) error {
+	*set = slotSet{}
+	return grantText{0: string(text)}.each(maxSlots, func(g Grant) error {
+		if (*set)[g.Slot] {
+			return fmt.Errorf("slot %d is listed twice", g.Slot)
+		}
+		(*set)[g.Slot] = true
 		return nil
 	})
 }

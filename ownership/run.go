@@ -35,13 +35,15 @@ type run[S any] struct {
 	held                  int
 	successors            map[string]bool // the runs that are next to own any of them
 	ready, ended, failing grants
+	alone                 bool // it is not active, and nor is any other member
+	busy, delayed         slotSet
 	loads                 map[int]float64
 }
 
 func newRun[S any](ctx context.Context, m *Member[S]) *run[S] {
 	r := &run[S]{
 		Member: m, id: rand.Text()[:16], adopted: &table{}, holdings: make([]*holding[S], m.cfg.Slots),
-		ready: grants{}, ended: grants{}, failing: grants{},
+		ready: grants{}, ended: grants{}, failing: grants{}, delayed: slotSet{},
 		dirty: make(chan struct{}, 1), handoffs: make(chan struct{}, 1),
 	}
 	r.ctx, r.cancel = context.WithCancelCause(ctx)
@@ -58,6 +60,7 @@ func (r *run[S]) start(ctx context.Context) {
 	spawn(&r.workers, r.expireLeases)
 	spawn(&r.workers, r.followHandoffs)
 	spawn(&r.workers, func() { r.listen(r.ctx) })
+	spawn(&r.workers, r.findLongCalls)
 	if r.cfg.Load != nil {
 		spawn(&r.workers, r.measure)
 	}
@@ -157,9 +160,14 @@ func (r *run[S]) renew(ctx context.Context) error {
 func (r *run[S]) report() *report {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	delayed := maps.Clone(r.delayed)
+	if r.leaving && len(delayed) > 0 { // the other long calls should not wait for their turn to be told
+		maps.Copy(delayed, r.busy)
+	}
 	return &report{
 		Format: format, profile: profile{Node: r.cfg.Self, Release: r.cfg.Release, State: r.state()}, TTL: r.timing.ttl,
 		Ready: maps.Clone(r.ready), Ended: maps.Clone(r.ended), Failing: len(r.failing), Loads: r.loads,
+		Busy: r.busy, Delayed: delayed,
 	}
 }
 
@@ -209,13 +217,29 @@ func (r *run[S]) expireLeases() {
 	}
 }
 
+// findLongCalls notes for the next heartbeat which slots have a call that has run
+// for a tenth of the TTL.
+func (r *run[S]) findLongCalls() {
+	for r.clock.sleep(r.ctx, r.timing.ttl/10, nil) {
+		busy := slotSet{}
+		for slot := range r.serving {
+			if c := r.serving[slot].Load(); c != nil && c.slot.sampleBusy() {
+				busy[slot] = true
+			}
+		}
+		r.mu.Lock()
+		r.busy = busy
+		r.mu.Unlock()
+	}
+}
+
 // measure collects the slots' loads for the next heartbeat.
 func (r *run[S]) measure() {
 	for r.clock.sleep(r.ctx, r.timing.ttl, nil) {
 		loads := map[int]float64{}
 		for slot := range r.serving {
-			if t := r.enter(slot); t != nil {
-				r.logFailure(panics.Catch(func() error { return r.measureSlot(t, loads) }))
+			if c := r.enter(slot); c != nil {
+				r.logFailure(panics.Catch(func() error { return r.measureSlot(c, loads) }))
 			}
 		}
 		r.mu.Lock()
@@ -224,15 +248,16 @@ func (r *run[S]) measure() {
 	}
 }
 
-func (r *run[S]) measureSlot(t *openSlot[S], loads map[int]float64) error {
-	defer t.exit()
-	load := r.cfg.Load(t.grant, t.state)
+func (r *run[S]) measureSlot(c *cohort[S], loads map[int]float64) error {
+	defer c.exit()
+	s := c.slot
+	load := r.cfg.Load(s.grant, s.state)
 	if !validLoad(load) {
-		return fmt.Errorf("%w load of slot %d: %v is outside 0 to %v", ErrInvalid, t.grant.Slot, load, maxLoad)
+		return fmt.Errorf("%w load of slot %d: %v is outside 0 to %v", ErrInvalid, s.grant.Slot, load, maxLoad)
 	}
-	if t.measured { // the first covers only a part of the interval
-		loads[t.grant.Slot] = load
+	if s.measured { // the first covers only a part of the interval
+		loads[s.grant.Slot] = load
 	}
-	t.measured = true
+	s.measured = true
 	return nil
 }

@@ -5,11 +5,14 @@ package ownership
 import (
 	"context"
 	"errors"
+	"net/http"
+	"net/http/httptest"
 	"strconv"
 	"sync/atomic"
 	"time"
 
 	"github.com/sharding/sharding"
+	"github.com/sharding/sharding/internal/retry"
 )
 
 var errInjected = errors.New("injected fault")
@@ -110,13 +113,23 @@ func (p *process) live() {
 			Notifier
 		}{store, remote{p}}
 	}
-	m, err := join(p.over, store, p.config(), clock)
-	for ; err != nil; m, err = join(p.over, store, p.config(), clock) {
+	times := func(ttl, grace time.Duration) timing {
+		t := timingFor(ttl, grace)
+		if p.weakening.timing != nil {
+			p.weakening.timing(&t)
+		}
+		return t
+	}
+	m, err := join(p.over, store, p.config(), clock, times)
+	for ; err != nil; m, err = join(p.over, store, p.config(), clock, times) {
 		if p.work(simTTL / 4); p.over.Err() != nil {
 			return
 		}
 	}
 	p.member.Store(m)
+	if p.longCalls {
+		p.running.Go(func() { p.makeLongCalls(m) })
+	}
 	for m.Err() == nil && p.over.Err() == nil {
 		p.work(100 * time.Millisecond)
 		var verdict func()
@@ -131,6 +144,95 @@ func (p *process) live() {
 	_ = m.Leave(p.over)
 	<-m.Done()
 }
+
+// makeLongCalls runs a job or a stream now and then, until the faults stop.
+func (p *process) makeLongCalls(m *Member[*room]) {
+	for p.work(simTTL); m.Err() == nil && !p.calm.Load(); p.work(simTTL / 2) {
+		slot, length := int(p.upTo(simSlots)), p.upTo(2*simTTL)
+		if grants := m.Grants(); len(grants) > 0 {
+			slot = grants[slot%len(grants)].Slot
+		}
+		if p.chance(0.5) {
+			p.stream(slot, length, p.upTo(streamGrace))
+		} else {
+			p.job(slot, length, p.chance(0.5), p.upTo(simTTL/2))
+		}
+	}
+}
+
+// wait reports false if ctx ends first.
+func (p *process) wait(ctx context.Context, d time.Duration) bool {
+	defer p.proceed()
+	return retry.Sleep(ctx, d) == nil
+}
+
+// job makes a call of that length. If it heeds the notice of a move, it then takes
+// windDown to return, and reports that it was interrupted.
+func (p *process) job(slot int, length time.Duration, heeds bool, windDown time.Duration) (interrupted bool) {
+	m := p.member.Load()
+	var verdict func()
+	if m.Do(p.over, simKeys[slot], func(ctx context.Context, g Grant, r *room) error {
+		if heeds {
+			var cancel context.CancelFunc
+			ctx, cancel = m.UntilMove(ctx, g)
+			defer cancel()
+		}
+		if ctx.Err() == nil && !p.wait(ctx, length) {
+			interrupted = errors.Is(context.Cause(ctx), ErrMoving)
+			p.wait(p.over, windDown)
+		}
+		verdict = p.judge.called(g, r)
+		return nil
+	}) == nil {
+		verdict()
+	}
+	return interrupted
+}
+
+// A client is the far end of an event stream.
+type client struct {
+	*httptest.ResponseRecorder
+	received func()
+}
+
+func (c *client) Write(data []byte) (int, error) {
+	c.received()
+	return len(data), nil
+}
+
+// stream sends events for so long, or until its context ends, and a last one after windDown.
+func (p *process) stream(slot int, length, windDown time.Duration) {
+	defer func() {
+		if cause := recover(); cause != nil && cause != http.ErrAbortHandler { //nolint:errorlint // as net/http compares it
+			panic(cause)
+		}
+	}()
+	c := &client{ResponseRecorder: httptest.NewRecorder(), received: func() {}}
+	cfg := HandlerConfig{Key: func(*http.Request) string { return simKeys[slot] }, Hold: simTTL / 2}
+	request := (&http.Request{Header: http.Header{"Accept": {"text/event-stream"}}}).WithContext(p.over)
+	p.member.Load().Handler(cfg, func(w http.ResponseWriter, r *http.Request, g Grant, state *room) {
+		c.received = func() { p.judge.called(g, state)() }
+		defer func() { c.received = func() {} }() // a refusal is no event
+		if p.weakening.writer != nil {
+			w = p.weakening.writer(w, c)
+		}
+		w.Header().Set("Content-Type", "text/event-stream")
+		w.(http.Flusher).Flush()
+		for end := p.age() + length; p.age() < end && p.wait(r.Context(), simTTL/2); {
+			_, _ = w.Write(nil)
+		}
+		p.wait(p.over, windDown)
+		_, _ = w.Write(nil)
+	}).ServeHTTP(c, request)
+}
+
+// simKeys has a key for each slot.
+var simKeys = func() (keys [simSlots]string) {
+	for i := range 1000 {
+		keys[Slot(strconv.Itoa(i), simSlots)] = strconv.Itoa(i)
+	}
+	return keys
+}()
 
 // remote is the store as a process reaches it.
 type remote struct{ *process }

@@ -58,6 +58,7 @@ func TestSimulation(t *testing.T) {
 type world struct {
 	store     *Memory
 	hints     bool
+	longCalls bool // each process makes some of its own
 	weakening weakening
 	judge     *judge
 	began     time.Time
@@ -71,25 +72,33 @@ type world struct {
 	random *rand.Rand
 }
 
+// simulate runs a world full of faults.
 func simulate(t *testing.T, seed uint64, weak weakening) *judge {
-	j := &judge{events: map[EventKind]int{}}
-	synctest.Test(t, func(t *testing.T) {
-		over, end := context.WithCancel(t.Context())
-		w := &world{store: NewMemory(), weakening: weak, judge: j, began: time.Now(), over: over, random: rand.New(rand.NewPCG(seed, 0))}
-		w.hints = w.chance(0.5)
+	return inWorld(t, seed, weak, func(w *world) {
+		w.longCalls = w.chance(0.5)
 		for range 2 + w.upTo(7) {
 			w.start()
 		}
-		for w.age() < 12*simTTL && !j.violated() {
+		for w.age() < 12*simTTL && !w.judge.violated() {
 			time.Sleep(w.upTo(simTTL))
 			w.disturb()
 		}
 		w.calm.Store(true)
 		w.start()
-		if !j.violated() {
-			time.Sleep(2 * simTTL) // the longest fault
+		if !w.judge.violated() {
+			time.Sleep(2 * simTTL) // the longest fault, or call
 			w.awaitRecovery()
 		}
+	})
+}
+
+func inWorld(t *testing.T, seed uint64, weak weakening, script func(*world)) *judge {
+	j := &judge{events: map[EventKind]int{}}
+	synctest.Test(t, func(t *testing.T) {
+		over, end := context.WithCancel(t.Context())
+		w := &world{store: NewMemory(), weakening: weak, judge: j, began: time.Now(), over: over, random: rand.New(rand.NewPCG(seed, 0))}
+		w.hints = w.chance(0.5)
+		script(w)
 		end()
 		w.running.Wait()
 		time.Sleep(time.Hour) // for late requests and timers
@@ -170,9 +179,7 @@ func (w *world) awaitRecovery() {
 		shares = append(shares, len(grants))
 	}
 	if slices.Min(owners[:]) != 1 || slices.Max(owners[:]) != 1 || slices.Max(shares)-slices.Min(shares) > 1 {
-		w.judge.mu.Lock()
-		defer w.judge.mu.Unlock()
-		w.judge.violate("no recovery: the slots have %v owners, in shares of %v", owners, shares)
+		w.judge.report("no recovery: the slots have %v owners, in shares of %v", owners, shares)
 	}
 }
 
@@ -196,6 +203,13 @@ type judge struct {
 
 func (j *judge) violate(format string, args ...any) {
 	j.violations = append(j.violations, fmt.Sprintf(format, args...))
+}
+
+// report is violate for one who does not hold j.mu.
+func (j *judge) report(format string, args ...any) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.violate(format, args...)
 }
 
 func (j *judge) violated() bool {

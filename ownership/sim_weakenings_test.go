@@ -5,6 +5,7 @@ package ownership
 import (
 	"context"
 	"errors"
+	"net/http"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -20,6 +21,9 @@ type weakening struct {
 	store    func(*process, Store) Store
 	clock    func(*process, clock) clock
 	operator func(Store) Store
+	timing   func(*timing)
+	writer   func(guarded, raw http.ResponseWriter) http.ResponseWriter
+	calm     bool // it shows in simulateLongCalls
 }
 
 // bent is a store with some of its methods replaced.
@@ -86,7 +90,7 @@ func leasing(until func(sent, replied time.Duration) time.Duration) weakening {
 }
 
 var weakenings = map[string]weakening{
-	"a lease counts from the reply":    leasing(func(_, replied time.Duration) time.Duration { return replied + timingFor(simTTL).lease }),
+	"a lease counts from the reply":    leasing(func(_, replied time.Duration) time.Duration { return replied + timingFor(simTTL, 0).lease }),
 	"a lease leaves nothing for drift": leasing(func(sent, _ time.Duration) time.Duration { return sent + simTTL }),
 	"only timers tell the time": {shows: "two owners", clock: func(p *process, c clock) clock {
 		p.lastTick.Store(int64(p.now()))
@@ -166,9 +170,42 @@ var weakenings = map[string]weakening{
 			return s.Swap(ctx, name, version, data)
 		}
 	}),
+	"a cut-off instance goes on with its streams": {shows: "two owners", writer: func(_, raw http.ResponseWriter) http.ResponseWriter { return raw }},
+	"a slot is paused until its calls return":     {shows: "starved", calm: true, timing: func(t *timing) { t.pause = time.Hour }},
+	"a rebalance does not wait for a job":         {shows: "interrupted", calm: true, timing: func(t *timing) { t.jobPatience = 0 }},
+	"a rebalance waits for streams to end":        {shows: "no recovery", calm: true, timing: func(t *timing) { t.streamPatience = time.Hour }},
+	"a stream is not told of a move": {shows: "slow leave", calm: true, writer: func(guarded, _ http.ResponseWriter) http.ResponseWriter {
+		return unflushed{guarded}
+	}},
+	"the planner does not know the busy slots": unreported("needless move", func(r *report) { r.Busy = nil }),
+	"a delayed handoff holds up the others":    unreported("slow leave", func(r *report) { r.Delayed = nil }),
 	"the dead are never removed": weakStore("no recovery", func(_ *process, _ Store, b *bent) {
 		b.delete = func(context.Context, string, uint64) error { return errInjected }
 	}),
+}
+
+// unflushed hides from the handler that a response is a stream.
+type unflushed struct{ http.ResponseWriter }
+
+func (unflushed) Flush() {}
+
+// unreported leaves something out of each member's record.
+func unreported(shows string, omit func(*report)) weakening {
+	weak := weakStore(shows, func(_ *process, s Store, b *bent) {
+		b.swap = func(ctx context.Context, name string, version uint64, data []byte) (uint64, error) {
+			if name == tableName {
+				return s.Swap(ctx, name, version, data)
+			}
+			r, err := decodeReport(Record{Version: 1, Data: data})
+			if err != nil {
+				panic(err)
+			}
+			omit(r)
+			return r.swap(ctx, s, name, version)
+		}
+	})
+	weak.calm = true
+	return weak
 }
 
 // retimed gives a table's new owners the time as their token.
@@ -193,7 +230,10 @@ func TestEachWeakenedRuleFailsTheSimulation(t *testing.T) {
 	const worlds = 1000
 	for name, weak := range weakenings {
 		t.Run(name, func(t *testing.T) {
-			first := seeded.Seed(t)
+			first, simulate := seeded.Seed(t), simulate
+			if weak.calm {
+				simulate = simulateLongCalls
+			}
 			for seed := first; seed < first+worlds; seed++ {
 				violations := simulate(t, seed, weak).violations
 				if i := slices.IndexFunc(violations, func(v string) bool { return strings.HasPrefix(v, weak.shows) }); i >= 0 {

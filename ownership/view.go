@@ -8,13 +8,14 @@ import (
 
 // A view is a process's copy of the table.
 type view struct {
-	store   Store
-	clock   clock
-	timing  timing
-	adopt   func(*table) // is given each new table, in order, before others see it
-	table   atomic.Pointer[table]
-	changed signal        // the table, or what this process serves
-	hint    chan struct{} // the stored table has probably changed
+	store    Store
+	clock    clock
+	timing   timing
+	adopt    func(*table) // is given each new table, in order, before others see it
+	table    atomic.Pointer[table]
+	changed  signal        // the table, or what this process serves
+	replaced signal        // the table alone
+	hint     chan struct{} // the stored table has probably changed
 
 	reading semaphore // one read at a time, so that none overtakes a later one
 	readAt  time.Duration
@@ -37,16 +38,15 @@ func (v *view) reread(ctx context.Context) error {
 // refreshAsync starts a read for a request that waits, unless one is under way or was
 // made within fresh. It works after the regular reads have stopped.
 func (v *view) refreshAsync(fresh time.Duration) {
-	select {
-	case v.reading <- struct{}{}:
-		go func() {
-			defer v.reading.release()
-			if v.clock.now()-v.readAt >= fresh {
-				_ = v.call(context.Background(), v.read) // the regular reads report errors
-			}
-		}()
-	default:
+	if !v.reading.tryAcquire() {
+		return
 	}
+	go func() {
+		defer v.reading.release()
+		if v.clock.now()-v.readAt >= fresh {
+			_ = v.call(context.Background(), v.read) // the regular reads report errors
+		}
+	}()
 }
 
 func (v *view) read(ctx context.Context) error {
@@ -63,6 +63,7 @@ func (v *view) read(ctx context.Context) error {
 	v.adopt(t)
 	v.table.Store(t)
 	v.changed.fire()
+	v.replaced.fire()
 	return nil
 }
 

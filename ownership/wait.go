@@ -47,6 +47,15 @@ func (p semaphore) acquire(abort <-chan struct{}) bool {
 	}
 }
 
+func (p semaphore) tryAcquire() bool {
+	select {
+	case p <- struct{}{}:
+		return true
+	default:
+		return false
+	}
+}
+
 func (p semaphore) release() { <-p }
 
 func spawn(group *sync.WaitGroup, f func()) {
