@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"net"
 	"net/http"
 	"strconv"
 	"sync"
@@ -37,10 +36,7 @@ func newForwarder(v *view, cfg HandlerConfig, local localHandler) *forwarder {
 	}
 	cfg.Hold = cmp.Or(cfg.Hold, 2*v.timing.ttl)
 	if cfg.Transport == nil {
-		cfg.Transport = &http.Transport{
-			DialContext:         (&net.Dialer{Timeout: v.timing.timeout}).DialContext,
-			MaxIdleConnsPerHost: 64, IdleConnTimeout: 30 * time.Second, DisableCompression: true,
-		}
+		cfg.Transport = v.transport
 	}
 	return &forwarder{view: v, cfg: cfg, local: local, self: func() string { return "" }}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -22,7 +23,7 @@ import (
 type site struct {
 	*ownership.Member[int]
 	*httptest.Server
-	requests atomic.Int64
+	requests, connections atomic.Int64
 }
 
 type siteConfig struct {
@@ -56,6 +57,9 @@ func newSite(t *testing.T, store ownership.Store, cfg siteConfig) *site {
 		s.requests.Add(1)
 		handler.ServeHTTP(w, r)
 	})
+	s.Config.ConnState = func(_ net.Conn, state http.ConnState) {
+		s.connections.Add(map[http.ConnState]int64{http.StateNew: 1, http.StateClosed: -1}[state])
+	}
 	s.Start()
 	t.Cleanup(func() {
 		_ = s.Leave(t.Context())

@@ -92,6 +92,21 @@ func (b *requestBody) Read(data []byte) (int, error) {
 
 func (b *requestBody) Close() error { return nil }
 
+// An eventBody ends without an error when the relay gives it up. Clients discard
+// half an event, and reconnect.
+type eventBody struct {
+	io.ReadCloser
+	relaying context.Context
+}
+
+func (b eventBody) Read(data []byte) (int, error) {
+	n, err := b.ReadCloser.Read(data)
+	if err != nil && b.relaying.Err() != nil {
+		err = io.EOF
+	}
+	return n, err
+}
+
 // rewrite makes a request reach the owner as it reached this instance.
 func (l *relay) rewrite(p *httputil.ProxyRequest, target *url.URL) {
 	*p.Out.URL = *p.In.URL
@@ -127,6 +142,7 @@ func (l *relay) begin(r *http.Request, response *http.Response) {
 		return
 	case isEventStream(response.Header.Get("Content-Type")):
 		_ = http.NewResponseController(l.w).SetWriteDeadline(time.Time{}) // the owner's deadline applies, if it has one
+		response.Body = eventBody{response.Body, r.Context()}
 		l.response <- eventStream
 	case response.ContentLength < 0:
 		l.response <- openResponse
@@ -184,6 +200,6 @@ func (l *relay) watch(ctx context.Context, shutdown <-chan struct{}) {
 		over = over || kind >= eventStream && (gone || stopping) || kind == openResponse && gone && !orderly
 	}
 	if kind == openResponse || kind == eventStream {
-		breakOff(l.w)
+		_ = http.NewResponseController(l.w).SetWriteDeadline(time.Now().Add(streamGrace)) // the client may not be reading
 	}
 }

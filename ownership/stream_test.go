@@ -152,10 +152,11 @@ func TestAServerShutsDownThoughItForwardsAStream(t *testing.T) {
 		w.(http.Flusher).Flush()
 		<-r.Context().Done()
 	})
-	dial(t, other.Server).ask("GET")
+	response := dial(t, other.Server).ask("GET")
 	ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
 	defer cancel()
 	assert.NoError(t, other.Config.Shutdown(ctx))
+	assert.Empty(t, text(t, response.Body), "it ends in good order")
 }
 
 func TestAForwardedRequestKeepsItsClientsAddress(t *testing.T) {
@@ -186,4 +187,12 @@ func TestAForwardedRequestRunsOnceWhenAReusedConnectionBreaks(t *testing.T) {
 		assert.Equal(t, http.StatusBadGateway, dial(t, other.Server).ask(method, header, "Crash: yes").StatusCode)
 		assert.EqualValues(t, 1, runs.Swap(0), method)
 	}
+}
+
+func TestConnectionsToAMemberThatHasLeftAreClosed(t *testing.T) {
+	owner, other := pair(t, func(http.ResponseWriter, *http.Request) {})
+	dial(t, other.Server).ask("GET")
+	require.EqualValues(t, 1, owner.connections.Load())
+	require.NoError(t, owner.Leave(t.Context()))
+	assert.Eventually(t, func() bool { return owner.connections.Load() == 0 }, 20*time.Second, time.Millisecond)
 }

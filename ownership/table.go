@@ -50,6 +50,13 @@ func (t *table) indexOf(run string) int {
 	return slices.IndexFunc(t.members, func(s tableMember) bool { return s.Run == run })
 }
 
+// lacksAnyOf reports whether a member of old has gone. Members keep their order,
+// and new ones come last.
+func (t *table) lacksAnyOf(old *table) bool {
+	n := len(old.members)
+	return n > len(t.members) || n > 0 && t.members[n-1].Run != old.members[n-1].Run
+}
+
 // elsewhere names the holder of a claim, if there is one.
 func (t *table) elsewhere(slot int, c claim) *NotOwnerError {
 	if !c.exists() {

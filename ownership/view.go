@@ -2,6 +2,8 @@ package ownership
 
 import (
 	"context"
+	"net"
+	"net/http"
 	"sync/atomic"
 	"time"
 )
@@ -17,12 +19,18 @@ type view struct {
 	replaced signal        // the table alone
 	hint     chan struct{} // the stored table has probably changed
 
+	transport *http.Transport // to the other members
+
 	reading semaphore // one read at a time, so that none overtakes a later one
 	readAt  time.Duration
 }
 
 func newView(store Store, clock clock, timing timing, adopt func(*table)) *view {
 	v := &view{store: store, clock: clock, timing: timing, adopt: adopt, hint: make(chan struct{}, 1), reading: make(semaphore, 1)}
+	v.transport = &http.Transport{
+		DialContext:         (&net.Dialer{Timeout: timing.timeout}).DialContext,
+		MaxIdleConnsPerHost: 64, IdleConnTimeout: 30 * time.Second, DisableCompression: true,
+	}
 	v.table.Store(&table{})
 	return v
 }
@@ -61,7 +69,10 @@ func (v *view) read(ctx context.Context) error {
 		return err
 	}
 	v.adopt(t)
-	v.table.Store(t)
+	if old := v.table.Swap(t); t.lacksAnyOf(old) {
+		// A server that is shutting down waits five seconds for a connection that was never used.
+		v.transport.CloseIdleConnections()
+	}
 	v.changed.fire()
 	v.replaced.fire()
 	return nil

@@ -159,19 +159,13 @@ func (g *guardedWriter) disconnect() {
 	g.mu.Lock()
 	conn := g.conn
 	if !g.returned && !g.hijacked {
-		breakOff(g.ResponseWriter)
+		past := time.Unix(1, 0)
+		_, _ = g.SetReadDeadline(past), g.SetWriteDeadline(past) // not every writer can
 	}
 	g.mu.Unlock()
 	if conn != nil {
 		_ = conn.Close() // its user sees the errors
 	}
-}
-
-// breakOff interrupts a response's blocked reads and writes, if the server can.
-func breakOff(w http.ResponseWriter) {
-	controller, past := http.NewResponseController(w), time.Unix(1, 0)
-	_ = controller.SetReadDeadline(past)
-	_ = controller.SetWriteDeadline(past)
 }
 
 // A guardedConn is a hijacked connection, which can be written while a lease holds.

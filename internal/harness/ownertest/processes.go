@@ -33,18 +33,12 @@ import (
 // runs that test again. start starts the server.
 func Processes(t *testing.T, open Opener, start func() (server string)) {
 	if text := os.Getenv(instanceVariable); text != "" {
-		serve(t, open, text)
+		serve(t, open, text, nil)
 		return
 	}
 	server, test := start(), t.Name()
 	begin := func(t *testing.T, ttl time.Duration) *fleet {
-		f := &fleet{t: t, test: test, store: open(t, server, t.Name()), client: http.Client{Timeout: patience}}
-		f.settings = settings{Server: server, Group: t.Name(), Journal: filepath.Join(t.TempDir(), "journal"), TTL: ttl}
-		for range 3 {
-			f.start()
-		}
-		f.awaitShares()
-		return f
+		return newFleet(t, test, open, settings{Server: server, TTL: ttl, Slots: 24})
 	}
 	t.Run("a pause and a kill give no slot two owners", func(t *testing.T) { begin(t, 2*time.Second).pauseAndKill() })
 	t.Run("a rolling restart fails no request", func(t *testing.T) { begin(t, 20*time.Second).rollingRestart() })
@@ -56,7 +50,7 @@ type process struct {
 }
 
 type fleet struct {
-	t        *testing.T
+	t        testing.TB
 	test     string
 	settings settings
 	store    ownership.Store
@@ -67,7 +61,19 @@ type fleet struct {
 	live     []process    // the oldest first
 
 	requests  atomic.Int64
-	succeeded sync.Map // of request IDs
+	slowest   atomic.Int64 // of the requests that succeeded, in nanoseconds
+	succeeded sync.Map     // of request IDs
+}
+
+// newFleet starts three instances, each of which runs the test of that name.
+func newFleet(t testing.TB, test string, open Opener, s settings) *fleet {
+	s.Group, s.Journal = strconv.Itoa(rand.Int()), filepath.Join(t.TempDir(), "journal")
+	f := &fleet{t: t, test: test, settings: s, store: open(t, s.Server, s.Group), client: http.Client{Timeout: patience}}
+	for range 3 {
+		f.start()
+	}
+	f.awaitShares()
+	return f
 }
 
 func (f *fleet) start() {
@@ -107,6 +113,7 @@ func (f *fleet) withdraw() process {
 	defer f.balancer.Unlock()
 	oldest := f.live[0]
 	f.live = f.live[1:]
+	f.client.CloseIdleConnections()
 	return oldest
 }
 
@@ -115,7 +122,7 @@ func (f *fleet) awaitShares() {
 	require.Eventually(f.t, func() bool {
 		status, err := ownership.ReadStatus(f.t.Context(), f.store)
 		return err == nil && status.Unowned+status.Moving == 0 && len(status.Members) == len(f.live) &&
-			!slices.ContainsFunc(status.Members, func(m ownership.MemberStatus) bool { return m.Slots < instanceSlots/len(f.live) })
+			!slices.ContainsFunc(status.Members, func(m ownership.MemberStatus) bool { return m.Slots < f.settings.Slots/len(f.live) })
 	}, patience, 20*time.Millisecond)
 }
 
@@ -125,6 +132,7 @@ func (f *fleet) request(ctx context.Context, p process, query string) (servedBy 
 	if err != nil {
 		return "", err
 	}
+	began := time.Now()
 	response, err := f.client.Do(request)
 	if err != nil {
 		return "", err
@@ -138,6 +146,9 @@ func (f *fleet) request(ctx context.Context, p process, query string) (servedBy 
 		return "", fmt.Errorf("%s: %s", response.Status, body)
 	}
 	f.succeeded.Store(id, true)
+	for took, old := int64(time.Since(began)), f.slowest.Load(); took > old && !f.slowest.CompareAndSwap(old, took); {
+		old = f.slowest.Load()
+	}
 	return string(body), nil
 }
 
@@ -219,22 +230,30 @@ func (f *fleet) rollingRestart() {
 	stop := f.traffic(patience, func(err error) { f.t.Error(err) })
 	f.settings.Release = "next"
 	for range 3 {
-		f.start()
-		old := f.withdraw()
-		require.NoError(f.t, old.Process.Signal(syscall.SIGTERM))
-		require.NoError(f.t, old.Wait())
+		f.replaceOldest()
 	}
 	f.awaitShares()
 	stop()
 	f.checkJournal()
 }
 
+// replaceOldest returns how long the old instance took to exit.
+func (f *fleet) replaceOldest() time.Duration {
+	f.start()
+	old := f.withdraw()
+	began := time.Now()
+	require.NoError(f.t, old.Process.Signal(syscall.SIGTERM))
+	require.NoError(f.t, old.Wait())
+	return time.Since(began)
+}
+
 // checkJournal expects rising tokens, and each request that succeeded to have run
-// once, under the token last opened.
-func (f *fleet) checkJournal() {
+// once, under the token last opened. It counts by kind the long calls that were told of a move.
+func (f *fleet) checkJournal() (moved map[string]int) {
 	journal, err := os.ReadFile(f.settings.Journal)
 	require.NoError(f.t, err)
-	var opened [instanceSlots]uint64
+	opened := make([]uint64, f.settings.Slots)
+	moved = map[string]int{}
 	ran := map[string]int{}
 	for line := range strings.Lines(string(journal)) {
 		var what string
@@ -244,6 +263,9 @@ func (f *fleet) checkJournal() {
 		if what == opening {
 			require.Greater(f.t, g.Token, opened[g.Slot], line)
 			opened[g.Slot] = g.Token
+		} else if kind, ok := strings.CutPrefix(what, told); ok {
+			require.Equal(f.t, opened[g.Slot], g.Token, "two owners: %s", line)
+			moved[kind]++
 		} else if _, ok := f.succeeded.Load(what); ok {
 			require.Equal(f.t, opened[g.Slot], g.Token, "two owners: %s", line)
 			ran[what]++
@@ -254,4 +276,5 @@ func (f *fleet) checkJournal() {
 	}
 	require.NotEmpty(f.t, ran)
 	f.t.Logf("%d of %d requests succeeded", len(ran), f.requests.Load())
+	return moved
 }
