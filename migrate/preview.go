@@ -47,7 +47,7 @@ func (m *Mover) Preview(ctx context.Context, plan *sharding.Plan) (p Preview, er
 	if err != nil {
 		return p, err
 	}
-	v, err := newPending(c, r)
+	work, err := remainingWorkOf(c, r)
 	if err != nil {
 		return p, err
 	}
@@ -55,7 +55,7 @@ func (m *Mover) Preview(ctx context.Context, plan *sharding.Plan) (p Preview, er
 		return p, err
 	}
 	for i, problem := range p.Problems {
-		involved := slices.ContainsFunc(v.involved, func(n sharding.Node) bool { return n.ID == problem.Node })
+		involved := slices.ContainsFunc(work.involved, func(n sharding.Node) bool { return n.ID == problem.Node })
 		p.Problems[i].Warning = problem.Warning || problem.Kind == KindStuck || !involved
 	}
 	var usage Measurement
@@ -63,7 +63,7 @@ func (m *Mover) Preview(ctx context.Context, plan *sharding.Plan) (p Preview, er
 		usage, err = m.measureAll(ctx, 100, true)
 		p.Measured = err == nil
 	}
-	p.Cuts = v.Cuts
+	p.Cuts = work.Cuts
 	return p, errors.Join(ctx.Err(), p.count(c.Table, r.To, usage.Usage))
 }
 

@@ -102,12 +102,12 @@ func (m *Mover) prepare(ctx context.Context, steps planning.Plan) ([]sharding.No
 	if err != nil {
 		return nil, err
 	}
-	v, err := newPending(c, steps)
+	work, err := remainingWorkOf(c, steps)
 	if err != nil {
 		return nil, err
 	}
-	v.imminent = true
-	problems, err := m.examine(ctx, v, v.involved, false)
+	work.imminent = true
+	problems, err := m.examine(ctx, work, work.involved, false)
 	if err != nil {
 		return nil, err
 	}
@@ -121,15 +121,15 @@ func (m *Mover) prepare(ctx context.Context, steps planning.Plan) ([]sharding.No
 		}
 	}
 	owned := c.Table.Owned()
-	err = m.fleet.OnEach(ctx, v.involved, func(_ int, n *fleet.Node) error { return m.admit(ctx, c, n, len(owned[n.ID]) > 0, v.Cuts) })
+	err = m.fleet.OnEach(ctx, work.involved, func(_ int, n *fleet.Node) error { return m.admit(ctx, c, n, len(owned[n.ID]) > 0, work.Cuts) })
 	if err != nil {
 		return nil, err
 	}
 	_, err = m.editNodes(ctx, func(c *cluster.State) (*keyspace.Table, error) { return steps.Joined(c.Table) })
-	return v.involved, err
+	return work.involved, err
 }
 
-// admit brings a node that may be new to the cluster's scheme.
+// admit checks that a node can take part in a plan, and has one that owns nothing catch up with earlier cuts.
 func (m *Mover) admit(ctx context.Context, c *cluster.State, n *fleet.Node, owns, cuts bool) error {
 	if err := n.Upgrade(ctx); err != nil {
 		return err
@@ -213,7 +213,7 @@ func (m *Mover) editNodes(ctx context.Context, edit func(*cluster.State) (*keysp
 // cut gives the cluster the shape that choose asks for, if it asks for one.
 //
 // The document changes first, and the stores follow, each in one step. Until
-// all have, a client that the new keyspace gets refused tries the old. So no
+// all have, a client whose call is refused under the new keyspace tries the old. So no
 // request waits, even if the mover dies, and a cut is never undone.
 func (m *Mover) cut(ctx context.Context, choose func(*keyspace.Table) (*keyspace.Table, error), meter *progress.Meter) (*cluster.State, error) {
 	c, err := m.fleet.Update(ctx, func(c *cluster.State) error {

@@ -10,6 +10,7 @@ import (
 	"github.com/sharding/sharding"
 	"github.com/sharding/sharding/internal/cluster"
 	"github.com/sharding/sharding/internal/keyspace"
+	"github.com/sharding/sharding/internal/secret"
 	"github.com/sharding/sharding/migrate/internal/calls"
 	"github.com/sharding/sharding/migrate/internal/fleet"
 	"github.com/sharding/sharding/migrate/internal/heartbeat"
@@ -17,9 +18,8 @@ import (
 	"github.com/sharding/sharding/topology"
 )
 
-// Init prepares a new cluster: it saves layout as the
-// topology's first document and fences each store to serve its slots. Rows
-// already there must be on their owners.
+// Init prepares a new cluster: it saves layout as the topology's first document and
+// fences each store to serve its slots. Rows already there must be on their owners.
 //
 // It is safe to repeat, after a crash or whenever an instance starts. Once there
 // is a document, its layout counts, and the argument need only have the same
@@ -59,7 +59,7 @@ func (m *Mover) InitLayout(ctx context.Context, layout sharding.Rebalancer) erro
 // the stores first, so that a mistyped address is not saved.
 func (m *Mover) create(ctx context.Context, given *keyspace.Table) (*cluster.State, error) {
 	first, err := given.First()
-	if err != nil {
+	if err = cmp.Or(err, secret.CheckNodes(given.Layout().Nodes(), nil)); err != nil {
 		return nil, fmt.Errorf("%w layout: %w", ErrInvalid, err)
 	}
 	c := &cluster.State{Document: topology.Document{Fencing: &topology.Fencing{}}}

@@ -148,3 +148,30 @@ func (c *cluster) bypass(node string, fn func(*migrate.MemoryTx) error) {
 	defer store.ForceFence(layout, slot, store.ForceFence(layout, slot, migrate.Fence{State: migrate.Serving}))
 	require.NoError(c.t, store.Do(c.t.Context(), migrate.Call{Keyspace: layout, Slot: slot, Key: "key1"}, fn))
 }
+
+func TestAPasswordInAnAddressIsNeverSaved(t *testing.T) {
+	c, withPassword := newCluster(t, 10, "a"), sharding.Node{ID: "b", Addr: "app:hunter2@db2/shop"}
+	plan, err := c.layout().Rebalance(append(c.layout().Nodes(), withPassword))
+	require.NoError(t, err)
+	version := c.document().Version
+	_, readdressErr := topology.Update(t.Context(), c.topo, func(doc topology.Document) (topology.Document, error) {
+		return doc.Readdress("a", withPassword.Addr)
+	})
+	for _, err := range []error{
+		readdressErr,
+		c.mover(migrate.Config{}, nil).Run(t.Context(), plan),
+		emptyCluster(t).mover(migrate.Config{}, nil).InitLayout(t.Context(), plan.To),
+	} {
+		require.ErrorContains(t, err, "has a password")
+		require.NotContains(t, err.Error(), "hunter2")
+	}
+	require.Equal(t, version, c.document().Version)
+
+	// One that is there already does not stop the cluster from changing.
+	doc, err := c.document().Readdress("a", withPassword.Addr)
+	require.NoError(t, err)
+	doc.Version++
+	require.NoError(t, c.topo.CompareAndSwap(t.Context(), doc))
+	_, err = topology.Update(t.Context(), c.topo, func(doc topology.Document) (topology.Document, error) { return doc, nil })
+	require.NoError(t, err)
+}

@@ -17,6 +17,7 @@ import (
 
 	"github.com/sharding/sharding"
 	"github.com/sharding/sharding/internal/feed"
+	"github.com/sharding/sharding/internal/retry"
 	"github.com/sharding/sharding/internal/safefile"
 )
 
@@ -105,7 +106,7 @@ func (f *File) Watch(ctx context.Context) iter.Seq2[Document, error] {
 	return feed.Source[Document]{
 		Read:        f.read,
 		Decode:      f.decode,
-		Wait:        func(ctx context.Context) { sleep(ctx, f.cfg.PollInterval) },
+		Wait:        func(ctx context.Context) { _ = retry.Sleep(ctx, f.cfg.PollInterval) },
 		ErrNotFound: ErrNotFound,
 		ErrRewound:  ErrRewound,
 	}.Watch(ctx)
@@ -185,11 +186,4 @@ func (f *File) encode(doc Document) (*decoded, error) {
 	var indented bytes.Buffer
 	err = json.Indent(&indented, append(data, '\n'), "", "  ")
 	return &decoded{indented.Bytes(), doc}, err
-}
-
-func sleep(ctx context.Context, d time.Duration) {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
 }

@@ -179,3 +179,14 @@ func TestFileDecodesAVersionOnce(t *testing.T) {
 	require.Same(t, first.Layout, second.Layout)
 	require.Equal(t, []topology.Move{move}, second.Moves)
 }
+
+func TestFilesOfEveryFormatOpenAndChange(t *testing.T) {
+	for _, fixture := range []string{"testdata/format1.json", "testdata/format2.json"} {
+		data, path := must(os.ReadFile(fixture)), filepath.Join(t.TempDir(), "topology.json")
+		require.NoError(t, os.WriteFile(path, data, 0o600))
+		want := must(topology.Unmarshal(data))
+		want.Version++
+		must(topology.Update(t.Context(), openFile(t, path), func(doc topology.Document) (topology.Document, error) { return doc, nil }))
+		assert.JSONEq(t, string(must(want.MarshalJSON())), string(must(os.ReadFile(path))), fixture)
+	}
+}

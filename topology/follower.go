@@ -9,8 +9,11 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/sharding/sharding"
 	"github.com/sharding/sharding/internal/panics"
+	"github.com/sharding/sharding/internal/retry"
 )
 
 const retryDelay = time.Second
@@ -77,7 +80,7 @@ func NewFollower[T any](ctx context.Context, store Store, cfg FollowerConfig[T])
 	if err != nil {
 		return nil, err
 	}
-	f := &Follower[T]{store: store, cfg: cfg, refreshes: sharedCall{turn: make(chan struct{}, 1)}}
+	f := &Follower[T]{store: store, cfg: cfg, refreshes: sharedCall{turn: semaphore.NewWeighted(1)}}
 	if f.router, err = sharding.NewRouter(doc.Layout, f.openClient, f.discard); err != nil {
 		return nil, routingError(doc, err)
 	}
@@ -132,7 +135,7 @@ func (f *Follower[T]) Close() {
 // follow starts the watch again when it ends, because a new watch begins with
 // the current document, and so retries one that could not be adopted.
 func (f *Follower[T]) follow() {
-	for ; f.open.Err() == nil; sleep(f.open, retryDelay) {
+	for ended := f.open.Err(); ended == nil; ended = retry.Sleep(f.open, retryDelay) {
 		if err := panics.Catch(f.watch); f.open.Err() == nil {
 			f.report(err)
 		}
@@ -167,7 +170,7 @@ func (f *Follower[T]) adopt(doc Document) error {
 	f.publish(doc)
 	for _, client := range retired {
 		f.spawn(func() {
-			sleep(f.open, f.cfg.Grace)
+			_ = retry.Sleep(f.open, f.cfg.Grace) // Close cuts it short
 			f.discard(client)
 		})
 	}

@@ -13,7 +13,8 @@ import (
 	"github.com/sharding/sharding/internal/runs"
 )
 
-// The saved types are frozen. Format 2 is format 1 with "fencing".
+// The saved types are frozen. A document with "fencing" is format 2, and one
+// without, which serves for routing alone, is format 1.
 type savedDocument struct {
 	Format  int             `json:"format"`
 	Version uint64          `json:"version"`
@@ -189,7 +190,7 @@ func parseRuns(text string, count, room int) ([]int, error) {
 	if count == 0 {
 		return nil, errors.New("the layout has no slots")
 	}
-	list, err := runs.Parse(strings.ReplaceAll(text, " - ", "-"), count)
+	list, err := runs.Parse(text, count)
 	if err != nil {
 		return nil, err
 	}

@@ -3,6 +3,8 @@ package topology
 import (
 	"context"
 	"sync/atomic"
+
+	"golang.org/x/sync/semaphore"
 )
 
 // A sharedCall runs one call at a time, and lets callers share the result of one
@@ -11,19 +13,17 @@ import (
 type sharedCall struct {
 	begun atomic.Uint64
 
-	turn  chan struct{} // a lock of capacity 1 that a context can give up on; covers the rest
-	ended uint64        // the number of the last call with a result to share
+	turn  *semaphore.Weighted // a lock that a context can give up on; covers the rest
+	ended uint64              // the number of the last call with a result to share
 	err   error
 }
 
 func (c *sharedCall) do(ctx context.Context, call func() error) error {
 	arrived := c.begun.Load()
-	select {
-	case c.turn <- struct{}{}:
-		defer func() { <-c.turn }()
-	case <-ctx.Done():
-		return ctx.Err()
+	if err := c.turn.Acquire(ctx, 1); err != nil {
+		return err
 	}
+	defer c.turn.Release(1)
 	if c.ended > arrived {
 		return c.err
 	}

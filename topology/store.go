@@ -15,6 +15,7 @@ import (
 	"iter"
 
 	"github.com/sharding/sharding"
+	"github.com/sharding/sharding/internal/secret"
 )
 
 var (
@@ -57,7 +58,7 @@ type Store interface {
 //
 // If the document has Fencing, an edit that the stores would not follow fails
 // with [ErrInvalid]. It may change salts, addresses, zones and weights, and add
-// or remove a node that has no keys.
+// or remove a node that has no keys. A new address with a password is refused too.
 func Update(ctx context.Context, store Store, edit func(Document) (Document, error)) (Document, error) {
 	for ctx.Err() == nil {
 		current, err := store.Load(ctx)
@@ -70,6 +71,9 @@ func Update(ctx context.Context, store Store, edit func(Document) (Document, err
 		if err == nil && current.Fencing != nil {
 			next.Fencing = cmp.Or(next.Fencing, current.Fencing)
 			err = checkEdit(current, next)
+		}
+		if err == nil {
+			err = checkAddresses(current, next)
 		}
 		if err != nil {
 			return Document{}, err
@@ -84,6 +88,20 @@ func Update(ctx context.Context, store Store, edit func(Document) (Document, err
 		}
 	}
 	return Document{}, ctx.Err()
+}
+
+func checkAddresses(current, next Document) error {
+	var saved []sharding.Node
+	if current.Layout != nil {
+		saved = current.Layout.Nodes()
+	}
+	if next.Layout == nil { // which the store refuses
+		return nil
+	}
+	if err := secret.CheckNodes(next.Layout.Nodes(), saved); err != nil {
+		return invalidDocument(err)
+	}
+	return nil
 }
 
 // checkSuccessor returns ErrConflict unless next directly follows stored.

@@ -19,6 +19,7 @@ import (
 
 	"github.com/sharding/sharding"
 	"github.com/sharding/sharding/internal/feed"
+	"github.com/sharding/sharding/internal/retry"
 	"github.com/sharding/sharding/topology"
 )
 
@@ -140,7 +141,7 @@ func (s *Store) Watch(ctx context.Context) iter.Seq2[topology.Document, error] {
 			Decode: s.decode,
 			Wait: func(ctx context.Context) {
 				if last.read == 0 || !s.awaitEvent(ctx, last.read) {
-					pause(ctx)
+					_ = retry.Sleep(ctx, retryDelay) // the watch ends with ctx
 				}
 			},
 			ErrNotFound: topology.ErrNotFound,
@@ -160,13 +161,6 @@ func (s *Store) awaitEvent(ctx context.Context, after int64) bool {
 		}
 	}
 	return false
-}
-
-func pause(ctx context.Context) {
-	select {
-	case <-time.After(retryDelay):
-	case <-ctx.Done():
-	}
 }
 
 // A record is what a read of the key found.

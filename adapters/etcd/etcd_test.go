@@ -57,6 +57,7 @@ func TestStore(t *testing.T) {
 		"a watch outlasts changes behind its back": outsideChanges,
 		"a document too large is refused":          tooLarge,
 		"a document it could not load is refused":  unloadable,
+		"documents of every format open":           savedDocuments,
 		"notes are swapped beside the document":    notes,
 	} {
 		t.Run(name, func(t *testing.T) { test(t, connect(t, server)) })

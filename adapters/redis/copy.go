@@ -13,19 +13,19 @@ import (
 	"github.com/sharding/sharding/migrate"
 )
 
-// A stride is the size of one step. Redis serves nobody else during a script, so it is small.
-type stride struct{ keys, bytes, marks int }
+// A stepSize is the size of one step. Redis serves nobody else during a script, so it is small.
+type stepSize struct{ keys, bytes, marks int }
 
 var (
-	brisk  = stride{keys: 1000, bytes: 1 << 20, marks: 1000}
-	gentle = stride{keys: 100, bytes: 24 << 10, marks: 30} // each about a third of a millisecond
+	fullStep = stepSize{keys: 1000, bytes: 1 << 20, marks: 1000}
+	gentle   = stepSize{keys: 100, bytes: 24 << 10, marks: 30} // each about a third of a millisecond
 )
 
-func strideOf(scope migrate.Scope) stride {
+func stepSizeOf(scope migrate.Scope) stepSize {
 	if scope.Gentle {
 		return gentle
 	}
-	return brisk
+	return fullStep
 }
 
 // covers reports whether key is the application's and lies in scope.Slots.
@@ -45,7 +45,7 @@ func within(scope migrate.Scope, keys []string) []string {
 }
 
 // scan takes one step through the application's keys.
-func (s *Store) scan(ctx context.Context, size stride, cursor uint64) (keys []string, next uint64, err error) {
+func (s *Store) scan(ctx context.Context, size stepSize, cursor uint64) (keys []string, next uint64, err error) {
 	if _, err := s.commands(ctx); err != nil {
 		return nil, 0, err
 	}
@@ -65,9 +65,9 @@ func (s *Store) scan(ctx context.Context, size stride, cursor uint64) (keys []st
 func (s *Store) Keys(ctx context.Context, scope migrate.Scope) iter.Seq2[[]string, error] {
 	return func(yield func([]string, error) bool) {
 		var page []string
-		size := strideOf(scope).keys
+		size := stepSizeOf(scope).keys
 		for cursor, more := uint64(0), true; more; more = cursor != 0 {
-			keys, next, err := s.scan(ctx, strideOf(scope), cursor)
+			keys, next, err := s.scan(ctx, stepSizeOf(scope), cursor)
 			if err != nil {
 				yield(nil, err)
 				return
@@ -119,7 +119,7 @@ func (s *Store) Purge(ctx context.Context, scope migrate.Scope, epoch uint64) er
 func (s *Store) purgeStep(ctx context.Context, scope migrate.Scope, epoch, cursor uint64) (rows int, next uint64, err error) {
 	ctx, cancel := context.WithTimeout(ctx, purgeStepTimeout)
 	defer cancel()
-	keys, next, err := s.scan(ctx, strideOf(scope), cursor)
+	keys, next, err := s.scan(ctx, stepSizeOf(scope), cursor)
 	if keys = within(scope, keys); err == nil && (len(keys) > 0 || cursor == 0) { // the first step is fenced even if it finds nothing
 		err = s.run(ctx, purgeScript, at(scope, epoch, migrate.Gone), keys).Err()
 	}

@@ -17,7 +17,7 @@ const missing = -2 // PEXPIRETIME's reply for no such key
 // An exporter turns keys into batches. A large collection takes several.
 type exporter struct {
 	store *Store
-	size  stride
+	size  stepSize
 	keys  []string // those not yet finished
 
 	// These are set while the first of keys is part done.
@@ -163,11 +163,11 @@ func (s *Store) Export(ctx context.Context, scope migrate.Scope) iter.Seq2[migra
 		if len(scope.Keys) > 0 {
 			pages = func(yield func([]string, error) bool) { yield(scope.Keys, nil) }
 		}
-		e := exporter{store: s, size: strideOf(scope)}
+		e := exporter{store: s, size: stepSizeOf(scope)}
 		for keys, err := range pages {
 			for e.keys = keys; err == nil && len(e.keys) > 0; {
 				var b builder
-				if err = s.alarm(scope.Mover); err != nil {
+				if err = s.unguardedWrite(scope.Mover); err != nil {
 					break
 				}
 				if err = e.next(ctx, &b); err == nil && (len(b.Data) > 0 || b.Rows > 0 || b.Sum != 0) && !yield(b.Batch, nil) {

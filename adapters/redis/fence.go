@@ -108,7 +108,7 @@ func (s *Store) Advance(ctx context.Context, scope migrate.Scope, to migrate.Fen
 	if err := s.run(ctx, advanceScript, at(scope, to.Epoch, to.State), nil, scope.Keyspace.Len(), expected, scope.Expect.Batch).Err(); err != nil {
 		return err
 	}
-	return s.tellLookout(ctx, scope, to)
+	return s.updateMonitor(ctx, scope, to)
 }
 
 // Recut implements [migrate.Cutter]. It takes one step, since no call is under
@@ -146,7 +146,7 @@ func (s *Store) Marks(ctx context.Context, scope migrate.Scope, epoch uint64, li
 
 // Unmark implements [migrate.Store].
 func (s *Store) Unmark(ctx context.Context, scope migrate.Scope, epoch uint64, marks []migrate.Mark) error {
-	if err := s.settleMarks(ctx, epoch); err != nil {
+	if err := s.flushMarks(ctx, epoch); err != nil {
 		return err
 	}
 	keys, args := make([]string, len(marks)), make([]any, 0, 2*len(marks))

@@ -14,11 +14,11 @@ const skewLimit = 500 * time.Millisecond
 // An inspection gathers one store's problems.
 type inspection struct {
 	migrate.Inspection
-	store    *Store
-	server   info
-	commands commandTable
-	blind    bool // a move out of it can have no lookout
-	problems []migrate.Problem
+	store       *Store
+	server      info
+	commands    commandTable
+	unmonitored bool // the server or the ACL allows no monitor
+	problems    []migrate.Problem
 }
 
 func (in *inspection) warn(kind migrate.ProblemKind, cure, detail string, args ...any) {
@@ -48,7 +48,7 @@ func (s *Store) Inspect(ctx context.Context, what migrate.Inspection) (migrate.F
 		run  func(context.Context) error
 	}{
 		{"its own privileges", in.checkPrivileges},
-		{"whether unguarded writes can be seen", in.checkLookout},
+		{"whether unguarded writes can be seen", in.checkMonitor},
 		{"writers that bypass the guard, or lack privileges", in.checkClients},
 		{"its keys", in.checkKeys},
 		{"the targets", in.checkTargets},

@@ -3,7 +3,6 @@ package redis
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"maps"
 	"math"
 	"slices"
@@ -11,6 +10,7 @@ import (
 
 	goredis "github.com/redis/go-redis/v9"
 
+	"github.com/sharding/sharding/internal/retry"
 	"github.com/sharding/sharding/migrate"
 )
 
@@ -130,12 +130,10 @@ func (s *Store) tallyLoad(ctx context.Context, t *tally) error {
 		return err
 	}
 	second := now.Unix() + 1
-	select {
-	case <-time.After(time.Unix(second+1, 0).Sub(now)):
-	case <-ctx.Done():
-		return fmt.Errorf("redis: %w", ctx.Err())
+	if err := retry.Sleep(ctx, time.Unix(second+1, 0).Sub(now)); err != nil {
+		return failure(err)
 	}
-	for from, page := int64(0), int64(brisk.keys); ; from += page {
+	for from, page := int64(0), int64(fullStep.keys); ; from += page {
 		calls, err := await(ctx, func() ([]goredis.Z, error) {
 			return s.client.ZRevRangeWithScores(ctx, ownPrefix+"calls:"+decimal(second), from, from+page-1).Result()
 		})

@@ -47,10 +47,10 @@ type round struct {
 }
 
 func (r *round) run(ctx context.Context) error {
-	if err := r.store.settleMarks(ctx, r.epoch); err != nil {
+	if err := r.store.flushMarks(ctx, r.epoch); err != nil {
 		return err
 	}
-	size := strideOf(r.scope).keys
+	size := stepSizeOf(r.scope).keys
 	for after, last := "0", "+inf"; ; {
 		reply, err := r.store.run(ctx, changesScript, marking(r.scope, r.epoch), nil, after, last, size).StringSlice()
 		if err != nil || len(reply) == 1 {
@@ -129,7 +129,7 @@ func (r *round) send(b *builder, changes int) error {
 }
 
 func (r *round) sendWhole(ctx context.Context, keys []string) error {
-	e := exporter{store: r.store, size: strideOf(r.scope), keys: keys}
+	e := exporter{store: r.store, size: stepSizeOf(r.scope), keys: keys}
 	for len(e.keys) > 0 {
 		b, left := newPatch(), len(e.keys)
 		if left == len(keys) && e.kind == "" {
@@ -150,7 +150,7 @@ func (r *round) sendElements(ctx context.Context, changes []*change, version str
 	commands, err := r.store.commands(ctx)
 	for err == nil && len(changes) > 0 {
 		var keys []string
-		args := []any{strideOf(r.scope).bytes, commands.fieldsExpire(), version}
+		args := []any{stepSizeOf(r.scope).bytes, commands.fieldsExpire(), version}
 		for _, c := range changes {
 			keys, args = append(keys, c.key), append(args, c.slot, len(c.elements))
 			for _, name := range c.elements {
@@ -207,10 +207,10 @@ func (c *change) addTo(b *builder, row []any) (done bool) {
 
 // Acknowledge implements [migrate.Patcher].
 func (s *Store) Acknowledge(ctx context.Context, scope migrate.Scope, epoch uint64, receipt []byte) error {
-	if err := s.settleMarks(ctx, epoch); err != nil {
+	if err := s.flushMarks(ctx, epoch); err != nil {
 		return err
 	}
-	size := strideOf(scope).marks
+	size := stepSizeOf(scope).marks
 	version, boot, _ := strings.Cut(string(receipt), " ")
 	for {
 		if cleared, err := s.run(ctx, acknowledgeScript, marking(scope, epoch), nil, version, boot, size).Int(); err != nil || cleared < size {

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sharding/sharding/internal/retry"
 	"github.com/sharding/sharding/migrate"
 )
 
@@ -20,8 +21,8 @@ const (
 		"sadd scard set sismember srem sscan time type wait xrange zadd zcard zrem zscan zscore"
 )
 
-// trials returns each command that the server has, with enough arguments to ask whether it is allowed.
-func (t commandTable) trials(names string) (lines []string) {
+// dryRuns returns each command that the server has, with enough arguments to ask whether it is allowed.
+func (t commandTable) dryRuns(names string) (lines []string) {
 	for name := range strings.FieldsSeq(names) {
 		if info := t[name]; info != nil {
 			lines = append(lines, name+strings.Repeat(" "+ownPrefix, int(max(info.Arity, -info.Arity))-1))
@@ -30,9 +31,9 @@ func (t commandTable) trials(names string) (lines []string) {
 	return lines
 }
 
-func grants(trials []string) string {
-	names := make([]string, len(trials))
-	for i, line := range trials {
+func grants(dryRuns []string) string {
+	names := make([]string, len(dryRuns))
+	for i, line := range dryRuns {
 		name, _, _ := strings.Cut(line, " ")
 		names[i] = "+" + name
 	}
@@ -47,7 +48,7 @@ func (in *inspection) checkPrivileges(ctx context.Context) error {
 		names, verb string
 		report      func(migrate.ProblemKind, string, string, ...any)
 	}{{moverCommands, "needs", in.refuse}, {copyingCommands, "may need", in.warn}} {
-		forbidden, err := in.store.eval(ctx, forbiddenScript, nil, strings.Join(in.commands.trials(need.names), "\n")).StringSlice()
+		forbidden, err := in.store.eval(ctx, forbiddenScript, nil, strings.Join(in.commands.dryRuns(need.names), "\n")).StringSlice()
 		if err != nil {
 			return err
 		}
@@ -58,15 +59,15 @@ func (in *inspection) checkPrivileges(ctx context.Context) error {
 	return nil
 }
 
-func (in *inspection) checkLookout(ctx context.Context) error {
+func (in *inspection) checkMonitor(ctx context.Context) error {
 	if len(in.Leaving) == 0 {
 		return nil
 	}
 	client, news, err := in.store.subscribe(ctx)
 	if err == nil {
-		hangUp(client, news)
-	} else if in.blind = withheld(err); in.blind {
-		in.warn(migrate.KindSettings, "add to the mover's ACL: "+lookoutGrants, "a move cannot see writes that bypass the guard, and would lose them (%v)", err)
+		disconnect(client, news)
+	} else if in.unmonitored = isForbidden(err); in.unmonitored {
+		in.warn(migrate.KindSettings, "add to the mover's ACL: "+monitorGrants, "a move cannot see writes that bypass the guard, and would lose them (%v)", err)
 		return nil
 	}
 	return err
@@ -94,9 +95,8 @@ func (in *inspection) clients(ctx context.Context) (writers []info, guardedUsers
 // stillWriting returns the connections that write again within a moment.
 func (in *inspection) stillWriting(ctx context.Context) ([]info, error) {
 	const seconds = 2 // the server counts idleness in whole ones, by a clock that lags a little
-	select {
-	case <-time.After(seconds*time.Second + 200*time.Millisecond):
-	case <-ctx.Done():
+	if err := retry.Sleep(ctx, seconds*time.Second+200*time.Millisecond); err != nil {
+		return nil, failure(err)
 	}
 	writers, _, err := in.clients(ctx)
 	return slices.DeleteFunc(writers, func(client info) bool { return client.number("idle") >= seconds }), err
@@ -105,7 +105,7 @@ func (in *inspection) stillWriting(ctx context.Context) ([]info, error) {
 func (in *inspection) checkClients(ctx context.Context) error {
 	writers, guardedUsers, err := in.clients(ctx)
 	var active []info
-	if err == nil && in.blind && len(writers) > 0 {
+	if err == nil && in.unmonitored && len(writers) > 0 {
 		active, err = in.stillWriting(ctx)
 	}
 	if err != nil {
@@ -133,7 +133,7 @@ func (in *inspection) checkClients(ctx context.Context) error {
 
 func (in *inspection) checkApplication(ctx context.Context, user string) error {
 	var forbidden []string
-	for _, line := range in.commands.trials(trackingCommands) {
+	for _, line := range in.commands.dryRuns(trackingCommands) {
 		args := []any{"acl", "dryrun", user}
 		for word := range strings.FieldsSeq(line) {
 			args = append(args, word)

@@ -39,13 +39,13 @@ func (i info) number(name string) int64 {
 func (s *Store) Stamp(ctx context.Context, _ bool) (migrate.Stamp, error) {
 	server, err := s.safeInfo(ctx)
 	if err == nil {
-		err = s.reviveLookouts(ctx)
+		err = s.restartMonitors(ctx)
 	}
 	if err != nil {
 		return migrate.Stamp{}, err
 	}
-	// What a lookout has missed calls for the same as a restart: comparing every key.
-	boot := fmt.Sprint(server["run_id"], "+", s.blindSpells.Load())
+	// What a monitor has missed calls for the same as a restart: comparing every key.
+	boot := fmt.Sprint(server["run_id"], "+", s.reconnects.Load())
 	// A replica that is promoted keeps its old primary's ID as its second.
 	return migrate.Stamp{Life: server["master_replid2"], Boot: boot}, nil
 }

@@ -58,8 +58,8 @@ func (s *Store) AwaitStandbys(ctx context.Context) error {
 	return err
 }
 
-// rememberStandbys notes a move's replicas, because the weight of a copy is just
-// what makes one drop out.
+// rememberStandbys notes the replicas at the start of a move. The load of the copy may
+// disconnect one, and the move must wait for it all the same.
 func (s *Store) rememberStandbys(ctx context.Context, to migrate.Fence) error {
 	switch to.State {
 	case migrate.Importing, migrate.Tracking:
@@ -115,10 +115,10 @@ func (s *Store) StandbyLag(ctx context.Context) (time.Duration, error) {
 // A backlog turns a lag in bytes, which is all that Redis tells, into a time.
 type backlog struct {
 	mu   sync.Mutex
-	seen []sighting // oldest first; the slowest replica has reached none
+	seen []offsetAt // oldest first; the slowest replica has reached none
 }
 
-type sighting struct {
+type offsetAt struct {
 	at      time.Time
 	written int64
 }
@@ -129,10 +129,10 @@ func (b *backlog) age(now time.Time, written, acknowledged int64) time.Duration 
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if len(b.seen) < most {
-		b.seen = append(b.seen, sighting{now, written})
+		b.seen = append(b.seen, offsetAt{now, written})
 	}
 	// What is beyond written is from before a restart.
-	b.seen = slices.DeleteFunc(b.seen, func(s sighting) bool { return s.written <= acknowledged || s.written > written })
+	b.seen = slices.DeleteFunc(b.seen, func(s offsetAt) bool { return s.written <= acknowledged || s.written > written })
 	if len(b.seen) == 0 {
 		return 0
 	}

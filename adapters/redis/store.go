@@ -54,9 +54,9 @@ type Store struct {
 	standbys sync.Map                     // the epoch of a move under way, to the addresses of the replicas at its start
 	backlog  backlog
 
-	options     goredis.Options // for a lookout's connection
-	lookouts    sync.Map        // by the epoch of a move out of here
-	blindSpells atomic.Int64    // how often one has had to be replaced
+	options    goredis.Options // for a monitor's connection
+	monitors   sync.Map        // by the epoch of a move out of here
+	reconnects atomic.Int64    // how often one has had to be replaced
 }
 
 var _ interface {
@@ -97,8 +97,8 @@ func NewStore(ctx context.Context, options *goredis.Options, cfg Config) (*Store
 
 // Close closes the store's connections.
 func (s *Store) Close() error {
-	for epoch := range s.lookouts.Range {
-		s.dismissLookout(epoch.(uint64))
+	for epoch := range s.monitors.Range {
+		s.stopMonitor(epoch.(uint64))
 	}
 	return errors.Join(s.client.Close(), s.offline.Close())
 }

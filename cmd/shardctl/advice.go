@@ -10,6 +10,7 @@ import (
 	"github.com/sharding/sharding/adapters/mysql"
 	"github.com/sharding/sharding/adapters/postgres"
 	"github.com/sharding/sharding/adapters/redis"
+	"github.com/sharding/sharding/internal/secret"
 	"github.com/sharding/sharding/migrate"
 	"github.com/sharding/sharding/topology"
 )
@@ -112,4 +113,4 @@ func shellWords(node string) migrate.Wording {
 }
 
 // explain returns an error's message as the shell shows it.
-func explain(err error) string { return redact(shellWords("").Explain(err)) }
+func explain(err error) string { return secret.Redact(shellWords("").Explain(err)) }

@@ -20,7 +20,8 @@ import (
 // prints, and the names of their exported functions and settings.
 func libraryTexts(t *testing.T) (texts []string, names map[string]bool) {
 	names = map[string]bool{}
-	for _, dir := range []string{"migrate", "topology", "shardsql", "adapters", "internal/sqladmin", "internal/sqldriver"} {
+	for _, dir := range []string{"migrate", "topology", "shardsql", "adapters/postgres", "adapters/mysql", "adapters/redis", "adapters/etcd",
+		"internal/cluster", "internal/route", "internal/sqladmin", "internal/sqldriver"} {
 		for _, path := range sources("../../" + dir) {
 			file, err := parser.ParseFile(token.NewFileSet(), path, nil, parser.SkipObjectResolution)
 			require.NoError(t, err)
@@ -77,7 +78,7 @@ func TestAdviceNamesOnlyCommandsAndFlagsThatExist(t *testing.T) {
 
 // sources lists the code under a folder, but for tests, examples and Go's own wording of remedies.
 func sources(dir string) (paths []string) {
-	skipped := regexp.MustCompile(`_test\.go$|/remedy\.go$|/(examples|otel|\w+test)/`)
+	skipped := regexp.MustCompile(`_test\.go$|/remedy\.go$|/(examples|\w+test)/`)
 	_ = filepath.WalkDir(dir, func(path string, _ fs.DirEntry, _ error) error {
 		if strings.HasSuffix(path, ".go") && !skipped.MatchString(filepath.ToSlash(path)) {
 			paths = append(paths, path)

@@ -28,9 +28,10 @@ type app struct {
 	json, yes, dryRun, verbose, skipDurability bool
 	tuning                                     migrate.Config
 
-	sizesOnly bool // the command has no use for the load
-	started   bool // the command line was accepted
-	result    any  // what --json prints
+	sizesOnly  bool   // the command has no use for the load
+	listHeader string // the first line of --nodes, if it was taken for a header
+	started    bool   // the command line was accepted
+	result     any    // what --json prints
 
 	mu       sync.Mutex
 	standbys string

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -112,25 +113,72 @@ func TestNamesAndKeysCannotSteerATerminal(t *testing.T) {
 	assert.Equal(t, map[string]string{steering: "c"}, status.Pins)
 }
 
-func TestPasswordsAreRedacted(t *testing.T) {
-	for text, want := range map[string]string{
-		"parse `postgres://app:p@ss@db1/shop`: bad":  "parse `postgres://app:xxxxx@db1/shop`: bad",
-		"redis://:pw@cache:6379":                     "redis://:xxxxx@cache:6379",
-		"app:pw@tcp(db1)/shop":                       "app:xxxxx@tcp(db1)/shop",
-		"db1/shop?password=pw&sslmode=disable":       "db1/shop?password=xxxxx&sslmode=disable",
-		"host=db1 password = 'p w' user=app":         "host=db1 password = xxxxx user=app",
-		`key "user:ann@example.com" is frozen@7`:     `key "user:ann@example.com" is frozen@7`,
-		"postgres://app@db1:5432/shop is not served": "postgres://app@db1:5432/shop is not served",
+func TestNoMistakeShowsOrSavesAPassword(t *testing.T) {
+	s := newShell(t)
+	t.Chdir(t.TempDir())
+	for _, mistake := range []string{
+		"app:hunter2@db1/catalog", "app:hunter2@db1:5432", "app:hunter2@/catalog", "password=hunter2", "password = hunter2", "host=db1 PASSWORD = 'x hunter2'",
 	} {
-		assert.Equal(t, want, redact(text))
+		require.NoError(t, os.WriteFile("nodes.txt", []byte(mistake), 0o600))
+		for _, args := range [][]string{
+			{"status", "--topology", mistake}, {"locate", "k", "--topology", mistake}, {"status", "--dsn", mistake}, {"locate", "k", "--layout", mistake},
+			{"init", mistake}, {"init", "a=" + mistake}, {"init", "--nodes", "nodes.txt"}, {mistake},
+		} {
+			assert.NotZero(t, s.runIn(t.Context(), append(args, "--json")...), args)
+			assert.NotContains(t, s.printed, "hunter2", args)
+		}
 	}
-	assert.Equal(t, "CREATE ROLE r PASSWORD 'xxxxx';", excerpt("CREATE ROLE r PASSWORD 'it''s';"))
+	assert.NoFileExists(t, s.env["SHARDCTL_TOPOLOGY"])
+
+	layout, err := sharding.NewSlots([]sharding.Node{{ID: "a", Addr: "app:hunter2@db1"}})
+	require.NoError(t, err)
+	assert.Contains(t, s.run(0, "locate", "k", "--layout", s.save(layout)), "app:xxxxx@db1")
 }
 
-func TestADetourSavesMoves(t *testing.T) {
-	via, moves := detour(101, 1000)
+func TestAScriptsPasswordsAreNotShown(t *testing.T) {
+	for _, sql := range []string{
+		"CREATE ROLE r PASSWORD 'it''s hunter2';", "ALTER ROLE r PASSWORD E'\\'hunter2'", "ALTER ROLE r PASSWORD /* new */\n$x$hunter2$x$",
+		`CREATE USER u IDENTIFIED BY "hunter2"`, "SET PASSWORD FOR 'u'@'%' = PASSWORD('hunter2')", "CHANGE MASTER TO MASTER_PASSWORD='hunter2'",
+		"ALTER USER u IDENTIFIED WITH caching_sha2_password BY 'new' REPLACE 'hunter2'", "SELECT dblink_connect('host=db1 password=hunter2')",
+		"CREATE SUBSCRIPTION s CONNECTION 'postgres://app:hunter2@db1' PUBLICATION p", "CREATE USER MAPPING FOR u SERVER s OPTIONS (password 'hunter2')",
+	} {
+		assert.Contains(t, excerpt(sql), strings.Fields(sql)[0])
+		assert.NotContains(t, excerpt(sql), "hunter2")
+		failure := withoutPasswords(errors.New("syntax error near: "+sql), sql)
+		assert.ErrorContains(t, failure, "syntax error")
+		assert.NotContains(t, failure.Error(), "hunter2")
+	}
+	const harmless = "ALTER TABLE users ADD password text;"
+	assert.Equal(t, harmless, excerpt(harmless))
+}
+
+func TestNodeListsAsPeopleSaveThem(t *testing.T) {
+	s, path := newShell(t), filepath.Join(t.TempDir(), "nodes.txt")
+	remod := func(saved string, members ...string) string {
+		layout, err := sharding.NewSlots(sharding.Nodes(members...), sharding.WithSlotCount(6))
+		require.NoError(t, err)
+		require.NoError(t, os.WriteFile(path, []byte(saved), 0o600))
+		return s.run(0, "remod", "--nodes", path, "--layout", s.save(layout))
+	}
+	clean := remod("a\nb\nc\n", "a", "b")
+	require.Contains(t, clean, "0 is a, 1 is b, 2 is c")
+	for _, saved := range []string{
+		"node\na\nb\nc", "\ufeffNode ID\r\na\r\nb\r\n\r\nc\r\n", "ID=ADDR\na\nb\nc", "# fleet\ra\nb\rc\r\n", "a\rb\rc\r",
+		"\xff\xfea\x00\r\x00\n\x00b\x00\n\x00c\x00", "\xfe\xff\x00a\x00\n\x00b\x00\n\x00c",
+	} {
+		assert.Equal(t, clean, remod(saved, "a", "b"), "%q", saved)
+	}
+	assert.Contains(t, remod("node\nb\n", "node", "b"), "0 is node, 1 is b", "a member's ID is no header")
+}
+
+func TestAMissingLayoutIsExplained(t *testing.T) {
+	assert.Regexp(t, `nope.json: .*\nCheck the file's name.\n$`, newShell(t).run(exitFailed, "locate", "42", "--layout", "nope.json"))
+}
+
+func TestTwoStepsSaveMoves(t *testing.T) {
+	via, moves := intermediateSize(101, 1000)
 	assert.Equal(t, [2]int{100, 101*100 + 1000}, [2]int{via, moves})
-	via, _ = detour(101, 997)
+	via, _ = intermediateSize(101, 997)
 	assert.Zero(t, via)
 }
 
@@ -152,7 +200,8 @@ func TestTypedKeysOfRanges(t *testing.T) {
 func TestSQLFilesAsEditorsSaveThem(t *testing.T) {
 	for saved, want := range map[string]string{
 		"\ufeffSELECT 1;\r\n": "SELECT 1;\r\n",
-		"\xff\xfeS\x00":       "not UTF-8",
+		"\xff\xfeS\x00":       "S",
+		"SELECT 'a\r\nb'":     "SELECT 'a\r\nb'",
 		"S\x00E\x00":          "not UTF-8",
 		"SELECT 'caf\xe9'":    "not UTF-8",
 		"\ufeff \n":           "is empty",
@@ -160,7 +209,7 @@ func TestSQLFilesAsEditorsSaveThem(t *testing.T) {
 	} {
 		path := filepath.Join(t.TempDir(), "change.sql")
 		require.NoError(t, os.WriteFile(path, []byte(saved), 0o600))
-		text, err := readText(path)
+		text, err := readSQL(path)
 		if err != nil {
 			assert.ErrorContains(t, err, want)
 		} else {

@@ -15,7 +15,7 @@ import (
 )
 
 func (a *app) checkCommand() *cobra.Command {
-	var b blueprint
+	var b layoutFlags
 	var cmd *cobra.Command
 	cmd = command("check [ID=ADDR...]", `Tell what is wrong, before anything is changed
 
@@ -38,6 +38,7 @@ cluster's settings, schemas and fences.`, cobra.ArbitraryArgs, func(ctx context.
 		return a.report(checkLayout(ctx, e, layout, tables, true))
 	})
 	b.register(cmd)
+	a.acceptNodeFile(cmd)
 	return cmd
 }
 
@@ -89,7 +90,7 @@ func onEach(nodes []sharding.Node, fn func(sharding.Node) error) error {
 }
 
 func (a *app) initCommand() *cobra.Command {
-	var b blueprint
+	var b layoutFlags
 	cmd := command("init ID=ADDR...", `Make a cluster of existing databases
 
 It moves no row, so rows must already be where the layout puts them: begin with one
@@ -108,6 +109,7 @@ node, or give a fleet's own rule. The service keeps working. It may be repeated.
   shardctl init --mod decimal --nodes fleet.txt --table users:id
   shardctl init a=db1:5432/logs --ranges --key-type time --table entries:at`
 	b.register(cmd)
+	a.acceptNodeFile(cmd)
 	return cmd
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net/url"
+	"path/filepath"
 	"strings"
 	"time"
 
@@ -16,6 +17,7 @@ import (
 	"github.com/sharding/sharding/adapters/etcd"
 	"github.com/sharding/sharding/adapters/mysql"
 	"github.com/sharding/sharding/adapters/postgres"
+	"github.com/sharding/sharding/internal/secret"
 	"github.com/sharding/sharding/migrate"
 	"github.com/sharding/sharding/shardsql"
 	"github.com/sharding/sharding/topology"
@@ -59,6 +61,12 @@ func (a *app) topologyFile() string {
 	return strings.TrimPrefix(strings.TrimPrefix(a.topology, "file://"), "file:")
 }
 
+// looksLikeDSN reports whether a path is rather a way to reach a server, and so must not be shown or created.
+func looksLikeDSN(path string) bool {
+	path = path[len(filepath.VolumeName(path)):]
+	return secret.In(path) || strings.Contains(path, "@tcp(") || strings.Contains(path, "=") && strings.Contains(path, " ")
+}
+
 func (a *app) openTopology() (topology.Store, error) {
 	scheme := schemeOf(a.topology)
 	switch path := a.topologyFile(); {
@@ -66,8 +74,8 @@ func (a *app) openTopology() (topology.Store, error) {
 		return nil, usagef("set SHARDCTL_TOPOLOGY, or give --topology")
 	case a.cluster != "" && scheme != "postgres" && scheme != "mysql":
 		return nil, usagef("--cluster is for a topology in PostgreSQL or MySQL")
-	case strings.Contains(path, "@tcp(") || strings.Contains(path, "=") && strings.Contains(path, " "):
-		return nil, usagef("--topology is a driver's DSN; write it as a URL, such as postgres://app@db1/catalog or mysql://app@db1/catalog")
+	case looksLikeDSN(path):
+		return nil, usagef("--topology is a driver's DSN, or lacks its scheme; write it as a URL, such as postgres://app@db1/catalog or mysql://app@db1/catalog")
 	case path != "":
 		store, err := topology.NewFile(path, topology.FileConfig{})
 		return store, then(err, "Check --topology, which was taken for a file's path.")
@@ -222,7 +230,7 @@ func (a *app) logger() *slog.Logger {
 		if err, ok := attr.Value.Any().(error); ok {
 			return slog.String(attr.Key, explain(err))
 		} else if attr.Value.Kind() == slog.KindString {
-			return slog.String(attr.Key, redact(attr.Value.String()))
+			return slog.String(attr.Key, secret.Redact(attr.Value.String()))
 		}
 		return attr
 	}})

@@ -3,10 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"path/filepath"
-	"regexp"
-	"strings"
 
 	"github.com/spf13/cobra"
 )
@@ -19,7 +16,7 @@ func (a *app) execCommand() *cobra.Command {
 Each node records the change's name, and runs it once. If some fail, mend the cause
 and run the command again.`, cobra.NoArgs, a.onTables(func(ctx context.Context, c *cluster, _ []string) error {
 		sql := c.engine.sql
-		text, err := readText(file)
+		text, err := readSQL(file)
 		if err != nil {
 			return err
 		}
@@ -35,7 +32,7 @@ and run the command again.`, cobra.NoArgs, a.onTables(func(ctx context.Context, 
 				err = sql.migrate(ctx, c.Mover, label, text)
 			}
 			next := cmp.Or(knownAdvice(err), "Mend the cause and run the command again: nodes that have had it are passed over. A different change needs a different name.")
-			return a.finish(then(err, next), "%s is on all of %s.", name(label), nodes)
+			return a.finish(then(withoutPasswords(err, text), next), "%s is on all of %s.", name(label), nodes)
 		})
 	}))
 	flags := cmd.Flags()
@@ -47,18 +44,3 @@ and run the command again.`, cobra.NoArgs, a.onTables(func(ctx context.Context, 
 	_ = cmd.MarkFlagRequired("file") // it fails only for a flag that does not exist
 	return cmd
 }
-
-// excerpt returns the first lines of a script, without any password that it sets.
-func excerpt(sql string) string {
-	const shown = 20
-	lines := strings.Split(strings.TrimSpace(strings.ReplaceAll(sql, "\r\n", "\n")), "\n")
-	if len(lines) > shown {
-		lines = append(lines[:shown], "... and "+count(len(lines)-shown, "more line"))
-	}
-	for i, line := range lines {
-		lines[i] = fmt.Sprintf("%.200s", line)
-	}
-	return sqlPasswords.ReplaceAllString(redact(strings.Join(lines, "\n")), "${1}'xxxxx'")
-}
-
-var sqlPasswords = regexp.MustCompile(`(?i)((?:password|identified\s+(?:with\s+\w+\s+)?by)\s+)'(?:[^']|'')*'?`)

@@ -5,20 +5,23 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strings"
 	"unicode/utf8"
 
 	"github.com/sharding/sharding"
+	"github.com/sharding/sharding/internal/textfile"
 )
 
 const maxFileSize = 64 << 20
 
+// readFile returns a text file as UTF-8, with its line ends as they are.
 func readFile(path string) ([]byte, error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return nil, then(err, "Check the file's name.")
 	}
 	defer func() { _ = file.Close() }()
-	data, err := io.ReadAll(io.LimitReader(file, maxFileSize+1))
+	data, err := io.ReadAll(io.LimitReader(textfile.Decode(file), maxFileSize+1))
 	if len(data) > maxFileSize {
 		err = fmt.Errorf("%s is larger than %s", name(path), size(maxFileSize))
 	}
@@ -39,17 +42,22 @@ func readLayout(path string) (sharding.Rebalancer, error) {
 
 func readText(path string) (string, error) {
 	data, err := readFile(path)
-	data = bytes.TrimPrefix(data, []byte("\ufeff"))
 	switch {
 	case err != nil:
 		return "", err
 	case !utf8.Valid(data) || bytes.IndexByte(data, 0) >= 0:
-		return "", then(fmt.Errorf("%s is not UTF-8 text", name(path)), "Save it as UTF-8.")
+		return "", then(fmt.Errorf("%s is not UTF-8 text, nor UTF-16 with a byte order mark", name(path)), "Save it as UTF-8.")
 	case len(bytes.TrimSpace(data)) == 0:
 		return "", then(fmt.Errorf("%s is empty", name(path)), "Check that it was saved.")
-	case bytes.IndexByte(bytes.TrimSpace(data), '\n') < 0 && bytes.IndexByte(bytes.TrimSpace(data), '\r') >= 0:
-		// A comment would then run to the end of the file.
-		return "", then(fmt.Errorf("%s ends its lines with carriage returns alone", name(path)), "Save it with Unix or Windows line endings.")
 	}
 	return string(data), nil
+}
+
+// readSQL changes no line end, since one may be inside a string.
+func readSQL(path string) (string, error) {
+	text, err := readText(path)
+	if body := strings.TrimSpace(text); strings.Contains(body, "\r") && !strings.Contains(body, "\n") { // a comment would run to the end of the file
+		return "", then(fmt.Errorf("%s ends its lines with carriage returns alone", name(path)), "Save it with Unix or Windows line endings.")
+	}
+	return text, err
 }

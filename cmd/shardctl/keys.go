@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sharding/sharding"
+	"github.com/sharding/sharding/internal/secret"
 	"github.com/sharding/sharding/migrate"
 )
 
@@ -36,7 +37,7 @@ It needs no --dsn. Put -- before a key that starts with a dash.`, cobra.MinimumN
 		nodes := layout.Nodes()
 		for i, l := range found {
 			node := nodes[indexOf(nodes, layout.Locate(l.Key))]
-			l.Node, l.Addr = node.ID, redact(node.Addr)
+			l.Node, l.Addr = node.ID, secret.RedactAddress(node.Addr)
 			line := fmt.Sprintf("%s %s key %s", name(node.ID), address(node), name(l.Key))
 			if slotOf != nil {
 				slot := slotOf(l.Key)

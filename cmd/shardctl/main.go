@@ -11,6 +11,8 @@ import (
 	"syscall"
 
 	"golang.org/x/term"
+
+	"github.com/sharding/sharding/internal/secret"
 )
 
 // The exit codes are stable.
@@ -63,7 +65,7 @@ func (a *app) run(ctx context.Context, args []string) int {
 		code = exitProblems
 	}
 	if err != nil {
-		fmt.Fprintf(a.stderr, "shardctl: %s\n%s\n", indented(printable(explain(err))), printable(redact(next)))
+		fmt.Fprintf(a.stderr, "shardctl: %s\n%s\n", indented(printable(explain(err))), printable(secret.Redact(next)))
 	}
 	if a.json && (a.result != nil || err != nil) {
 		if err := a.writeJSON(a.result, err, next); err != nil {

@@ -11,6 +11,7 @@ import (
 	"github.com/sharding/sharding/adapters/etcd"
 	"github.com/sharding/sharding/adapters/mysql"
 	"github.com/sharding/sharding/adapters/postgres"
+	"github.com/sharding/sharding/internal/secret"
 	"github.com/sharding/sharding/ownership"
 	"github.com/sharding/sharding/ownership/sqlstore"
 )
@@ -102,7 +103,7 @@ slot has a member, and none fails to open.`, cobra.NoArgs, func(_ context.Contex
 			failing, most = failing+m.Failing, max(most, m.Slots)
 		}
 		for _, m := range s.Members {
-			result.Members = append(result.Members, memberJSON{m.Node.ID, redact(m.Node.Addr), m.Release, m.State, m.TTL.Seconds(), m.Slots, m.Arriving, m.Failing, m.Load})
+			result.Members = append(result.Members, memberJSON{m.Node.ID, secret.RedactAddress(m.Node.Addr), m.Release, m.State, m.TTL.Seconds(), m.Slots, m.Arriving, m.Failing, m.Load})
 			rows = append(rows, []string{
 				name(m.Node.ID), address(m.Node), name(m.Release), name(string(m.State)), number(m.Slots), number(m.Arriving), number(m.Failing),
 				fmt.Sprintf("%.4g", m.Load), a.bar(float64(m.Slots), float64(most)),

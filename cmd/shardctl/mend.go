@@ -66,7 +66,7 @@ mover is dead and requests are waiting, recover is quicker.`, cobra.NoArgs, a.on
 				return err
 			}
 			if forget {
-				return a.finish(stay(ctx, c), "No move is under way, and no plan is left.")
+				return a.finish(forgetPlan(ctx, c), "No move is under way, and no plan is left.")
 			}
 			a.say("No move is under way.")
 			if _, done, err := c.SavedPlan(ctx); err == nil && !done {
@@ -79,8 +79,8 @@ mover is dead and requests are waiting, recover is quicker.`, cobra.NoArgs, a.on
 	return cmd
 }
 
-// stay replaces the saved plan with one that leads nowhere.
-func stay(ctx context.Context, c *cluster) error {
+// forgetPlan replaces the saved plan with one that changes nothing.
+func forgetPlan(ctx context.Context, c *cluster) error {
 	doc, err := load(ctx, c.topology)
 	if err != nil {
 		return err
@@ -165,13 +165,13 @@ It must answer; an empty database is given the schema.`, cobra.ExactArgs(1), a.o
 	}))
 }
 
-// A trial is a topology as it would be after an edit. It hides the store's notes.
-type trial struct {
+// An editedTopology is a topology as it would be after an edit. It hides the store's notes.
+type editedTopology struct {
 	topology.Store
 	edit func(topology.Document) (topology.Document, error)
 }
 
-func (t trial) Load(ctx context.Context) (topology.Document, error) {
+func (t editedTopology) Load(ctx context.Context) (topology.Document, error) {
 	doc, err := t.Store.Load(ctx)
 	if err != nil {
 		return doc, err
@@ -200,7 +200,7 @@ No key moves. It first checks that the server there has this node's fences.`, co
 			return err
 		}
 		edit := func(doc topology.Document) (topology.Document, error) { return doc.Readdress(node.ID, node.Addr) }
-		mover, err := a.newMover(trial{c.topology, edit}, c.engine.open)
+		mover, err := a.newMover(editedTopology{c.topology, edit}, c.engine.open)
 		if err != nil {
 			return err
 		}

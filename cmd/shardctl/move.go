@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sharding/sharding"
+	"github.com/sharding/sharding/internal/secret"
 	"github.com/sharding/sharding/migrate"
 )
 
@@ -47,14 +48,14 @@ type balanceJSON struct {
 	After  migrate.Share `json:"after"`
 }
 
-// showAlone prints the plan for a saved layout.
-func (a *app) showAlone(plan *sharding.Plan) error {
+// showOffline prints the plan for a saved layout.
+func (a *app) showOffline(plan *sharding.Plan) error {
 	a.result = struct {
 		outcome
 		Fraction float64             `json:"fraction"`
 		Layout   sharding.Rebalancer `json:"layout"`
 	}{outcome{true}, plan.Fraction(), plan.To}
-	if a.json && slices.ContainsFunc(plan.To.Nodes(), func(n sharding.Node) bool { return redact(n.Addr) != n.Addr }) {
+	if a.json && slices.ContainsFunc(plan.To.Nodes(), func(n sharding.Node) bool { return secret.In(n.Addr) }) {
 		a.result = nil
 		return then(errors.New("the layout has a password in an address"), "Take it out of the file, or leave out --json.")
 	}
@@ -85,7 +86,7 @@ func (a *app) carryOut(ctx context.Context, c *cluster, plan *sharding.Plan) err
 	total := a.showTransfers(preview)
 	result.Nodes = a.showBalance(preview)
 	a.showChangeOfRule(plan)
-	a.suggestDetour(plan, len(preview.Transfers))
+	a.suggestTwoSteps(plan, len(preview.Transfers))
 	interleaving := c.engine.sql != nil && (len(joining) > 0 || slices.ContainsFunc(preview.Problems, awaitsInterleaving))
 	if interleaving {
 		preview.Problems = slices.DeleteFunc(preview.Problems, awaitsInterleaving)

@@ -3,6 +3,8 @@ package main
 import (
 	"cmp"
 	"fmt"
+	"io"
+	"regexp"
 	"slices"
 	"strings"
 	"unicode"
@@ -10,10 +12,12 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sharding/sharding"
+	"github.com/sharding/sharding/internal/secret"
+	"github.com/sharding/sharding/internal/textfile"
 )
 
 // acceptNodeFile lets a command take its arguments, which are nodes, from a file.
-func acceptNodeFile(cmd *cobra.Command) {
+func (a *app) acceptNodeFile(cmd *cobra.Command) {
 	path := cmd.Flags().String("nodes", "", "take the nodes from a `FILE`, one on each line")
 	check, run := cmd.Args, cmd.RunE
 	cmd.Args = func(cmd *cobra.Command, args []string) error {
@@ -27,7 +31,7 @@ func acceptNodeFile(cmd *cobra.Command) {
 	}
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		if cmd.Flags().Changed("nodes") {
-			if args, err = readNodes(*path); err != nil {
+			if a.listHeader, args, err = readNodes(*path); err != nil {
 				return err
 			}
 		}
@@ -35,25 +39,32 @@ func acceptNodeFile(cmd *cobra.Command) {
 	}
 }
 
-// readNodes returns the lines of a file, but for empty ones and comments.
-func readNodes(path string) (args []string, err error) {
+// columnNames matches the header that a spreadsheet or a query puts over a list of nodes.
+var columnNames = regexp.MustCompile(`(?i)^"?(?:nodes?|shards?|(?:(?:node|shard)[ _]?)?(?:ids?|names?))"?(?:\s*[=,;\t]\s*"?addr(?:ess)?"?)?$`)
+
+// readNodes returns the lines of a file, but for empty ones, comments and a header.
+func readNodes(path string) (header string, args []string, err error) {
 	text, err := readText(path)
 	if err != nil {
-		return nil, err
+		return "", nil, err
 	}
-	for i, line := range strings.Split(text, "\n") {
-		if line = strings.TrimSpace(line); line == "" || line[0] == '#' {
-			continue
+	unix, _ := io.ReadAll(textfile.UnixLines(strings.NewReader(text))) // a string cannot fail
+	for i, line := range strings.Split(string(unix), "\n") {
+		switch line = strings.TrimSpace(line); {
+		case line == "" || line[0] == '#':
+		case header == "" && args == nil && columnNames.MatchString(line):
+			header = line
+		default:
+			if _, err := parseNode(line); err != nil {
+				return "", nil, usagef("%s, line %d: %w", name(path), i+1, err)
+			}
+			args = append(args, line)
 		}
-		if _, err := parseNode(line); err != nil {
-			return nil, usagef("%s, line %d: %w", name(path), i+1, err)
-		}
-		args = append(args, line)
 	}
 	if len(args) == 0 {
-		return nil, usagef("%s has only comments", name(path))
+		return "", nil, usagef("%s lists no node", name(path))
 	}
-	return args, nil
+	return header, args, nil
 }
 
 // parseNode reads ID=ADDR, or ID alone.
@@ -62,7 +73,7 @@ func parseNode(arg string) (sharding.Node, error) {
 	_, database, _ := strings.Cut(addr, "/")
 	odd := func(r rune) bool { return strings.ContainsRune(" \"'`;\ufffd", r) || !unicode.IsPrint(r) }
 	switch {
-	case strings.Contains(arg, "://") || strings.ContainsAny(arg, "@?#") || strings.Contains(addr, "="): // not shown, as it may be a password
+	case secret.In(arg) || strings.Contains(arg, "://") || strings.ContainsAny(arg, "@?#") || strings.Contains(addr, "="): // not shown, as it may be a password
 		return sharding.Node{}, usagef("a node is ID=HOST:PORT/DATABASE, and is saved for all to read; the scheme, user, password and options go in --dsn")
 	case id == "" || strings.ContainsFunc(id+addr, odd) || strings.Contains(id, ",") || strings.HasSuffix(addr, ",") || strings.Contains(database, ","):
 		return sharding.Node{}, usagef("%s is not ID=ADDR: give each node by itself, without spaces, quotes, commas, semicolons or control characters", name(arg))
@@ -112,7 +123,7 @@ func address(node sharding.Node) string {
 	if node.Addr == "" {
 		return "-"
 	}
-	return name(redact(node.Addr))
+	return name(secret.RedactAddress(node.Addr))
 }
 
 // compareIDs puts s2 before s10.

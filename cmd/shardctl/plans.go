@@ -44,8 +44,8 @@ add. Nearly every key moves; slots and then add move far fewer, but end the rule
 	remod.Example = `  for i in $(seq 0 999); do echo "s$i=db$((i % 3)):3306/shop_$i"; done > fleet.txt
   shardctl remod --nodes fleet.txt --concurrency 4`
 
-	acceptNodeFile(add)
-	acceptNodeFile(remod)
+	a.acceptNodeFile(add)
+	a.acceptNodeFile(remod)
 	weights.register(add)
 	balance.register(rebalance)
 	for _, cmd := range []*cobra.Command{isolate, rejoin, split, merge} {
@@ -75,6 +75,9 @@ func (a *app) planCommand(use, help string, args cobra.PositionalArgs, plan plan
 		if err != nil {
 			return err
 		}
+		if indexOf(from.Nodes(), a.listHeader) >= 0 { // it is a member's ID after all
+			args = slices.Insert(args, 0, a.listHeader)
+		}
 		to, err := plan(ctx, c, from, args)
 		if err != nil {
 			return refused(err)
@@ -84,7 +87,7 @@ func (a *app) planCommand(use, help string, args cobra.PositionalArgs, plan plan
 		case err != nil:
 			return refused(err)
 		case c == nil:
-			return a.showAlone(diff)
+			return a.showOffline(diff)
 		}
 		return a.carryOut(ctx, c, diff)
 	})

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"math"
-	"regexp"
 	"strconv"
 	"strings"
 	"text/tabwriter"
@@ -14,6 +13,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/dustin/go-humanize"
+
+	"github.com/sharding/sharding/internal/secret"
 )
 
 // name returns a node's ID or a key as one word, which a terminal shows and does not obey.
@@ -23,11 +24,6 @@ func name(s string) string {
 	}
 	return s
 }
-
-// A password may be in a URL, in a MySQL driver's DSN, or a parameter.
-var passwords = regexp.MustCompile(`(?i)(://[^\s:/@]*:)\S*(@)|([^\s:]:)\S*(@(?:tcp|unix)\()|(password\s*=\s*)(?:'[^']*'|[^\s&]+)`)
-
-func redact(s string) string { return passwords.ReplaceAllString(s, "${1}${3}${5}xxxxx${2}${4}") }
 
 // printable escapes all that is not text, a tab or a newline.
 func printable(s string) string {
@@ -112,7 +108,7 @@ func (a *app) writeJSON(result any, failure error, next string) error {
 		Next  string `json:"next,omitempty"`
 	}{OK: failure == nil}
 	if failure != nil {
-		verdict.Error, verdict.Next = explain(failure), redact(next)
+		verdict.Error, verdict.Next = explain(failure), secret.Redact(next)
 	}
 	fields := map[string]json.RawMessage{}
 	for _, part := range []any{verdict, result} {

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/sharding/sharding/internal/secret"
 	"github.com/sharding/sharding/migrate"
 )
 
@@ -27,7 +28,7 @@ func (a *app) showProblems(problems []migrate.Problem) ([]problemJSON, error) {
 	var others [][]string
 	index := map[problemJSON]int{}
 	for _, p := range problems {
-		p.Detail = redact(p.Detail)
+		p.Detail = secret.Redact(p.Detail)
 		entry := problemJSON{p.Kind, p.Warning, p.Node, len(p.Slots), p.Detail, shellWords(p.Node).Advise(p.Cure, p.Remedy), p.Remedy, p.SQL}
 		if list = append(list, entry); !p.Warning {
 			serious++

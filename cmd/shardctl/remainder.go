@@ -79,21 +79,21 @@ func (a *app) showChangeOfRule(plan *sharding.Plan) {
 	a.showRule("will be", plan.To)
 }
 
-// suggestDetour looks for a quicker way than a move for each of very many pairs of nodes.
-func (a *app) suggestDetour(plan *sharding.Plan, moves int) {
+// suggestTwoSteps looks for a quicker way than a move for each of very many pairs of nodes.
+func (a *app) suggestTwoSteps(plan *sharding.Plan, moves int) {
 	const many = 20_000
 	if moves <= many {
 		return
 	}
 	a.say("This takes %s, one for each pair of nodes, and so may take hours.", count(moves, "move"))
-	if via, fewer := detour(len(remainderRule(plan.From)), len(remainderRule(plan.To))); via > 0 && fewer < moves/2 {
+	if via, fewer := intermediateSize(len(remainderRule(plan.From)), len(remainderRule(plan.To))); via > 0 && fewer < moves/2 {
 		a.say("A remod to the first %d nodes, and then to all, takes about %s, but copies most rows twice.", via, count(fewer, "move"))
 	}
 }
 
-// detour returns the divisor of to by way of which % from becomes % to in the fewest
+// intermediateSize returns the divisor of to by way of which % from becomes % to in the fewest
 // moves, and those moves. It has at least nine tenths of the nodes, so that the rows fit.
-func detour(from, to int) (via, moves int) {
+func intermediateSize(from, to int) (via, moves int) {
 	for n := max(from*9/10, 1); from > 0 && n < to; n++ {
 		if to%n != 0 {
 			continue

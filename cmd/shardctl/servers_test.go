@@ -61,11 +61,11 @@ func TestEtcdAndRedisOverTLS(t *testing.T) {
 }
 
 func TestNodeFilesAsEditorsSaveThem(t *testing.T) {
-	nodes, err := readNodes(writeFile(t, "\ufeff# fleet\r\n s0=db1/s0 \r\n\r\ns1"))
+	_, nodes, err := readNodes(writeFile(t, "\ufeff# fleet\r\n s0=db1/s0 \r\n\r\ns1"))
 	require.NoError(t, err)
 	assert.Equal(t, []string{"s0=db1/s0", "s1"}, nodes)
 	for _, line := range []string{`"s1=db1/s1"`, "s1=db1/s1;", "s1,db1/s1", "s1=db1/s1,old", "s1\tdb1/s1", "s1=db1/s1 # old", "s1=db1/s1 s2=db1/s2"} {
-		_, err := readNodes(writeFile(t, "s0=db1/s0\n"+line))
+		_, _, err := readNodes(writeFile(t, "s0=db1/s0\n"+line))
 		assert.ErrorContains(t, err, "line 2", line)
 	}
 }

@@ -9,6 +9,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sharding/sharding"
+	"github.com/sharding/sharding/internal/retry"
+	"github.com/sharding/sharding/internal/secret"
 	"github.com/sharding/sharding/migrate"
 )
 
@@ -104,10 +106,7 @@ func (a *app) watch(ctx context.Context, c *cluster, interval time.Duration) err
 			}
 		}
 		a.result = nil
-		select {
-		case <-time.After(interval):
-		case <-ctx.Done():
-		}
+		_ = retry.Sleep(ctx, interval) // the next round sees that ctx has ended
 	}
 }
 
@@ -146,7 +145,7 @@ func (a *app) showNodes(nodes []migrate.NodeStatus) (list []nodeJSON) {
 	}
 	var rows [][]string
 	for _, n := range nodes {
-		list = append(list, nodeJSON{n.ID, redact(n.Addr), n.Reachable, n.Measured, migrate.Share{Slots: n.Slots, Rows: n.Rows, Bytes: n.Bytes}})
+		list = append(list, nodeJSON{n.ID, secret.RedactAddress(n.Addr), n.Reachable, n.Measured, migrate.Share{Slots: n.Slots, Rows: n.Rows, Bytes: n.Bytes}})
 		state := "up"
 		if !n.Reachable {
 			state = "DOWN"

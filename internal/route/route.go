@@ -109,8 +109,8 @@ func (c *Router[S]) Await(ctx context.Context, since *time.Time, version uint64,
 	}
 	waited := time.Since(*since)
 
-	// An abort thaws a slot where it is, so a refresh that fails or hangs is no
-	// reason to stop trying.
+	// If the move is aborted, the same node serves the slot again. So a refresh that
+	// fails or hangs is no reason to stop trying.
 	limited, cancel := context.WithTimeout(ctx, max(waited, time.Second))
 	refreshErr := c.refresh(limited)
 	cancel()

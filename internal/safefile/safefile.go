@@ -7,37 +7,35 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime"
 	"time"
+
+	"github.com/gofrs/flock"
+
+	"github.com/sharding/sharding/internal/retry"
 )
 
 const lockRetry = 2 * time.Millisecond
 
 // Read returns the file's contents, which a power cut can no longer undo.
-func Read(ctx context.Context, path string) ([]byte, error) {
+func Read(ctx context.Context, path string) (data []byte, err error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
 	// Kubernetes updates a mounted file by turning a link, and then deletes what
 	// it led to, perhaps between two steps here.
-	const tries = 10
-	for try := 1; ; try++ {
-		data, err := readThroughLinks(ctx, path)
-		if !errors.Is(err, fs.ErrNotExist) || try == tries {
-			return data, err
+	vanished := func(err error) bool { return errors.Is(err, fs.ErrNotExist) }
+	err = retry.Backoff{Tries: 10}.Do(ctx, vanished, func() error {
+		target, err := filepath.EvalSymlinks(path)
+		if err == nil {
+			data, err = read(ctx, target)
 		}
-	}
-}
-
-func readThroughLinks(ctx context.Context, path string) ([]byte, error) {
-	path, err := filepath.EvalSymlinks(path)
-	if err != nil {
-		return nil, err
-	}
-	return read(ctx, path)
+		return err
+	})
+	return data, err
 }
 
 // Replace writes what edit makes of the file's contents, with no other Replace
@@ -99,36 +97,15 @@ func writeDraft(draft, original string, data []byte) error {
 // lock takes path's lock, which the system releases if the process dies. The
 // lock file is never removed, or two processes could each lock a different one.
 func lock(ctx context.Context, path string, flags int) (unlock func(), err error) {
-	file, err := os.OpenFile(path+".lock", flags, 0o666)
-	if err != nil {
-		return nil, err
-	}
-	// A blocking lock could not be cancelled.
-	for err = ctx.Err(); err == nil; err = ctx.Err() {
-		var locked bool
-		if locked, err = tryLock(file); err != nil {
-			break
+	file := flock.New(path+".lock", flock.SetFlag(flags), flock.SetPermissions(0o666))
+	if _, err := file.TryLockContext(ctx, lockRetry); err != nil {
+		if holder, _ := os.ReadFile(file.Path()); len(holder) > 0 && ctx.Err() != nil {
+			err = fmt.Errorf("%w (process %.20s took it last; end that if it is stuck)", err, bytes.TrimSpace(holder))
 		}
-		if locked {
-			sign(file)
-			return func() {
-				_ = release(file) // closing releases it too, but perhaps not at once
-				_ = file.Close()
-			}, nil
-		}
-		time.Sleep(lockRetry)
+		return nil, &fs.PathError{Op: "lock", Path: file.Path(), Err: err}
 	}
-	if holder, _ := io.ReadAll(io.LimitReader(file, signatureSize)); len(holder) > 0 {
-		err = fmt.Errorf("%w (process %s took it last; end that if it is stuck)", err, bytes.TrimSpace(holder))
+	if runtime.GOOS != "windows" && runtime.GOOS != "aix" && runtime.GOOS != "solaris" { // where a second handle is refused, or drops the lock
+		_ = os.WriteFile(file.Path(), fmt.Append(nil, os.Getpid()), 0o666) // only to tell whoever tires of waiting
 	}
-	_ = file.Close()
-	return nil, &fs.PathError{Op: "lock", Path: file.Name(), Err: err}
-}
-
-const signatureSize = 20
-
-// sign leaves this process's ID for whoever tires of waiting. That is only a
-// courtesy, and a reader has no right to write it.
-func sign(lock *os.File) {
-	_, _ = lock.WriteAt(fmt.Appendf(nil, "%*d", signatureSize, os.Getpid()), 0)
+	return func() { _ = file.Unlock() }, nil // closing the file releases it in any case
 }

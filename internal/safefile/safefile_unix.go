@@ -11,18 +11,6 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-func tryLock(file *os.File) (bool, error) {
-	err := unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB)
-	if errors.Is(err, unix.EWOULDBLOCK) || errors.Is(err, unix.EINTR) {
-		return false, nil
-	}
-	return err == nil, err
-}
-
-func release(file *os.File) error {
-	return unix.Flock(int(file.Fd()), unix.LOCK_UN)
-}
-
 func rename(from, to string) error {
 	if err := os.Rename(from, to); err != nil {
 		return err

@@ -9,19 +9,6 @@ import (
 	"golang.org/x/sys/windows"
 )
 
-func tryLock(file *os.File) (bool, error) {
-	const flags = windows.LOCKFILE_EXCLUSIVE_LOCK | windows.LOCKFILE_FAIL_IMMEDIATELY
-	err := windows.LockFileEx(windows.Handle(file.Fd()), flags, 0, 1, 0, new(windows.Overlapped))
-	if errors.Is(err, windows.ERROR_LOCK_VIOLATION) {
-		return false, nil
-	}
-	return err == nil, err
-}
-
-func release(file *os.File) error {
-	return windows.UnlockFileEx(windows.Handle(file.Fd()), 0, 1, 0, new(windows.Overlapped))
-}
-
 // rename writes through, because Windows has no way to sync a folder.
 func rename(from, to string) error {
 	source, errSource := windows.UTF16PtrFromString(from)

@@ -33,9 +33,9 @@ local function mark(slot, key)
 end
 
 for i, key in ipairs(KEYS) do
-  local slot, company = ARGV[OWN + 2 * i + 1], ARGV[OWN + 2 * i + 2]
+  local slot, alongside = ARGV[OWN + 2 * i + 1], ARGV[OWN + 2 * i + 2]
   local marked = redis.call('HGET', MARKS .. slot, key)
-  if not (marked and company:find('m') or shared and company:find('i') or elsewhere[key] and redis.call('EXISTS', key) == 0) then
+  if not (marked and alongside:find('m') or shared and alongside:find('i') or elsewhere[key] and redis.call('EXISTS', key) == 0) then
     local kind = redis.call('TYPE', key).ok
     if kind == 'hash' and losesFields then -- a large one that was sent again for each lost field would never catch up
       if redis.call('HLEN', key) <= tonumber(few) then

@@ -37,7 +37,7 @@ func SettleCut(ctx context.Context, fl *fleet.Fleet, c *cluster.State, meter *pr
 			Epoch: epoch, From: c.Before, To: c.Table,
 			Old: before[n.ID], New: after[n.ID], Split: splitOn[n.ID], Gentle: fl.Config.MaxSlowdown > 0,
 		}
-		if len(cut.Old) == 0 { // no fence is checked, and rows that a restore brought back must stay where Verify looks
+		if len(cut.Old) == 0 { // it owns nothing, but a restore may have left it rows, which Verify finds only by their new slots
 			cut.Split = split
 		}
 		if err := requireNotRewound(ctx, fl, c, n); err != nil {
@@ -53,7 +53,7 @@ func SettleCut(ctx context.Context, fl *fleet.Fleet, c *cluster.State, meter *pr
 		case c.Cut() == nil || c.Cut().Epoch != epoch: // another mover has finished it
 			return fleet.ErrUnchanged
 		case failure != nil:
-			return cluster.ErrOvertaken // in place of the failure, which the update would retry
+			return cluster.ErrOvertaken // Update would retry the failure itself, and does not retry this
 		}
 		c.Record().Cut, c.Before = nil, nil
 		return nil

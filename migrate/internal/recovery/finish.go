@@ -26,7 +26,7 @@ import (
 type Outcome struct {
 	Move    topology.Move
 	Cluster *cluster.State
-	// confirm is set by the mover that made the move. It fails if the target has
+	// Confirm is set by the mover that made the move. It fails if the target has
 	// restarted or been restored since the move began.
 	Confirm  func(ctx context.Context, target *fleet.Node) error
 	Aborted  bool // by this mover

@@ -75,7 +75,7 @@ func reassign(ctx context.Context, fl *fleet.Fleet, version uint64, takers map[i
 	return err
 }
 
-// resolveRefusal deals with a move whose owner has refused to serve, while n is written off.
+// resolveRefusal decides who keeps the slots of a move whose owner could not be made to serve them. n is the node being written off.
 func resolveRefusal(ctx context.Context, fl *fleet.Fleet, o Outcome, n *fleet.Node, refusal error) (Outcome, error) {
 	ownerID, otherID := cluster.Sides(o.Move)
 	owner, err := fl.NodeOf(ctx, o.Cluster, ownerID)
@@ -94,7 +94,7 @@ func resolveRefusal(ctx context.Context, fl *fleet.Fleet, o Outcome, n *fleet.No
 		// It has lost nothing: a rival write-off froze it again, and was overtaken.
 		return salvage(ctx, fl, o, other, owner)
 	case n.ID == ownerID && o.Move.Phase == topology.Aborted && slices.Equal(found, []protocol.Fence{protocol.Tracking.At(o.Move.Epoch)}):
-		// It lacks a part of one move's writes at most, and has been taking others ever since.
+		// It was restored to within this move, and has served since. The target's copy lacks those writes, so the owner keeps the slots.
 		return o, owner.Advance(ctx, o.Cluster.Scope(o.Move.Slots), protocol.Serving.At(o.Move.Epoch), protocol.Expectation{Fences: found})
 	case n.ID == ownerID:
 		return salvage(ctx, fl, o, owner, other)

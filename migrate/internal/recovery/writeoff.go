@@ -34,7 +34,7 @@ func WriteOff(ctx context.Context, fl *fleet.Fleet, id string) error {
 	if err := giveToLatestCopy(ctx, fl, n); err != nil {
 		return err
 	}
-	// Its own slots come first, since their fresh fences are what says that the loss is accepted.
+	// Its own slots come first: until they have new fences, the steps below refuse the node as rewound.
 	if err := serveAtNewEpoch(ctx, fl, n); err != nil {
 		return err
 	}

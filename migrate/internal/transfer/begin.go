@@ -55,8 +55,8 @@ func begin(ctx context.Context, fl *fleet.Fleet, move topology.Move, scheme stri
 	}
 }
 
-// hasRoomFor lets moves share an epoch if they share no node, so that a store still
-// knows a move by its epoch.
+// hasRoomFor reports whether move can begin in this swap. Moves that begin together
+// get one epoch, and a store knows a move by its epoch, so they must share no node.
 func hasRoomFor(c *cluster.State, move topology.Move) bool {
 	return !slices.ContainsFunc(c.Moves, func(other topology.Move) bool {
 		return other.Epoch == move.Epoch &&

@@ -66,8 +66,9 @@ func Run(ctx context.Context, fl *fleet.Fleet, move topology.Move, scheme string
 	return nil
 }
 
-// abandon decides a move whose transfer failed, and says what that failure means.
-func abandon(ctx context.Context, fl *fleet.Fleet, move topology.Move, failure error) (o recovery.Outcome, meaning, err error) {
+// abandon aborts a move whose transfer failed, unless it was committed after all. It
+// returns the failure as it is to be reported, which is then nil.
+func abandon(ctx context.Context, fl *fleet.Fleet, move topology.Move, failure error) (o recovery.Outcome, reported, err error) {
 	switch o, err = recovery.Decide(ctx, fl, move); {
 	case err != nil:
 	case o.Move.Phase == topology.Committed:

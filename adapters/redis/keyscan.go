@@ -14,14 +14,14 @@ import (
 )
 
 const (
-	// glanceKeys is how many keys are looked at at the least.
-	glanceKeys = 2000
+	// minScannedKeys is the fewest keys that an inspection looks at.
+	minScannedKeys = 2000
 	// namedKeys is how many oversized keys get a problem each.
 	namedKeys = 20
 )
 
-// A census is what an inspection finds among the keys.
-type census struct {
+// A keyScan is what an inspection finds among the keys.
+type keyScan struct {
 	*inspection
 	fences    []migrate.Fence
 	strays    map[int]string // a key of each slot that this node has never had
@@ -37,15 +37,15 @@ func (in *inspection) checkKeys(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	c := census{inspection: in, fences: fences, strays: map[int]string{}, oversized: map[string]size{}, dumped: map[dumpRoute]size{}}
+	c := keyScan{inspection: in, fences: fences, strays: map[int]string{}, oversized: map[string]size{}, dumped: map[dumpRoute]size{}}
 	scanning, err := in.needsScan(ctx)
 	if err != nil {
 		return err
 	}
 	start := time.Now()
-	deadline, hurried := ctx.Deadline()
+	deadline, limited := ctx.Deadline()
 	seen, err := in.store.sample(ctx, in.Keyspace, func(keys []string, seen int64) (bool, error) {
-		more := scanning && (!hurried || time.Since(start) < time.Until(deadline)) || seen < glanceKeys
+		more := scanning && (!limited || time.Since(start) < time.Until(deadline)) || seen < minScannedKeys
 		return more || in.Thorough, c.count(ctx, keys)
 	})
 	c.reportMisplaced()
@@ -59,7 +59,7 @@ func (in *inspection) checkKeys(ctx context.Context) error {
 	return c.tryDumps(ctx)
 }
 
-func (c *census) count(ctx context.Context, keys []string) error {
+func (c *keyScan) count(ctx context.Context, keys []string) error {
 	var wanted []string
 	for _, key := range keys {
 		slot := c.Keyspace.Slot(key)
@@ -86,7 +86,7 @@ func (c *census) count(ctx context.Context, keys []string) error {
 	return err
 }
 
-func (c *census) targetOf(slot int) string {
+func (c *keyScan) targetOf(slot int) string {
 	for _, departure := range c.Leaving {
 		if has(departure.Slots, slot) {
 			return departure.Node
@@ -96,7 +96,7 @@ func (c *census) targetOf(slot int) string {
 }
 
 // reportMisplaced only warns once the node is fenced, since such keys stop no move.
-func (c *census) reportMisplaced() {
+func (c *keyScan) reportMisplaced() {
 	report := c.warn
 	if c.Thorough || len(c.Owned) > 0 && c.fences[c.Owned[0]].State == migrate.Unfenced {
 		report = c.refuse
@@ -111,7 +111,7 @@ func (c *census) reportMisplaced() {
 	}
 }
 
-func (c *census) reportOversized() {
+func (c *keyScan) reportOversized() {
 	sizes := slices.SortedFunc(maps.Values(c.oversized), func(a, b size) int { return cmp.Or(cmp.Compare(b.bytes, a.bytes), cmp.Compare(a.key, b.key)) })
 	for _, size := range sizes[:min(len(sizes), namedKeys)] {
 		how, cure := "is copied whole, while each server waits, and again whenever it changes", "pause its writers during the move, or allow a longer freeze"
@@ -128,7 +128,7 @@ func (c *census) reportOversized() {
 }
 
 // tryDumps has each target read one dump of each kind that it is to be sent.
-func (c *census) tryDumps(ctx context.Context) error {
+func (c *keyScan) tryDumps(ctx context.Context) error {
 	for departure, target := range c.targets {
 		for route, size := range c.dumped {
 			if route.node != departure.Node {

@@ -90,7 +90,7 @@ func TestMoveBetweenDatabasesOfOneServerCarriesUnguardedWritesOver(t *testing.T)
 	assert.Equal(t, "new", value)
 }
 
-func TestWriteWhileTheLookoutIsCutOffIsFound(t *testing.T) {
+func TestWriteWhileTheMonitorIsCutOffIsFound(t *testing.T) {
 	t.Parallel()
 	a := newNode(t)
 	a.fillStrings(10)

@@ -57,8 +57,8 @@ func (d *declarations) tables(e engine, layout sharding.Rebalancer) (tables []ta
 	return tables, nil
 }
 
-// A blueprint is the flags that describe a new cluster.
-type blueprint struct {
+// layoutFlags describe a new cluster.
+type layoutFlags struct {
 	declarations
 	file, hash, mod  string
 	slots            int
@@ -78,10 +78,9 @@ func hashNamed(text string) (sharding.Hash, error) {
 	return sharding.Hash{}, usagef("there is no hash %s; the hashes are %v", name(text), hashes)
 }
 
-func (b *blueprint) register(cmd *cobra.Command) {
+func (b *layoutFlags) register(cmd *cobra.Command) {
 	b.declarations.register(cmd)
 	b.weights.register(cmd)
-	acceptNodeFile(cmd)
 	flags := cmd.Flags()
 	flags.IntVar(&b.slots, "slots", 0, "the number of slots (default 16384; with --mod, the number of nodes)")
 	flags.StringVar(&b.hash, "hash", "", fmt.Sprintf("the `HASH` that gives a key its slot, one of %v", hashes))
@@ -100,7 +99,7 @@ func (b *blueprint) register(cmd *cobra.Command) {
 	cmd.MarkFlagsMutuallyExclusive("from-layout", "weight")
 }
 
-func (b *blueprint) build(args []string, e engine) (layout sharding.Rebalancer, tables []table, err error) {
+func (b *layoutFlags) build(args []string, e engine) (layout sharding.Rebalancer, tables []table, err error) {
 	switch {
 	case (b.file == "") == (len(args) == 0):
 		return nil, nil, usagef("give either the nodes, as in a=db1:5432/shop, or --nodes, or --from-layout")
@@ -134,7 +133,7 @@ func readAddressedLayout(path string) (sharding.Rebalancer, error) {
 	return layout, nil
 }
 
-func (b *blueprint) layout(args []string) (sharding.Rebalancer, error) {
+func (b *layoutFlags) layout(args []string) (sharding.Rebalancer, error) {
 	nodes, err := parseNodes(args, nil)
 	if err == nil {
 		err = b.weights.apply(nodes)
