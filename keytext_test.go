@@ -112,9 +112,9 @@ func TestACustomHashMayHoldItsKeyOnTheHeapWhileItRuns(t *testing.T) {
 	held := new(string)
 	hash := sharding.NewHash("holder", 64, func(key string) uint64 {
 		*held = key
-		growStack(10_000)
+		depth := growStack(10_000)
 		assert.Same(t, unsafe.StringData(key), unsafe.StringData(*held))
-		return 0
+		return uint64(depth)
 	})
 	sharding.LocateInt(must(sharding.NewRing(numbered(2), sharding.WithHash(hash))), 12345)
 }

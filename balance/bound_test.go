@@ -74,7 +74,14 @@ func (tr traffic) run(rng *rand.Rand, layout sharding.Partitioner, pick picker) 
 	return home / cold, slices.Max(slices.Collect(maps.Values(served))) * float64(size) / float64(tr.calls)
 }
 
+func skipIfShort(t *testing.T) {
+	if testing.Short() {
+		t.Skip("a long simulation on one goroutine")
+	}
+}
+
 func TestEvenKeysReachTheirOwnersAtAnyConcurrency(t *testing.T) {
+	skipIfShort(t)
 	rng := seeded.Rand(t)
 	for _, size := range []int{2, 3, 10, 100} {
 		nodes := numbered(size)
@@ -91,6 +98,7 @@ func TestEvenKeysReachTheirOwnersAtAnyConcurrency(t *testing.T) {
 }
 
 func TestAHotKeyIsSpread(t *testing.T) {
+	skipIfShort(t)
 	rng := seeded.Rand(t)
 	for size, concurrencies := range map[int][]int{3: {5, 100}, 10: {8, 9, 16, 32, 64, 256, 1024}, 50: {50, 500}} {
 		ring := must(sharding.NewRing(numbered(size)))

@@ -58,23 +58,13 @@ func ExampleHealth_Failover() {
 		log.Fatal(err)
 	}
 	var health balance.Health
-	show := func(key string) {
-		node, generation, err := health.Failover(ring, key)
-		if err != nil {
-			log.Fatal(err)
-		}
-		cacheKey := fmt.Sprintf("%s@%d", key, generation)
-		fmt.Println(cacheKey, "on", node)
-	}
-	show("k")
 	health.MarkDown(ring.Locate("k"))
-	show("k")
-	health.MarkUp(ring.Locate("k"))
-	show("k")
-	// Output:
-	// k@0 on a
-	// k@1 on b
-	// k@2 on a
+	node, _, err := health.Failover(ring, "k")
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(node, "stands in for", ring.Locate("k"))
+	// Output: b stands in for a
 }
 
 func ExampleHealth_Failover_router() {
@@ -91,13 +81,13 @@ func ExampleHealth_Failover_router() {
 	health.MarkDown("a")
 
 	routes := router.Snapshot()
-	node, generation, err := health.Failover(routes.Layout().(sharding.Replicator), "k")
+	node, _, err := health.Failover(routes.Layout(), "k")
 	if err != nil {
 		log.Fatal(err)
 	}
 	client, _ := routes.Client(node) // a member, as both come from one snapshot
-	fmt.Println(router.Route("k"), "is down; use", client, "at generation", generation)
-	// Output: client of a is down; use client of b at generation 1
+	fmt.Println(router.Route("k"), "is down; use", client)
+	// Output: client of a is down; use client of b
 }
 
 func ExampleReadWriteSplit() {

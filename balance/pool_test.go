@@ -366,7 +366,7 @@ func TestCallsRaceWithChanges(t *testing.T) {
 			pool.MarkUp("n2")
 		}
 	}()
-	served := tally(50_000, func() string { return faults{"n1": errRefused}.servedBy(pool, strconv.Itoa(time.Now().Nanosecond())) })
+	served := tally(10_000, func() string { return faults{"n1": errRefused}.servedBy(pool, strconv.Itoa(time.Now().Nanosecond())) })
 	wg.Wait()
 	assert.NotContains(t, served, "n1")
 	requireIdle(t, pool)

@@ -1,8 +1,8 @@
 // Package otel turns the library's events and status into OpenTelemetry metrics
 // and spans. No key is ever recorded, nor the text of an error, which may hold one.
 //
-// The methods of an [Observer] fit the callbacks of packages migrate, topology and
-// ownership. The file alerts.yml has Prometheus rules for the metrics.
+// The methods of an [Observer] fit the callbacks of packages balance, migrate,
+// topology and ownership. The file alerts.yml has Prometheus rules for the metrics.
 package otel
 
 import (
@@ -42,8 +42,8 @@ type Config struct {
 	Attributes []attribute.KeyValue
 }
 
-// An Observer records one cluster, one ownership group, or one of each. It is safe
-// for concurrent use.
+// An Observer records one cluster, ownership group or pool, or one of each. It is
+// safe for concurrent use.
 type Observer struct {
 	meter  metric.Meter
 	tracer trace.Tracer
@@ -53,6 +53,7 @@ type Observer struct {
 	moves    moveInstruments
 	follower followerInstruments
 	member   memberInstruments
+	pool     poolInstruments
 }
 
 // New creates the instruments.
@@ -67,6 +68,7 @@ func New(cfg Config) (*Observer, error) {
 	o.moves.make(m)
 	o.follower.make(m)
 	o.member.make(m)
+	o.pool.make(m)
 	if m.err != nil {
 		return nil, fmt.Errorf("otel: %w", m.err)
 	}

@@ -2,12 +2,16 @@ package shardgrpc
 
 import (
 	"runtime"
+	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/balancer"
 	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/resolver"
 )
 
 func TestAPolicyLivesAsLongAsItsOption(t *testing.T) {
@@ -23,4 +27,22 @@ func TestAPolicyLivesAsLongAsItsOption(t *testing.T) {
 	conn, err := grpc.NewClient("passthrough:///unused", kept, grpc.WithTransportCredentials(insecure.NewCredentials()))
 	require.NoError(t, err)
 	require.NoError(t, conn.Close())
+}
+
+type lookupCounter struct {
+	balancer.ClientConn
+	lookups atomic.Int64
+}
+
+func (c *lookupCounter) ResolveNow(resolver.ResolveNowOptions) { c.lookups.Add(1) }
+
+func TestTheResolverIsAskedAgainUntilTheBalancerCloses(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var cc lookupCounter
+		b := builder{}.Build(&cc, balancer.BuildOptions{})
+		time.Sleep(time.Hour)
+		b.Close()
+		time.Sleep(time.Hour)
+		require.InDelta(t, 120, cc.lookups.Load(), 30)
+	})
 }
