@@ -1,0 +1,124 @@
+package redis_test
+
+import (
+	"errors"
+	"strconv"
+	"testing"
+	"time"
+
+	goredis "github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/sharding/sharding"
+	"github.com/sharding/sharding/adapters/redis"
+	"github.com/sharding/sharding/cache"
+	"github.com/sharding/sharding/internal/harness/cachetest"
+	"github.com/sharding/sharding/internal/harness/testserver"
+)
+
+func patientOptions(addr string) *goredis.Options {
+	const timeout = 20 * time.Second
+	return &goredis.Options{Addr: addr, DialTimeout: timeout, ReadTimeout: timeout, WriteTimeout: timeout}
+}
+
+func plainCommand(t testing.TB, addr string, args ...any) string {
+	client := goredis.NewClient(patientOptions(addr))
+	defer func() { _ = client.Close() }()
+	reply, err := client.Do(t.Context(), args...).Text()
+	if !errors.Is(err, goredis.Nil) {
+		require.NoError(t, err)
+	}
+	return reply
+}
+
+func TestCache(t *testing.T) {
+	t.Parallel()
+	cachetest.Run(t, cachetest.Adapter{
+		Start: func(t testing.TB) *testserver.Server { return testserver.Redis(t, "--maxmemory", "7mb") },
+		New: func(nodes []sharding.Node, cfg cache.Config, dial cachetest.Dial) (*cache.Cache, error) {
+			options := patientOptions("")
+			options.Dialer = dial
+			return redis.NewCache(nodes, redis.CacheConfig{Config: cfg, Options: options})
+		},
+		Save: func(t testing.TB, addr string) { plainCommand(t, addr, "SAVE") },
+		Set: func(t testing.TB, addr, key, value string, ttl time.Duration) {
+			args := []any{"SET", key, value}
+			if ttl > 0 {
+				args = append(args, "PX", ttl.Milliseconds())
+			}
+			plainCommand(t, addr, args...)
+		},
+		Get: func(t testing.TB, addr, key string) string { return plainCommand(t, addr, "GET", key) },
+	})
+}
+
+// The servers are too small for the values, and some policies evict the cache's records too.
+func TestCacheOnFullServers(t *testing.T) {
+	t.Parallel()
+	for _, policy := range []string{"noeviction", "allkeys-random", "volatile-ttl"} {
+		t.Run(policy, func(t *testing.T) {
+			t.Parallel()
+			var nodes []sharding.Node
+			for range 4 {
+				nodes = append(nodes, sharding.Node{ID: testserver.Redis(t, "--maxmemory", "2mb", "--maxmemory-policy", policy).Addr})
+			}
+			var instances [2]*cache.Cache
+			for i := range instances {
+				c, err := redis.NewCache(nodes[:3], redis.CacheConfig{Options: patientOptions("")})
+				require.NoError(t, err)
+				defer c.Close()
+				instances[i] = c
+			}
+			ctx, padding := t.Context(), make([]byte, 16<<10)
+			// The last passes come after the new node is first used.
+			for pass, joined, deadline := 0, 0, time.Now().Add(time.Minute); joined < 2; pass++ {
+				require.True(t, time.Now().Before(deadline), "the new node is not used")
+				for i := range 300 {
+					key := strconv.Itoa(i)
+					if value, found, _ := instances[pass%2].Get(ctx, key); found {
+						require.Equal(t, byte(pass-1), value[0], key)
+					}
+					padding[0] = byte(pass)
+					if err := instances[pass%2].Set(ctx, key, padding, time.Hour); !errors.Is(err, cache.ErrRefused) {
+						require.NoError(t, err)
+					}
+				}
+				require.NoError(t, instances[0].Update(nodes))
+				if plainCommand(t, nodes[3].ID, "EVAL", "return tostring(redis.call('DBSIZE') > 1)", 0) == "true" {
+					joined++
+				}
+			}
+		})
+	}
+}
+
+func TestCacheNamesAServerThatItMayNotUse(t *testing.T) {
+	addr := testserver.Redis(t, "--user", "default", "on", "nopass", "~*", "+@all", "-info").Addr
+	c, err := redis.NewCache(sharding.Nodes(addr), redis.CacheConfig{Options: patientOptions("")})
+	require.NoError(t, err)
+	defer c.Close()
+	err = c.Delete(t.Context(), "k")
+	require.ErrorIs(t, err, cache.ErrUnavailable)
+	assert.ErrorContains(t, err, "'info'")
+}
+
+func TestRingHashPlacesAsARingDoes(t *testing.T) {
+	nodes := []sharding.Node{{ID: "a"}, {ID: "b", Weight: 3}}
+	ring, err := sharding.NewRing(nodes)
+	require.NoError(t, err)
+	hash, err := redis.RingHash(nodes[1])
+	require.NoError(t, err)
+	addrs := map[string]string{"a": testserver.Redis(t).Addr, "b": testserver.Redis(t).Addr}
+	client := goredis.NewRing(&goredis.RingOptions{Addrs: addrs, NewConsistentHash: hash})
+	defer func() { _ = client.Close() }()
+	for i := range 40 {
+		key := strconv.Itoa(i)
+		require.NoError(t, client.Set(t.Context(), key, "v", 0).Err())
+		assert.Equal(t, "v", plainCommand(t, addrs[ring.Locate(key)], "GET", key), key)
+	}
+	assert.Equal(t, "a", hash([]string{"a"}).Get("k"))
+	assert.Empty(t, hash(nil).Get("k"))
+	_, err = redis.RingHash(sharding.Node{ID: "a", Weight: -1})
+	assert.ErrorIs(t, err, sharding.ErrInvalidWeight)
+}
