@@ -1,84 +1,169 @@
 package main
 
 import (
-	"bytes"
+	"bufio"
+	"errors"
 	"fmt"
+	"io"
+	"math"
 	"os"
-	"regexp"
 	"strconv"
 	"strings"
-	"unicode/utf8"
 
-	"github.com/sharding/sharding"
+	"github.com/sharding/sharding/internal/harness/progress"
+	"github.com/sharding/sharding/internal/keyfile"
 )
 
-const (
-	maxNodes     = 10_000
-	maxGenerated = 50_000_000
-)
+const progressEvery = 1 << 14 // rows or keys
 
-var groupedDigits = regexp.MustCompile(`^\s*\d{1,2}[,.]\d{3}\s*$`)
+// An input is the keys, added up in each way that they might be sharded.
+type input struct {
+	whole     *keyfile.Tally
+	shardKeys []*shardKey
+	notes     []string
 
-// parseNodes reads a count, which stands for node1, node2 and so on, or a list of IDs.
-func parseNodes(text string) ([]sharding.Node, error) {
-	if groupedDigits.MatchString(text) {
-		return nil, fmt.Errorf("%q could be a count or a list: write a count in digits alone, or end a list with a comma", text)
-	}
-	count, err := strconv.Atoi(strings.TrimSpace(text))
-	if err != nil {
-		return sharding.Nodes(fields(text, ",")...), nil
-	}
-	if count < 1 || count > maxNodes {
-		return nil, fmt.Errorf("%d nodes, outside 1 to %d", count, maxNodes)
-	}
-	return sharding.Nodes(numbered("node", count)...), nil
+	rows     int
+	counted  bool // some row has a count other than 1
+	ascents  int  // rows whose key sorts after the one before
+	previous string
 }
 
-// describeNodes says how text was read. Quoting keeps control characters out of the chart.
-func describeNodes(text string, nodes []sharding.Node) string {
-	if _, err := strconv.Atoi(strings.TrimSpace(text)); err == nil {
-		return strconv.Itoa(len(nodes))
-	}
-	return fmt.Sprintf("%d (named %q)", len(nodes), text)
+// A shardKey is a part of a row by which to place it.
+type shardKey struct {
+	name  string
+	of    func(keyfile.Row) (part string, found bool)
+	tally *keyfile.Tally
+	// optional means that it is worth showing only if some key has it.
+	optional, found bool
 }
 
-// loadKeys reads the file at path, or generates count keys if there is none.
-func loadKeys(path string, count int) ([]string, error) {
-	if path == "" {
-		if count < 1 || count > maxGenerated {
-			return nil, fmt.Errorf("-count: %d keys, outside 1 to %d", count, maxGenerated)
-		}
-		return numbered("user:", count), nil
+func newInput(cfg config) *input {
+	in := &input{}
+	for i, column := range cfg.file.Columns {
+		in.shardKeys = append(in.shardKeys, &shardKey{
+			name: fmt.Sprintf("column %q", column),
+			of:   func(row keyfile.Row) (string, bool) { return row.Others[i], true },
+		})
 	}
-	data, err := os.ReadFile(path)
-	if err != nil {
-		return nil, err
-	}
-	if !utf8.Valid(data) || bytes.IndexByte(data, 0) >= 0 {
-		return nil, fmt.Errorf("%s is not UTF-8 text: save it as UTF-8", path)
-	}
-	keys := fields(strings.TrimPrefix(string(data), "\ufeff"), "\r\n")
-	if len(keys) == 0 {
-		return nil, fmt.Errorf("%s holds no keys", path)
-	}
-	return keys, nil
-}
-
-// fields splits text at any of the separators, and drops space and empty fields.
-func fields(text, separators string) []string {
-	var found []string
-	for field := range strings.FieldsFuncSeq(text, func(r rune) bool { return strings.ContainsRune(separators, r) }) {
-		if field = strings.TrimSpace(field); field != "" {
-			found = append(found, field)
+	for _, separator := range cfg.separators {
+		for i, nth := range []string{"first", "second", "third"} {
+			in.shardKeys = append(in.shardKeys, &shardKey{
+				name:     fmt.Sprintf("before the %s %q", nth, separator),
+				of:       func(row keyfile.Row) (string, bool) { return before(row.Key, separator, i+1) },
+				optional: i > 0,
+			})
 		}
 	}
-	return found
+	in.whole = keyfile.NewTally(1 + len(in.shardKeys))
+	for _, k := range in.shardKeys {
+		k.tally = keyfile.NewTally(1 + len(in.shardKeys))
+	}
+	return in
 }
 
-func numbered(prefix string, count int) []string {
-	names := make([]string, count)
-	for i := range names {
-		names[i] = prefix + strconv.Itoa(i+1)
+// before returns the part of key before the nth separator, or all of it if there are fewer.
+func before(key, separator string, n int) (part string, found bool) {
+	rest := key
+	for range n {
+		if _, rest, found = strings.Cut(rest, separator); !found {
+			return key, false
+		}
 	}
-	return names
+	return key[:len(key)-len(rest)-len(separator)], true
+}
+
+func (in *input) load(cfg config, stdin io.Reader, bar *progress.Bar) error {
+	if cfg.keysPath != "" && cfg.keysPath != "-" {
+		file, err := os.Open(cfg.keysPath)
+		if err != nil {
+			return err
+		}
+		return errors.Join(in.read(cfg, cfg.keysPath, file, bar), file.Close())
+	}
+	if _, typed := stdin.(terminal); cfg.keysPath == "" && (cfg.generate || typed) {
+		return in.generate(cfg, bar)
+	}
+	piped := bufio.NewReader(stdin)
+	if _, err := piped.Peek(1); cfg.keysPath == "" && errors.Is(err, io.EOF) {
+		return in.generate(cfg, bar)
+	}
+	return in.read(cfg, "standard input", piped, bar)
+}
+
+func (in *input) read(cfg config, name string, file io.Reader, bar *progress.Bar) error {
+	r, err := keyfile.NewReader(file, cfg.file)
+	if err != nil {
+		return fmt.Errorf("%s: %w", name, err)
+	}
+	err = r.Each(func(row keyfile.Row) error {
+		if in.rows%progressEvery == 0 {
+			bar.Set(fractionRead(file), fmt.Sprintf("%s rows read", grouped(float64(in.rows))))
+		}
+		return in.add(row)
+	})
+	if err != nil {
+		return fmt.Errorf("%s: %w", name, err)
+	}
+	in.notes = r.Notes()
+	return nil
+}
+
+// fractionRead is 0 for a pipe.
+func fractionRead(r io.Reader) float64 {
+	file, ok := r.(*os.File)
+	if !ok {
+		return 0
+	}
+	info, statErr := file.Stat()
+	offset, seekErr := file.Seek(0, io.SeekCurrent)
+	if statErr != nil || seekErr != nil {
+		return 0
+	}
+	return float64(offset) / float64(info.Size())
+}
+
+func (in *input) generate(cfg config, bar *progress.Bar) error {
+	if len(cfg.file.Columns) > 0 {
+		return errors.New("-by needs a table: name one with -keys")
+	}
+	in.notes = []string{"these keys are generated: give your own with -keys"}
+	for i := range cfg.count {
+		if i%progressEvery == 0 {
+			bar.Set(float64(i)/float64(cfg.count), "generating keys")
+		}
+		count := math.Round(math.Pow(float64(cfg.count)/float64(i+1), cfg.skew))
+		if err := in.add(keyfile.Row{Key: "user:" + strconv.Itoa(i+1), Count: count}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (in *input) add(row keyfile.Row) error {
+	in.rows++
+	in.counted = in.counted || row.Count != 1
+	if row.Key > in.previous {
+		in.ascents++
+	}
+	in.previous = row.Key
+	for _, k := range in.shardKeys {
+		part, found := k.of(row)
+		k.found = k.found || found
+		if err := k.tally.Add(part, row.Count); err != nil {
+			return err
+		}
+	}
+	return in.whole.Add(row.Key, row.Count)
+}
+
+// ascending reports whether the rows of a log are in the order of their keys.
+// Counts come from sorting or grouping, so their order says nothing.
+func (in *input) ascending() bool { return !in.counted && in.rows >= 100 && in.ascents >= in.rows/10*9 }
+
+func (in *input) close() error {
+	errs := []error{in.whole.Close()}
+	for _, k := range in.shardKeys {
+		errs = append(errs, k.tally.Close())
+	}
+	return errors.Join(errs...)
 }
