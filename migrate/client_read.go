@@ -99,7 +99,7 @@ func (g *spreadRead[Tx, Item, R]) giveUp(id string, items []Item, err error) {
 	g.failed[id] = unnamed(id, err)
 }
 
-// unnamed returns a node's error for one who will name the node.
+// unnamed takes the node's name off an error, since a PartialError names it already.
 func unnamed(id string, err error) error {
 	if named := new(NodeError); errors.As(err, &named) && named.Node == id {
 		return named.Err

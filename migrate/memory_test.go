@@ -4,10 +4,13 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"os"
+	"os/exec"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/sharding/sharding"
 	"github.com/sharding/sharding/migrate"
 	"github.com/sharding/sharding/migrate/migratetest"
 )
@@ -62,4 +65,37 @@ func TestMemoryTransaction(t *testing.T) {
 		return 0, tx.Put("k", "v")
 	})
 	require.ErrorIs(t, err, errors.ErrUnsupported)
+}
+
+// The suite runs in a child process, because it must fail.
+func TestConformanceSuiteNoticesALostAbility(t *testing.T) {
+	if os.Getenv("LOST_ABILITY") != "" {
+		type bare struct{ adapter }
+		migratetest.Run(t, migratetest.Config[bare, *migrate.MemoryTx]{
+			Open:   func(*testing.T) bare { return bare{migrate.NewMemory()} },
+			Expect: []migratetest.Ability{migratetest.Cutter},
+		})
+		return
+	}
+	child := exec.CommandContext(t.Context(), os.Args[0], "-test.run", t.Name()+"/it_has")
+	child.Env = append(os.Environ(), "LOST_ABILITY=1")
+	output, err := child.CombinedOutput()
+	require.Error(t, err)
+	require.Contains(t, string(output), "the store is not a migrate.Cutter")
+}
+
+// heedless has only the required methods, and ignores what it is told to expect.
+type heedless struct{ adapter }
+
+func (s heedless) Advance(ctx context.Context, scope migrate.Scope, to migrate.Fence) error {
+	return s.adapter.Advance(ctx, migrate.Scope{Keyspace: scope.Keyspace, Slots: scope.Slots}, to)
+}
+
+func TestAStoreWithNoOptionalInterfaceKeepsTheLastCopy(t *testing.T) {
+	c := newCluster(t, 100, "a")
+	emptyTarget := before("swap committed", c.store("b").Empty)
+	m, err := migrate.NewMover(hookedTopology{c.topo, emptyTarget}, func(n sharding.Node) (heedless, error) { return heedless{c.store(n.ID)}, nil }, migrate.Config{})
+	require.NoError(t, err)
+	require.ErrorIs(t, m.Run(t.Context(), c.plan("b")), migrate.ErrUnprepared)
+	require.Equal(t, c.want, c.store("a").Held())
 }

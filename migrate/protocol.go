@@ -41,38 +41,62 @@ type Store = protocol.Store
 // A Guard is one node's data as a [Client] sees it.
 type Guard[Tx any] = protocol.Guard[Tx]
 
-// What a [Store] may offer beyond its required methods.
 type (
-	Versioned  = protocol.Versioned
-	Stamper    = protocol.Stamper
+	// Versioned is a [Store] with a stored format, which it can upgrade.
+	Versioned = protocol.Versioned
+	// Stamper is a [Store] that can tell when it has restarted or changed its schema.
+	Stamper = protocol.Stamper
+	// Replicated is a [Store] that may have standbys.
 	Replicated = protocol.Replicated
-	Evictor    = protocol.Evictor
-	Patcher    = protocol.Patcher
-	Cutter     = protocol.Cutter
-	Inspector  = protocol.Inspector
-	Measurer   = protocol.Measurer
+	// Evictor is a [Store] that can end a dead mover's transactions.
+	Evictor = protocol.Evictor
+	// Patcher is a [Store] that can copy only the changed parts of a key.
+	Patcher = protocol.Patcher
+	// Cutter is a [Store] whose pins, ranges and slot count can change.
+	Cutter = protocol.Cutter
+	// Inspector is a [Store] that can find its own problems.
+	Inspector = protocol.Inspector
+	// Measurer is a [Store] that can estimate its size and load.
+	Measurer = protocol.Measurer
 )
 
-// The arguments and results of a store's methods.
 type (
-	Keyspace    = protocol.Keyspace
-	Call        = protocol.Call
-	Scope       = protocol.Scope
+	// Keyspace maps keys to slots.
+	Keyspace = protocol.Keyspace
+	// Call is the key and slot that a [Guard] is asked to admit.
+	Call = protocol.Call
+	// Scope is the part of a store that an operation covers.
+	Scope = protocol.Scope
+	// Expectation is what the mover last knew a store to hold.
 	Expectation = protocol.Expectation
-	Fence       = protocol.Fence
-	State       = protocol.State
-	Batch       = protocol.Batch
-	Mark        = protocol.Mark
-	Features    = protocol.Features
-	Stamp       = protocol.Stamp
-	Patch       = protocol.Patch
-	Cut         = protocol.Cut
-	Inspection  = protocol.Inspection
-	Departure   = protocol.Departure
-	Findings    = protocol.Findings
-	Usage       = protocol.Usage
-	SlotUsage   = protocol.SlotUsage
-	KeyUsage    = protocol.KeyUsage
+	// Fence is a store's durable record of what it may do with one slot.
+	Fence = protocol.Fence
+	// State is what a store may do with a slot.
+	State = protocol.State
+	// Batch is a piece of a copy.
+	Batch = protocol.Batch
+	// Mark records that a key was changed during a move.
+	Mark = protocol.Mark
+	// Features are the abilities of a store that its type alone does not settle.
+	Features = protocol.Features
+	// Stamp changes when a store restarts, is restored or changes its schema.
+	Stamp = protocol.Stamp
+	// Patch is a piece of a round of catching up.
+	Patch = protocol.Patch
+	// Cut changes which slot some keys are in, and moves none.
+	Cut = protocol.Cut
+	// Inspection tells an [Inspector] what its node owns, and what is to move.
+	Inspection = protocol.Inspection
+	// Departure is slots that are to go from one node to another.
+	Departure = protocol.Departure
+	// Findings are the result of an [Inspection].
+	Findings = protocol.Findings
+	// Usage is an estimate of where data and load lie.
+	Usage = protocol.Usage
+	// SlotUsage is one slot's part of a [Usage].
+	SlotUsage = protocol.SlotUsage
+	// KeyUsage is one key's part of a [Usage].
+	KeyUsage = protocol.KeyUsage
 )
 
 // The errors of a store, a [Client] and a [Mover]. Package protocol says what each means.

@@ -80,13 +80,11 @@ func (m *Mover) create(ctx context.Context, given *keyspace.Table) (*cluster.Sta
 // save swaps in c as the next version, unless a rival is quicker, and returns the topology as it then is.
 func (m *Mover) save(ctx context.Context, c *cluster.State) (*cluster.State, error) {
 	c.Version++
-	err := calls.Within(ctx, m.fleet.Config.CallTimeout, func(ctx context.Context) error {
-		return calls.Retry(ctx, func() error {
-			if err := m.fleet.Topology.CompareAndSwap(ctx, c.Document); !errors.Is(err, topology.ErrConflict) {
-				return err
-			}
-			return nil
-		})
+	err := calls.RetryWithin(ctx, m.fleet.Config.CallTimeout, func(ctx context.Context) error {
+		if err := m.fleet.Topology.CompareAndSwap(ctx, c.Document); !errors.Is(err, topology.ErrConflict) {
+			return err
+		}
+		return nil
 	})
 	if err != nil {
 		return nil, err

@@ -13,7 +13,7 @@ import (
 	"github.com/sharding/sharding/topology"
 )
 
-// Status is a cluster at a glance.
+// Status is a summary of a cluster.
 type Status struct {
 	Version uint64 // of the topology
 	Format  int    // of the topology

@@ -51,11 +51,9 @@ func (m *Mover) Upgrade(ctx context.Context) error {
 // loadAnyFormat gives an old document an empty Fencing, in memory only.
 func (m *Mover) loadAnyFormat(ctx context.Context) (c *cluster.State, old bool, err error) {
 	var doc topology.Document
-	err = calls.Within(ctx, m.fleet.Config.CallTimeout, func(ctx context.Context) error {
-		return calls.Retry(ctx, func() (err error) {
-			doc, err = m.fleet.Topology.Load(ctx)
-			return err
-		})
+	err = calls.RetryWithin(ctx, m.fleet.Config.CallTimeout, func(ctx context.Context) (err error) {
+		doc, err = m.fleet.Topology.Load(ctx)
+		return err
 	})
 	if err != nil {
 		return nil, false, err

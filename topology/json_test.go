@@ -13,7 +13,7 @@ import (
 	"github.com/sharding/sharding/topology"
 )
 
-// The fixture was written by the first release. Never regenerate it.
+// Never regenerate the fixture.
 func fixtureText(t testing.TB) string {
 	data, err := os.ReadFile("testdata/format1.json")
 	require.NoError(t, err)

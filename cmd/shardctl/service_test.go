@@ -118,7 +118,7 @@ func (w *world) freeze(ts *testscript.TestScript, _ []string) error {
 	return source.Advance(w.t.Context(), scope, migrate.Fence{Epoch: move.Epoch, State: migrate.Frozen})
 }
 
-// released loads what the first release left when it died while draining a to b.
+// released loads what a mover of format 1 left when it died while draining a to b.
 func (w *world) released(ts *testscript.TestScript, _ []string) error {
 	fixture := os.DirFS(map[string]string{"redis": "../../adapters/redis/testdata/move1", "postgres": "../../adapters/postgres/testdata/format1-midmove"}[w.scheme])
 	read := func(name string) []byte {

@@ -26,7 +26,7 @@ type Adapter[Tx any] interface {
 // call.
 type Config[S, Tx any] struct {
 	// Open returns a new store, empty and unfenced, that allows at least four
-	// calls at once. A subtest opens up to three; subtests run one at a time.
+	// calls at once. Up to four are open together.
 	Open   func(t *testing.T) S
 	Put    func(ctx context.Context, tx Tx, key, value string) error
 	Get    func(ctx context.Context, tx Tx, key string) (value string, ok bool, err error)
@@ -94,15 +94,14 @@ func Run[Tx any, S Adapter[Tx]](t *testing.T, cfg Config[S, Tx]) {
 	t.Run("an import is fenced", s.fencedImport)
 	t.Run("a purge is fenced", s.fencedPurge)
 
-	var has map[Ability]bool
+	has := abilitiesOf(cfg.Open(t))
 	t.Run("it has what is expected", func(t *testing.T) {
-		has = abilitiesOf(cfg.Open(t))
 		for _, ability := range cfg.Expect {
 			assert.True(t, has[ability], "the store is not a migrate.%s", ability)
 		}
 	})
 	optional := func(ability Ability, name string, test func(*testing.T)) {
-		if has == nil || has[ability] { // nil if -run has left out the subtest above
+		if has[ability] {
 			t.Run(name, test)
 		}
 	}

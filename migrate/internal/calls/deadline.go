@@ -41,7 +41,13 @@ func Within(ctx context.Context, limit time.Duration, op func(context.Context) e
 	return err
 }
 
-// Expired does not wait for ctx's timer, which a socket's deadline may beat.
+// RetryWithin is Retry with one deadline for all the tries, as in Within.
+func RetryWithin(ctx context.Context, limit time.Duration, op func(context.Context) error) error {
+	return Within(ctx, limit, func(ctx context.Context) error { return Retry(ctx, func() error { return op(ctx) }) })
+}
+
+// Expired reports whether ctx has ended or its deadline has passed. A socket with
+// the same deadline can fail a moment before ctx.Err does.
 func Expired(ctx context.Context) bool {
 	deadline, ok := ctx.Deadline()
 	return ctx.Err() != nil || ok && !time.Now().Before(deadline)

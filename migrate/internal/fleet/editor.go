@@ -29,9 +29,9 @@ type request struct {
 // ErrNextSwap is how an edit says that it cannot share a swap with those before it.
 var ErrNextSwap = errors.New("for the next swap")
 
-// UpdateBatched is update for an edit that changes nothing when it fails. The cluster that
-// it returns must not be changed. If ctx ends first, the edit may yet be saved, so
-// share is only for the moves of a run, which drains the editor after them.
+// UpdateBatched is Update, in one swap with any other edits that are waiting. An edit
+// that fails must have changed nothing, and the result is shared, so must not be changed.
+// If ctx ends first, the edit may yet be saved: call Drain before returning to the user.
 func (fl *Fleet) UpdateBatched(ctx context.Context, edit func(*cluster.State) error) (*cluster.State, error) {
 	if fl.Config.Concurrency == 1 {
 		return fl.Update(ctx, edit)

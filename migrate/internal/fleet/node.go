@@ -57,9 +57,7 @@ func (n *Node) Call(ctx context.Context, doing string, op func(context.Context) 
 
 // CallWithin is Call with another time limit.
 func (n *Node) CallWithin(ctx context.Context, limit time.Duration, doing string, op func(context.Context) error) error {
-	return n.Failure(doing, calls.Within(ctx, limit, func(ctx context.Context) error {
-		return calls.Retry(ctx, func() error { return op(ctx) })
-	}))
+	return n.Failure(doing, calls.RetryWithin(ctx, limit, op))
 }
 
 // Failure adds to an error the node's name, and what it was doing.
@@ -71,7 +69,7 @@ func (n *Node) Failure(doing string, err error) error {
 	return cluster.Blame(n.ID, fmt.Errorf("%s: %w", doing, err))
 }
 
-// BatchTimeout allows for a scan that finds nothing for long, and for a huge row.
+// BatchTimeout limits one batch of a copy. It allows for a scan that finds nothing for long, and for a huge row.
 func (n *Node) BatchTimeout() time.Duration { return 30 * min(n.Timeout, time.Hour) }
 
 // CanPatch reports whether a move that begins now may catch up by patches.
@@ -133,7 +131,7 @@ func (n *Node) checkExpectation(ctx context.Context, scope protocol.Scope, to pr
 	return nil
 }
 
-// Expecting expects any of the states at one epoch.
+// Expecting returns the expectation of any of the states at one epoch.
 func Expecting(epoch uint64, states ...protocol.State) (expect protocol.Expectation) {
 	for _, state := range states {
 		expect.Fences = append(expect.Fences, state.At(epoch))
@@ -174,7 +172,8 @@ func (n *Node) Evict(ctx context.Context, epoch uint64) error {
 	return n.Call(ctx, "ending what the mover left open", func(ctx context.Context) error { return n.evictor.Evict(ctx, epoch) })
 }
 
-// Stream reads a stream of the store's, and gives fn all the time it wants.
+// Stream calls fn with each item that the store yields. The store has BatchTimeout
+// for each, and the time spent in fn does not count.
 func Stream[T any](ctx context.Context, n *Node, doing string, stream func(context.Context) iter.Seq2[T, error], fn func(T) error) error {
 	var fnErr error
 	err := calls.Watched(ctx, n.BatchTimeout(), func(ctx context.Context, dog calls.Watchdog) error {
@@ -216,7 +215,8 @@ func (n *Node) Holds(ctx context.Context, scope protocol.Scope) (bool, error) {
 	return false, err
 }
 
-// Purge calls pace between steps, if the store can.
+// Purge deletes the rows in scope. A store that is not Versioned may never call pace,
+// and so gets longer for its one step.
 func (n *Node) Purge(ctx context.Context, scope protocol.Scope, epoch uint64, pace Pacer) error {
 	limit := n.Timeout
 	if n.versioned == nil {

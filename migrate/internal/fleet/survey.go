@@ -13,8 +13,8 @@ import (
 	"github.com/sharding/sharding/migrate/protocol"
 )
 
-// Survey gives each node the same time, whatever the others do. c is the
-// cluster as it was before the call.
+// Survey reads the members' fences, each within limit, and then the topology again.
+// c is the topology from before the call. If a cut comes between, it starts over.
 func (fl *Fleet) Survey(ctx context.Context, c *cluster.State, members []sharding.Node, limit time.Duration) (*diagnosis.Survey, error) {
 	for {
 		s := &diagnosis.Survey{Before: c, Nodes: make([]diagnosis.NodeState, len(members))}
@@ -41,7 +41,7 @@ func (fl *Fleet) RequireSound(ctx context.Context, c *cluster.State, members []s
 	return fl.Refuse(s.Problems())
 }
 
-// RequireNoContradiction fails if one of the members answers, and has the wrong fences.
+// RequireNoContradiction is RequireSound, but passes over members that do not answer soon.
 func (fl *Fleet) RequireNoContradiction(ctx context.Context, c *cluster.State, members []sharding.Node) error {
 	if len(members) == 0 {
 		return nil

@@ -40,7 +40,7 @@ func SettleCut(ctx context.Context, fl *fleet.Fleet, c *cluster.State, meter *pr
 		if len(cut.Old) == 0 { // it owns nothing, but a restore may have left it rows, which Verify finds only by their new slots
 			cut.Split = split
 		}
-		if err := requireNotRewound(ctx, fl, c, n); err != nil {
+		if err := requireNotRewound(ctx, c, n); err != nil {
 			return err
 		}
 		if err := n.Recut(ctx, cut, g.Relabelled); err != nil {
@@ -69,8 +69,8 @@ func SettleCut(ctx context.Context, fl *fleet.Fleet, c *cluster.State, meter *pr
 
 // requireNotRewound fails if the node has lost fences that it once had. The cut's new
 // ones would otherwise hide that.
-func requireNotRewound(ctx context.Context, fl *fleet.Fleet, c *cluster.State, n *fleet.Node) error {
-	_, err := fencesOf(ctx, fl, Outcome{Cluster: &cluster.State{Document: c.Document, Table: c.Before}}, n)
+func requireNotRewound(ctx context.Context, c *cluster.State, n *fleet.Node) error {
+	_, err := fencesOf(ctx, Outcome{Cluster: &cluster.State{Document: c.Document, Table: c.Before}}, n)
 	if errors.Is(err, protocol.ErrFenced) { // it has begun the cut, or Recut will refuse
 		return nil
 	}

@@ -96,7 +96,7 @@ func warnOfEviction(fl *fleet.Fleet, err error) {
 // returns their fences if the move was just ended early. If the owner may have lost
 // data it fails, because the other node's copy may then be the only one.
 func explainFences(ctx context.Context, fl *fleet.Fleet, o Outcome, owner *fleet.Node) ([]protocol.Fence, error) {
-	found, err := fencesOf(ctx, fl, o, owner)
+	found, err := fencesOf(ctx, o, owner)
 	if err != nil {
 		return nil, err
 	}
@@ -118,7 +118,7 @@ func explainFences(ctx context.Context, fl *fleet.Fleet, o Outcome, owner *fleet
 
 // fencesOf returns the distinct fences of a move's slots, unless the node has
 // forgotten an earlier move: a new fence would then hide that.
-func fencesOf(ctx context.Context, fl *fleet.Fleet, o Outcome, n *fleet.Node) ([]protocol.Fence, error) {
+func fencesOf(ctx context.Context, o Outcome, n *fleet.Node) ([]protocol.Fence, error) {
 	fences, err := n.Fences(ctx, o.Cluster.Table)
 	if errors.Is(err, protocol.ErrFenced) {
 		return nil, fmt.Errorf("%w: %w", protocol.ErrUnprepared, err)
@@ -143,14 +143,14 @@ func requireUnsealed(ctx context.Context, fl *fleet.Fleet, o Outcome, source *fl
 	err := calls.Within(ctx, calls.ShortTimeout, func(ctx context.Context) error {
 		target, err := fl.NodeOf(ctx, o.Cluster, o.Move.To)
 		if err == nil {
-			found, err = fencesOf(ctx, fl, o, target)
+			found, err = fencesOf(ctx, o, target)
 		}
 		return err
 	})
 	if err != nil || !slices.Contains(found, protocol.Frozen.At(o.Move.Epoch)) {
 		return ctx.Err()
 	}
-	found, err = fencesOf(ctx, fl, o, source) // the mover may have got that far since the last look
+	found, err = fencesOf(ctx, o, source) // the mover may have got that far since the last look
 	if err == nil && slices.Contains(found, protocol.Tracking.At(o.Move.Epoch)) {
 		return lost(source, o.Move.Slots, found)
 	}
@@ -173,7 +173,7 @@ func requireNothingCopied(ctx context.Context, fl *fleet.Fleet, o Outcome, sourc
 	if copied, err := target.Holds(ctx, o.Cluster.Scope(o.Move.Slots)); err != nil || !copied {
 		return err
 	}
-	found, err := fencesOf(ctx, fl, o, source) // the mover may have got that far since the last look
+	found, err := fencesOf(ctx, o, source) // the mover may have got that far since the last look
 	if err == nil && slices.ContainsFunc(found, func(f protocol.Fence) bool { return f.Epoch < o.Move.Epoch }) {
 		return lost(source, o.Move.Slots, found)
 	}
@@ -200,10 +200,10 @@ func purgeOther(ctx context.Context, fl *fleet.Fleet, o Outcome, pace fleet.Pace
 	if o.Confirm == nil || o.Move.Phase == topology.Aborted {
 		warnOfEviction(fl, evict(ctx, fl, other, o.Move.Epoch))
 	}
-	if err := requireServing(ctx, fl, o, owner); err != nil {
+	if err := requireServing(ctx, o, owner); err != nil {
 		return err
 	}
-	if err := markGone(ctx, fl, o, other); err != nil {
+	if err := markGone(ctx, o, other); err != nil {
 		return err
 	}
 
@@ -214,16 +214,16 @@ func purgeOther(ctx context.Context, fl *fleet.Fleet, o Outcome, pace fleet.Pace
 			return err
 		}
 		seen = time.Now()
-		return requireServing(ctx, fl, o, owner)
+		return requireServing(ctx, o, owner)
 	})
 	if err != nil {
 		return err
 	}
-	return requireServing(ctx, fl, o, owner)
+	return requireServing(ctx, o, owner)
 }
 
-func requireServing(ctx context.Context, fl *fleet.Fleet, o Outcome, owner *fleet.Node) error {
-	found, err := fencesOf(ctx, fl, o, owner)
+func requireServing(ctx context.Context, o Outcome, owner *fleet.Node) error {
+	found, err := fencesOf(ctx, o, owner)
 	switch {
 	case err != nil:
 		return err
@@ -237,7 +237,7 @@ func requireServing(ctx context.Context, fl *fleet.Fleet, o Outcome, owner *flee
 
 // markGone advances the node that does not keep the slots to Gone, unless it may
 // have taken writes that the owner lacks.
-func markGone(ctx context.Context, fl *fleet.Fleet, o Outcome, n *fleet.Node) (err error) {
+func markGone(ctx context.Context, o Outcome, n *fleet.Node) (err error) {
 	scope, epoch := o.Cluster.Scope(o.Move.Slots), o.Move.Epoch
 	expect := fleet.Expecting(epoch, protocol.Frozen)
 	if o.Move.Phase == topology.Aborted {
@@ -247,7 +247,7 @@ func markGone(ctx context.Context, fl *fleet.Fleet, o Outcome, n *fleet.Node) (e
 		if err = n.Advance(ctx, scope, protocol.Gone.At(epoch), expect); !errors.Is(err, protocol.ErrFenced) {
 			break
 		}
-		found, err := fencesOf(ctx, fl, o, n)
+		found, err := fencesOf(ctx, o, n)
 		if err != nil {
 			return err
 		}

@@ -86,7 +86,7 @@ func resolveRefusal(ctx context.Context, fl *fleet.Fleet, o Outcome, n *fleet.No
 	if err != nil {
 		return o, err
 	}
-	found, err := fencesOf(ctx, fl, o, owner)
+	found, err := fencesOf(ctx, o, owner)
 	switch {
 	case err != nil:
 		return o, err
@@ -106,7 +106,7 @@ func resolveRefusal(ctx context.Context, fl *fleet.Fleet, o Outcome, n *fleet.No
 // a copy worth keeping, they go there; otherwise they start again where they are.
 // The new epoch shuts out any mover that remembers the old outcome.
 func salvage(ctx context.Context, fl *fleet.Fleet, o Outcome, loser, other *fleet.Node) (Outcome, error) {
-	found, err := fencesOf(ctx, fl, o, other)
+	found, err := fencesOf(ctx, o, other)
 	if err != nil {
 		return o, err
 	}

@@ -19,7 +19,7 @@ import (
 // Supervise ends the moves and cuts that it finds stuck twice in a row, until ctx ends.
 func Supervise(ctx context.Context, fl *fleet.Fleet, interval time.Duration, report func(error)) error {
 	s := &supervisor{fleet: fl, interval: interval, report: report, suspects: map[cluster.MoveID]*suspect{}}
-	defer s.looking.Wait()
+	defer s.checks.Wait()
 	ticks := time.NewTicker(interval)
 	defer ticks.Stop()
 	for {
@@ -37,7 +37,7 @@ type supervisor struct {
 	interval time.Duration
 	suspects map[cluster.MoveID]*suspect
 	beat     uint64 // the version of the heartbeat at the last round
-	looking  sync.WaitGroup
+	checks   sync.WaitGroup
 
 	reporting sync.Mutex
 	report    func(error)
@@ -45,8 +45,8 @@ type supervisor struct {
 
 // A suspect is a move or a cut that a supervisor has seen.
 type suspect struct {
-	busy  sync.Mutex     // held through a look
-	phase topology.Phase // in which the last look found it stuck, if it did
+	busy  sync.Mutex     // held through a check
+	phase topology.Phase // in which the last check found it stuck, if it did
 }
 
 func (s *supervisor) fail(ctx context.Context, err error) {
@@ -61,7 +61,7 @@ func (s *supervisor) fail(ctx context.Context, err error) {
 	}
 }
 
-// round starts a look at everything under way that has none going on.
+// round checks each move and cut on a goroutine of its own, unless its last check is still running.
 func (s *supervisor) round(ctx context.Context) error {
 	c, err := s.fleet.Load(ctx)
 	if err != nil {
@@ -72,29 +72,29 @@ func (s *supervisor) round(ctx context.Context) error {
 		live = s.liveMover(ctx)
 	}
 	suspects := map[cluster.MoveID]*suspect{}
-	start := func(id cluster.MoveID, look func(*suspect) error) {
-		w := s.suspects[id]
-		if w == nil {
-			w = &suspect{}
+	start := func(id cluster.MoveID, check func(*suspect) error) {
+		seen := s.suspects[id]
+		if seen == nil {
+			seen = &suspect{}
 		}
-		if suspects[id] = w; !w.busy.TryLock() {
+		if suspects[id] = seen; !seen.busy.TryLock() {
 			return
 		}
-		s.looking.Add(1)
+		s.checks.Add(1)
 		go func() {
-			defer s.looking.Done()
-			defer w.busy.Unlock()
-			s.fail(ctx, panics.Catch(func() error { return look(w) }))
+			defer s.checks.Done()
+			defer seen.busy.Unlock()
+			s.fail(ctx, panics.Catch(func() error { return check(seen) }))
 		}()
 	}
 	for _, move := range c.Moves {
 		if !live.Reached(cluster.IDOf(move), protocol.StepPurging) {
-			start(cluster.IDOf(move), func(w *suspect) error { return s.lookAtMove(ctx, c, move, w) })
+			start(cluster.IDOf(move), func(seen *suspect) error { return s.checkMove(ctx, c, move, seen) })
 		}
 	}
 	if cut := c.Cut(); cut != nil && !live.Reached(cluster.MoveID{Epoch: cut.Epoch}, protocol.StepCutting) {
-		start(cluster.MoveID{Epoch: cut.Epoch}, func(w *suspect) error {
-			if !w.stillIn(topology.Committed) {
+		start(cluster.MoveID{Epoch: cut.Epoch}, func(seen *suspect) error {
+			if !seen.stillIn(topology.Committed) {
 				return nil
 			}
 			return SettleCut(ctx, s.fleet, c, progress.NewMeter(s.fleet))
@@ -115,14 +115,14 @@ func (s *supervisor) liveMover(ctx context.Context) (live heartbeat.Beat) {
 	return live
 }
 
-// stillIn records the phase, and reports whether the last look saw the same.
-func (w *suspect) stillIn(phase topology.Phase) bool {
-	was := w.phase
-	w.phase = phase
+// stillIn records the phase, and reports whether the last check saw the same.
+func (seen *suspect) stillIn(phase topology.Phase) bool {
+	was := seen.phase
+	seen.phase = phase
 	return was == phase
 }
 
-func (s *supervisor) lookAtMove(ctx context.Context, c *cluster.State, move topology.Move, w *suspect) error {
+func (s *supervisor) checkMove(ctx context.Context, c *cluster.State, move topology.Move, seen *suspect) error {
 	if move.Phase == topology.Copying {
 		var frozen bool
 		err := calls.Within(ctx, max(s.interval, calls.ShortTimeout), func(ctx context.Context) error {
@@ -141,7 +141,7 @@ func (s *supervisor) lookAtMove(ctx context.Context, c *cluster.State, move topo
 			return nil
 		}
 	}
-	if !w.stillIn(move.Phase) {
+	if !seen.stillIn(move.Phase) {
 		return nil
 	}
 	return Settle(ctx, s.fleet, move)

@@ -75,13 +75,13 @@ func admit(ctx context.Context, fl *fleet.Fleet, c *cluster.State, n *fleet.Node
 
 // requireOwnAddress keeps a write-off from purging another node, reached by a wrong address.
 func requireOwnAddress(ctx context.Context, fl *fleet.Fleet, c *cluster.State, n *fleet.Node, fences cluster.Fences) error {
-	usurped := map[string]bool{}
+	otherOwners := map[string]bool{}
 	for i, f := range fences.List {
 		if owner := c.Table.Owner(fences.Slots[i]); owner != "" && owner != n.ID && f.State.Admits() {
-			usurped[owner] = true
+			otherOwners[owner] = true
 		}
 	}
-	for _, id := range slices.Sorted(maps.Keys(usurped)) {
+	for _, id := range slices.Sorted(maps.Keys(otherOwners)) {
 		owner, err := fl.NodeOf(ctx, c, id)
 		if err != nil {
 			return err
@@ -144,7 +144,7 @@ func writeOffMove(ctx context.Context, fl *fleet.Fleet, n *fleet.Node, move topo
 		return err
 	}
 	if ownerID, _ := cluster.Sides(o.Move); n.ID != ownerID {
-		found, err := fencesOf(ctx, fl, o, n)
+		found, err := fencesOf(ctx, o, n)
 		if err != nil {
 			return err
 		}

@@ -12,7 +12,7 @@ import (
 )
 
 // draftCommit returns the document that would commit the move now, or nil.
-// Reading and editing a large table takes a while, which a freeze is then spared.
+// Reading and editing a large table takes a while, so it is done before the freeze.
 func (t *transfer) draftCommit(ctx context.Context) (*cluster.State, error) {
 	if t.fleet.Config.Concurrency > 1 { // other moves would outdate it
 		return nil, nil
@@ -54,8 +54,9 @@ func (t *transfer) commit(ctx context.Context, draft *cluster.State) (*cluster.S
 	})
 }
 
-// requireFrozenAtNewAddress tells another name for a server from a failover,
-// after which the mover has been talking to one that clients have left.
+// requireFrozenAtNewAddress deals with a node that was readdressed during the move. If the
+// new address is the same server, its slots are frozen too. If they are not, it has failed
+// over, and clients have been writing to a server that the mover did not copy.
 func (t *transfer) requireFrozenAtNewAddress(ctx context.Context, c *cluster.State, old *fleet.Node) error {
 	if !old.Readdressed(c) {
 		return nil

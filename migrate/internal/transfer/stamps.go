@@ -10,8 +10,9 @@ import (
 	"github.com/sharding/sharding/migrate/protocol"
 )
 
-// checkRestarts accepts a store's new Boot, unless the source has forgotten
-// something that the target holds. The target answers for each batch itself.
+// checkRestarts lets the move go on after a store has restarted. A source that did may
+// have lost writes, so the two are then compared key by key. A target that lost a batch
+// refuses the next by itself.
 func (t *transfer) checkRestarts(ctx context.Context) error {
 	var restarted [2]bool
 	err := t.both(func(i int, n *fleet.Node) error {
@@ -33,8 +34,8 @@ func (t *transfer) checkRestarts(ctx context.Context) error {
 	return err
 }
 
-// unchanged fails if a store may have gone back in time since the move began, even
-// within the epoch, or if it is to compare the schema and that is another.
+// unchanged fails if n, whose first stamp is stamps[i], has restarted or been restored
+// since the move began. If schema is set, it also fails if that has changed.
 func (t *transfer) unchanged(ctx context.Context, i int, n *fleet.Node, schema bool) error {
 	switch now, err := n.Stamp(ctx, schema); {
 	case err != nil:
