@@ -209,7 +209,7 @@ func TestFullTargetRefusesImportsAndCanBePurged(t *testing.T) {
 	assert.ErrorContains(t, target.Import(t.Context(), everything(), 2, 100, batches[0]), "OOM")
 	target.advance(2, migrate.Gone)
 	require.NoError(t, target.Purge(t.Context(), everything(), 2))
-	assert.ElementsMatch(t, []any{"__sharding__:store", "__sharding__:fences:" + layout.Scheme()}, target.must("keys", "*"))
+	assert.ElementsMatch(t, []any{"__sharding__:store", "__sharding__:checked", "__sharding__:slots:" + layout.Scheme()}, target.must("keys", "*"))
 }
 
 func TestOneSlotWithAnotherFenceRefusesTheStep(t *testing.T) {

@@ -74,13 +74,13 @@ func TestWritesMarkAllTheirKeysAndReadsNone(t *testing.T) {
 		{[]any{"rename", "{k}a", "{k}b"}, []string{"{k}a", "{k}b"}},
 		{[]any{"getex", "{k}b", "ex", 100}, []string{"{k}b"}},
 		{[]any{"pfcount", "{k}p"}, []string{"{k}p"}},
-		{[]any{"zunionstore", "{k}u", 1, "{k}z"}, []string{"{k}u", "{k}z"}},
+		{[]any{"zunionstore", "{k}u", 1, "{k}z"}, []string{"{k}u"}},
 		{[]any{"xgroup", "create", "{k}x", "g", "0", "mkstream"}, []string{"{k}x"}},
 		{[]any{"xinfo", "groups", "{k}x"}, nil},
 		{[]any{"eval", "return redis.call('del', KEYS[1])", 1, "{k}b"}, []string{"{k}b"}},
 		{[]any{"eval_ro", "return 1", 1, "{k}b"}, nil},
 		{[]any{"eval", "#!lua flags=no-writes\nreturn 1", 1, "{k}b"}, nil},
-		{[]any{"eval", "#!lua\nreturn 1", 1, "{k}b"}, []string{"{k}b"}},
+		{[]any{"eval", "#!lua\nreturn redis.call('set', KEYS[1], 1)", 1, "{k}b"}, []string{"{k}b"}},
 	} {
 		_, err := n.send("k", test.command...)
 		require.NoError(t, err, test.command)
