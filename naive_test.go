@@ -6,6 +6,8 @@ import (
 	"math/big"
 	"math/bits"
 	"slices"
+	"sort"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -203,6 +205,31 @@ func TestKeyRangeMatchesItsNaiveTwin(t *testing.T) {
 			}
 			require.Equal(t, want, layout.Index(key), "%q among %q", key, splits)
 			require.Equal(t, nodes[want%5].ID, layout.Locate(key))
+		}
+	}
+}
+
+func TestKeyRangeMatchesItsNaiveTwinUnderLongPrefixes(t *testing.T) {
+	r := seeded.Rand(t)
+	for range 100 {
+		depth := 1 + r.IntN(14)
+		randomKey := func() string {
+			var key strings.Builder
+			for range r.IntN(depth + 1) {
+				key.WriteString([]string{"customers/", "customers/", "customers/", "customers/", "x", "\x00\x00\x00\x00"}[r.IntN(6)])
+			}
+			return key.String() + strconv.Itoa(r.IntN(30))
+		}
+		splits := make([]string, 300)
+		for i := range splits {
+			splits[i] = randomKey()
+		}
+		splits = slices.Compact(slices.Sorted(slices.Values(splits)))
+		layout := must(sharding.NewKeyRange(numbered(2), splits))
+		for range 200 {
+			key := randomKey()
+			key = key[:len(key)-r.IntN(2)*r.IntN(len(key))]
+			require.Equal(t, sort.Search(len(splits), func(i int) bool { return splits[i] > key }), layout.Index(key), "%q", key)
 		}
 	}
 }

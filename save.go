@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/sharding/sharding/internal/document"
+	"github.com/sharding/sharding/internal/hashing"
 	"github.com/sharding/sharding/internal/runs"
 )
 
@@ -123,8 +124,10 @@ func (s savedLayout) fingerprint() string {
 	for _, n := range s.Nodes {
 		fmt.Fprintf(digest, "node %x %x %d %s %s\n", n.ID, n.Zone, scaledWeight(n.Node), n.Leads, n.Follows)
 	}
+	var line []byte
 	for _, r := range s.Ranges {
-		fmt.Fprintf(digest, "range %x %x\n", r.Start, r.Owners)
+		line = r.appendLine(line[:0])
+		_, _ = digest.Write(line) // a hash's Write never fails
 	}
 	for _, n := range s.Dedicated {
 		fmt.Fprintf(digest, "dedicated %x %x\n", n.ID, n.Zone)
@@ -133,6 +136,18 @@ func (s savedLayout) fingerprint() string {
 		fmt.Fprintf(digest, "pin %x %x\n", *pin.Key, pin.Node)
 	}
 	return hex.EncodeToString(digest.Sum(nil)[:16])
+}
+
+// appendLine writes what "range %x %x\n" would, which is slow for a million ranges.
+func (r savedRange) appendLine(dst []byte) []byte {
+	dst = append(hex.AppendEncode(append(dst, "range "...), hashing.Bytes(string(r.Start))), " ["...)
+	for i, id := range r.Owners {
+		if i > 0 {
+			dst = append(dst, ' ')
+		}
+		dst = hex.AppendEncode(dst, hashing.Bytes(id))
+	}
+	return append(dst, "]\n"...)
 }
 
 func decodeLayout(data []byte) (savedLayout, error) {

@@ -37,10 +37,23 @@ func (r *GoRedisRing) Locate(key string) string {
 	// over xor, so only the final multiplication is left to do for each node.
 	const multiplier = 2685821657736338717
 	keyHash := xorshift(xxhash.Sum64String(hashing.Tag(key)))
+	score := func(nodeHash uint64) uint64 { return (keyHash ^ nodeHash) * multiplier }
 	owner, best := 0, uint64(0)
-	for i, nodeHash := range r.hashes {
-		if score := (keyHash ^ nodeHash) * multiplier; score > best {
-			owner, best = i, score
+	// Few of the later nodes beat all before them, so those are passed over four at a time.
+	first := min(len(r.hashes), 32+len(r.hashes)%4)
+	for i, nodeHash := range r.hashes[:first] {
+		if s := score(nodeHash); s > best {
+			owner, best = i, s
+		}
+	}
+	for rest := r.hashes[first:]; len(rest) >= 4; rest = rest[4:] {
+		if score(rest[0]) <= best && score(rest[1]) <= best && score(rest[2]) <= best && score(rest[3]) <= best {
+			continue
+		}
+		for i, nodeHash := range rest[:4] {
+			if s := score(nodeHash); s > best {
+				owner, best = len(r.hashes)-len(rest)+i, s
+			}
 		}
 	}
 	return r.nodes[owner].ID

@@ -13,7 +13,7 @@ type Compound struct {
 
 // Key returns the whole key, which sorts by Partition and then by Sort. With an
 // empty Sort it is the prefix of exactly that partition's keys.
-func (c Compound) Key() string { return Text(c.Partition) + c.Sort }
+func (c Compound) Key() string { return escaped(c.Partition) + terminator + c.Sort }
 
 // AppendKey appends [Compound.Key] to dst.
 func (c Compound) AppendKey(dst []byte) []byte {

@@ -85,7 +85,9 @@ func AppendUUID(dst []byte, id [16]byte) []byte { return append(dst, id[:]...) }
 
 // Text encodes any bytes as a field that others can follow. It adds two
 // bytes, and one more for each zero byte in s.
-func Text(s string) string { return strings.ReplaceAll(s, "\x00", escapedZero) + terminator }
+func Text(s string) string { return escaped(s) + terminator }
+
+func escaped(s string) string { return strings.ReplaceAll(s, "\x00", escapedZero) }
 
 // AppendText appends [Text](s) to dst.
 func AppendText(dst []byte, s string) []byte {

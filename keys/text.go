@@ -32,14 +32,19 @@ func IntText(v int64) string {
 }
 
 func padded(v uint64, first byte) string {
-	var text [intTextSize]byte
-	for i := len(text) - 1; i >= 0; i-- {
-		text[i], v = '0'+byte(v%10), v/10
-	}
+	text := [intTextSize]byte([]byte("00000000000000000000"))
+	putDigits(text[:], v)
 	if text[0] == '0' {
 		text[0] = first
 	}
 	return string(text[:])
+}
+
+// putDigits writes v over the last of some zeros.
+func putDigits(zeros []byte, v uint64) {
+	for i := len(zeros) - 1; v > 0; i-- {
+		zeros[i], v = '0'+byte(v%10), v/10
+	}
 }
 
 // TimeText writes t in UTC, rounded down to the microsecond, as in
@@ -55,7 +60,12 @@ func TimeText(t time.Time) string {
 	case t.After(lastTextTime):
 		t = lastTextTime
 	}
-	return t.UTC().Format(timeTextForm)
+	// Package time writes RFC 3339 several times as fast as any other form.
+	var buffer [len(timeTextForm)]byte
+	text := t.UTC().AppendFormat(buffer[:0], time.RFC3339)
+	text = append(text[:len(text)-1], ".000000Z"...)
+	putDigits(text[:len(text)-1], uint64(t.Nanosecond()/1000))
+	return string(text)
 }
 
 // UintText reads a field written by [UintText].
@@ -80,19 +90,20 @@ func (d *Decoder) IntText() int64 {
 // TimeText reads a field written by [TimeText], and returns it in UTC.
 func (d *Decoder) TimeText() time.Time {
 	return readText(d, len(timeTextForm), "time text", TimeText, func(field string) (time.Time, error) {
-		return time.Parse(timeTextForm, field)
+		return time.Parse(time.RFC3339, field)
 	})
 }
 
 // readText accepts a field only if what it parses to is written the same way.
 func readText[T any](d *Decoder, size int, kind string, write func(T) string, parse func(string) (T, error)) (zero T) {
-	field := make([]byte, size)
-	if !d.read(field, kind) {
+	var buffer [len(timeTextForm)]byte
+	if !d.read(buffer[:size], kind) {
 		return zero
 	}
-	v, err := parse(string(field))
-	if err != nil || write(v) != string(field) {
-		d.fail(d.offset-size, strconv.Quote(string(field))+" is not "+kind)
+	field := d.key[d.offset-size : d.offset]
+	v, err := parse(field)
+	if err != nil || write(v) != field {
+		d.fail(d.offset-size, strconv.Quote(field)+" is not "+kind)
 		return zero
 	}
 	return v

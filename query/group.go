@@ -15,6 +15,13 @@ import (
 // order, and a repeated key is listed once.
 func GroupByNode(layout sharding.Partitioner, keys []string) map[string][]string {
 	g := groupers.Get().(*grouper)
+	groups, _ := g.group(layout, keys)
+	groupers.Put(g) // not deferred: a panic may leave sizes dirty
+	return groups
+}
+
+// group leaves each key's owner in g.owners, as an index of ids.
+func (g *grouper) group(layout sharding.Partitioner, keys []string) (groups map[string][]string, ids []string) {
 	g.owners, g.hashes = resized(g.owners, len(keys)), resized(g.hashes, len(keys))
 	ids, hashed := batch.Locate(layout, keys, g.owners, g.hashes)
 	// A layout's hash has no secret, so keys can be chosen to collide in it.
@@ -24,9 +31,7 @@ func GroupByNode(layout sharding.Partitioner, keys []string) map[string][]string
 		}
 		g.markRepeats(keys, math.MaxInt)
 	}
-	groups := g.gather(keys, ids)
-	groupers.Put(g) // not deferred: a panic may leave sizes dirty
-	return groups
+	return g.gather(keys, ids), ids
 }
 
 // A grouper is the scratch space of GroupByNode. It makes one short pass for

@@ -1,11 +1,9 @@
 package query
 
 import (
-	"container/heap"
 	"context"
 	"fmt"
 	"iter"
-	"slices"
 
 	"github.com/sharding/sharding/internal/panics"
 )
@@ -34,8 +32,8 @@ func (m *merger[T, K]) merge(ctx context.Context, nodes []string, after *positio
 	return func(yield func(placedRow[T, K], error) bool) {
 		// Catch covers the steps alone: a panic in the caller's loop is not ours.
 		err := panics.Catch(func() error { return m.start(ctx, distinct(nodes), after) })
-		for err == nil && len(m.streams) > 0 {
-			if !yield(m.streams[0].rows[0], nil) {
+		for err == nil && len(m.heads) > 0 {
+			if !yield(m.heads[0].stream.rows[0], nil) {
 				return
 			}
 			err = panics.Catch(func() error { return m.advance(ctx) })
@@ -49,23 +47,36 @@ func (m *merger[T, K]) merge(ctx context.Context, nodes []string, after *positio
 // A merger is a heap of the streams that have rows, by their first row.
 type merger[T, K any] struct {
 	Sorted[T, K]
-	q       *fanOut
-	streams []*shardStream[T, K]
+	q     *fanOut
+	heads []head[T, K]
+}
+
+// A head repeats the position of a stream's first row, so that the heap is compared without leaving it.
+type head[T, K any] struct {
+	position[K]
+	stream *shardStream[T, K]
 }
 
 func (m *merger[T, K]) start(ctx context.Context, nodes []string, after *position[K]) error {
 	if err := m.validate(); err != nil {
 		return err
 	}
-	for _, node := range nodes {
-		m.streams = append(m.streams, &shardStream[T, K]{node: node, after: after})
+	streams := make([]shardStream[T, K], len(nodes))
+	for i, node := range nodes {
+		streams[i] = shardStream[T, K]{node: node, after: after}
 	}
-	err := m.q.run(ctx, nodes, func(ctx context.Context, i int) error { return m.refill(ctx, m.streams[i]) })
+	err := m.q.run(ctx, nodes, func(ctx context.Context, i int) error { return m.refill(ctx, &streams[i]) })
 	if err != nil {
 		return err
 	}
-	m.streams = slices.DeleteFunc(m.streams, func(s *shardStream[T, K]) bool { return len(s.rows) == 0 })
-	heap.Init(m)
+	for i := range streams {
+		if s := &streams[i]; len(s.rows) > 0 {
+			m.heads = append(m.heads, head[T, K]{s.rows[0].position, s})
+		}
+	}
+	for i := len(m.heads)/2 - 1; i >= 0; i-- {
+		m.siftDown(i)
+	}
 	return nil
 }
 
@@ -75,8 +86,7 @@ func (m *merger[T, K]) advance(ctx context.Context) error {
 	if !m.q.cfg.Partial && ctx.Err() != nil {
 		return ctx.Err()
 	}
-	first := m.streams[0]
-	dropped := first.rows[0].position
+	first, dropped := m.heads[0].stream, m.heads[0].position
 	first.rows = first.rows[1:]
 	if len(first.rows) == 0 && !first.ended {
 		err := m.q.run(ctx, []string{first.node}, func(ctx context.Context, _ int) error { return m.refill(ctx, first) })
@@ -84,13 +94,14 @@ func (m *merger[T, K]) advance(ctx context.Context) error {
 			return err
 		}
 	}
-	if len(first.rows) == 0 {
-		heap.Pop(m)
-	} else {
-		heap.Fix(m, 0)
+	if last := len(m.heads) - 1; len(first.rows) > 0 {
+		m.heads[0].position = first.rows[0].position
+	} else if m.heads[0], m.heads = m.heads[last], m.heads[:last]; last == 0 {
+		return nil
 	}
-	if m.Unique && len(m.streams) > 0 && m.Compare(dropped.key, m.streams[0].rows[0].key) == 0 {
-		return fmt.Errorf("%w: nodes %q and %q both have the key %v", ErrUnsorted, dropped.node, m.streams[0].node, dropped.key)
+	m.siftDown(0)
+	if m.Unique && m.Compare(dropped.key, m.heads[0].key) == 0 {
+		return fmt.Errorf("%w: nodes %q and %q both have the key %v", ErrUnsorted, dropped.node, m.heads[0].node, dropped.key)
 	}
 	return nil
 }
@@ -135,15 +146,17 @@ func (m *merger[T, K]) before(a, b *position[K]) bool {
 	return order < 0 || order == 0 && !m.Unique && a.node < b.node
 }
 
-func (m *merger[T, K]) Less(i, j int) bool {
-	return m.before(&m.streams[i].rows[0].position, &m.streams[j].rows[0].position)
-}
-func (m *merger[T, K]) Len() int      { return len(m.streams) }
-func (m *merger[T, K]) Swap(i, j int) { m.streams[i], m.streams[j] = m.streams[j], m.streams[i] }
-func (m *merger[T, K]) Push(s any)    { m.streams = append(m.streams, s.(*shardStream[T, K])) }
-
-func (m *merger[T, K]) Pop() any {
-	last := m.streams[len(m.streams)-1]
-	m.streams = m.streams[:len(m.streams)-1]
-	return last
+// siftDown restores the heap below i. A stream that has just given a row mostly
+// belongs near the bottom, so it goes there first and then climbs, which halves the comparisons.
+func (m *merger[T, K]) siftDown(i int) {
+	heads, top, moved := m.heads, i, m.heads[i]
+	for child := 2*i + 1; child < len(heads); i, child = child, 2*child+1 {
+		if child+1 < len(heads) && m.before(&heads[child+1].position, &heads[child].position) {
+			child++
+		}
+		heads[i] = heads[child]
+	}
+	for heads[i] = moved; i > top && m.before(&heads[i].position, &heads[(i-1)/2].position); i = (i - 1) / 2 {
+		heads[i], heads[(i-1)/2] = heads[(i-1)/2], heads[i]
+	}
 }

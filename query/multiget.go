@@ -69,7 +69,9 @@ func multiGet[V any](ctx context.Context, q *fanOut, layout sharding.Partitioner
 	if isBlank(layout) {
 		return nil, fmt.Errorf("%w: the layout is nil or a zero value", ErrInvalid)
 	}
-	groups := GroupByNode(layout, keys)
+	g := groupers.Get().(*grouper)
+	groups, ids := g.group(layout, keys)
+	defer groupers.Put(g)
 	nodes := slices.Sorted(maps.Keys(groups))
 	replies, err := scatter(ctx, q, nodes, func(ctx context.Context, node string) (map[string]V, error) {
 		return fetch(ctx, node, groups[node])
@@ -84,7 +86,7 @@ func multiGet[V any](ctx context.Context, q *fanOut, layout sharding.Partitioner
 	results := make([]Result[V], len(keys))
 	for i, key := range keys {
 		// Only the owner's answer counts: another node may hold an old copy.
-		node := layout.Locate(key)
+		node := ids[g.owners[i]]
 		if err := q.failed[node]; err != nil {
 			results[i].Err = nodeError(node, err)
 		} else {

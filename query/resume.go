@@ -15,9 +15,9 @@ func (m *merger[T, K]) checkResumable(ctx context.Context, last position[K]) err
 	}
 	var nodes []string
 	var others []*shardStream[T, K]
-	for _, s := range m.streams {
-		if s.node != last.node {
-			nodes, others = append(nodes, s.node), append(others, s)
+	for _, h := range m.heads {
+		if h.node != last.node {
+			nodes, others = append(nodes, h.node), append(others, h.stream)
 		}
 	}
 	probe := &merger[T, K]{Sorted: m.Sorted}

@@ -17,10 +17,20 @@ type Index struct {
 	// words is padded with maximal values to a power of two, and always has
 	// some padding, so that a search needs no special last step.
 	words []uint64
+	// nested has, at the first of many boundaries with one word, an index of those.
+	// Keys such as "acme/customers/7" and "globex/customers/7" need it.
+	nested []*Index
 }
 
+const (
+	minNested = 4 // boundaries
+	maxDepth  = 8
+)
+
 // New indexes boundaries, which must be strictly ascending. It keeps the slice.
-func New(boundaries []string) Index {
+func New(boundaries []string) Index { return newIndex(boundaries, maxDepth) }
+
+func newIndex(boundaries []string, depth int) Index {
 	x := Index{boundaries: boundaries}
 	if len(boundaries) > 0 {
 		x.prefix = commonPrefix(boundaries[0], boundaries[len(boundaries)-1])
@@ -29,7 +39,27 @@ func New(boundaries []string) Index {
 	for i, b := range boundaries {
 		x.words[i] = wordAt(b, len(x.prefix))
 	}
+	if depth > 0 {
+		x.nestTies(depth - 1)
+	}
 	return x
+}
+
+func (x *Index) nestTies(depth int) {
+	for first, end := 0, 0; first < len(x.boundaries); first = end {
+		for end < len(x.boundaries) && x.words[end] == x.words[first] {
+			end++
+		}
+		// If the first boundary ends within the word, another index would see no further.
+		if end-first < minNested || len(x.boundaries[first]) < len(x.prefix)+8 {
+			continue
+		}
+		if x.nested == nil {
+			x.nested = make([]*Index, len(x.boundaries))
+		}
+		ties := newIndex(x.boundaries[first:end], depth)
+		x.nested[first] = &ties
+	}
 }
 
 func commonPrefix(a, b string) string {
@@ -70,6 +100,9 @@ func (x *Index) Rank(key string) int {
 	}
 	if words[rank] != word {
 		return int(rank)
+	}
+	if rank < uint64(len(x.nested)) && x.nested[rank] != nil {
+		return int(rank) + x.nested[rank].Rank(key)
 	}
 	return x.rankAmongTies(key, int(rank))
 }
