@@ -49,6 +49,7 @@ func (f *forwarder) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	forwardedFor, _ := strconv.ParseUint(r.Header.Get(tokenHeader), 10, 64) // 0 from a client
 	if forwardedFor != 0 {
+		f.passing.Add(1)
 		r = f.asReceived(r)
 	}
 	held, cancel := context.WithTimeout(r.Context(), f.cfg.Hold)
@@ -57,7 +58,7 @@ func (f *forwarder) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	for {
 		err := f.local(held, key, w, r)
 		var owner *NotOwnerError
-		if err == nil || errors.As(err, &owner) && owner.token > forwardedFor && f.forward(w, r, owner) {
+		if err == nil || errors.As(err, &owner) && owner.token > forwardedFor && f.forward(w, r, owner, forwardedFor != 0) {
 			return
 		}
 		if changed != nil && !f.clock.sleep(held, heldPoll, changed) {

@@ -100,3 +100,24 @@ func TestAForwardedStreamEndsAsSoonAsItsOwnerHasExpired(t *testing.T) {
 		})
 	}
 }
+
+func TestLeaveWaitsWhileOthersStillForwardToIt(t *testing.T) {
+	inFleet(t, 1, func(t *testing.T, f *fleet) {
+		f.ttl = 10 * time.Second
+		all := f.joinAll(2, func(c *config) { c.Self.Addr = c.Self.ID + ".example" })
+		handler := all[0].Handler(ownership.HandlerConfig{Key: func(*http.Request) string { return "key" }, Transport: &slowOwner{}},
+			func(http.ResponseWriter, *http.Request, ownership.Grant, state) {})
+		left := make(chan error, 1)
+		go func() { left <- all[0].Leave(t.Context()) }()
+		for range 20 {
+			time.Sleep(100 * time.Millisecond)
+			request := httptest.NewRequest(http.MethodGet, "/", nil)
+			request.Header.Set("Sharding-Token", "1")
+			handler.ServeHTTP(httptest.NewRecorder(), request)
+		}
+		assert.Empty(t, left)
+		time.Sleep(400 * time.Millisecond)
+		require.Len(t, left, 1)
+		assert.NoError(t, <-left)
+	})
+}

@@ -157,9 +157,22 @@ func (m *Member[S]) Leave(ctx context.Context) error {
 		return fmt.Errorf("ownership: leaving: %w", m.cleanupErr)
 	}
 	if m.routed.Load() {
-		m.clock.sleep(ctx, 2*m.timing.poll, nil) // so that those who forward here read the new table
+		m.linger(ctx)
 	}
 	return nil
+}
+
+// linger waits until the others have read the new table, and so have forwarded
+// nothing here for two polls. It counts short sleeps rather than time, because a
+// starved process may have requests waiting that it has yet to accept.
+func (m *Member[S]) linger(ctx context.Context) {
+	const sleepsPerPoll = 4
+	seen, limit := m.passing.Load(), m.clock.now()+m.timing.timeout
+	for quiet := 0; quiet < 2*sleepsPerPoll && m.clock.now() < limit && m.clock.sleep(ctx, m.timing.poll/sleepsPerPoll, nil); quiet++ {
+		if passing := m.passing.Load(); passing != seen {
+			seen, quiet = passing, -1
+		}
+	}
 }
 
 // SetHealthy says whether this instance can serve. One that cannot closes its

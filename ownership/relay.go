@@ -36,7 +36,8 @@ const (
 )
 
 // forward reports false if no connection was made, and so nothing has been sent.
-func (f *forwarder) forward(w http.ResponseWriter, r *http.Request, to *NotOwnerError) (sent bool) {
+// again says that another instance forwarded the request here.
+func (f *forwarder) forward(w http.ResponseWriter, r *http.Request, to *NotOwnerError, again bool) (sent bool) {
 	addr := to.Owner.Addr
 	if !strings.Contains(addr, "://") {
 		addr = "http://" + addr
@@ -50,10 +51,16 @@ func (f *forwarder) forward(w http.ResponseWriter, r *http.Request, to *NotOwner
 	l.body = &requestBody{Reader: cmp.Or[io.Reader](r.Body, http.NoBody)}
 	sent = true
 	proxy := httputil.ReverseProxy{
-		Transport:      f.cfg.Transport,
-		FlushInterval:  f.timing.pause, // a response without a length is flushed at once
-		Rewrite:        func(p *httputil.ProxyRequest) { l.rewrite(p, target) },
-		ModifyResponse: func(response *http.Response) error { l.begin(r, response); return nil },
+		Transport:     f.cfg.Transport,
+		FlushInterval: f.timing.pause, // a response without a length is flushed at once
+		Rewrite:       func(p *httputil.ProxyRequest) { l.rewrite(p, target) },
+		ModifyResponse: func(response *http.Response) error {
+			if again {
+				f.passing.Add(1)
+			}
+			l.begin(r, response)
+			return nil
+		},
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
 			var failure *net.OpError
 			if sent = !errors.As(err, &failure) || failure.Op != "dial"; sent {

@@ -20,6 +20,7 @@ type view struct {
 	hint     chan struct{} // the stored table has probably changed
 
 	transport *http.Transport // to the other members
+	passing   atomic.Uint64   // rises when a forwarded request arrives, and when its own relay is answered
 
 	reading semaphore // one read at a time, so that none overtakes a later one
 	readAt  time.Duration
