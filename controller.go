@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"math/rand/v2"
 	"slices"
 	"time"
 )
@@ -23,6 +24,9 @@ type SaltControllerConfig struct {
 	// Settle is the wait between widening reads and widening writes, 30 seconds
 	// by default. Every instance must load a saved table within it.
 	Settle time.Duration
+	// Loaded, if set, is asked once Settle is over whether every instance has loaded
+	// that version of the table, or a later one. The split waits until it says yes.
+	Loaded func(version uint64) bool
 	// MaxWays caps the salted keys written for one key, 64 by default. The
 	// number of nodes caps them too.
 	MaxWays int
@@ -49,6 +53,7 @@ type saltTimers struct {
 	quietSince    time.Time
 	prepared      []uint32
 	preparedSince time.Time
+	preparedIn    uint64 // the table's version then
 }
 
 // NewSaltController returns a controller that stores each new table with save.
@@ -61,6 +66,9 @@ func NewSaltController(cfg SaltControllerConfig, save func(ctx context.Context, 
 	cfg.MaxWays = cmp.Or(cfg.MaxWays, 64)
 	if cfg.Now == nil {
 		cfg.Now = time.Now
+	}
+	if cfg.Loaded == nil {
+		cfg.Loaded = func(uint64) bool { return true }
 	}
 	switch {
 	case save == nil:
@@ -89,6 +97,9 @@ func NewSaltController(cfg SaltControllerConfig, save func(ctx context.Context, 
 // pinned is named too, and cooled, so that its writes go to its pin's node.
 func (c *SaltController) Step(ctx context.Context, salts *Salts, layout Partitioner, report HotReport) (*Salts, error) {
 	over := newSpreader(layout)
+	// Nobody asked for these splits, so their salts must not be ones that a key which
+	// was stored without the table could have, by chance or by guessing.
+	over.offset = 1<<30 + rand.Uint32N(1<<31)
 	switch {
 	case salts == nil:
 		return nil, fmt.Errorf("%w: salts is nil; start from NewSalts", ErrInvalidOption)
@@ -132,7 +143,7 @@ func (c *SaltController) updateTimers(saved *Salts, rates map[string]float64) {
 			t.quiet, t.quietSince = quiet, now
 		}
 		if !slices.Equal(t.prepared, k.Prepared) {
-			t.prepared, t.preparedSince = k.Prepared, now
+			t.prepared, t.preparedSince, t.preparedIn = k.Prepared, now, saved.version
 		}
 		timers[key] = t
 	}
@@ -148,7 +159,7 @@ func (c *SaltController) edit(draft *Salts, key string, rate float64, over *spre
 	switch {
 	case t.quiet && now.Sub(t.quietSince) >= c.cfg.CoolDown:
 		return draft.cool(key)
-	case len(t.prepared) > 0 && now.Sub(t.preparedSince) >= c.cfg.Settle:
+	case len(t.prepared) > 0 && now.Sub(t.preparedSince) >= c.cfg.Settle && c.cfg.Loaded(t.preparedIn):
 		return draft.split(key, len(t.prepared), over)
 	case len(t.prepared) > 0 || rate < c.cfg.SplitRate:
 		return nil

@@ -43,12 +43,12 @@ func NewSalts() *Salts { return &Salts{} }
 // Version counts the edits that led to this table.
 func (s *Salts) Version() uint64 { return s.version }
 
-// WriteKey returns one of key's salted keys at random, or key itself if it is
+// WriteKey returns one of key's salted keys at random, or [EscapeKey] of it if it is
 // not split. Locate the key returned, and call WriteKey once for each write.
 func (s *Salts) WriteKey(key string) string {
 	k := s.find(key)
 	if k == nil || len(k.writeKeys) == 0 {
-		return key
+		return EscapeKey(key)
 	}
 	return k.writeKeys[rand.IntN(len(k.writeKeys))]
 }
@@ -58,7 +58,20 @@ func (s *Salts) AppendReadKeys(dst []string, key string) []string {
 	if k := s.find(key); k != nil {
 		return append(dst, k.readKeys...)
 	}
-	return append(dst, key)
+	return s.appendUnsplit(dst, key)
+}
+
+// appendUnsplit appends where a key without salts may be stored. One that looks
+// salted may have been stored unescaped, which is read too unless it is another key's part.
+func (s *Salts) appendUnsplit(dst []string, key string) []string {
+	escaped := EscapeKey(key)
+	if dst = append(dst, escaped); len(escaped) == len(key) {
+		return dst
+	}
+	if base, salted := parseSalted(key); salted && (s.keys[base] == nil || !slices.Contains(s.keys[base].readKeys, key)) {
+		dst = append(dst, key)
+	}
+	return dst
 }
 
 // ItemKey returns the stored key to which one item of a collection is written:
@@ -67,7 +80,7 @@ func (s *Salts) AppendReadKeys(dst []string, key string) []string {
 func (s *Salts) ItemKey(key, item string) string {
 	k := s.find(key)
 	if k == nil || len(k.writeKeys) == 0 {
-		return key
+		return EscapeKey(key)
 	}
 	return k.writeKeys[saltIndex(item, len(k.writeKeys))]
 }
@@ -77,7 +90,7 @@ func (s *Salts) ItemKey(key, item string) string {
 func (s *Salts) AppendItemKeys(dst []string, key, item string) []string {
 	k := s.find(key)
 	if k == nil {
-		return append(dst, key)
+		return s.appendUnsplit(dst, key)
 	}
 	start := len(dst)
 	for _, keys := range k.itemKeys {
@@ -96,11 +109,14 @@ func saltIndex(item string, ways int) uint64 {
 // AppendCopyKeys appends every stored key to which a read-hot value must be
 // written, key first.
 func (s *Salts) AppendCopyKeys(dst []string, key string) []string {
-	return s.AppendReadKeys(dst, key)
+	if k := s.find(key); k != nil {
+		return append(dst, k.readKeys...)
+	}
+	return append(dst, EscapeKey(key))
 }
 
 // CopyKey returns the stored key that one read of a read-hot value should use.
-// A copy is missing until the value is next written: on a miss, read key.
+// A copy is missing until the value is next written: on a miss, read [EscapeKey] of key.
 func (s *Salts) CopyKey(key string) string { return s.WriteKey(key) }
 
 // Ways returns the number of salted keys that take key's writes, or 0 if they

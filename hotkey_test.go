@@ -1,6 +1,7 @@
 package sharding_test
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -364,5 +365,51 @@ func BenchmarkSalts(b *testing.B) {
 				}
 			})
 		}
+	}
+}
+
+func TestAUsersKeyNeverSharesStorageWithASaltedOne(t *testing.T) {
+	store, layout := map[string]int{}, hashModOf(4)
+	read := func(s *sharding.Salts, key string) (total int) {
+		for _, stored := range s.AppendReadKeys(nil, key) {
+			total += store[stored]
+		}
+		return total
+	}
+	keys := []string{"likes:bob", "likes:bob~salt-~salt-2", "likes:bob~salt-02", "likes:bob~salt-", "{bob}:likes", "{bob~salt-~salt-1}:likes"}
+	split := must(must(sharding.NewSalts().Split("likes:bob", 4, layout)).Split("{bob}:likes", 4, layout))
+	keys = split.AppendReadKeys(split.AppendReadKeys(keys, "likes:bob"), "{bob}:likes")
+	slices.Sort(keys)
+	keys = slices.Compact(keys)
+	require.Contains(t, keys, "likes:bob~salt-2")
+
+	for round, s := range []*sharding.Salts{sharding.NewSalts(), split} {
+		users := map[string]string{}
+		for _, key := range keys {
+			for range 100 {
+				store[s.WriteKey(key)]++
+			}
+			stored := s.AppendCopyKeys(s.AppendItemKeys(s.AppendReadKeys(nil, key), key, "item"), key)
+			for _, stored := range append(stored, s.ItemKey(key, "item"), s.CopyKey(key)) {
+				require.Equal(t, key, cmp.Or(users[stored], key), "both use %q", stored)
+				users[stored] = key
+			}
+			back, salted := sharding.Unsalt(sharding.EscapeKey(key))
+			assert.Equal(t, key, back)
+			assert.False(t, salted)
+		}
+		for _, key := range keys {
+			assert.Equal(t, 100*(round+1), read(s, key), key)
+		}
+	}
+}
+
+// Data is stored under these keys: no release may change an expectation here.
+func TestOnlyAKeyThatLooksSaltedIsEscaped(t *testing.T) {
+	s := sharding.NewSalts()
+	assert.Equal(t, []string{"k~salt-~salt-2", "k~salt-2"}, s.AppendReadKeys(nil, "k~salt-2"), "what was stored unescaped is still read")
+	assert.Equal(t, "{a~salt-~salt-~salt-2}b", s.WriteKey("{a~salt-~salt-2}b"))
+	for _, key := range []string{"k~salt-", "k~salt-b", "k~salt-02", "{k}~salt-1", "~salt-~salt-"} {
+		assert.Equal(t, []string{key}, s.AppendReadKeys(nil, key))
 	}
 }

@@ -13,7 +13,8 @@ import (
 
 // SaltMarker and a decimal number make a salted key. They go at the end of the
 // key's hash tag if it has one, else at the end of the key: "likes~salt-3",
-// "{ada~salt-3}:likes". The application's own keys must not hold the marker.
+// "{ada~salt-3}:likes".
+// A key of the application's that looks like one is stored as [EscapeKey] says.
 const SaltMarker = "~salt-"
 
 const (
@@ -34,9 +35,43 @@ func saltKey(key string, salt uint32) string {
 	return key[:at] + SaltMarker + strconv.FormatUint(uint64(salt), 10) + key[at:]
 }
 
-// Unsalt returns the key from which a salted key was made. Any other key comes
-// back as it is, with false.
+// EscapeKey returns the stored key of key itself, which is key unless that looks like
+// a salted key. Then its marker is doubled, so that the two cannot be confused:
+// "likes~salt-3" is stored as "likes~salt-~salt-3". The lookups of [Salts] all do this.
+func EscapeKey(key string) string {
+	if at, markers := findLookalike(key); markers > 0 {
+		return key[:at] + SaltMarker + key[at:]
+	}
+	return key
+}
+
+// findLookalike returns where a key's markers are and how many, if it is a salted key
+// but for a repeated marker, and otherwise no markers. Escaped keys are escaped
+// again, so that no two keys are stored as one.
+func findLookalike(key string) (at, markers int) {
+	if at = strings.Index(key, SaltMarker); at < 0 {
+		return 0, 0
+	}
+	rest := key[at:]
+	for markers = 1; strings.HasPrefix(rest[len(SaltMarker):], SaltMarker); markers++ {
+		rest = rest[len(SaltMarker):]
+	}
+	if _, salted := parseSalted(key[:at] + rest); !salted {
+		return 0, 0
+	}
+	return at, markers
+}
+
+// Unsalt returns the application's key for a stored key, and whether the stored key
+// is a salted one. It undoes [EscapeKey] too.
 func Unsalt(stored string) (key string, salted bool) {
+	if at, markers := findLookalike(stored); markers > 1 {
+		return stored[:at] + stored[at+len(SaltMarker):], false
+	}
+	return parseSalted(stored)
+}
+
+func parseSalted(stored string) (key string, salted bool) {
 	before, rest, found := strings.Cut(stored, SaltMarker)
 	if !found {
 		return stored, false

@@ -11,6 +11,7 @@ import (
 type spreader struct {
 	layout  Partitioner
 	weights map[string]float64 // by ID; empty for a nil or zero layout
+	offset  uint32             // new salts are above it
 }
 
 func newSpreader(layout Partitioner) *spreader {
@@ -63,7 +64,7 @@ func (s *spreader) chooseSalts(key string, ways int, readable []uint32) ([]uint3
 	}
 	var candidates []candidate
 	taken := make(map[string]float64)
-	for salt := range saltCandidates(readable, ways) {
+	for salt := range saltCandidates(readable, ways, s.offset) {
 		id := s.layout.Locate(saltKey(key, salt))
 		if taken[id] < float64(ways) {
 			candidates = append(candidates, candidate{salt, taken[id] / cmp.Or(s.weights[id], 1)})
@@ -88,14 +89,14 @@ func (s *spreader) chooseSalts(key string, ways int, readable []uint32) ([]uint3
 
 // saltCandidates yields the readable salts, then enough new ones that a node of
 // ordinary weight is all but certain to own its share.
-func saltCandidates(readable []uint32, ways int) iter.Seq[uint32] {
+func saltCandidates(readable []uint32, ways int, offset uint32) iter.Seq[uint32] {
 	return func(yield func(uint32) bool) {
 		for _, salt := range readable {
 			if !yield(salt) {
 				return
 			}
 		}
-		for salt := uint32(1); salt <= uint32(max(2048, 64*ways)); salt++ {
+		for salt := offset + 1; salt <= offset+uint32(max(2048, 64*ways)); salt++ {
 			if _, found := slices.BinarySearch(readable, salt); !found && !yield(salt) {
 				return
 			}
