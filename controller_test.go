@@ -73,6 +73,17 @@ func TestSaltControllerWidensReadsAheadOfWrites(t *testing.T) {
 	assert.Equal(t, 4, r.salts.Ways("k"))
 }
 
+func TestSaltControllerWaitsUntilTheTableIsLoaded(t *testing.T) {
+	r, loaded := newSaltRig(t, 8), uint64(0)
+	r.controller = must(sharding.NewSaltController(sharding.SaltControllerConfig{Now: r.Now, Loaded: func(v uint64) bool { return v <= loaded }}, r.save))
+	r.run(100, 2000)
+	assert.Zero(t, r.salts.Ways("k"))
+	loaded = r.salts.Version()
+	r.run(1, 2000)
+	assert.Equal(t, 4, r.salts.Ways("k"))
+	assert.Regexp(t, `^k~salt-\d{10}$`, r.salts.WriteKey("k"), "a salt that no key stored without the table would have")
+}
+
 func TestSaltControllerDoesNotFlap(t *testing.T) {
 	r := newSaltRig(t, 8)
 	for range 60 {

@@ -36,7 +36,8 @@ func (c Copies[V]) Read(ctx context.Context, key string) (value V, found bool, e
 	case strings.Contains(key, sharding.SaltMarker):
 		return value, false, fmt.Errorf("%w: %.80q", sharding.ErrReservedKey, key)
 	}
-	if stored := c.Fleet.Salts().CopyKey(key); stored == key {
+	// An old table does no harm here, since a missing copy is filled from the key itself.
+	if stored := c.Fleet.latest().CopyKey(key); stored == key {
 		value, found, err = c.Get(ctx, key)
 	} else {
 		value, found, err = c.readCopy(ctx, key, stored)

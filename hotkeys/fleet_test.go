@@ -64,16 +64,18 @@ func newSite(t *testing.T, instances int, retire func(string) bool) *site {
 	s := &site{t: t, topo: &flaky{Memory: topology.NewMemory()}, layout: layout, values: map[string]entry{"ada": {value: "old"}}, load: map[string]int{}}
 	require.NoError(t, s.topo.CompareAndSwap(t.Context(), topology.Document{Version: 1, Layout: layout}))
 	for range instances {
-		fleet, err := hotkeys.Join(t.Context(), s.topo, hotkeys.Config{Controller: quick, Retire: retire, OnError: func(err error) {
-			s.mu.Lock()
-			defer s.mu.Unlock()
-			s.errs = append(s.errs, err)
-		}})
+		fleet, err := hotkeys.Join(t.Context(), s.topo, hotkeys.Config{Controller: quick, Retire: retire, OnError: s.onError})
 		require.NoError(t, err)
 		t.Cleanup(fleet.Close)
 		s.instances = append(s.instances, hotkeys.Copies[string]{Fleet: fleet, Get: s.get, Put: s.put})
 	}
 	return s
+}
+
+func (s *site) onError(err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.errs = append(s.errs, err)
 }
 
 func (s *site) get(_ context.Context, stored string) (string, bool, error) {
@@ -156,6 +158,7 @@ func TestAnotherInstanceTakesOverAndForgetsTheDead(t *testing.T) {
 func TestQuietInstancesWriteNothing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newSite(t, 20, nil)
+		s.topo.swaps.Store(0)
 		time.Sleep(100 * time.Second)
 		assert.InDelta(t, 40, s.topo.swaps.Load(), 10, "the leader's beats")
 	})

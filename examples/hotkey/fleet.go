@@ -13,8 +13,8 @@ import (
 
 const profile = "{ada}:profile"
 
-// hurried takes a second over what would normally take minutes.
-var hurried = hotkeys.Config{
+// fast takes a second over what would normally take minutes.
+var fast = hotkeys.Config{
 	Detector:   sharding.DetectorConfig{Window: 200 * time.Millisecond},
 	Controller: sharding.SaltControllerConfig{SplitRate: 100, Settle: 100 * time.Millisecond, CoolDown: 300 * time.Millisecond},
 	Retire:     func(string) bool { return true }, // only copies are salted here
@@ -33,7 +33,7 @@ func runFleet(ctx context.Context, out io.Writer) error {
 	c := &cache{store: newStore(layout), values: map[string]string{profile: "Poet of science"}, expiries: map[string]time.Time{}}
 	var instances []hotkeys.Copies[string]
 	for range 3 {
-		fleet, err := hotkeys.Join(ctx, topo, hurried)
+		fleet, err := hotkeys.Join(ctx, topo, fast)
 		if err != nil {
 			return err
 		}
@@ -46,7 +46,14 @@ func runFleet(ctx context.Context, out io.Writer) error {
 		ways, reads int // it sends so many reads a millisecond until the profile has so many copies
 	}{{"Three instances read one profile", 0, 0}, {"The fleet has spread it", 4, 30}, {"It has cooled", 0, 0}} {
 		for _, copies := range instances {
-			for ; copies.Fleet.Salts().Ways(profile) != stage.ways; time.Sleep(time.Millisecond) {
+			for ; ; time.Sleep(time.Millisecond) {
+				salts, err := copies.Fleet.CurrentSalts(ctx)
+				if err != nil {
+					return err
+				}
+				if salts.Ways(profile) == stage.ways {
+					break
+				}
 				if err := readProfile(ctx, instances, stage.reads); err != nil {
 					return err
 				}
