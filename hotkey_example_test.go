@@ -24,6 +24,25 @@ func ExampleDetector() {
 	// Output: ada has 50% of requests
 }
 
+func ExampleHotKeySplitter() {
+	layout := must(sharding.NewSlots(sharding.Nodes("a", "b", "c")))
+	counters := map[string]int{}
+
+	var splitter sharding.HotKeySplitter
+	splitter, err := sharding.NewSalts().Split("likes", 3, layout)
+	if err != nil {
+		log.Fatal(err)
+	}
+	counters[splitter.WriteKey("likes")]++ // likes~salt-1, say
+
+	total := 0
+	for _, stored := range splitter.AppendReadKeys(nil, "likes") {
+		total += counters[stored]
+	}
+	fmt.Println(total)
+	// Output: 1
+}
+
 func ExampleSalts() {
 	layout, err := sharding.NewSlots(sharding.Nodes("a", "b", "c"))
 	if err != nil {
@@ -77,7 +96,7 @@ func ExampleSalts_CopyKey() {
 
 	bio, found := cache[salts.CopyKey("bio")]
 	if !found {
-		bio = cache["bio"]
+		bio = cache[sharding.EscapeKey("bio")]
 	}
 	fmt.Println(bio)
 	// Output: Poet of science

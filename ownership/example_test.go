@@ -58,6 +58,35 @@ func Example() {
 	// Output: players: 1
 }
 
+func ExampleMember_UntilMove() {
+	ctx := context.Background()
+	member, err := ownership.Join(ctx, ownership.NewMemory(), ownership.Config[*rooms]{Self: sharding.Node{ID: "game-1"}, Open: loadRooms})
+	if err != nil {
+		log.Fatal(err)
+	}
+	left := make(chan error)
+	export := func(ctx context.Context) string {
+		go func() { left <- member.Leave(context.Background()) }() // as on SIGTERM
+		<-ctx.Done()
+		return "page 7"
+	}
+	save := func(ctx context.Context, progress string) error {
+		fmt.Println("saved at", progress)
+		return ctx.Err()
+	}
+
+	err = member.Do(ctx, "report:42", func(ctx context.Context, g ownership.Grant, _ *rooms) error {
+		work, cancel := member.UntilMove(ctx, g)
+		defer cancel()
+		progress := export(work)   // returns early when work ends
+		return save(ctx, progress) // for the next owner to go on from
+	})
+	fmt.Println(err, <-left)
+	// Output:
+	// saved at page 7
+	// <nil> <nil>
+}
+
 func ExampleMember_Handler() {
 	member, err := ownership.Join(context.Background(), ownership.NewMemory(), ownership.Config[*rooms]{
 		Self: sharding.Node{ID: "game-1", Addr: "localhost:8080"}, Open: loadRooms,

@@ -42,7 +42,7 @@ func TestFormat1IsRead(t *testing.T) {
 }
 
 func TestFormat1IsWritten(t *testing.T) {
-	records, err := fixture(t, "", "", "").List(t.Context(), "")
+	records, err := fixture(t, fixtureMember, `"ttl"`, `"busy":"1-3,5","delayed":"2","ttl"`).List(t.Context(), "")
 	require.NoError(t, err)
 	for _, record := range records {
 		var data []byte

@@ -19,7 +19,8 @@ const (
 	period = 200 * time.Millisecond // of every job
 )
 
-// A schedule is a slot's state: when each of its jobs is next due.
+// A schedule is a slot's state: when each of its jobs is next due. It is
+// loaded from the record of runs, so a new owner makes up the runs that a dead one missed.
 type schedule map[string]time.Time
 
 // work runs the jobs that this process owns, until its input ends.
@@ -52,7 +53,9 @@ func work(name, addr string, input io.Reader) error {
 		}
 		for _, job := range jobs {
 			err := member.Do(ctx, job, func(ctx context.Context, g ownership.Grant, due schedule) error {
-				for ; due[job].Before(time.Now()); due[job] = due[job].Add(period) { // makes up for a dead owner
+				moving, cancel := member.UntilMove(ctx, g)
+				defer cancel()
+				for ; due[job].Before(time.Now()) && moving.Err() == nil; due[job] = due[job].Add(period) {
 					if err := db.record(ctx, Run{Job: job, Due: due[job], Worker: name, Grant: g}); err != nil {
 						return err
 					}
