@@ -2,8 +2,10 @@ package ownership
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"strings"
+	"sync/atomic"
 	"time"
 )
 
@@ -56,12 +58,29 @@ func (m *Member[S]) Handler(cfg HandlerConfig, serve func(http.ResponseWriter, *
 			return &NotOwnerError{Slot: s.grant.Slot} // with no owner to forward it to, it is held
 		}
 		defer guarded.handlerReturned()
-		serve(guarded, r.WithContext(ctx), s.grant, s.state)
-		guarded.finish()
+		watched := &watchedContext{Context: ctx}
+		serve(guarded, r.WithContext(watched), s.grant, s.state)
+		guarded.finish(watched.used.Load() && errors.Is(context.Cause(ctx), ErrMoving))
 		return nil
 	})
 	f.self, f.left = func() string { return m.run.Load().id }, m.done
 	return f
+}
+
+// A watchedContext knows whether anyone has listened for its end.
+type watchedContext struct {
+	context.Context
+	used atomic.Bool
+}
+
+func (c *watchedContext) Done() <-chan struct{} {
+	c.used.Store(true)
+	return c.Context.Done()
+}
+
+func (c *watchedContext) Err() error {
+	c.used.Store(true)
+	return c.Context.Err()
 }
 
 func wantsStream(r *http.Request) bool {

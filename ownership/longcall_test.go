@@ -25,6 +25,7 @@ func keepDoing(t *testing.T, key string, fn func(*instance, ownership.Grant), in
 		for i := 0; t.Context().Err() == nil; i++ {
 			in := instances[i%len(instances)]
 			for in.Do(t.Context(), key, func(_ context.Context, g ownership.Grant, _ state) error { fn(in, g); return nil }) == nil {
+				continue // with no pause, as a loop of jobs would
 			}
 			time.Sleep(5 * time.Millisecond)
 		}
@@ -189,10 +190,20 @@ func keepAsking(t *testing.T, in *instance, slot int, serve func(http.ResponseWr
 		func(w http.ResponseWriter, r *http.Request, _ ownership.Grant, _ state) { serve(w, r) })
 	var running sync.WaitGroup
 	t.Cleanup(running.Wait)
+	ask := func() (status int) {
+		reply := httptest.NewRecorder()
+		defer func() {
+			if cause := recover(); cause != nil {
+				assert.Equal(t, http.ErrAbortHandler, cause)
+			}
+			status = reply.Code
+		}()
+		handler.ServeHTTP(reply, httptest.NewRequest(http.MethodGet, "/", nil))
+		return status
+	}
 	running.Go(func() {
-		for reply := httptest.NewRecorder(); reply.Code == http.StatusOK && t.Context().Err() == nil; {
-			reply = httptest.NewRecorder()
-			handler.ServeHTTP(reply, httptest.NewRequest(http.MethodGet, "/", nil))
+		for ask() == http.StatusOK && t.Context().Err() == nil {
+			continue
 		}
 	})
 }

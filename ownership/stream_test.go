@@ -196,3 +196,30 @@ func TestConnectionsToAMemberThatHasLeftAreClosed(t *testing.T) {
 	require.NoError(t, owner.Leave(t.Context()))
 	assert.Eventually(t, func() bool { return owner.connections.Load() == 0 }, 20*time.Second, time.Millisecond)
 }
+
+func TestADownloadThatAMoveInterruptsDoesNotLookComplete(t *testing.T) {
+	for _, listens := range []bool{true, false} {
+		moving := make(chan struct{})
+		a, _ := pair(t, func(w http.ResponseWriter, r *http.Request) {
+			fmt.Fprint(w, "first")
+			w.(http.Flusher).Flush()
+			if listens {
+				<-r.Context().Done()
+				return
+			}
+			<-moving
+			time.Sleep(200 * time.Millisecond)
+			fmt.Fprint(w, " last")
+		})
+		response := dial(t, a.Server).ask("GET")
+		notice, cancel := a.UntilMove(t.Context(), a.Grants()[0])
+		context.AfterFunc(notice, func() { close(moving) })
+		require.NoError(t, a.Leave(t.Context()))
+		cancel()
+		if body, err := io.ReadAll(response.Body); listens {
+			assert.ErrorIs(t, err, io.ErrUnexpectedEOF)
+		} else if assert.NoError(t, err) {
+			assert.Equal(t, "first last", string(body))
+		}
+	}
+}

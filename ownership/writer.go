@@ -20,6 +20,7 @@ type guardedWriter struct {
 	done       func() // called once the handler has returned and any hijacked connection is closed
 
 	begun, refused, flushed, hijacked bool
+	unsized                           bool // it was flushed without a length, and is no event stream
 
 	mu       sync.Mutex
 	returned bool
@@ -82,7 +83,9 @@ func (g *guardedWriter) FlushError() error {
 		switch header := g.Header(); {
 		case isEventStream(header.Get("Content-Type")):
 			g.markStream(min(streamGrace, g.timing.jobGrace))
-		case header.Get("Content-Length") == "": // a quick response may be flushed too
+		case header.Get("Content-Length") == "":
+			g.unsized = true
+			// A quick response may be flushed too, so this one is a stream only if it goes on.
 			time.AfterFunc(g.timing.prompt, func() { g.markStream(g.timing.requestGrace) })
 		}
 	}
@@ -132,9 +135,13 @@ func (g *guardedWriter) EnableFullDuplex() error { return g.controller().EnableF
 // Unwrap serves [http.ResponseController].
 func (g *guardedWriter) Unwrap() http.ResponseWriter { return g.ResponseWriter }
 
-// finish keeps a response from passing for a success if the lease has ended.
-func (g *guardedWriter) finish() {
+// finish keeps a response from passing for a success if the lease has ended, or if it
+// may be a download that a move has interrupted.
+func (g *guardedWriter) finish(interrupted bool) {
 	switch {
+	case interrupted && g.unsized && !g.hijacked:
+		g.Flush()
+		panic(http.ErrAbortHandler)
 	case g.hijacked || g.admits():
 	case g.begun:
 		panic(http.ErrAbortHandler)
