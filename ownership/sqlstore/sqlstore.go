@@ -12,6 +12,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/sharding/sharding/internal/sqltable"
 	"github.com/sharding/sharding/ownership"
 )
 
@@ -120,21 +121,11 @@ func (s *Store) Delete(ctx context.Context, name string, version uint64) error {
 }
 
 func (s *Store) change(ctx context.Context, name, statement string, args ...any) error {
-	result, err := s.db.ExecContext(ctx, statement, args...)
-	if err != nil && s.dialect.Missing(err) {
-		if _, err = s.db.ExecContext(ctx, s.dialect.Create); err != nil {
-			return s.wrap(fmt.Errorf("creating the table: %w", err))
-		}
-		result, err = s.db.ExecContext(ctx, statement, args...)
-	}
-	var changed int64
-	if err == nil {
-		changed, err = result.RowsAffected()
-	}
-	switch {
-	case err != nil && !s.dialect.Conflict(err):
+	table := sqltable.Table{Create: s.dialect.Create, Missing: s.dialect.Missing, Conflict: s.dialect.Conflict}
+	switch won, err := table.Write(ctx, s.db, statement, args...); {
+	case err != nil:
 		return s.wrap(err)
-	case changed == 0:
+	case !won:
 		return fmt.Errorf("%w: record %q of group %q", ownership.ErrConflict, name, s.group)
 	}
 	return nil

@@ -1,6 +1,6 @@
 //go:build go1.25
 
-package shardsql_test
+package sqldriver_test
 
 import (
 	"context"
@@ -15,9 +15,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sharding/sharding"
+	"github.com/sharding/sharding/internal/sqldriver"
 	"github.com/sharding/sharding/migrate"
 	"github.com/sharding/sharding/shardsql"
-	"github.com/sharding/sharding/shardsql/dialect"
 	"github.com/sharding/sharding/topology"
 )
 
@@ -58,15 +58,15 @@ func (f *fake) place(dsns ...string) {
 	require.NoError(f.t, f.topo.CompareAndSwap(f.t.Context(), topology.Document{Version: last.Version + 1, Layout: layout, Fencing: &topology.Fencing{}}))
 }
 
-func (f *fake) connector(cfg shardsql.Config) *shardsql.Connector {
+func (f *fake) connector(cfg sqldriver.Config) *shardsql.Connector {
 	cfg.DSN = func(node sharding.Node) string { return node.ID }
-	connector, err := shardsql.NewConnector(f.t.Context(), f.topo, f, cfg)
+	connector, err := sqldriver.NewConnector(f.t.Context(), f.topo, f, cfg)
 	require.NoError(f.t, err)
 	f.t.Cleanup(func() { require.NoError(f.t, connector.Close()) })
 	return connector
 }
 
-func (f *fake) open(cfg shardsql.Config) *sql.DB { return f.connector(cfg).DB() }
+func (f *fake) open(cfg sqldriver.Config) *sql.DB { return f.connector(cfg).DB() }
 
 // edit returns a copy of the database as it then is.
 func (f *fake) edit(dsn string, edit func(*database)) database {
@@ -98,7 +98,7 @@ func (*fake) Server(dsn string) (string, error) {
 	return server, nil
 }
 
-func (f *fake) Connect(ctx context.Context, dsn string) (dialect.Session, error) {
+func (f *fake) Connect(ctx context.Context, dsn string) (sqldriver.Session, error) {
 	switch state := f.state(dsn); {
 	case state.down:
 		return nil, migrate.ErrUnreachable
@@ -121,7 +121,7 @@ type session struct {
 	number int
 }
 
-func (s *session) admit(a dialect.Admission) (err error) {
+func (s *session) admit(a sqldriver.Admission) (err error) {
 	s.edit(s.dsn, func(d *database) {
 		switch {
 		case d.frozen != "" && d.frozen == a.Key:
@@ -135,18 +135,18 @@ func (s *session) admit(a dialect.Admission) (err error) {
 	return err
 }
 
-func (s *session) Exec(_ context.Context, a dialect.Admission, _ string, _ []driver.NamedValue) (driver.Result, error) {
+func (s *session) Exec(_ context.Context, a sqldriver.Admission, _ string, _ []driver.NamedValue) (driver.Result, error) {
 	return driver.RowsAffected(1), s.admit(a)
 }
 
-func (s *session) Query(ctx context.Context, a dialect.Admission, _ string, _ []driver.NamedValue) (driver.Rows, error) {
+func (s *session) Query(ctx context.Context, a sqldriver.Admission, _ string, _ []driver.NamedValue) (driver.Rows, error) {
 	if err := s.admit(a); err != nil {
 		return nil, err
 	}
 	return s.QueryContext(ctx, "", nil)
 }
 
-func (s *session) Begin(_ context.Context, a dialect.Admission, _ driver.TxOptions) (dialect.Tx, error) {
+func (s *session) Begin(_ context.Context, a sqldriver.Admission, _ driver.TxOptions) (sqldriver.Tx, error) {
 	return s, s.admit(a)
 }
 

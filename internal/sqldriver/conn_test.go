@@ -1,6 +1,6 @@
 //go:build go1.25
 
-package shardsql_test
+package sqldriver_test
 
 import (
 	"context"
@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sharding/sharding"
+	"github.com/sharding/sharding/internal/sqldriver"
 	"github.com/sharding/sharding/migrate"
 	"github.com/sharding/sharding/shardsql"
 	"github.com/sharding/sharding/topology"
@@ -28,7 +29,7 @@ func bubble(t *testing.T, test func(*testing.T, *fake)) {
 
 func TestAStatementNeedsAKey(t *testing.T) {
 	bubble(t, func(t *testing.T, f *fake) {
-		db := f.open(shardsql.Config{})
+		db := f.open(sqldriver.Config{})
 		assert.Zero(t, f.sessions, "opening connects to nothing")
 		require.NoError(t, db.Ping())
 		statement, err := db.Prepare("")
@@ -50,7 +51,7 @@ func TestAStatementNeedsAKey(t *testing.T) {
 
 func TestATransactionKeepsToItsKey(t *testing.T) {
 	bubble(t, func(t *testing.T, f *fake) {
-		tx, err := f.open(shardsql.Config{}).BeginTx(f.as("1"), nil)
+		tx, err := f.open(sqldriver.Config{}).BeginTx(f.as("1"), nil)
 		require.NoError(t, err)
 		_, err = tx.ExecContext(f.as("3"), "")
 		assert.ErrorIs(t, err, shardsql.ErrOtherKey, "even on the same node")
@@ -63,7 +64,7 @@ func TestATransactionKeepsToItsKey(t *testing.T) {
 
 func TestOnlyWhatWasNeverSentIsSentAgain(t *testing.T) {
 	bubble(t, func(t *testing.T, f *fake) {
-		db := f.open(shardsql.Config{MaxConns: 2})
+		db := f.open(sqldriver.Config{MaxConns: 2})
 		exec := func(failures ...error) error {
 			f.edit("x/a", func(d *database) { d.failures, d.ran = failures, 0 })
 			_, err := db.ExecContext(f.as("0"), "")
@@ -84,7 +85,7 @@ func TestOnlyWhatWasNeverSentIsSentAgain(t *testing.T) {
 
 func TestAFrozenSlotHoldsNoConnection(t *testing.T) {
 	bubble(t, func(t *testing.T, f *fake) {
-		db := f.open(shardsql.Config{MaxConns: 1})
+		db := f.open(sqldriver.Config{MaxConns: 1})
 		statement, err := db.Prepare("")
 		require.NoError(t, err)
 		f.edit("x/a", func(d *database) { d.frozen = "0" })
@@ -111,7 +112,7 @@ func TestAFrozenSlotHoldsNoConnection(t *testing.T) {
 func TestConnectionsAreBoundedByNodeAndByServer(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		f := newFake(t, "x/a", "x/b", "y/c")
-		db := f.open(shardsql.Config{MaxConns: 2, MaxServerConns: 3})
+		db := f.open(sqldriver.Config{MaxConns: 2, MaxServerConns: 3})
 		begin := func(key string) *sql.Tx {
 			tx, err := db.BeginTx(f.as(key), nil)
 			require.NoError(t, err)
@@ -142,7 +143,7 @@ func TestConnectionsAreBoundedByNodeAndByServer(t *testing.T) {
 
 func TestUnusedAndOldConnectionsAreClosed(t *testing.T) {
 	bubble(t, func(t *testing.T, f *fake) {
-		db := f.open(shardsql.Config{MaxIdleTime: time.Minute, MaxLifetime: 10 * time.Minute})
+		db := f.open(sqldriver.Config{MaxIdleTime: time.Minute, MaxLifetime: 10 * time.Minute})
 		f.where(f.as("1"), db)
 		sessions := map[int]bool{}
 		for range 30 {
@@ -157,7 +158,7 @@ func TestUnusedAndOldConnectionsAreClosed(t *testing.T) {
 
 func TestAConnKeepsItsSession(t *testing.T) {
 	bubble(t, func(t *testing.T, f *fake) {
-		db := f.open(shardsql.Config{})
+		db := f.open(sqldriver.Config{})
 		conn, err := db.Conn(t.Context())
 		require.NoError(t, err)
 		_, first := f.where(f.as("0"), conn)
@@ -191,7 +192,7 @@ func (w wrapper) Connect(ctx context.Context) (driver.Conn, error) {
 
 func TestAWrappedConnectorHoldsNothingBetweenStatements(t *testing.T) {
 	bubble(t, func(t *testing.T, f *fake) {
-		connector := f.connector(shardsql.Config{MaxConns: 1})
+		connector := f.connector(sqldriver.Config{MaxConns: 1})
 		db := sql.OpenDB(wrapper{connector})
 		f.where(f.as("0"), db)
 		f.where(f.as("0"), connector.DB())
@@ -206,7 +207,7 @@ func TestPingNeedsOnlyOneNode(t *testing.T) {
 		f := newFake(t, "x/a", "x/b", "x/c")
 		f.edit("x/a", func(d *database) { d.hangs = true })
 		f.edit("x/b", func(d *database) { d.down = true })
-		db := f.open(shardsql.Config{})
+		db := f.open(sqldriver.Config{})
 		require.NoError(t, db.Ping())
 		assert.Equal(t, 1, f.state("x/c").pings)
 		assert.ErrorContains(t, db.PingContext(f.as("1")), `node "x/b"`)
@@ -219,7 +220,7 @@ func TestPingNeedsOnlyOneNode(t *testing.T) {
 
 func TestAStandbyAnswersOnlyWhileItIsFresh(t *testing.T) {
 	bubble(t, func(t *testing.T, f *fake) {
-		db := f.open(shardsql.Config{Standbys: func(node sharding.Node) []string { return []string{"down/", "s" + node.ID} }})
+		db := f.open(sqldriver.Config{Standbys: func(node sharding.Node) []string { return []string{"down/", "s" + node.ID} }})
 		f.edit("down/", func(d *database) { d.down = true })
 		reader := func(staleness time.Duration) string {
 			dsn, _ := f.where(shardsql.WithStandby(f.as("0"), staleness), db)
@@ -252,7 +253,7 @@ func TestAStandbyAnswersOnlyWhileItIsFresh(t *testing.T) {
 
 func TestTheClientHandsOutTransactions(t *testing.T) {
 	bubble(t, func(t *testing.T, f *fake) {
-		client, err := shardsql.Client(f.open(shardsql.Config{}))
+		client, err := shardsql.Client(f.open(sqldriver.Config{}))
 		require.NoError(t, err)
 		require.NoError(t, client.Do(f.as("0"), "1", func(tx *sql.Tx) error {
 			dsn, _ := f.where(t.Context(), tx)
@@ -277,10 +278,10 @@ func TestTheClientHandsOutTransactions(t *testing.T) {
 
 func TestABadConfigIsRefused(t *testing.T) {
 	dsn := func(sharding.Node) string { return "" }
-	for _, cfg := range []shardsql.Config{{}, {DSN: dsn, MaxConns: -1}, {DSN: dsn, MaxLifetime: -1}} {
-		_, err := shardsql.NewConnector(t.Context(), topology.NewMemory(), new(fake), cfg)
+	for _, cfg := range []sqldriver.Config{{}, {DSN: dsn, MaxConns: -1}, {DSN: dsn, MaxLifetime: -1}} {
+		_, err := sqldriver.NewConnector(t.Context(), topology.NewMemory(), new(fake), cfg)
 		assert.ErrorIs(t, err, migrate.ErrInvalid)
 	}
-	_, err := shardsql.NewConnector(t.Context(), topology.NewMemory(), new(fake), shardsql.Config{DSN: dsn})
+	_, err := sqldriver.NewConnector(t.Context(), topology.NewMemory(), new(fake), sqldriver.Config{DSN: dsn})
 	assert.ErrorIs(t, err, topology.ErrNotFound)
 }

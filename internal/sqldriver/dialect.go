@@ -1,7 +1,4 @@
-// Package dialect is for the authors of SQL adapters; applications need nothing here.
-// It is what package shardsql must be told about a kind of database. Its
-// interfaces gain no methods: a new ability is a new, optional one.
-package dialect
+package sqldriver
 
 import (
 	"context"
@@ -20,6 +17,9 @@ type Dialect interface {
 	// Connect opens a session, on a primary or a standby. If the server cannot
 	// be reached, the error wraps [migrate.ErrUnreachable].
 	Connect(ctx context.Context, dsn string) (Session, error)
+	// NeedsNoKey reports whether a query is one with which libraries ask about the server
+	// when they start, before there is any key. Any node answers it, through [Session.Text].
+	NeedsNoKey(query string) bool
 }
 
 // An Admission is what a statement or a transaction asks of a node's fences.
@@ -76,6 +76,13 @@ type Session interface {
 	// arguments. It needs no admission, and may be called during a transaction.
 	Describe(ctx context.Context, query string) (inputs int, err error)
 
+	// Position returns a place in a primary's log that follows every commit so far.
+	Position(ctx context.Context) (string, error)
+	// Reached reports whether a standby has applied the log up to a position.
+	Reached(ctx context.Context, position string) (bool, error)
+	// Text runs a query that reads no table and returns one text. It needs no admission.
+	Text(ctx context.Context, query string) (string, error)
+
 	driver.Pinger
 	// ResetSession is called before an idle session is used again, and IsValid
 	// after each use. One that fails either is closed, as must be any that is
@@ -92,22 +99,4 @@ type Tx interface {
 	driver.ExecerContext
 	driver.QueryerContext
 	driver.Tx
-}
-
-// Replicated is a [Session] that can compare a standby with its primary.
-// Without it, every read goes to the primary.
-type Replicated interface {
-	// Position returns a place in a primary's log that follows every commit so far.
-	Position(ctx context.Context) (string, error)
-	// Reached reports whether a standby has applied the log up to a position.
-	Reached(ctx context.Context, position string) (bool, error)
-}
-
-// Keyless is a [Dialect] for which libraries ask about the server when they start,
-// before there is any key. Any node may answer.
-type Keyless interface {
-	// NeedsNoKey reports whether a query is known to read no table, and to return one text.
-	NeedsNoKey(query string) bool
-	// Answer runs such a query, with no admission.
-	Answer(ctx context.Context, s Session, query string) (string, error)
 }

@@ -1,4 +1,4 @@
-package shardsql
+package sqldriver
 
 import (
 	"cmp"
@@ -11,9 +11,10 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/sharding/sharding"
 	"github.com/sharding/sharding/migrate"
-	"github.com/sharding/sharding/shardsql/dialect"
 	"github.com/sharding/sharding/topology"
 )
 
@@ -50,7 +51,7 @@ func (c Config) withDefaults() (Config, error) {
 // each node.
 type Connector struct {
 	cfg      Config
-	dialect  dialect.Dialect
+	dialect  Dialect
 	follower *topology.Follower[*node]
 	client   *migrate.Client[*sql.Tx]
 	db       *sql.DB // begins the transactions that client hands out
@@ -60,8 +61,8 @@ type Connector struct {
 }
 
 // NewConnector loads the topology, and connects to a node only when a statement
-// needs it. ctx limits the load alone. Applications call an adapter's instead.
-func NewConnector(ctx context.Context, topo topology.Store, d dialect.Dialect, cfg Config) (*Connector, error) {
+// needs it. ctx limits the load alone.
+func NewConnector(ctx context.Context, topo topology.Store, d Dialect, cfg Config) (*Connector, error) {
 	cfg, err := cfg.withDefaults()
 	if err != nil {
 		return nil, err
@@ -124,17 +125,6 @@ func (clusterDriver) Open(string) (driver.Conn, error) {
 	return nil, errors.New("shardsql: a cluster has no DSN; use its Connector")
 }
 
-// Client returns a client for the cluster behind db, which came from an
-// adapter's OpenDB or from [Connector.DB]. It is what reads across shards take,
-// such as [migrate.Gather], and is valid until db is closed.
-func Client(db *sql.DB) (*migrate.Client[*sql.Tx], error) {
-	d, ok := db.Driver().(clusterDriver)
-	if !ok {
-		return nil, fmt.Errorf("%w database: its driver is a %T; if that wraps a Connector, use Connector.DB", migrate.ErrInvalid, db.Driver())
-	}
-	return d.cluster.client, nil
-}
-
 func (c *Connector) newPool(dsn func() string) (*pool, error) {
 	name, err := c.dialect.Server(dsn())
 	if err != nil {
@@ -143,11 +133,20 @@ func (c *Connector) newPool(dsn func() string) (*pool, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.servers[name] == nil {
-		c.servers[name] = &server{cfg: &c.cfg, turns: make(chan struct{}, c.cfg.MaxServerConns)}
+		c.servers[name] = &server{cfg: &c.cfg, permits: semaphore.NewWeighted(int64(c.cfg.MaxServerConns))}
 	}
 	return &pool{
 		server:  c.servers[name],
-		turns:   make(chan struct{}, c.cfg.MaxConns),
-		connect: func(ctx context.Context) (dialect.Session, error) { return c.dialect.Connect(ctx, dsn()) },
+		permits: semaphore.NewWeighted(int64(c.cfg.MaxConns)),
+		connect: func(ctx context.Context) (Session, error) { return c.dialect.Connect(ctx, dsn()) },
 	}, nil
+}
+
+// Client returns the client of the cluster behind db.
+func Client(db *sql.DB) (*migrate.Client[*sql.Tx], error) {
+	d, ok := db.Driver().(clusterDriver)
+	if !ok {
+		return nil, fmt.Errorf("%w database: its driver is a %T; if that wraps a Connector, use Connector.DB", migrate.ErrInvalid, db.Driver())
+	}
+	return d.cluster.client, nil
 }

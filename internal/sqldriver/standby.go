@@ -1,4 +1,4 @@
-package shardsql
+package sqldriver
 
 import (
 	"context"
@@ -9,15 +9,14 @@ import (
 	"time"
 
 	"github.com/sharding/sharding/migrate"
-	"github.com/sharding/sharding/shardsql/dialect"
 )
 
 const (
-	// standbyPatience limits the wait for a standby's session and its position.
-	standbyPatience = time.Second
-	// standbyRest is how long one that failed is left alone.
-	standbyRest = 5 * time.Second
-	maxSamples  = 32
+	// standbyTimeout limits the wait for a standby's session and its position.
+	standbyTimeout = time.Second
+	// standbyCooldown is how long one that failed is left alone.
+	standbyCooldown = 5 * time.Second
+	maxSamples      = 32
 )
 
 var errBehind = errors.New("shardsql: the standby is behind")
@@ -40,16 +39,16 @@ func (c *conn) tryStandbys(ctx context.Context, n *node, staleness time.Duration
 	first := n.turn.Add(1)
 	for i := range uint32(len(n.standbys)) {
 		s := n.standbys[(first+i)%uint32(len(n.standbys))]
-		if failed := s.failed.Load(); failed != nil && time.Since(*failed) < standbyRest {
+		if failed := s.failed.Load(); failed != nil && time.Since(*failed) < standbyCooldown {
 			continue
 		}
 		err := c.borrowFresh(ctx, s.pool, since, wanted)
 		if err == nil {
-			if err = c.borrow(ctx, s.pool, use); !isOurs(err) {
+			if err = c.borrow(ctx, s.pool, use); !isClusterError(err) {
 				return true, err
 			}
 		}
-		c.letGo()
+		c.releaseSession()
 		if !errors.Is(err, errBehind) && !errors.Is(err, migrate.ErrFenced) && ctx.Err() == nil {
 			now := time.Now()
 			s.failed.Store(&now)
@@ -62,13 +61,13 @@ func (c *conn) tryStandbys(ctx context.Context, n *node, staleness time.Duration
 // borrowFresh holds a session that has every commit from before since. What a
 // session has once seen it goes on seeing, so it is seldom asked.
 func (c *conn) borrowFresh(ctx context.Context, p *pool, since time.Time, wanted sample) error {
-	ctx, cancel := context.WithTimeout(ctx, standbyPatience)
+	ctx, cancel := context.WithTimeout(ctx, standbyTimeout)
 	defer cancel()
 	return c.borrow(ctx, p, func(s *session) error {
 		if !s.fresh.Before(since) {
 			return nil
 		}
-		reached, err := s.Session.(dialect.Replicated).Reached(ctx, wanted.position) // the sample proves the type
+		reached, err := s.Reached(ctx, wanted.position)
 		if err != nil {
 			return err
 		}
@@ -104,16 +103,12 @@ func (c *conn) sampleSince(ctx context.Context, n *node, since time.Time, interv
 	}
 	if ok { // the read does not depend on the primary, so it must not hang with it
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, standbyPatience)
+		ctx, cancel = context.WithTimeout(ctx, standbyTimeout)
 		defer cancel()
 	}
 	latest := sample{asked: time.Now()}
 	err := c.borrow(ctx, n.readers, func(s *session) (err error) {
-		replicated, ok := s.Session.(dialect.Replicated)
-		if !ok {
-			return errors.ErrUnsupported
-		}
-		latest.position, err = replicated.Position(ctx)
+		latest.position, err = s.Position(ctx)
 		return err
 	})
 	if err != nil {

@@ -6,55 +6,53 @@ package shardsql
 
 import (
 	"context"
-	"errors"
+	"database/sql"
 	"time"
+
+	"github.com/sharding/sharding/internal/sqldriver"
+	"github.com/sharding/sharding/migrate"
 )
 
 var (
 	// ErrNoKey means that a statement's context did not come from [WithKey].
-	ErrNoKey = errors.New("shardsql: the context has no key; use shardsql.WithKey")
+	ErrNoKey = sqldriver.ErrNoKey
 	// ErrOtherKey means that a statement's key was not that of its transaction.
 	// The statement was not sent.
-	ErrOtherKey = errors.New("shardsql: the key differs from the transaction's")
+	ErrOtherKey = sqldriver.ErrOtherKey
 )
-
-// A request is what a context says about its statements.
-type request struct {
-	key       string
-	readOnly  bool
-	standby   bool
-	staleness time.Duration
-}
-
-type requestKey struct{}
-
-func requestOf(ctx context.Context) request {
-	r, _ := ctx.Value(requestKey{}).(request)
-	return r
-}
 
 // WithKey returns a context whose statements and transactions are for one key:
 // the text of the column that the tables are sharded by. The empty string, which
 // is what a missing header gives, counts as no key.
 func WithKey(ctx context.Context, key string) context.Context {
-	r := requestOf(ctx)
-	r.key = key
-	return context.WithValue(ctx, requestKey{}, r)
+	r := sqldriver.RequestOf(ctx)
+	r.Key = key
+	return sqldriver.WithRequest(ctx, r)
 }
 
 // WithReadOnly returns a context whose statements and transactions only read;
 // the server refuses a write. They are cheaper, and never hold up a move.
 func WithReadOnly(ctx context.Context) context.Context {
-	r := requestOf(ctx)
-	r.readOnly = true
-	return context.WithValue(ctx, requestKey{}, r)
+	r := sqldriver.RequestOf(ctx)
+	r.ReadOnly = true
+	return sqldriver.WithRequest(ctx, r)
 }
 
 // WithStandby is [WithReadOnly], and prefers one of the node's standbys. A
 // standby answers only if it serves the key by its own records, and has all that
 // the primary had committed staleness ago. Otherwise the primary does.
 func WithStandby(ctx context.Context, staleness time.Duration) context.Context {
-	r := requestOf(ctx)
-	r.readOnly, r.standby, r.staleness = true, true, max(staleness, 0)
-	return context.WithValue(ctx, requestKey{}, r)
+	r := sqldriver.RequestOf(ctx)
+	r.ReadOnly, r.Standby, r.Staleness = true, true, max(staleness, 0)
+	return sqldriver.WithRequest(ctx, r)
 }
+
+// Client returns a client for the cluster behind db, which came from an
+// adapter's OpenDB or from [Connector.DB]. It is what reads across shards take,
+// such as [migrate.Gather], and is valid until db is closed.
+func Client(db *sql.DB) (*migrate.Client[*sql.Tx], error) { return sqldriver.Client(db) }
+
+// A Connector is a [database/sql/driver.Connector] for a whole cluster, as an adapter's
+// NewConnector returns it for wrappers such as otelsql. Its method DB returns the cluster
+// as a database that shares the wrapper's pools, which is the one to give to [Client].
+type Connector = sqldriver.Connector

@@ -1,4 +1,4 @@
-package shardsql
+package sqldriver
 
 import (
 	"context"
@@ -8,9 +8,10 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/sharding/sharding"
 	"github.com/sharding/sharding/migrate"
-	"github.com/sharding/sharding/shardsql/dialect"
 )
 
 // A node is a primary with its standbys. It is the [migrate.Guard] through which
@@ -30,7 +31,7 @@ func (c *Connector) openNode(member sharding.Node) (*node, error) {
 	if err != nil {
 		return nil, err
 	}
-	readers := &pool{server: primary.server, turns: make(chan struct{}, c.cfg.MaxConns), connect: primary.connect}
+	readers := &pool{server: primary.server, permits: semaphore.NewWeighted(int64(c.cfg.MaxConns)), connect: primary.connect}
 	n := &node{id: member.ID, cluster: c, primary: primary, readers: readers}
 	if c.cfg.Standbys == nil {
 		return n, nil
@@ -61,7 +62,7 @@ func (n *node) close() {
 // A destination is where a statement or a transaction is to be tried.
 type destination struct {
 	node      *node
-	admission dialect.Admission
+	admission Admission
 }
 
 // The client calls the driver, and the driver calls the client. These context
@@ -84,7 +85,7 @@ func (c *Connector) route(ctx context.Context, key string, attempt func(destinat
 
 // Do implements [migrate.Guard].
 func (n *node) Do(ctx context.Context, call migrate.Call, fn func(*sql.Tx) error) error {
-	to := destination{n, dialect.Admission{Call: call}}
+	to := destination{n, Admission{Call: call}}
 	if fn == nil {
 		return ctx.Value(attemptKey{}).(func(destination) error)(to)
 	}
@@ -93,8 +94,10 @@ func (n *node) Do(ctx context.Context, call migrate.Call, fn func(*sql.Tx) error
 
 // View implements [migrate.Guard].
 func (n *node) View(ctx context.Context, scope migrate.Scope, fn func(*sql.Tx) error) error {
-	to := destination{n, dialect.Admission{Call: migrate.Call{Keyspace: scope.Keyspace}, Slots: scope.Slots, Keys: scope.Keys}}
-	return to.transact(WithReadOnly(ctx), fn)
+	to := destination{n, Admission{Call: migrate.Call{Keyspace: scope.Keyspace}, Slots: scope.Slots, Keys: scope.Keys}}
+	r := RequestOf(ctx)
+	r.ReadOnly = true
+	return to.transact(WithRequest(ctx, r), fn)
 }
 
 func (to destination) transact(ctx context.Context, fn func(*sql.Tx) error) error {
@@ -132,10 +135,10 @@ func askAny[T any](ctx context.Context, c *Connector, ask func(context.Context, 
 	answers := make(chan answer, len(unasked))
 	var failures []error
 	for waiting := 0; waiting > 0 || len(unasked) > 0; {
-		var impatience <-chan time.Time
+		var next <-chan time.Time
 		if len(unasked) > 0 {
 			n, _ := routes.Client(unasked[0].ID)
-			unasked, waiting, impatience = unasked[1:], waiting+1, time.After(hedge)
+			unasked, waiting, next = unasked[1:], waiting+1, time.After(hedge)
 			go func() {
 				var a answer
 				once := conn{cluster: c}
@@ -143,8 +146,8 @@ func askAny[T any](ctx context.Context, c *Connector, ask func(context.Context, 
 					a.value, err = ask(ctx, s)
 					return err
 				})
-				once.letGo()
-				if isOurs(a.err) {
+				once.releaseSession()
+				if isClusterError(a.err) {
 					a.err = fmt.Errorf("shardsql: node %q: %w", n.id, a.err)
 				}
 				answers <- a
@@ -152,11 +155,11 @@ func askAny[T any](ctx context.Context, c *Connector, ask func(context.Context, 
 		}
 		select {
 		case a := <-answers:
-			if !isOurs(a.err) {
+			if !isClusterError(a.err) {
 				return a.value, a.err
 			}
 			failures, waiting = append(failures, a.err), waiting-1
-		case <-impatience:
+		case <-next:
 		}
 	}
 	var none T

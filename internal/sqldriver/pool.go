@@ -1,4 +1,4 @@
-package shardsql
+package sqldriver
 
 import (
 	"context"
@@ -7,8 +7,9 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/sharding/sharding/migrate"
-	"github.com/sharding/sharding/shardsql/dialect"
 )
 
 // errRetired is a refusal, since the caller need only look at the topology again.
@@ -17,16 +18,16 @@ var errRetired = fmt.Errorf("%w: the node is no longer routed to", migrate.ErrFe
 // A pool lends out the sessions of one database.
 type pool struct {
 	server  *server
-	turns   chan struct{} // one for each session that is lent or being opened
-	connect func(context.Context) (dialect.Session, error)
+	permits *semaphore.Weighted // one for each session that is lent or being opened
+	connect func(context.Context) (Session, error)
 	closed  bool // covered by server.mu
 }
 
 // A server keeps the idle sessions of all its pools, so that one pool can take
 // the place of another's.
 type server struct {
-	cfg   *Config
-	turns chan struct{}
+	cfg     *Config
+	permits *semaphore.Weighted
 
 	mu    sync.Mutex
 	open  int         // sessions that are idle, lent or being opened
@@ -35,53 +36,36 @@ type server struct {
 }
 
 type session struct {
-	dialect.Session
+	Session
 	pool       *pool
 	born, used time.Time
 	// fresh is a time up to which a standby is known to have every commit.
 	fresh time.Time
 }
 
-// acquire takes the pool's turn first, so that callers who wait for a slow node
+// acquire takes the pool's permit first, so that callers who wait for a slow node
 // hold nothing that its neighbours need.
 func (p *pool) acquire(ctx context.Context) (*session, error) {
-	if err := take(ctx, p.turns); err != nil {
+	if err := p.permits.Acquire(ctx, 1); err != nil {
 		return nil, err
 	}
-	if err := take(ctx, p.server.turns); err != nil {
-		<-p.turns
+	if err := p.server.permits.Acquire(ctx, 1); err != nil {
+		p.permits.Release(1)
 		return nil, err
 	}
 	s, err := p.reuseOrConnect(ctx)
 	if err != nil {
-		p.endTurn()
+		p.releasePermits()
 	}
 	return s, err
 }
 
-func take(ctx context.Context, turns chan<- struct{}) error {
-	select {
-	case turns <- struct{}{}:
-		return nil
-	default:
-	}
-	select {
-	case turns <- struct{}{}:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}
-
-func (p *pool) endTurn() {
-	<-p.server.turns
-	<-p.turns
+func (p *pool) releasePermits() {
+	p.server.permits.Release(1)
+	p.permits.Release(1)
 }
 
 func (p *pool) reuseOrConnect(ctx context.Context) (*session, error) {
-	if err := ctx.Err(); err != nil {
-		return nil, err
-	}
 	s, err := p.claim()
 	if err != nil {
 		return nil, err
@@ -113,7 +97,7 @@ func (p *pool) claim() (*session, error) {
 	for i >= 0 && v.idle[i].pool != p {
 		i--
 	}
-	if i < 0 && (v.open < cap(v.turns) || len(v.idle) == 0) {
+	if i < 0 && (v.open < v.cfg.MaxServerConns || len(v.idle) == 0) {
 		v.open++
 		return nil, nil
 	}
@@ -130,13 +114,13 @@ func (s *session) release() {
 		s.discard()
 		return
 	}
-	s.pool.endTurn()
+	s.pool.releasePermits()
 }
 
 func (s *session) discard() {
 	_ = s.Close()
 	s.pool.server.forget(1)
-	s.pool.endTurn()
+	s.pool.releasePermits()
 }
 
 func (p *pool) close() {

@@ -1,4 +1,4 @@
-package schema_test
+package sqlschema_test
 
 import (
 	"errors"
@@ -13,13 +13,13 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sharding/sharding/internal/harness/seeded"
+	"github.com/sharding/sharding/internal/sqlschema"
 	"github.com/sharding/sharding/migrate"
-	"github.com/sharding/sharding/shardsql/schema"
 )
 
 func TestOrderOfAShop(t *testing.T) {
 	parents := map[string][]string{"lines": {"orders", "elsewhere"}, "orders": {"users"}, "users": {"teams"}, "teams": {"users"}, "posts": {"posts"}}
-	ordered, cyclic := schema.Order([]string{"lines", "orders", "posts", "teams", "users"}, func(name string) []string { return parents[name] })
+	ordered, cyclic := sqlschema.Order([]string{"lines", "orders", "posts", "teams", "users"}, func(name string) []string { return parents[name] })
 	assert.Equal(t, []string{"users", "teams", "orders", "lines", "posts"}, ordered)
 	assert.Equal(t, map[string]bool{"users": true, "teams": true, "posts": true}, cyclic)
 }
@@ -39,7 +39,7 @@ func TestOrderAgreesWithReachability(t *testing.T) {
 			reaches[from][to] = reaches[from][to] || reaches[from][via] && reaches[via][to]
 		}
 		tables := random.Perm(n)
-		ordered, cyclic := schema.Order(tables, func(i int) []int { return parents[i] })
+		ordered, cyclic := sqlschema.Order(tables, func(i int) []int { return parents[i] })
 		require.ElementsMatch(t, tables, ordered)
 		for i, table := range ordered {
 			require.Equal(t, reaches[table][table], cyclic[table], parents)
@@ -54,29 +54,29 @@ var errSchema = errors.New("unsuitable")
 
 // table's first column is its key. A column is "name", "name!" if it is unique,
 // or "name>parent" if it refers to the parent's id.
-func table(kind schema.Kind, name string, columns ...string) schema.Table {
-	t := schema.Table{Name: name, Quoted: strconv.Quote(name), Kind: kind}
+func table(kind sqlschema.Kind, name string, columns ...string) sqlschema.Table {
+	t := sqlschema.Table{Name: name, Quoted: strconv.Quote(name), Kind: kind}
 	for _, column := range columns {
 		column, parent, refers := strings.Cut(column, ">")
 		column, unique := strings.CutSuffix(column, "!")
-		t.Columns = append(t.Columns, schema.Column{Name: column, Type: "int", Distinct: column == "uuid"})
+		t.Columns = append(t.Columns, sqlschema.Column{Name: column, Type: "int", Distinct: column == "uuid"})
 		if unique {
-			t.Unique = append(t.Unique, schema.Index{Name: column + "_key", Columns: []string{column}})
+			t.Unique = append(t.Unique, sqlschema.Index{Name: column + "_key", Columns: []string{column}})
 		}
 		if refers {
-			t.ForeignKeys = append(t.ForeignKeys, schema.ForeignKey{
+			t.ForeignKeys = append(t.ForeignKeys, sqlschema.ForeignKey{
 				Name: column + "_fkey", Parent: strconv.Quote(parent), Columns: []string{column}, ParentColumns: []string{"id"},
 			})
 		}
 	}
-	if kind == schema.Sharded {
+	if kind == sqlschema.Sharded {
 		t.Key = t.Columns[0].Name
 	}
 	return t
 }
 
-func database(tables ...schema.Table) schema.Database {
-	return schema.Database{Tables: tables, Quote: strconv.Quote, Err: errSchema}
+func database(tables ...sqlschema.Table) sqlschema.Database {
+	return sqlschema.Database{Tables: tables, Quote: strconv.Quote, Err: errSchema}
 }
 
 func summary(t *testing.T, problems []migrate.Problem) (lines []string) {
@@ -89,14 +89,14 @@ func summary(t *testing.T, problems []migrate.Problem) (lines []string) {
 }
 
 func TestProblems(t *testing.T) {
-	renamed := table(schema.Sharded, "renamed", "user")
+	renamed := table(sqlschema.Sharded, "renamed", "user")
 	renamed.Key = "owner"
 	problems := database(
-		table(schema.Sharded, "users", "id!", "uuid!", "email!", "plan>plans", "host>hosts"),
-		table(schema.Sharded, "profiles", "owner", "user!>users"),
-		table(schema.Reference, "plans", "id!", "host>hosts"),
-		table(schema.Local, "hosts", "id!"),
-		table(schema.Undeclared, "notes", "user>users"),
+		table(sqlschema.Sharded, "users", "id!", "uuid!", "email!", "plan>plans", "host>hosts"),
+		table(sqlschema.Sharded, "profiles", "owner", "user!>users"),
+		table(sqlschema.Reference, "plans", "id!", "host>hosts"),
+		table(sqlschema.Local, "hosts", "id!"),
+		table(sqlschema.Undeclared, "notes", "user>users"),
 		renamed,
 	).Problems()
 	assert.Equal(t, []string{
@@ -111,22 +111,22 @@ func TestProblems(t *testing.T) {
 }
 
 func TestSuspects(t *testing.T) {
-	assert.Equal(t, []schema.Place{{Table: `"notes"`, Column: "account"}, {Table: `"files"`, Column: "CompanyID"}}, database(
-		table(schema.Sharded, "companies", "id"),
-		table(schema.Sharded, "orders", "account>accounts"),
-		table(schema.Undeclared, "accounts", "id", "account"),
-		table(schema.Undeclared, "notes", "id", "account"),
-		table(schema.Undeclared, "files", "CompanyID"),
-		table(schema.Local, "audit", "account"),
+	assert.Equal(t, []sqlschema.Place{{Table: `"notes"`, Column: "account"}, {Table: `"files"`, Column: "CompanyID"}}, database(
+		table(sqlschema.Sharded, "companies", "id"),
+		table(sqlschema.Sharded, "orders", "account>accounts"),
+		table(sqlschema.Undeclared, "accounts", "id", "account"),
+		table(sqlschema.Undeclared, "notes", "id", "account"),
+		table(sqlschema.Undeclared, "files", "CompanyID"),
+		table(sqlschema.Local, "audit", "account"),
 	).Suspects())
 }
 
 func TestCompare(t *testing.T) {
-	users := table(schema.Sharded, "users", "id", "a", "b")
+	users := table(sqlschema.Sharded, "users", "id", "a", "b")
 	reordered := users
 	reordered.Columns = slices.Clone(users.Columns)
 	slices.Reverse(reordered.Columns)
-	source := database(users, table(schema.Local, "log", "line"))
+	source := database(users, table(sqlschema.Local, "log", "line"))
 	assert.Empty(t, source.Compare(database(reordered), "b"))
 	assert.Equal(t, source.Definitions(), database(reordered).Definitions())
 
@@ -137,27 +137,27 @@ func TestCompare(t *testing.T) {
 		`schema false: beyond what both do, the source shards nothing but the target "log" by "line"`,
 		`schema false: table "users" has columns "a", "b", "id" on the source but "b", "id" on the target`,
 		`schema true: column "b" of table "users" is int on the source but bigint on the target`,
-	}, summary(t, source.Compare(database(reordered, table(schema.Sharded, "log", "line")), "b")))
+	}, summary(t, source.Compare(database(reordered, table(sqlschema.Sharded, "log", "line")), "b")))
 }
 
 func TestHoldersFollowKeysAndNames(t *testing.T) {
-	table := func(name string, columns []string, keys ...schema.ForeignKey) schema.Table {
-		t := schema.Table{Name: name, Quoted: name, ForeignKeys: keys}
+	table := func(name string, columns []string, keys ...sqlschema.ForeignKey) sqlschema.Table {
+		t := sqlschema.Table{Name: name, Quoted: name, ForeignKeys: keys}
 		for _, column := range columns {
-			t.Columns = append(t.Columns, schema.Column{Name: column})
+			t.Columns = append(t.Columns, sqlschema.Column{Name: column})
 		}
 		return t
 	}
-	refers := func(column, parent, parentColumn string) schema.ForeignKey {
-		return schema.ForeignKey{Columns: []string{column}, Parent: parent, ParentColumns: []string{parentColumn}}
+	refers := func(column, parent, parentColumn string) sqlschema.ForeignKey {
+		return sqlschema.ForeignKey{Columns: []string{column}, Parent: parent, ParentColumns: []string{parentColumn}}
 	}
-	d := schema.Database{Tables: []schema.Table{
+	d := sqlschema.Database{Tables: []sqlschema.Table{
 		table("far", []string{"id", "x"}, refers("x", "near", "y")),
 		table("near", []string{"y", "entry_id"}, refers("y", "entries", "id"), refers("entry_id", "far", "id")),
 		table("entries", []string{"id", "last_entry_id", "EntryID", "sentry_id"}),
 	}}
 	var got []string
-	for _, p := range d.Holders([]schema.Place{{Table: "entries", Column: "id"}}) {
+	for _, p := range d.Holders([]sqlschema.Place{{Table: "entries", Column: "id"}}) {
 		got = append(got, p.Table+"."+p.Column)
 	}
 	assert.Equal(t, []string{"far.x", "near.y", "entries.id", "entries.last_entry_id", "entries.EntryID"}, got)
@@ -165,15 +165,15 @@ func TestHoldersFollowKeysAndNames(t *testing.T) {
 
 func TestADigestIsFrozenAndGoesByValues(t *testing.T) {
 	at, text := time.Date(2026, 3, 1, 0, 0, 0, 0, time.UTC), "x"
-	assert.Equal(t, "470d035b838d06cf0859cb14540ff8ea5ae8e000c9b079d30b5d0acd1269e195", schema.Digest([]string{"a", "b"}, 1, "x"))
-	assert.Equal(t, schema.Digest([]string{"a"}, "x", at), schema.Digest([]string{"a\n"}, &text, at.In(time.FixedZone("", 3600))))
-	assert.NotEqual(t, schema.Digest(nil, nil), schema.Digest(nil, "null"))
+	assert.Equal(t, "470d035b838d06cf0859cb14540ff8ea5ae8e000c9b079d30b5d0acd1269e195", sqlschema.Digest([]string{"a", "b"}, 1, "x"))
+	assert.Equal(t, sqlschema.Digest([]string{"a"}, "x", at), sqlschema.Digest([]string{"a\n"}, &text, at.In(time.FixedZone("", 3600))))
+	assert.NotEqual(t, sqlschema.Digest(nil, nil), sqlschema.Digest(nil, "null"))
 }
 
 func TestMeetingsSaysWhenItReadOnlySomeRows(t *testing.T) {
-	d := schema.Database{Tables: []schema.Table{{Quoted: "t", Key: "k", Unique: []schema.Index{{Columns: []string{"id"}}, {Columns: []string{"k", "n"}}}}}}
+	d := sqlschema.Database{Tables: []sqlschema.Table{{Quoted: "t", Key: "k", Unique: []sqlschema.Index{{Columns: []string{"id"}}, {Columns: []string{"k", "n"}}}}}}
 	arriving, reads := make([]migrate.Departure, 50), 0
-	read := func(from migrate.Departure, _ schema.Table, _ schema.Index, limit int, yield func(identity, shown string)) error {
+	read := func(from migrate.Departure, _ sqlschema.Table, _ sqlschema.Index, limit int, yield func(identity, shown string)) error {
 		reads++
 		for n := range limit {
 			yield(fmt.Sprint(from.Node, " ", n), "")

@@ -1,32 +1,20 @@
-// Package schema is for the authors of SQL adapters; applications need nothing here.
-// It has what they share about tables and migrations: the order that foreign keys put
-// tables in, and the rules that tell whether they can be moved. It does no I/O.
-package schema
+// Package sqlschema describes a database's tables in terms that every SQL engine
+// shares, and has the rules that tell whether they can be moved. It does no I/O.
+package sqlschema
 
 import (
-	"fmt"
 	"slices"
+
+	"github.com/sharding/sharding/shardsql"
 )
 
-// A Kind says where a table's rows live.
-type Kind uint8
-
-// The kinds of table. Databases save the names.
+// The kinds of table.
 const (
-	Sharded    Kind = iota // each row is on the owner of its key
-	Reference              // every node has all the rows
-	Local                  // each node has rows of its own, which never move
-	Undeclared             // nobody has said
+	Sharded    = shardsql.Sharded
+	Reference  = shardsql.Reference
+	Local      = shardsql.Local
+	Undeclared = Local + 1 // nobody has said
 )
-
-// String returns the kind's name in lower case.
-func (k Kind) String() string {
-	names := [...]string{"sharded", "reference", "local", "undeclared"}
-	if int(k) >= len(names) {
-		return fmt.Sprintf("Kind(%d)", k)
-	}
-	return names[k]
-}
 
 // A Database describes all the tables of one node.
 type Database struct {
@@ -41,7 +29,7 @@ type Database struct {
 type Table struct {
 	Name        string // bare
 	Quoted      string // as SQL takes it; unique in a database, and alike on all nodes
-	Kind        Kind
+	Kind        shardsql.Kind
 	Key         string // the column that a sharded table is sharded by
 	Columns     []Column
 	Unique      []Index // the primary key first, if there is one

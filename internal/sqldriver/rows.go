@@ -1,4 +1,4 @@
-package shardsql
+package sqldriver
 
 import (
 	"database/sql/driver"

@@ -1,4 +1,4 @@
-package shardsql
+package sqldriver
 
 import (
 	"cmp"
@@ -9,7 +9,6 @@ import (
 	"fmt"
 
 	"github.com/sharding/sharding/migrate"
-	"github.com/sharding/sharding/shardsql/dialect"
 )
 
 // A conn is what database/sql takes for a connection. Outside a transaction it
@@ -28,9 +27,9 @@ type conn struct {
 // have broken while it was idle, it takes another.
 func (c *conn) borrow(ctx context.Context, p *pool, use func(*session) error) error {
 	if c.held != nil && (c.held.pool != p || !c.held.IsValid()) {
-		c.letGo()
+		c.releaseSession()
 	}
-	for range cap(p.turns) + 1 { // every idle session may be broken
+	for range c.cluster.cfg.MaxConns + 1 { // every idle session may be broken
 		if c.held == nil {
 			var err error
 			if c.held, err = p.acquire(ctx); err != nil {
@@ -40,7 +39,7 @@ func (c *conn) borrow(ctx context.Context, p *pool, use func(*session) error) er
 		err := use(c.held)
 		if !errors.Is(err, driver.ErrBadConn) {
 			if err != nil && !c.kept && errors.Is(err, migrate.ErrFenced) {
-				c.letGo() // those who wait for a frozen slot must hold no session
+				c.releaseSession() // those who wait for a frozen slot must hold no session
 			}
 			return err
 		}
@@ -54,22 +53,22 @@ func (c *conn) borrow(ctx context.Context, p *pool, use func(*session) error) er
 	return fmt.Errorf("%w: the connection broke before the statement was sent", migrate.ErrUnreachable)
 }
 
-func (c *conn) letGo() {
+func (c *conn) releaseSession() {
 	if c.held != nil {
 		c.held.release()
 		c.held, c.kept = nil, false
 	}
 }
 
-// rest ends a statement or a transaction.
-func (c *conn) rest() {
+// finish ends a statement or a transaction.
+func (c *conn) finish() {
 	if !c.keeps && c.tx == nil {
-		c.letGo()
+		c.releaseSession()
 	}
 }
 
 // admit calls run with sessions until one admits it. c then holds that session.
-func (c *conn) admit(ctx context.Context, r request, snapshot bool, run func(*session, dialect.Admission) error) error {
+func (c *conn) admit(ctx context.Context, r Request, snapshot bool, run func(*session, Admission) error) error {
 	defer func() { c.kept = c.held != nil }()
 	var last error
 	attempt := func(to destination) error {
@@ -80,12 +79,12 @@ func (c *conn) admit(ctx context.Context, r request, snapshot bool, run func(*se
 			return run(s, to.admission)
 		}
 		answered := false
-		if r.standby && snapshot {
-			answered, last = c.tryStandbys(ctx, to.node, r.staleness, use)
+		if r.Standby && snapshot {
+			answered, last = c.tryStandbys(ctx, to.node, r.Staleness, use)
 		}
 		switch {
 		case answered:
-		case snapshot && r.readOnly && (!c.kept || c.held.pool != to.node.primary):
+		case snapshot && r.ReadOnly && (!c.kept || c.held.pool != to.node.primary):
 			last = c.borrow(ctx, to.node.readers, use)
 		default:
 			last = c.borrow(ctx, to.node.primary, use)
@@ -95,29 +94,29 @@ func (c *conn) admit(ctx context.Context, r request, snapshot bool, run func(*se
 	if to, routed := ctx.Value(destinationKey{}).(destination); routed {
 		return attempt(to)
 	}
-	err := c.cluster.route(ctx, r.key, attempt)
-	if err != nil && last != nil && !isOurs(last) {
+	err := c.cluster.route(ctx, r.Key, attempt)
+	if err != nil && last != nil && !isClusterError(last) {
 		return last // the driver's own, bare, for those who compare or assert it
 	}
 	return err
 }
 
-// isOurs reports whether an error is about the cluster rather than the statement.
-func isOurs(err error) bool {
+// isClusterError reports whether an error is about the cluster rather than the statement.
+func isClusterError(err error) bool {
 	return errors.Is(err, migrate.ErrFenced) || errors.Is(err, migrate.ErrUnreachable) ||
 		errors.Is(err, migrate.ErrScheme) || errors.Is(err, migrate.ErrUnprepared)
 }
 
 func (c *conn) ExecContext(ctx context.Context, query string, args []driver.NamedValue) (result driver.Result, err error) {
-	r := requestOf(ctx)
+	r := RequestOf(ctx)
 	if c.tx != nil {
 		if err := c.tx.accept(r); err != nil {
 			return nil, err
 		}
 		return c.tx.ExecContext(ctx, query, args)
 	}
-	defer c.rest()
-	err = c.admit(ctx, r, r.readOnly, func(s *session, a dialect.Admission) (err error) {
+	defer c.finish()
+	err = c.admit(ctx, r, r.ReadOnly, func(s *session, a Admission) (err error) {
 		result, err = s.Exec(ctx, a, query, args)
 		return err
 	})
@@ -125,7 +124,7 @@ func (c *conn) ExecContext(ctx context.Context, query string, args []driver.Name
 }
 
 func (c *conn) QueryContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Rows, error) {
-	r := requestOf(ctx)
+	r := RequestOf(ctx)
 	if c.tx != nil {
 		if err := cmp.Or(c.tx.accept(r), c.tx.admitted.CheckQuery(query)); err != nil {
 			return nil, err
@@ -136,16 +135,16 @@ func (c *conn) QueryContext(ctx context.Context, query string, args []driver.Nam
 		}
 		return newRows(source, nil, nil), nil
 	}
-	if d, ok := c.cluster.dialect.(dialect.Keyless); ok && r.key == "" && d.NeedsNoKey(query) {
-		text, err := ask(ctx, c, func(ctx context.Context, s *session) (string, error) { return d.Answer(ctx, s.Session, query) })
+	if r.Key == "" && c.cluster.dialect.NeedsNoKey(query) {
+		text, err := ask(ctx, c, func(ctx context.Context, s *session) (string, error) { return s.Text(ctx, query) })
 		if err != nil {
 			return nil, err
 		}
 		return &answer{text: text}, nil
 	}
-	defer c.rest()
+	defer c.finish()
 	var source driver.Rows
-	err := c.admit(ctx, r, r.readOnly, func(s *session, a dialect.Admission) (err error) {
+	err := c.admit(ctx, r, r.ReadOnly, func(s *session, a Admission) (err error) {
 		source, err = s.Query(ctx, a, query, args)
 		return err
 	})
@@ -164,21 +163,21 @@ func (c *conn) takeBack(s *session) {
 		return
 	}
 	c.held, c.kept = s, true
-	c.rest()
+	c.finish()
 }
 
 func (c *conn) BeginTx(ctx context.Context, opts driver.TxOptions) (driver.Tx, error) {
 	if c.tx != nil {
 		return nil, errors.New("shardsql: the connection is in a transaction already")
 	}
-	defer c.rest()
-	r := requestOf(ctx)
-	opts.ReadOnly = opts.ReadOnly || r.readOnly
-	if r.readOnly && sql.IsolationLevel(opts.Isolation) == sql.LevelDefault {
+	defer c.finish()
+	r := RequestOf(ctx)
+	opts.ReadOnly = opts.ReadOnly || r.ReadOnly
+	if r.ReadOnly && sql.IsolationLevel(opts.Isolation) == sql.LevelDefault {
 		opts.Isolation = driver.IsolationLevel(sql.LevelRepeatableRead)
 	}
 	snapshot := opts.ReadOnly && sql.IsolationLevel(opts.Isolation) == sql.LevelRepeatableRead
-	err := c.admit(ctx, r, snapshot, func(s *session, a dialect.Admission) error {
+	err := c.admit(ctx, r, snapshot, func(s *session, a Admission) error {
 		tx, err := s.Begin(ctx, a, opts)
 		if err == nil {
 			c.tx = &transaction{Tx: tx, conn: c, admitted: a}
@@ -192,14 +191,14 @@ func (c *conn) BeginTx(ctx context.Context, opts driver.TxOptions) (driver.Tx, e
 }
 
 type transaction struct {
-	dialect.Tx
+	Tx
 	conn     *conn
-	admitted dialect.Admission
+	admitted Admission
 }
 
-func (t *transaction) accept(r request) error {
-	if r.key != "" && r.key != t.admitted.Key && len(t.admitted.Slots) == 0 {
-		return fmt.Errorf("%w: %q is not %q", ErrOtherKey, r.key, t.admitted.Key)
+func (t *transaction) accept(r Request) error {
+	if r.Key != "" && r.Key != t.admitted.Key && len(t.admitted.Slots) == 0 {
+		return fmt.Errorf("%w: %q is not %q", ErrOtherKey, r.Key, t.admitted.Key)
 	}
 	return nil
 }
@@ -216,26 +215,26 @@ func (t *transaction) Rollback() error {
 
 func (t *transaction) end() {
 	t.conn.tx = nil
-	t.conn.rest()
+	t.conn.finish()
 }
 
 // ask puts a question that needs no admission: to the key's node, or with no key to any.
 func ask[T any](ctx context.Context, c *conn, question func(context.Context, *session) (T, error)) (answer T, err error) {
-	key := requestOf(ctx).key
+	key := RequestOf(ctx).Key
 	switch {
 	case c.tx != nil, c.held != nil && key == "" && c.held.IsValid():
 		return question(ctx, c.held)
 	case key == "":
-		c.letGo()
+		c.releaseSession()
 		return askAny(ctx, c.cluster, question)
 	}
-	defer c.rest()
+	defer c.finish()
 	n := c.cluster.follower.Route(key)
 	err = c.borrow(ctx, n.primary, func(s *session) (err error) {
 		answer, err = question(ctx, s)
 		return err
 	})
-	if isOurs(err) {
+	if isClusterError(err) {
 		err = fmt.Errorf("shardsql: node %q: %w", n.id, err)
 	}
 	return answer, err
@@ -259,7 +258,7 @@ func (*conn) CheckNamedValue(*driver.NamedValue) error { return nil }
 
 // IsValid is called when the application has let go of c.
 func (c *conn) IsValid() bool {
-	c.letGo()
+	c.releaseSession()
 	return true
 }
 
@@ -267,7 +266,7 @@ func (*conn) ResetSession(context.Context) error { return nil }
 
 func (c *conn) Close() error {
 	c.tx = nil
-	c.letGo()
+	c.releaseSession()
 	return nil
 }
 

@@ -1,0 +1,37 @@
+package shardsql
+
+import "fmt"
+
+// A Kind says where a table's rows live.
+type Kind uint8
+
+// The kinds of table. Databases save the names.
+const (
+	Sharded   Kind = iota // each row is on the owner of its key
+	Reference             // every node has all the rows
+	Local                 // each node has rows of its own, which never move
+)
+
+// String returns the kind's name in lower case.
+func (k Kind) String() string {
+	names := [...]string{"sharded", "reference", "local", "undeclared"}
+	if int(k) >= len(names) {
+		return fmt.Sprintf("Kind(%d)", k)
+	}
+	return names[k]
+}
+
+// A Table names one of your tables, and says where its rows live. Names are
+// exact, as if they were quoted.
+type Table struct {
+	// Schema is for PostgreSQL alone, where empty means the search path.
+	Schema string
+	Name   string
+	// Key is the column that a sharded table is sharded by. A row's key is that
+	// column as text: "42", or a UUID in lower case.
+	Key  string
+	Kind Kind // Sharded (the default), Reference or Local
+	// Ordered is for a layout of key ranges. The column is then an integer, a date
+	// or a timestamp, and a row's key is keys.IntText or keys.TimeText of it.
+	Ordered bool
+}
