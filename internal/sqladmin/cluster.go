@@ -1,0 +1,32 @@
+package sqladmin
+
+// A Member is a node with its database.
+type Member struct {
+	sharding.Node
+	Database
+}
+
+// exclusively calls fn with all the nodes, in the order of their IDs, while no move can start.
+func exclusively(ctx context.Context, e Engine, mover *migrate.Mover, fn func(context.Context, []Member) error) error {
+	return mover.Exclusively(ctx, func(ctx context.Context, nodes []sharding.Node, stores []migrate.Store) error {
+		members := make([]Member, len(nodes))
+		for i, node := range nodes {
+			db, ok := e.DatabaseOf(stores[i])
+			if !ok {
+				return fmt.Errorf("%w mover: it opens node %q as a %T, not as this adapter's Store", migrate.ErrInvalid, node.ID, stores[i])
+			}
+			members[i] = Member{node, db}
+		}
+		return fn(ctx, members)
+	})
+}
+
+// inTurn stops at the first error, and names its node.
+func inTurn(members []Member, fn func(Member) error) error {
+	for _, m := range members {
+		if err := fn(m); err != nil {
+			return &migrate.NodeError{Node: m.ID, Err: err}
+		}
+	}
+	return nil
+}
