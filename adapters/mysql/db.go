@@ -3,17 +3,16 @@ package mysql
 import (
 	"context"
 	"database/sql"
-	"fmt"
 	"log/slog"
-	"strings"
 	"time"
 
 	"github.com/go-sql-driver/mysql"
 
 	"github.com/sharding/sharding"
+	"github.com/sharding/sharding/adapters/mysql/internal/mydriver"
+	"github.com/sharding/sharding/internal/sqldriver"
 	"github.com/sharding/sharding/migrate"
 	"github.com/sharding/sharding/shardsql"
-	"github.com/sharding/sharding/shardsql/dialect"
 	"github.com/sharding/sharding/topology"
 )
 
@@ -59,51 +58,10 @@ func OpenDB(ctx context.Context, topo topology.Store, cfg DBConfig) (*sql.DB, er
 
 // NewConnector is [OpenDB] for wrappers that take a driver.Connector, such as otelsql.
 func NewConnector(ctx context.Context, topo topology.Store, cfg DBConfig) (*shardsql.Connector, error) {
-	return shardsql.NewConnector(ctx, topo, sqlDialect{cfg.Options}, shardsql.Config{
+	return sqldriver.NewConnector(ctx, topo, mydriver.Dialect{Options: cfg.Options}, sqldriver.Config{
 		DSN: cfg.DSN, Standbys: cfg.Standbys,
 		MaxConns: cfg.MaxConns, MaxServerConns: cfg.MaxServerConns,
 		MaxIdleTime: cfg.MaxIdleTime, MaxLifetime: cfg.MaxLifetime,
 		OnCall: cfg.OnCall, OnChange: cfg.OnChange, OnError: cfg.OnError, Logger: cfg.Logger,
 	})
-}
-
-type sqlDialect struct{ options []mysql.Option }
-
-func (sqlDialect) Server(dsn string) (string, error) {
-	cfg, err := parseDSN(dsn)
-	if err != nil {
-		return "", fmt.Errorf("%w config: %w", migrate.ErrInvalid, err)
-	}
-	return cfg.Addr, nil
-}
-
-// NeedsNoKey lets through the query with which GORM opens a database.
-func (sqlDialect) NeedsNoKey(query string) bool { return strings.EqualFold(query, "SELECT VERSION()") }
-
-func (sqlDialect) Answer(ctx context.Context, s dialect.Session, query string) (string, error) {
-	return text(ctx, s.(*link).driverConn, query)
-}
-
-func (d sqlDialect) Connect(ctx context.Context, dsn string) (dialect.Session, error) {
-	cfg, err := parseDSN(dsn)
-	if err == nil {
-		err = cfg.Apply(d.options...)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("%w config: %w", migrate.ErrInvalid, err)
-	}
-	connector, err := mysql.NewConnector(cfg)
-	if err != nil {
-		return nil, wrap(err)
-	}
-	conn, err := connector.Connect(ctx)
-	if err != nil {
-		return nil, wrap(err)
-	}
-	l := &link{driverConn: conn.(driverConn), several: cfg.MultiStatements, interpolates: cfg.InterpolateParams}
-	if err := l.greet(ctx); err != nil {
-		_ = conn.Close()
-		return nil, err
-	}
-	return l, nil
 }

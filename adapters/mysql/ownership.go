@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"fmt"
 
+	"github.com/sharding/sharding/adapters/mysql/internal/mydb"
 	"github.com/sharding/sharding/ownership"
 	"github.com/sharding/sharding/ownership/sqlstore"
 )
@@ -35,8 +36,8 @@ var ownershipSQL = sqlstore.Dialect{
 	Update: `UPDATE sharding_ownership SET version = ?, data = ? WHERE grp = ? AND name = ? AND version = ?`,
 	Delete: `DELETE FROM sharding_ownership WHERE grp = ? AND name = ? AND version = ?`,
 
-	Missing:  func(err error) bool { return hasNumber(err, unknownTable) },
-	Conflict: func(err error) bool { return hasNumber(err, duplicateEntry, deadlock) },
+	Missing:  func(err error) bool { return mydb.HasNumber(err, mydb.UnknownTable) },
+	Conflict: func(err error) bool { return mydb.HasNumber(err, mydb.DuplicateEntry, mydb.Deadlock) },
 }
 
 // SetupTokens creates the table that [CheckToken] needs, in the database that
@@ -48,7 +49,7 @@ func SetupTokens(ctx context.Context, exec func(context.Context, string, ...any)
 		token bigint NOT NULL,
 		PRIMARY KEY (grp, slot)
 	) ENGINE = InnoDB`)
-	return wrap(err)
+	return mydb.Wrap(err)
 }
 
 // CheckToken fails with [ownership.ErrStaleToken] if a later owner of the slot has
@@ -58,7 +59,7 @@ func CheckToken(ctx context.Context, tx *sql.Tx, group string, g ownership.Grant
 	return sqlstore.CheckToken(group, g, func(slot, token int64) (highest int64, err error) {
 		_, err = tx.ExecContext(ctx, `INSERT INTO sharding_tokens (grp, slot, token) VALUES (?, ?, ?)
 			ON DUPLICATE KEY UPDATE token = GREATEST(token, ?)`, group, slot, token, token)
-		if hasNumber(err, unknownTable) {
+		if mydb.HasNumber(err, mydb.UnknownTable) {
 			err = fmt.Errorf("call SetupTokens: %w", err)
 		}
 		if err != nil {

@@ -8,8 +8,11 @@ import (
 
 	"github.com/go-sql-driver/mysql"
 
+	"github.com/sharding/sharding/adapters/mysql/internal/mydb"
+	"github.com/sharding/sharding/adapters/mysql/internal/mydriver"
+	"github.com/sharding/sharding/internal/sqlschema"
+	"github.com/sharding/sharding/internal/sqltable"
 	"github.com/sharding/sharding/shardsql"
-	"github.com/sharding/sharding/shardsql/dialect"
 	"github.com/sharding/sharding/topology"
 )
 
@@ -21,12 +24,12 @@ func OpenTopology(dsn string, cfg shardsql.TopologyConfig) (*shardsql.Topology, 
 	if err != nil {
 		return nil, fmt.Errorf("mysql: %w config: %w", topology.ErrInvalid, err)
 	}
-	return shardsql.NewTopology(db, topologySQL, cfg)
+	return sqltable.NewTopology(db, topologySQL, sqltable.TopologyConfig(cfg))
 }
 
 // openPrimary returns a pool in which a statement is a transaction, and one round trip.
 func openPrimary(dsn string) (*sql.DB, error) {
-	config, err := parseDSN(dsn)
+	config, err := mydb.ParseDSN(dsn)
 	if err != nil {
 		return nil, err
 	}
@@ -51,9 +54,9 @@ func (p primaryOnly) Connect(ctx context.Context) (driver.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	replica, err := text(ctx, conn.(driverConn), "SELECT concat("+isReadOnly+")")
+	replica, err := mydriver.Text(ctx, conn.(mydriver.DriverConn), "SELECT concat("+mydb.IsReadOnly+")")
 	if err == nil && replica == "1" {
-		err = fmt.Errorf("%w: the server is read-only; connect to the primary", ErrSettings)
+		err = fmt.Errorf("%w: the server is read-only; connect to the primary", sqlschema.ErrSettings)
 	}
 	if err != nil {
 		_ = conn.Close()
@@ -65,8 +68,9 @@ func (p primaryOnly) Connect(ctx context.Context) (driver.Conn, error) {
 // The table is in users' databases, so its definition is frozen. A tag tells a
 // document from one of the same version that a restore has brought back. Only the subquery
 // names the data, so that a poll does not make the server read it.
-var topologySQL = dialect.Topology{
-	Create: `CREATE TABLE IF NOT EXISTS sharding_topology (
+var topologySQL = sqltable.TopologySQL{
+	Table: sqltable.Table{
+		Create: `CREATE TABLE IF NOT EXISTS sharding_topology (
 			cluster varbinary(200),
 			name    varbinary(32),
 			version bigint NOT NULL,
@@ -74,12 +78,12 @@ var topologySQL = dialect.Topology{
 			sum     bigint AS (crc32(data)) STORED,
 			PRIMARY KEY (cluster, name)
 		) ENGINE = InnoDB`,
+		Missing:  func(err error) bool { return mydb.HasNumber(err, mydb.UnknownTable) },
+		Conflict: func(err error) bool { return mydb.HasNumber(err, mydb.DuplicateEntry, mydb.Deadlock) },
+	},
 	Select: `SELECT version, concat(version, ' ', sum), CASE WHEN CAST(concat(version, ' ', sum) AS BINARY) <> ?
 			THEN (SELECT data FROM sharding_topology WHERE cluster = t.cluster AND name = t.name) END
 		FROM sharding_topology t WHERE cluster = ? AND name = ?`,
 	Insert: `INSERT INTO sharding_topology (version, data, cluster, name) VALUES (?, ?, ?, ?)`,
 	Update: `UPDATE sharding_topology SET version = ?, data = ? WHERE cluster = ? AND name = ? AND version = ?`,
-
-	Missing:  func(err error) bool { return hasNumber(err, unknownTable) },
-	Conflict: func(err error) bool { return hasNumber(err, duplicateEntry, deadlock) },
 }

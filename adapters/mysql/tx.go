@@ -9,8 +9,10 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/sharding/sharding/adapters/mysql/internal/guard"
+	"github.com/sharding/sharding/adapters/mysql/internal/mydb"
+	"github.com/sharding/sharding/internal/sqldriver"
 	"github.com/sharding/sharding/migrate"
-	"github.com/sharding/sharding/shardsql/dialect"
 )
 
 // A Tx is a guarded transaction. It is valid until the function that was given it
@@ -19,7 +21,7 @@ import (
 // call fails and whatever came later is undone.
 type Tx struct {
 	db       *sql.Conn
-	admitted dialect.Admission
+	admitted sqldriver.Admission
 	refusal  error // of a query, which fails the call: a *sql.Row cannot be given an error
 	// An open result would keep the connection, and so the transaction, for ever.
 	rows       *sql.Rows
@@ -58,14 +60,14 @@ func (tx *Tx) ExecContext(ctx context.Context, query string, args ...any) (sql.R
 	if err := tx.requireIdle(); err != nil {
 		return nil, err
 	}
-	if !setsLastID(query) {
+	if !guard.SetsLastID(query) {
 		return tx.db.ExecContext(ctx, query, args...)
 	}
 	ask := func(query string) (answer string, err error) {
 		err = tx.db.QueryRowContext(ctx, query).Scan(&answer)
 		return answer, err
 	}
-	return withLastID(query, ask, func() (driver.Result, error) { return tx.db.ExecContext(ctx, query, args...) })
+	return guard.WithLastID(query, ask, func() (driver.Result, error) { return tx.db.ExecContext(ctx, query, args...) })
 }
 
 // QueryContext is sql.Tx's.
@@ -127,59 +129,59 @@ func (tx *Tx) run(fn func(*Tx) error) error {
 // in a layout with hash tags, those of keys with the same tag. The isolation
 // level is the connection's default.
 func (s *Store) Do(ctx context.Context, call migrate.Call, fn func(*Tx) error) error {
-	forms, err := s.ready(ctx)
+	forms, err := s.keyForms.Get(ctx, s.db)
 	if err == nil {
-		err = forms.check(call.Key)
+		err = forms.Check(call.Key)
 	}
 	if err != nil {
 		return err
 	}
-	return s.guard(ctx, dialect.Admission{Call: call}, fn)
+	return s.run(ctx, sqldriver.Admission{Call: call}, fn)
 }
 
 // View implements [migrate.Guard] with a read-only snapshot. fn must keep to
 // the slots, with [SlotsIn]; a query that does not compare sharding_slot fails the call.
 func (s *Store) View(ctx context.Context, scope migrate.Scope, fn func(*Tx) error) error {
-	forms, err := s.ready(ctx)
+	forms, err := s.keyForms.Get(ctx, s.db)
 	if err == nil {
-		err = forms.check(scope.Keys...)
+		err = forms.Check(scope.Keys...)
 	}
 	if err != nil {
 		return err
 	}
-	return s.guard(ctx, dialect.Admission{Call: migrate.Call{Keyspace: scope.Keyspace}, Snapshot: true, Slots: scope.Slots, Keys: scope.Keys}, fn)
+	return s.run(ctx, sqldriver.Admission{Call: migrate.Call{Keyspace: scope.Keyspace}, Snapshot: true, Slots: scope.Slots, Keys: scope.Keys}, fn)
 }
 
-func (s *Store) guard(ctx context.Context, a dialect.Admission, fn func(*Tx) error) error {
-	conn, err := s.db.Conn(ctx)
+func (s *Store) run(ctx context.Context, a sqldriver.Admission, fn func(*Tx) error) error {
+	conn, err := s.db.Pool.Conn(ctx)
 	if err != nil {
-		return wrap(err)
+		return mydb.Wrap(err)
 	}
 	clean := false
-	defer func() { release(conn, clean) }()
-	if _, err := conn.ExecContext(ctx, admit(a, 0, false)); err != nil {
-		clean = refused(err)
-		return admissionError(err, a.Keyspace)
+	defer func() { mydb.Release(conn, clean) }()
+	if _, err := conn.ExecContext(ctx, guard.Admit(a, 0, false)); err != nil {
+		clean = guard.Refused(err)
+		return guard.AdmissionError(err, a.Keyspace)
 	}
 	var failure error
 	if len(a.Slots) > 0 {
 		var served string
-		failure = wrap(conn.QueryRowContext(ctx, countServed(a)).Scan(&served))
-		failure = cmp.Or(failure, checkServed(served, a.Slots))
+		failure = mydb.Wrap(conn.QueryRowContext(ctx, guard.CountServed(a)).Scan(&served))
+		failure = cmp.Or(failure, guard.CheckServed(served, a.Slots))
 	}
 	if failure == nil {
 		failure = (&Tx{db: conn, admitted: a}).run(fn)
 	}
-	ending := rollback
+	ending := guard.Rollback
 	if failure == nil {
-		ending = commit
+		ending = guard.Commit
 	}
 	_, err = conn.ExecContext(ctx, ending)
 	switch clean = err == nil; {
 	case failure == nil:
-		return wrap(err)
-	case disconnected(failure) && err != nil: // else it is about another connection
-		return wrap(failure)
+		return mydb.Wrap(err)
+	case mydb.Disconnected(failure) && err != nil: // else it is about another connection
+		return mydb.Wrap(failure)
 	}
-	return statementError(failure, a.Key)
+	return guard.StatementError(failure, a.Key)
 }

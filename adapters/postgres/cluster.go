@@ -2,39 +2,75 @@ package postgres
 
 import (
 	"context"
-	"fmt"
 
 	"github.com/sharding/sharding"
+	"github.com/sharding/sharding/internal/sqladmin"
 	"github.com/sharding/sharding/migrate"
 )
 
-// A member is one node of a cluster.
-type member struct {
-	sharding.Node
-	*Store
+// The calls of this file visit every node while no move can start. Their mover must open [Store]s.
+
+// Migrate runs SQL statements on every node in turn. Each node records the name, so
+// repeating the call resumes it, and once it has finished does nothing. Until then
+// moves are refused.
+//
+// The statements are one transaction on each node. They may rebuild a sharded table, or widen
+// its key column. One that no transaction may enclose, such as CREATE INDEX CONCURRENTLY, must
+// be alone. If they touch only reference tables, the first node's result is given to all.
+func Migrate(ctx context.Context, mover *migrate.Mover, name, sql string) error {
+	return sqladmin.Migrate(ctx, engine, mover, sqladmin.Script{Kind: sqladmin.SchemaChange, Name: name, SQL: sql})
 }
 
-// exclusively runs fn on all the nodes, in the order of their IDs, while no move can start.
-func exclusively(ctx context.Context, mover *migrate.Mover, fn func(context.Context, []member) error) error {
-	return mover.Exclusively(ctx, func(ctx context.Context, nodes []sharding.Node, stores []migrate.Store) error {
-		members := make([]member, len(nodes))
-		for i, node := range nodes {
-			store, ok := stores[i].(*Store)
-			if !ok {
-				return fmt.Errorf("%w: node %q has a store of type %T, not a *postgres.Store", migrate.ErrInvalid, node.ID, stores[i])
-			}
-			members[i] = member{node, store}
-		}
-		return fn(ctx, members)
-	})
+// WriteReference is [Migrate] for one statement that changes reference tables. It is tried
+// on every node before any commits, and values such as now() are those of the first node.
+func WriteReference(ctx context.Context, mover *migrate.Mover, name, sql string, args ...any) error {
+	return sqladmin.Migrate(ctx, engine, mover, sqladmin.Script{Kind: sqladmin.ReferenceWrite, Name: name, SQL: sql, Args: args})
 }
 
-// each stops at the first error, and names the node.
-func each(members []member, fn func(member) error) error {
-	for _, m := range members {
-		if err := fn(m); err != nil {
-			return fmt.Errorf("node %q: %w", m.ID, err)
-		}
-	}
-	return nil
+// Backfill is [Migrate] for one statement over many rows, which it runs for a few slots
+// at a time, each in a short transaction. It must keep to them, with "sharding_slot = ANY($1)".
+func Backfill(ctx context.Context, mover *migrate.Mover, name, sql string) error {
+	return sqladmin.Migrate(ctx, engine, mover, sqladmin.Script{Kind: sqladmin.Backfill, Name: name, SQL: sql})
+}
+
+// CopyReference makes the reference tables of one database equal to those of
+// another, in one transaction. It is for a node that was prepared by hand, or
+// has drifted. It refuses to delete a row that another kind of table refers to.
+func CopyReference(ctx context.Context, from, to *Store) error {
+	return sqladmin.CopyReference(ctx, from.database(), to.database())
+}
+
+// InterleaveIDs gives every node generated IDs of its own, above all that are in use,
+// so that rows can keep their IDs when they move. Call it again after a failure, or
+// after adding a table; it leaves alone what is done.
+//
+// First the columns that hold such IDs become bigint. That rewrites their tables,
+// whose queries wait meanwhile.
+func InterleaveIDs(ctx context.Context, mover *migrate.Mover) error {
+	return sqladmin.InterleaveIDs(ctx, engine, mover)
+}
+
+// PrepareNodes makes empty databases ready to join the cluster. Each gets the first
+// member's schema, then [Setup], the rows of the reference tables, and IDs of its own.
+// If IDs need widening, [InterleaveIDs] must have been called. dsn says how to reach any node.
+//
+// The database and the roles must exist. The schema comes through pg_dump, which must be on the
+// PATH and no older than the first member's server. A database changes in one transaction.
+//
+// It may be repeated. For a node that has joined it does nothing, unless that has
+// lost its database: then Mover.WriteOff may follow.
+func PrepareNodes(ctx context.Context, mover *migrate.Mover, dsn func(sharding.Node) string, nodes ...sharding.Node) error {
+	return sqladmin.PrepareNodes(ctx, engine, mover, dsn, nodes)
+}
+
+// CheckNewNodes fails if [PrepareNodes] would refuse a database. It changes nothing,
+// and needs no [InterleaveIDs] yet.
+func CheckNewNodes(ctx context.Context, mover *migrate.Mover, dsn func(sharding.Node) string, nodes ...sharding.Node) error {
+	return sqladmin.CheckNewNodes(ctx, engine, mover, dsn, nodes)
+}
+
+// Run carries out a plan as shardctl does: [InterleaveIDs] if it is needed, [PrepareNodes]
+// for the nodes that join, and then Mover.TryRun. It may be repeated.
+func Run(ctx context.Context, mover *migrate.Mover, dsn func(sharding.Node) string, plan *sharding.Plan) error {
+	return sqladmin.Run(ctx, engine, mover, dsn, plan)
 }

@@ -9,6 +9,8 @@ import (
 	"github.com/jackc/pgx/v5/stdlib"
 
 	"github.com/sharding/sharding"
+	"github.com/sharding/sharding/adapters/postgres/internal/pgdriver"
+	"github.com/sharding/sharding/internal/sqldriver"
 	"github.com/sharding/sharding/migrate"
 	"github.com/sharding/sharding/shardsql"
 	"github.com/sharding/sharding/topology"
@@ -55,7 +57,7 @@ func OpenDB(ctx context.Context, topo topology.Store, cfg DBConfig) (*sql.DB, er
 
 // NewConnector is [OpenDB] for wrappers that take a driver.Connector, such as otelsql.
 func NewConnector(ctx context.Context, topo topology.Store, cfg DBConfig) (*shardsql.Connector, error) {
-	return shardsql.NewConnector(ctx, topo, sqlDialect{cfg.Options}, shardsql.Config{
+	return sqldriver.NewConnector(ctx, topo, pgdriver.Dialect{Options: cfg.Options}, sqldriver.Config{
 		DSN: cfg.DSN, Standbys: cfg.Standbys,
 		MaxConns: cfg.MaxConns, MaxServerConns: cfg.MaxServerConns,
 		MaxIdleTime: cfg.MaxIdleTime, MaxLifetime: cfg.MaxLifetime,

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/sharding/sharding/adapters/postgres/internal/pgdb"
 	"github.com/sharding/sharding/ownership"
 	"github.com/sharding/sharding/ownership/sqlstore"
 )
@@ -50,7 +51,7 @@ func SetupTokens[Result any](ctx context.Context, exec func(context.Context, str
 		token bigint NOT NULL,
 		PRIMARY KEY (grp, slot)
 	)`))
-	return wrap(err)
+	return pgdb.Wrap(err)
 }
 
 // CheckToken fails with [ownership.ErrStaleToken] if a later owner of the slot has

@@ -1,19 +1,22 @@
-// Package postgres lets package migrate move the rows of your own PostgreSQL
-// tables between databases while they are in use.
+// Package postgres shards your own PostgreSQL tables across databases, and moves
+// their rows while they are in use.
 //
-// Call [Setup] once on each database, and give a [Store] for each to
-// migrate.NewMover and migrate.NewClient. A database that already has rows also
-// needs [Store.Adopt].
+// Call [Setup] once on each database, and give migrate.NewMover a [Store] for each.
+// A database that already has rows also needs [Store.Adopt]. The application uses
+// [OpenDB], or migrate.NewClient with the same stores.
 package postgres
 
 import (
 	"context"
-	"fmt"
 	"sync/atomic"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/sharding/sharding/adapters/postgres/internal/admin"
+	"github.com/sharding/sharding/adapters/postgres/internal/guard"
+	"github.com/sharding/sharding/adapters/postgres/internal/pgdb"
+	"github.com/sharding/sharding/adapters/postgres/internal/transfer"
 	"github.com/sharding/sharding/migrate"
 )
 
@@ -30,14 +33,20 @@ type Config struct {
 	MaxServerConns int
 }
 
-// A Store is one database. It is safe for concurrent use.
+// A Store is one database. It is a [migrate.Store] with all the optional abilities,
+// and a [migrate.Guard]. It is safe for concurrent use.
 type Store struct {
-	pool *pgxpool.Pool
-	cfg  Config
+	*moverSide
+	db       *pgdb.DB
+	keyTypes atomic.Pointer[guard.KeyTypes] // nil until the first guarded call
+	load     guard.LoadSample
+}
 
-	traits      atomic.Pointer[traits] // nil until the server has passed its checks
-	lastCatalog atomic.Pointer[catalog]
-	load        tally
+type moverSide = transfer.Store
+
+func newStore(pool *pgxpool.Pool, cfg Config) *Store {
+	db := &pgdb.DB{Pool: pool, SkipDurabilityCheck: cfg.SkipDurabilityCheck}
+	return &Store{moverSide: transfer.NewStore(db), db: db}
 }
 
 var (
@@ -49,15 +58,16 @@ var (
 	_ migrate.Evictor    = (*Store)(nil)
 	_ migrate.Patcher    = (*Store)(nil)
 	_ migrate.Measurer   = (*Store)(nil)
+	_ migrate.Inspector  = (*Store)(nil)
 	_ migrate.Cutter     = (*Store)(nil)
 )
 
 // NewStore returns the store of a database that [Setup] has prepared. It fails
 // with [ErrSettings] if the server is a standby or does not make commits durable.
 func NewStore(ctx context.Context, pool *pgxpool.Pool, cfg Config) (*Store, error) {
-	s := &Store{pool: pool, cfg: cfg}
+	s := newStore(pool, cfg)
 	if !cfg.Lazy {
-		if _, err := s.check(ctx); err != nil {
+		if _, err := s.db.Check(ctx); err != nil {
 			return nil, err
 		}
 	}
@@ -65,29 +75,16 @@ func NewStore(ctx context.Context, pool *pgxpool.Pool, cfg Config) (*Store, erro
 }
 
 // Close closes the store's pool.
-func (s *Store) Close() { s.pool.Close() }
+func (s *Store) Close() { s.db.Pool.Close() }
 
-// check examines the server, until it has passed once. Callers do not wait for
-// each other, since each has its own deadline.
-func (s *Store) check(ctx context.Context) (*traits, error) {
-	if known := s.traits.Load(); known != nil {
-		return known, nil
-	}
-	return s.recheck(ctx)
+// SetStrict makes the database refuse every change to a sharded table that is
+// made outside a guarded call, or allows them again.
+func (s *Store) SetStrict(ctx context.Context, strict bool) error {
+	return s.db.Transact(ctx, pgdb.Writing, func(tx pgx.Tx) error {
+		_, err := tx.Exec(ctx, `UPDATE sharding.store SET is_strict = $1`, strict)
+		return err
+	})
 }
 
-func (s *Store) recheck(ctx context.Context) (*traits, error) {
-	known, err := readTraits(ctx, s.pool, s.cfg)
-	if err != nil {
-		return nil, err
-	}
-	if known.standby {
-		return nil, fmt.Errorf("%w: it is a standby, whose fences may be out of date", ErrSettings)
-	}
-	s.traits.Store(known)
-	return known, nil
-}
-
-type querier interface {
-	QueryRow(ctx context.Context, sql string, args ...any) pgx.Row
-}
+// Upgrade implements [migrate.Versioned]. It needs the rights of [Setup].
+func (s *Store) Upgrade(ctx context.Context) error { return admin.Upgrade(ctx, s.db) }

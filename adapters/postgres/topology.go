@@ -8,8 +8,9 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/stdlib"
 
+	"github.com/sharding/sharding/adapters/postgres/internal/pgdb"
+	"github.com/sharding/sharding/internal/sqltable"
 	"github.com/sharding/sharding/shardsql"
-	"github.com/sharding/sharding/shardsql/dialect"
 	"github.com/sharding/sharding/topology"
 )
 
@@ -22,7 +23,7 @@ func OpenTopology(dsn string, cfg shardsql.TopologyConfig) (*shardsql.Topology, 
 	if err != nil {
 		return nil, fmt.Errorf("postgres: %w config: %w", topology.ErrInvalid, err)
 	}
-	return shardsql.NewTopology(db, topologySQL, cfg)
+	return sqltable.NewTopology(db, topologySQL, sqltable.TopologyConfig(cfg))
 }
 
 func openPrimary(dsn string) (*sql.DB, error) {
@@ -41,27 +42,28 @@ const durably = `(current_setting('synchronous_commit') <> 'off' OR set_config('
 
 // The table is in users' databases, so its definition is frozen. It has a schema
 // of its own because "sharding" belongs to a node, and comes and goes with it.
-var topologySQL = dialect.Topology{
-	Create: createTable("sharding_catalog", "topology", `(
+var topologySQL = sqltable.TopologySQL{
+	Table: sqltable.Table{
+		Create: createTable("sharding_catalog", "topology", `(
 		cluster text COLLATE "C",
 		name    text COLLATE "C",
 		version bigint NOT NULL,
 		data    bytea NOT NULL,
 		PRIMARY KEY (cluster, name)
 	)`),
+		Missing: func(err error) bool {
+			const undefinedTable = "42P01"
+			return pgdb.SQLState(err) == undefinedTable
+		},
+		Conflict: func(err error) bool {
+			const serializationFailure = "40001" // if the role's default level is above read committed
+			return pgdb.SQLState(err) == serializationFailure
+		},
+	},
 	Select: `SELECT version, tag, CASE WHEN tag <> $1 THEN data END
 		FROM (SELECT *, concat(version, ' ', xmin) AS tag FROM sharding_catalog.topology) t WHERE cluster = $2 AND name = $3`,
 	Insert: `INSERT INTO sharding_catalog.topology (version, data, cluster, name)
 		SELECT $1::bigint, $2::bytea, $3::text, $4::text WHERE ` + durably + ` ON CONFLICT DO NOTHING`,
 	Update: `UPDATE sharding_catalog.topology SET version = $1, data = $2
 		WHERE cluster = $3 AND name = $4 AND version = $5 AND ` + durably,
-
-	Missing: func(err error) bool {
-		const undefinedTable = "42P01"
-		return sqlState(err) == undefinedTable
-	},
-	Conflict: func(err error) bool {
-		const serializationFailure = "40001" // if the role's default level is above read committed
-		return sqlState(err) == serializationFailure
-	},
 }

@@ -10,6 +10,8 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"github.com/sharding/sharding/adapters/postgres/internal/guard"
+	"github.com/sharding/sharding/adapters/postgres/internal/pgdb"
 	"github.com/sharding/sharding/migrate"
 )
 
@@ -20,56 +22,60 @@ import (
 // The fence check travels with BEGIN, so a Tx takes as many round trips as a
 // pgx.Tx. [Tx.ExecCommit] and [Tx.CommitBatch] do everything in one.
 type Tx struct {
-	conn    *pgx.Conn          // nil once the call is over
-	opening []*pgx.QueuedQuery // BEGIN and the fence check, until they are sent
-	refusal error              // why the opening failed
-	failure error              // why the commit did, in case fn ignores it
-	view    *view              // nil unless it reads across shards
-	doubts  doubts
+	conn     *pgx.Conn          // nil once the call is over
+	opening  []*pgx.QueuedQuery // BEGIN and the fence check, until they are sent
+	refusal  error              // why the opening failed
+	failure  error              // why the commit did, in case fn ignores it
+	view     *guard.ReadAudit   // nil unless it reads across shards
+	suspects guard.SuspectKeys
 }
 
 // Do implements [migrate.Guard]. fn may change the rows of the call's key and,
 // in a layout with hash tags, those of keys with the same tag. The isolation
 // level is the connection's default.
 func (s *Store) Do(ctx context.Context, call migrate.Call, fn func(*Tx) error) error {
-	known, err := s.check(ctx)
+	suspects, err := s.screenKeys(ctx, call)
 	if err != nil {
 		return err
 	}
-	doubts, err := known.doubtSpellings(call)
-	if err != nil {
-		return err
+	s.load.Count(call.Key)
+	if report := s.load.Report(); report != nil {
+		_, _ = s.db.Pool.Exec(ctx, report.SQL, report.Arguments...) // a lost sample is no reason to fail a call
 	}
-	if known.Format == latestFormat {
-		s.load.count(call.Key)
-		if report := s.load.report(); report != nil {
-			_, _ = s.pool.Exec(ctx, report.SQL, report.Arguments...) // a lost sample is no reason to fail a call
+	return s.run(ctx, &Tx{opening: []*pgx.QueuedQuery{{SQL: `BEGIN`}, guard.Admit(call)}, suspects: suspects}, fn)
+}
+
+func (s *Store) screenKeys(ctx context.Context, calls ...migrate.Call) (guard.SuspectKeys, error) {
+	if s.keyTypes.Load() == nil {
+		if _, err := s.db.Check(ctx); err != nil {
+			return nil, err
 		}
+		types, err := guard.ReadKeyTypes(ctx, s.db.Pool)
+		if err != nil {
+			return nil, err
+		}
+		s.keyTypes.Store(&types)
 	}
-	return s.guard(ctx, &Tx{opening: []*pgx.QueuedQuery{{SQL: `BEGIN`}, known.admit(call)}, doubts: doubts}, fn)
+	return s.keyTypes.Load().ScreenKeys(calls...)
 }
 
 // View implements [migrate.Guard] with a read-only snapshot. fn must keep to
 // the slots, with "sharding_slot = ANY($1)". A count or a sum that does not fails while
 // its table has other rows. A read that does fails while a table awaits [Store.Adopt].
 func (s *Store) View(ctx context.Context, scope migrate.Scope, fn func(*Tx) error) error {
-	known, err := s.check(ctx)
+	suspects, err := s.screenKeys(ctx, guard.CallsFor(scope.Keyspace, scope.Keys)...)
 	if err != nil {
 		return err
 	}
-	doubts, err := known.doubtSpellings(callsFor(scope.Keyspace, scope.Keys)...)
-	if err != nil {
-		return err
-	}
-	v := newView(scope.Slots, scope.Keys, true)
-	opening := append([]*pgx.QueuedQuery{{SQL: beginSnapshot}, admitSnapshot(scope.Keyspace, scope.Slots)}, v.opening()...)
-	return s.guard(ctx, &Tx{opening: opening, view: v, doubts: doubts}, fn)
+	v := guard.NewReadAudit(scope.Slots, scope.Keys, true)
+	opening := append([]*pgx.QueuedQuery{{SQL: pgdb.BeginSnapshot}, guard.AdmitSnapshot(scope.Keyspace, scope.Slots)}, v.Opening()...)
+	return s.run(ctx, &Tx{opening: opening, view: v, suspects: suspects}, fn)
 }
 
-func (s *Store) guard(ctx context.Context, tx *Tx, fn func(*Tx) error) error {
-	conn, err := s.pool.Acquire(ctx)
+func (s *Store) run(ctx context.Context, tx *Tx, fn func(*Tx) error) error {
+	conn, err := s.db.Pool.Acquire(ctx)
 	if err != nil {
-		return wrap(err)
+		return pgdb.Wrap(err)
 	}
 	tx.conn = conn.Conn()
 	defer func() {
@@ -81,7 +87,7 @@ func (s *Store) guard(ctx context.Context, tx *Tx, fn func(*Tx) error) error {
 	}()
 
 	if err = fn(tx); err != nil {
-		err = cmp.Or(tx.doubts.settle(ctx, tx.conn), err) // it may be why there was no row
+		err = cmp.Or(tx.suspects.Check(ctx, tx.conn), err) // it may be why there was no row
 	}
 	if err = cmp.Or(err, tx.failure); err == nil && (tx.opening != nil || tx.open()) {
 		err = tx.commit(ctx, nil)
@@ -92,8 +98,8 @@ func (s *Store) guard(ctx context.Context, tx *Tx, fn func(*Tx) error) error {
 	case errors.Is(err, migrate.ErrFenced):
 		// A call nested in fn was refused. This one was not, and must not be run again.
 		return fmt.Errorf("postgres: in a guarded call: %s", err.Error())
-	case sqlState(err) == wrongSlot, tx.conn.IsClosed() && broken(err):
-		return wrap(err)
+	case pgdb.SQLState(err) == pgdb.WrongSlot, tx.conn.IsClosed() && pgdb.Broken(err):
+		return pgdb.Wrap(err)
 	}
 	return err
 }
@@ -170,12 +176,12 @@ func (tx *Tx) begin(ctx context.Context, statements ...*pgx.QueuedQuery) error {
 }
 
 func (tx *Tx) accept(statements []*pgx.QueuedQuery) error {
-	var e ending
+	var e guard.EndDetector
 	for _, statement := range statements {
-		if err := e.read(statement.SQL); err != nil {
+		if err := e.Read(statement.SQL); err != nil {
 			return err
 		}
-		tx.view.note(statement.SQL, statement.Arguments)
+		tx.view.Note(statement.SQL, statement.Arguments)
 	}
 	return nil
 }
@@ -189,10 +195,10 @@ func (tx *Tx) commit(ctx context.Context, last []*pgx.QueuedQuery) error {
 		return nil
 	})
 	err := tx.accept(last)
-	if err == nil && (tx.view != nil || tx.doubts != nil) {
+	if err == nil && (tx.view != nil || tx.suspects != nil) {
 		err, last = tx.send(ctx, last), nil
-		if err = cmp.Or(tx.doubts.settle(ctx, tx.conn), err); err == nil && tx.view.doubtful() {
-			err = tx.view.audit(ctx, tx.conn)
+		if err = cmp.Or(tx.suspects.Check(ctx, tx.conn), err); err == nil && tx.view.Needed() {
+			err = tx.view.Run(ctx, tx.conn)
 		}
 	}
 	if err == nil {
@@ -226,7 +232,7 @@ func (tx *Tx) send(ctx context.Context, statements []*pgx.QueuedQuery) error {
 		}
 		if err != nil {
 			_ = results.Close() // repeats err
-			tx.refusal = wrap(err)
+			tx.refusal = pgdb.Wrap(err)
 			return tx.refusal
 		}
 	}
@@ -245,15 +251,23 @@ type failedRows struct {
 	err error
 }
 
-func (f failedRows) Err() error                                 { return f.err }
-func (f failedRows) Scan(...any) error                          { return f.err }
-func (f failedRows) Values() ([]any, error)                     { return nil, f.err }
-func (failedRows) Close()                                       {}
-func (failedRows) Next() bool                                   { return false }
-func (failedRows) CommandTag() pgconn.CommandTag                { return pgconn.CommandTag{} }
+func (f failedRows) Err() error { return f.err }
+
+func (f failedRows) Scan(...any) error { return f.err }
+
+func (f failedRows) Values() ([]any, error) { return nil, f.err }
+
+func (failedRows) Close() {}
+
+func (failedRows) Next() bool { return false }
+
+func (failedRows) CommandTag() pgconn.CommandTag { return pgconn.CommandTag{} }
+
 func (failedRows) FieldDescriptions() []pgconn.FieldDescription { return nil }
-func (failedRows) RawValues() [][]byte                          { return nil }
-func (failedRows) Conn() *pgx.Conn                              { return nil }
+
+func (failedRows) RawValues() [][]byte { return nil }
+
+func (failedRows) Conn() *pgx.Conn { return nil }
 
 type failedBatch struct {
 	pgx.BatchResults
@@ -261,6 +275,9 @@ type failedBatch struct {
 }
 
 func (f failedBatch) Exec() (pgconn.CommandTag, error) { return pgconn.CommandTag{}, f.err }
-func (f failedBatch) Query() (pgx.Rows, error)         { return failedRows{err: f.err}, f.err }
-func (f failedBatch) QueryRow() pgx.Row                { return failedRows{err: f.err} }
-func (f failedBatch) Close() error                     { return f.err }
+
+func (f failedBatch) Query() (pgx.Rows, error) { return failedRows{err: f.err}, f.err }
+
+func (f failedBatch) QueryRow() pgx.Row { return failedRows{err: f.err} }
+
+func (f failedBatch) Close() error { return f.err }

@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sharding/sharding"
-	"github.com/sharding/sharding/shardsql/schema"
+	"github.com/sharding/sharding/shardsql"
 )
 
 // declarations are the flags that say what each table is.
@@ -35,13 +35,13 @@ func (d *declarations) tables(e engine, layout sharding.Rebalancer) (tables []ta
 		if tableName, key = strings.TrimSpace(tableName), strings.TrimSpace(key); tableName == "" || key == "" {
 			return nil, usagef("--table %s is not TABLE:COLUMN, as events:org is", name(arg))
 		}
-		tables = append(tables, table{name: tableName, key: key, kind: schema.Sharded, ordered: d.keyType.ordered()})
+		tables = append(tables, table{name: tableName, key: key, kind: shardsql.Sharded, ordered: d.keyType.ordered()})
 	}
 	for _, arg := range d.reference {
-		tables = append(tables, table{name: strings.TrimSpace(arg), kind: schema.Reference})
+		tables = append(tables, table{name: strings.TrimSpace(arg), kind: shardsql.Reference})
 	}
 	for _, arg := range d.local {
-		tables = append(tables, table{name: strings.TrimSpace(arg), kind: schema.Local})
+		tables = append(tables, table{name: strings.TrimSpace(arg), kind: shardsql.Local})
 	}
 	for i, t := range tables {
 		if slices.ContainsFunc(tables[:i], func(earlier table) bool { return earlier.name == t.name && earlier != t }) {

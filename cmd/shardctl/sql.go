@@ -15,13 +15,13 @@ import (
 	"github.com/sharding/sharding/adapters/mysql"
 	"github.com/sharding/sharding/adapters/postgres"
 	"github.com/sharding/sharding/migrate"
-	"github.com/sharding/sharding/shardsql/schema"
+	"github.com/sharding/sharding/shardsql"
 )
 
 // A table is a declaration on the command line.
 type table struct {
 	name, key string
-	kind      schema.Kind
+	kind      shardsql.Kind
 	ordered   bool
 }
 

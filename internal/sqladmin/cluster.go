@@ -1,5 +1,13 @@
 package sqladmin
 
+import (
+	"context"
+	"fmt"
+
+	"github.com/sharding/sharding"
+	"github.com/sharding/sharding/migrate"
+)
+
 // A Member is a node with its database.
 type Member struct {
 	sharding.Node

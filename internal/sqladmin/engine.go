@@ -3,6 +3,15 @@
 // nodes and tearing down. An [Engine] supplies the steps, in its server's SQL.
 package sqladmin
 
+import (
+	"context"
+	"errors"
+
+	"github.com/sharding/sharding/internal/sqlschema"
+	"github.com/sharding/sharding/migrate"
+	"github.com/sharding/sharding/shardsql"
+)
+
 // An Engine is one kind of SQL server.
 type Engine interface {
 	// Open does no I/O. The database is not held to the mover's standard of durability.

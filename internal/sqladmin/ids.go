@@ -1,5 +1,14 @@
 package sqladmin
 
+import (
+	"context"
+	"fmt"
+
+	"github.com/sharding/sharding"
+	"github.com/sharding/sharding/internal/sqlschema"
+	"github.com/sharding/sharding/migrate"
+)
+
 // An IDGenerator is a database's sequences or AUTO_INCREMENT columns. Each node has a
 // series of its own, numbered from 0: the IDs that leave one remainder of a common step.
 type IDGenerator interface {
@@ -50,7 +59,7 @@ type IDs struct {
 }
 
 // interleave also reserves a series for each node that is about to join.
-func interleave(ctx context.Context, members []Member, joining ...sharding.Node) (ids IDs, err error) {
+func interleave(ctx context.Context, members []Member, joining ...*newNode) (ids IDs, err error) {
 	if ids.Series, err = assignSeries(ctx, members, joining); err != nil {
 		return ids, err
 	}
@@ -69,7 +78,7 @@ func interleave(ctx context.Context, members []Member, joining ...sharding.Node)
 }
 
 // assignSeries saves the result on every member, so that any may leave.
-func assignSeries(ctx context.Context, members []Member, joining []sharding.Node) (SeriesRecord, error) {
+func assignSeries(ctx context.Context, members []Member, joining []*newNode) (SeriesRecord, error) {
 	all, holders := SeriesRecord{ByNode: map[string]int{}}, map[int]string{}
 	var nodes []sharding.Node
 	err := inTurn(members, func(node Member) error {
@@ -85,7 +94,15 @@ func assignSeries(ctx context.Context, members []Member, joining []sharding.Node
 	if err != nil {
 		return all, err
 	}
-	for _, node := range append(nodes, joining...) {
+	for _, node := range joining {
+		_, assigned := all.ByNode[node.ID]
+		series, had := node.series[node.ID] // from an earlier try, which reserved it
+		if _, taken := holders[series]; had && !assigned && !taken && series < all.Next {
+			all.ByNode[node.ID], holders[series] = series, node.ID
+		}
+		nodes = append(nodes, node.Node)
+	}
+	for _, node := range nodes {
 		if _, assigned := all.ByNode[node.ID]; !assigned {
 			all.ByNode[node.ID], all.Next = all.Next, all.Next+1
 		}

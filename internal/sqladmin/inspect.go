@@ -1,5 +1,17 @@
 package sqladmin
 
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/sharding/sharding/internal/sqlschema"
+	"github.com/sharding/sharding/migrate"
+	"github.com/sharding/sharding/shardsql"
+)
+
 // Inspect reports all that is wrong with a database, or in the way of a plan. With
 // planned tables, it tells what would be if [Setup] were given them.
 func Inspect(ctx context.Context, e Engine, db Database, in migrate.Inspection, planned []shardsql.Table) (migrate.Findings, error) {
@@ -55,7 +67,9 @@ func findMisplaced(ctx context.Context, s Snapshot, in migrate.Inspection, befor
 		owned[slot] = true
 	}
 	// A slot may have arrived since the caller looked.
-	place := Placement{in.Keyspace, func(slot int) bool { return owned[slot] || fences[slot] != migrate.Unfenced && fences[slot] != migrate.Gone }}
+	place := Placement{in.Keyspace, func(slot int) bool {
+		return owned[slot] || fences[slot] != migrate.Unfenced && fences[slot] != migrate.Gone
+	}}
 	if scheme := s.Survey().Scheme; in.Keyspace != nil && scheme != in.Keyspace.Scheme() && migrate.RelatedSchemes(scheme, in.Keyspace.Scheme()) {
 		place.Keyspace = nil // a cut has begun since, and is changing the slots
 	}

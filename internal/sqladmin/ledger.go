@@ -1,5 +1,12 @@
 package sqladmin
 
+import (
+	"fmt"
+
+	"github.com/sharding/sharding/internal/sqlschema"
+	"github.com/sharding/sharding/migrate"
+)
+
 // A Ledger is the migrations that a database has recorded.
 type Ledger struct {
 	Entries []LedgerEntry // by name

@@ -1,5 +1,13 @@
 package sqladmin
 
+import (
+	"context"
+	"fmt"
+
+	"github.com/sharding/sharding/internal/sqlschema"
+	"github.com/sharding/sharding/migrate"
+)
+
 // A ScriptKind says how a script is to be run.
 type ScriptKind uint8
 

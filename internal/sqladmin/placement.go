@@ -1,5 +1,17 @@
 package sqladmin
 
+import (
+	"database/sql"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/sharding/sharding/internal/sqlschema"
+	"github.com/sharding/sharding/migrate"
+)
+
 // A Placement says which keys a database should hold.
 type Placement struct {
 	Keyspace migrate.Keyspace

@@ -1,5 +1,13 @@
 package sqladmin
 
+import (
+	"context"
+	"slices"
+
+	"github.com/sharding/sharding"
+	"github.com/sharding/sharding/migrate"
+)
+
 // Run is [migrate.Mover.TryRun] after the steps that an SQL cluster needs first:
 // it interleaves IDs if nodes join or would repeat each other's, and prepares the new nodes.
 func Run(ctx context.Context, e Engine, mover *migrate.Mover, dsn func(sharding.Node) string, plan *sharding.Plan) error {
@@ -31,4 +39,6 @@ func Run(ctx context.Context, e Engine, mover *migrate.Mover, dsn func(sharding.
 }
 
 // MendedByRun reports whether a problem is an obstacle that [Run] removes by itself.
-func MendedByRun(p migrate.Problem) bool { return !p.Warning && p.Remedy == migrate.RemedyInterleaveIDs }
+func MendedByRun(p migrate.Problem) bool {
+	return !p.Warning && p.Remedy == migrate.RemedyInterleaveIDs
+}

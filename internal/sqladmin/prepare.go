@@ -1,5 +1,19 @@
 package sqladmin
 
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/sharding/sharding"
+	"github.com/sharding/sharding/internal/sqlschema"
+	"github.com/sharding/sharding/migrate"
+)
+
 // A Template is one node's schema, reference rows and records, for making new nodes.
 type Template interface {
 	// CreateDatabase makes the database that dsn names, or says how to.
@@ -53,7 +67,8 @@ type preparation struct {
 
 type newNode struct {
 	sharding.Node
-	missing, fenced bool // the database does not exist; it has been a node
+	missing, fenced bool           // the database does not exist; it has been a node
+	series          map[string]int // as its database has them recorded
 }
 
 // with finds the nodes that need preparing and, if there are any, calls fn with the other members.
@@ -71,6 +86,11 @@ func (p *preparation) with(ctx context.Context, mover *migrate.Mover, nodes []sh
 		s, err := survey(ctx, db)
 		if node.missing, node.fenced = errors.Is(err, ErrNoDatabase), err == nil && s.Scheme != ""; node.missing {
 			return nil
+		}
+		if err == nil && s.Ledger.Complete {
+			var record SeriesRecord
+			record, err = db.Series(ctx, node.ID)
+			node.series = record.ByNode
 		}
 		return err
 	})
@@ -193,11 +213,7 @@ func (p *preparation) build(ctx context.Context, members []Member) error {
 	if err != nil {
 		return err
 	}
-	var joining []sharding.Node
-	for _, node := range p.nodes {
-		joining = append(joining, node.Node)
-	}
-	ids, err := interleave(ctx, members, joining...)
+	ids, err := interleave(ctx, members, p.nodes...)
 	if err != nil {
 		return err
 	}

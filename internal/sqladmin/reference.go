@@ -1,5 +1,14 @@
 package sqladmin
 
+import (
+	"context"
+	"maps"
+	"slices"
+
+	"github.com/sharding/sharding/internal/sqlschema"
+	"github.com/sharding/sharding/migrate"
+)
+
 // CopyReference makes the reference tables of one database equal to another's.
 func CopyReference(ctx context.Context, from, to Database) error {
 	source, err := survey(ctx, from)

@@ -1,5 +1,17 @@
 package sqladmin
 
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/sharding/sharding/internal/sqlschema"
+	"github.com/sharding/sharding/migrate"
+	"github.com/sharding/sharding/shardsql"
+)
+
 // Setup declares tables, and installs or mends their guards.
 func Setup(ctx context.Context, db Database, tables []shardsql.Table) error {
 	if len(tables) == 0 {

@@ -8,11 +8,11 @@ import (
 	"github.com/sharding/sharding/migrate"
 )
 
-// Meetings looks for unique values that two nodes' rows would both have here, in a
+// Collisions looks for unique values that two nodes' rows would both have here, in a
 // bounded number of rows. read is to yield the index's columns in up to limit of the
 // rows of a node's slots: as a text that is equal if they are, and as one for people.
 // A departure with no Node stands for the rows that stay.
-func (d Database) Meetings(arriving []migrate.Departure,
+func (d Database) Collisions(arriving []migrate.Departure,
 	read func(from migrate.Departure, t Table, index Index, limit int, yield func(identity, shown string)) error,
 ) (problems []migrate.Problem, err error) {
 	if !slices.ContainsFunc(arriving, func(from migrate.Departure) bool { return from.Node != arriving[0].Node }) {

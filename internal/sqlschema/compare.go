@@ -25,7 +25,7 @@ func (d Database) Definitions() map[string]string {
 			lines = append(lines, fmt.Sprintf("unique %q", index.Columns))
 		}
 		for _, key := range t.ForeignKeys {
-			lines = append(lines, fmt.Sprintf("foreign key %q %s %q", key.Columns, key.Parent, key.ParentColumns))
+			lines = append(lines, fmt.Sprintf("foreign key %q %s %q", key.Columns, key.ParentName, key.ParentColumns))
 		}
 		slices.Sort(lines)
 		digests["the definition of table "+t.Quoted] = fmt.Sprintf("%.8x", sha256.Sum256([]byte(strings.Join(slices.Compact(lines), "\n"))))

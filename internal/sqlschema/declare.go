@@ -1,5 +1,11 @@
 package sqlschema
 
+import (
+	"fmt"
+
+	"github.com/sharding/sharding/shardsql"
+)
+
 // CheckDeclaration returns what forbids declaring a table anew, whatever its columns
 // are, or "". was is how it is declared now.
 func CheckDeclaration(was, given shardsql.Table) (fault string) {

@@ -51,7 +51,7 @@ func (d Database) Holders(ids []Place) []Place {
 func (t Table) addReferrers(held map[Place]bool) {
 	for _, key := range t.ForeignKeys {
 		for i, column := range key.Columns {
-			if held[Place{key.Parent, key.ParentColumns[i]}] {
+			if held[Place{key.ParentName, key.ParentColumns[i]}] {
 				held[Place{t.Quoted, column}] = true
 			}
 		}

@@ -1,5 +1,15 @@
 package sqlschema
 
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/sharding/sharding"
+	"github.com/sharding/sharding/migrate"
+)
+
 // The errors that the adapters export and describe.
 var (
 	ErrSchema   = errors.New("shardsql: unsuitable schema")

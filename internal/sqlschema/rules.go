@@ -14,7 +14,7 @@ func (d Database) Problems() []migrate.Problem {
 	tables := d.byName()
 	for _, t := range d.Tables {
 		for _, key := range t.ForeignKeys {
-			if parent, ok := tables[key.Parent]; ok {
+			if parent, ok := tables[key.ParentName]; ok {
 				problems = append(problems, d.checkForeignKey(t, key, parent)...)
 			}
 		}
@@ -96,7 +96,7 @@ func (t Table) keepsApart(name string, tables map[string]Table) bool {
 // node, whose own unique index is judged in turn.
 func (t Table) followsKey(name string, tables map[string]Table) bool {
 	return name == t.Key || slices.ContainsFunc(t.ForeignKeys, func(key ForeignKey) bool {
-		parent, ok := tables[key.Parent]
+		parent, ok := tables[key.ParentName]
 		return ok && parent.Kind == Sharded && slices.Equal(key.Columns, []string{name})
 	})
 }
@@ -112,7 +112,7 @@ func (d Database) Suspects() []Place {
 			continue
 		}
 		for _, key := range t.ForeignKeys {
-			parents[key.Parent] = true
+			parents[key.ParentName] = true
 		}
 		for _, name := range t.namesFor(t.Key) {
 			keyNames[name] = true

@@ -54,7 +54,7 @@ type Index struct {
 // A ForeignKey joins its table's Columns to the ParentColumns of another, or the same.
 type ForeignKey struct {
 	Name                   string
-	Parent                 string // a table's Quoted
+	ParentName             string // a table's Quoted
 	Columns, ParentColumns []string
 }
 

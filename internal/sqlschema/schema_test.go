@@ -65,7 +65,7 @@ func table(kind sqlschema.Kind, name string, columns ...string) sqlschema.Table 
 		}
 		if refers {
 			t.ForeignKeys = append(t.ForeignKeys, sqlschema.ForeignKey{
-				Name: column + "_fkey", Parent: strconv.Quote(parent), Columns: []string{column}, ParentColumns: []string{"id"},
+				Name: column + "_fkey", ParentName: strconv.Quote(parent), Columns: []string{column}, ParentColumns: []string{"id"},
 			})
 		}
 	}
@@ -149,7 +149,7 @@ func TestHoldersFollowKeysAndNames(t *testing.T) {
 		return t
 	}
 	refers := func(column, parent, parentColumn string) sqlschema.ForeignKey {
-		return sqlschema.ForeignKey{Columns: []string{column}, Parent: parent, ParentColumns: []string{parentColumn}}
+		return sqlschema.ForeignKey{Columns: []string{column}, ParentName: parent, ParentColumns: []string{parentColumn}}
 	}
 	d := sqlschema.Database{Tables: []sqlschema.Table{
 		table("far", []string{"id", "x"}, refers("x", "near", "y")),
@@ -180,14 +180,14 @@ func TestMeetingsSaysWhenItReadOnlySomeRows(t *testing.T) {
 		}
 		return nil
 	}
-	problems, err := d.Meetings(arriving, read)
+	problems, err := d.Collisions(arriving, read)
 	assert.NoError(t, err)
 	assert.Empty(t, problems, "they are all one node's")
 
 	for i := range arriving {
 		arriving[i].Node = fmt.Sprint(i)
 	}
-	problems, err = d.Meetings(arriving, read)
+	problems, err = d.Collisions(arriving, read)
 	assert.NoError(t, err)
 	assert.Equal(t, len(arriving), reads)
 	if assert.Len(t, problems, 1) {

@@ -1,0 +1,218 @@
+package admin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/sharding/sharding/adapters/mysql/internal/catalog"
+	"github.com/sharding/sharding/adapters/mysql/internal/mydb"
+	"github.com/sharding/sharding/adapters/mysql/internal/transfer"
+	"github.com/sharding/sharding/internal/sqladmin"
+	"github.com/sharding/sharding/internal/sqlschema"
+	"github.com/sharding/sharding/migrate"
+)
+
+// A migration implements [sqladmin.Migration]. MySQL cannot undo DDL, so it is steps
+// that each node takes once, and counts in sharding_migrations.
+type migration struct {
+	sqladmin.Script
+	statements []string
+	written    map[string]bool // the reference tables that it has been seen to change
+}
+
+// Compile implements [sqladmin.Engine].
+func (Engine) Compile(script sqladmin.Script) (sqladmin.Migration, error) {
+	found, err := statements(script.SQL)
+	switch {
+	case err != nil:
+		return nil, err
+	case script.Kind != sqladmin.SchemaChange && (len(found) > 1 || !changesRows.MatchString(found[0])):
+		return nil, fmt.Errorf("%w SQL: it must be one INSERT, REPLACE, UPDATE or DELETE", migrate.ErrInvalid)
+	case script.Kind == sqladmin.Backfill && len(aroundMarks(found[0])) == 1:
+		return nil, fmt.Errorf("%w SQL: it needs a condition such as sharding_slot IN (?)", migrate.ErrInvalid)
+	}
+	return &migration{script, found, map[string]bool{}}, nil
+}
+
+// digest covers the statements that have run, so that the later ones may be corrected.
+func (m *migration) digest(progress int) string {
+	return sqlschema.Digest(m.statements[:min(progress, len(m.statements))], m.Args...)
+}
+
+func (m *migration) where() string { return " WHERE name = " + mydb.HexLiteral(m.Name) }
+
+// A record is a row of sharding_migrations, or the lack of one.
+type record struct {
+	digest               string
+	progress             int // statements done, or for a backfill the next slot
+	inDoubt, done, found bool
+}
+
+func (m *migration) load(ctx context.Context, db database) (r record, err error) {
+	err = db.Session(ctx, 0, func(c *mydb.Session) error {
+		r.found, err = c.Find("SELECT digest, progress, doubtful, done FROM sharding_migrations"+m.where(), &r.digest, &r.progress, &r.inDoubt, &r.done)
+		return err
+	})
+	return r, err
+}
+
+func (m *migration) State(ctx context.Context, db sqladmin.Database) (sqladmin.MigrationState, error) {
+	switch r, err := m.load(ctx, db.(database)); {
+	case err != nil || !r.found:
+		return sqladmin.Unstarted, err
+	case r.progress > 0 && r.digest != m.digest(r.progress), r.done && r.progress > 0 && r.digest != m.digest(math.MaxInt):
+		return 0, sqladmin.ErrOtherSQL
+	case r.inDoubt:
+		return 0, fmt.Errorf("%w: statement %d was sent, and its result never came. If it took no effect, run "+
+			"UPDATE sharding_migrations SET doubtful = false%s. If it did, also set progress = %[2]d and digest = '%[4]s'",
+			sqlschema.ErrSchema, r.progress+1, m.where(), m.digest(r.progress+1))
+	case r.done:
+		return sqladmin.Finished, nil
+	}
+	return sqladmin.Started, nil
+}
+
+func (m *migration) Rehearse(ctx context.Context, db sqladmin.Database) error {
+	if r, err := m.load(ctx, db.(database)); err != nil || r.progress > 0 {
+		return err
+	}
+	return db.(database).asUser(ctx, func(c *mydb.Session) error {
+		if err := c.Exec("START TRANSACTION"); err != nil {
+			return err
+		}
+		_, err := c.Conn.ExecContext(ctx, m.statements[0], m.Args...)
+		return errors.Join(err, c.Exec("ROLLBACK"))
+	})
+}
+
+func (m *migration) Apply(ctx context.Context, target, first sqladmin.Database) error {
+	db := target.(database)
+	r, err := m.load(ctx, db)
+	if err != nil {
+		return err
+	}
+	before, err := db.referenceDigests(ctx)
+	if err != nil {
+		return err
+	}
+	err = db.asUser(ctx, func(c *mydb.Session) error { return m.run(c, r.progress) })
+	if err = errors.Join(err, db.define(ctx, func(c *mydb.Session) error { return setUp(c) })); err != nil {
+		return err
+	}
+	after, err := db.referenceDigests(ctx)
+	for name, digest := range after {
+		if digest != before[name] {
+			m.written[name] = true
+		}
+	}
+	if err != nil || len(m.written) == 0 || db.DB == first.(database).DB {
+		return err
+	}
+	return db.CopyReference(ctx, first, slices.Collect(maps.Keys(m.written)))
+}
+
+func (db database) referenceDigests(ctx context.Context) (digests map[string]string, err error) {
+	err = db.Session(ctx, 0, func(c *mydb.Session) error {
+		found, err := catalog.Read(c)
+		if err == nil {
+			digests, err = transfer.ReferenceDigests(c, found)
+		}
+		return err
+	})
+	return digests, err
+}
+
+func (m *migration) Finish(ctx context.Context, db sqladmin.Database) error {
+	return db.(database).Session(ctx, 0, func(c *mydb.Session) error { return m.insert(c, true) })
+}
+
+func (m *migration) insert(c *mydb.Session, done bool) error {
+	return c.Exec(fmt.Sprintf("INSERT INTO sharding_migrations VALUES (%s, '', 0, false, %t) ON DUPLICATE KEY UPDATE done = %[2]t", mydb.HexLiteral(m.Name), done))
+}
+
+func (m *migration) run(c *mydb.Session, progress int) error {
+	if err := m.insert(c, false); err != nil {
+		return err
+	}
+	steps := m.runStatements
+	if m.Kind == sqladmin.Backfill {
+		steps = m.runSlots
+	}
+	err := steps(c, progress)
+	if err != nil { // a mistyped first statement must not stand in the way of moves
+		_ = c.Exec("DELETE FROM sharding_migrations" + m.where() + " AND progress = 0 AND NOT doubtful")
+	}
+	return err
+}
+
+func (m *migration) runStatements(c *mydb.Session, done int) (err error) {
+	for i, statement := range m.statements {
+		switch {
+		case i >= done:
+			err = m.step(c, i+1, statement)
+		case strings.EqualFold(strings.Fields(statement)[0], "SET"): // the session that ran it has gone
+			err = c.Exec(statement)
+		}
+		if err != nil {
+			return fmt.Errorf("statement %d: %w", i+1, err)
+		}
+	}
+	return nil
+}
+
+func (m *migration) runSlots(c *mydb.Session, next int) error {
+	const slotsPerStep = 16
+	parts := aroundMarks(m.statements[0])
+	slots, err := mydb.List[int](c, fmt.Sprintf("SELECT slot FROM sharding_fences WHERE state = 4 AND slot >= %d ORDER BY slot", next))
+	for page := range slices.Chunk(slots, slotsPerStep) {
+		if err == nil {
+			err = m.step(c, page[len(page)-1]+1, strings.Join(parts, mydb.JoinEach(page, ",", strconv.Itoa)))
+		}
+	}
+	return err
+}
+
+// step commits a statement with its count. DDL commits by itself, so the record first says that it is in doubt.
+func (m *migration) step(c *mydb.Session, progress int, statement string) error {
+	return c.RetryLocks(time.Second, func() error {
+		var failure error
+		err := c.Transact("START TRANSACTION", func() error {
+			if err := c.Exec("UPDATE sharding_migrations SET doubtful = true" + m.where()); err != nil {
+				return err
+			}
+			if _, failure = c.Conn.ExecContext(c.Ctx, statement, m.Args...); failure != nil {
+				return failure
+			}
+			return c.Exec(fmt.Sprintf("UPDATE sharding_migrations SET doubtful = false, progress = %d, digest = '%s'%s", progress, m.digest(progress), m.where()))
+		})
+		if mydb.ServerError(failure).Number != 0 {
+			_ = c.Exec("UPDATE sharding_migrations SET doubtful = false" + m.where()) // or the doubt stays
+		}
+		return err
+	})
+}
+
+// asUser runs the user's own SQL, under their settings, on a connection that is then closed.
+func (db database) asUser(ctx context.Context, fn func(*mydb.Session) error) error {
+	server, err := db.Identify(ctx)
+	if err != nil {
+		return err
+	}
+	conn, err := db.Pool.Conn(ctx)
+	if err != nil {
+		return mydb.Wrap(err)
+	}
+	defer mydb.Release(conn, false)
+	c := &mydb.Session{Server: server, Ctx: ctx, Conn: conn}
+	if err := c.Exec("SET @sharding_migrating = 1, lock_wait_timeout = 1, completion_type = 0"); err != nil {
+		return mydb.Wrap(err)
+	}
+	return mydb.Wrap(fn(c))
+}

@@ -1,0 +1,168 @@
+package catalog
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/cespare/xxhash/v2"
+
+	"github.com/sharding/sharding/adapters/mysql/internal/mydb"
+)
+
+type Trigger struct{ Name, Event, Body string }
+
+func (t Trigger) Ours() bool { return strings.HasPrefix(t.Name, "sharding_") }
+
+// WantedTriggers returns those that a sharded table needs. Each is named by a
+// digest of its text, so that Setup can add a new one before it drops the old.
+func (t *Table) WantedTriggers() []Trigger {
+	if !t.Sharded() {
+		return nil
+	}
+	check := func(row string, arrival int) string {
+		return fmt.Sprintf("CALL sharding_check(%s, %s, %s.sharding_slot, %d, sharding_marked);\n", mydb.HexLiteral(t.Name), t.Key(row+"."), row, arrival)
+	}
+	// Most rows are the call's own, in a slot that is not moving. They are spared the procedure.
+	body := func(checks, marks string, rows ...string) string {
+		own := mydb.JoinEach(rows, "", func(row string) string {
+			return fmt.Sprintf(" AND %s = @sharding_key AND %s.sharding_slot = @sharding_slot", t.Key(row+"."), row)
+		})
+		return "IF @sharding_mover IS NULL THEN sharding_row: BEGIN\nIF @sharding_state = 4" + own + " THEN\n" +
+			"IF EXISTS (SELECT 1 FROM sharding_gates g WHERE g.slot = @sharding_slot AND g.gate = @sharding_gate LOCK IN SHARE MODE) THEN LEAVE sharding_row; END IF;\n" +
+			"END IF;\nBEGIN\nDECLARE sharding_marked int;\n" + checks + "IF sharding_marked IS NOT NULL THEN\n" + marks + "END IF;\nEND;\nEND; END IF"
+	}
+	unless := func(condition, statements string) string {
+		return "IF NOT (" + condition + ") THEN\n" + statements + "END IF;\n"
+	}
+	id := t.Identity()
+	sameKey := t.Key("OLD.") + " <=> " + t.Key("NEW.")
+	updated := t.markRow("OLD.", "") + unless(sameKey+" AND "+id.Expression("OLD.")+" <=> "+id.Expression("NEW."), t.markRow("NEW.", ""))
+	for _, r := range t.Children {
+		if r.Child.Sharded() && acts(r.OnUpdate) {
+			same := mydb.JoinEach(r.ParentColumns, " AND ", func(name string) string {
+				return fmt.Sprintf("OLD.%[1]s <=> NEW.%[1]s AND CAST(OLD.%[1]s AS BINARY) <=> CAST(NEW.%[1]s AS BINARY)", mydb.Quote(name))
+			})
+			updated += unless(same, r.Child.markWhole(t.Key("OLD."), "")+unless(sameKey, r.Child.markWhole(t.Key("NEW."), "")))
+		}
+	}
+
+	// Only an AFTER trigger sees a generated ID, and what other triggers made of the
+	// row. Only a BEFORE trigger sees the rows that a deletion will cascade to.
+	triggers := []Trigger{
+		{Event: "BEFORE INSERT", Body: "SET NEW.sharding_slot = coalesce(@sharding_slot, NEW.sharding_slot)"},
+		{Event: "AFTER INSERT", Body: body(check("NEW", 1), t.markRow("NEW.", ""), "NEW")},
+		{Event: "AFTER UPDATE", Body: body(check("OLD", 0)+unless(sameKey+" AND OLD.sharding_slot <=> NEW.sharding_slot", check("NEW", 2)), updated, "OLD", "NEW")},
+		{Event: "BEFORE DELETE", Body: body(check("OLD", 0), t.markRow("OLD.", "")+new(cascade).marks(t, nil)+t.markLateRows(), "OLD")},
+	}
+	for i, wanted := range triggers {
+		triggers[i].Name = fmt.Sprintf("sharding_%s_%016x", strings.ToLower(strings.ReplaceAll(wanted.Event, " ", "_")), xxhash.Sum64String(t.Name+wanted.Body))
+	}
+	return triggers
+}
+
+// MissingTriggers returns those that it needs and lacks.
+func (t *Table) MissingTriggers() []Trigger {
+	return slices.DeleteFunc(t.WantedTriggers(), func(wanted Trigger) bool {
+		return slices.ContainsFunc(t.Triggers, func(found Trigger) bool { return found.Name == wanted.Name })
+	})
+}
+
+func mark(t *Table, key, id, from string) string {
+	return fmt.Sprintf("INSERT INTO sharding_marks SELECT sharding_marked, uuid_short(), %s, %s, %s%s;\n", mydb.HexLiteral(t.Name), key, id, from)
+}
+
+func (t *Table) markRow(prefix, from string) string {
+	return mark(t, t.Key(prefix), t.Identity().Expression(prefix), from)
+}
+
+// markWhole marks all of a key's rows in the table, and in those that it cascades to.
+func (t *Table) markWhole(key, from string) string { return markReached([]*Table{t}, key, from) }
+
+func markReached(reached []*Table, key, from string) string {
+	for i := 0; i < len(reached); i++ {
+		for _, r := range reached[i].Children {
+			if r.Child.Sharded() && (acts(r.OnDelete) || acts(r.OnUpdate)) && !slices.Contains(reached, r.Child) {
+				reached = append(reached, r.Child)
+			}
+		}
+	}
+	return mydb.JoinEach(reached, "", func(t *Table) string { return mark(t, key, "NULL", from) })
+}
+
+// acts reports whether a foreign key's rule changes the referring rows, which fires no trigger.
+func acts(rule string) bool { return rule == "CASCADE" || strings.HasPrefix(rule, "SET ") }
+
+// A cascade writes the statements that mark the rows which a deletion will reach.
+type cascade struct{ statements int }
+
+// marks follows the foreign keys to t, after those of the path.
+func (c *cascade) marks(t *Table, path []*ForeignKey) (statements string) {
+	const most = 32
+	for _, r := range t.Children {
+		if !r.Child.Sharded() || !acts(r.OnDelete) {
+			continue
+		}
+		longer := append(slices.Clip(path), r)
+		row, from := fmt.Sprintf("c%d.", len(longer)), joined(longer)
+		// The locks keep each row as it is until the cascade comes.
+		const lock = " LOCK IN SHARE MODE"
+		nulled, spreads := r.OnDelete != "CASCADE", slices.ContainsFunc(r.Child.Children, r.spreadsTo)
+		if c.statements++; spreads || c.statements > most || slices.Contains(path, r) {
+			statements += r.Child.markWhole(r.Child.Key(row), from+" LIMIT 1"+lock)
+			continue
+		}
+		if statements += r.Child.markRow(row, from+lock); !nulled {
+			statements += c.marks(r.Child, longer)
+		}
+	}
+	return statements
+}
+
+// markLateRows is for a deletion that may lock no gaps. A row can then arrive between
+// the trigger and the cascade, unless it refers to the primary key that is being deleted.
+func (t *Table) markLateRows() string {
+	var exposed []*Table
+	expose := func(r *ForeignKey) {
+		if r.Child.Sharded() && !slices.Contains(exposed, r.Child) {
+			exposed = append(exposed, r.Child)
+		}
+	}
+	for _, r := range t.Children {
+		switch {
+		case !acts(r.OnDelete):
+		case !slices.ContainsFunc(t.indexes, func(i *Index) bool { return i.Name == "PRIMARY" && slices.Equal(i.Columns, r.ParentColumns) }):
+			expose(r)
+		default:
+			for _, next := range r.Child.Children {
+				if r.OnDelete == "CASCADE" && acts(next.OnDelete) || r.spreadsTo(next) {
+					expose(next)
+				}
+			}
+		}
+	}
+	if len(exposed) == 0 {
+		return ""
+	}
+	// The variable does not show a level that was set for one transaction, so only a guarded call's is known.
+	return fmt.Sprintf("IF (@sharding_slot IS NOT NULL AND (@sharding_level > 2 OR @sharding_level = 0 AND @@%s NOT LIKE 'READ-%%')) IS NOT TRUE THEN\n%sEND IF;\n",
+		t.server.IsolationVariable(), markReached(exposed, t.Key("OLD."), ""))
+}
+
+// spreadsTo reports whether a deletion sets columns to null whose change the next foreign key passes on.
+func (r *ForeignKey) spreadsTo(next *ForeignKey) bool {
+	return r.OnDelete != "CASCADE" && acts(next.OnUpdate) &&
+		slices.ContainsFunc(next.ParentColumns, func(name string) bool { return slices.Contains(r.Columns, name) })
+}
+
+// joined selects the rows at the end of a path from OLD, as c1, c2 and so on.
+func joined(path []*ForeignKey) string {
+	var tables, conditions []string
+	parent := "OLD"
+	for i, r := range path {
+		child := fmt.Sprint("c", i+1)
+		tables, conditions = append(tables, r.Child.String()+" "+child), append(conditions, r.Join(child, parent))
+		parent = child
+	}
+	return " FROM " + strings.Join(tables, " STRAIGHT_JOIN ") + " WHERE " + strings.Join(conditions, " AND ")
+}

@@ -1,0 +1,194 @@
+// Package inspect finds what only MySQL can tell to be wrong with a database, or in the way of a move.
+package inspect
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/sharding/sharding/adapters/mysql/internal/catalog"
+	"github.com/sharding/sharding/adapters/mysql/internal/mydb"
+	"github.com/sharding/sharding/adapters/mysql/internal/transfer"
+	"github.com/sharding/sharding/internal/sqladmin"
+	"github.com/sharding/sharding/internal/sqlschema"
+	"github.com/sharding/sharding/migrate"
+	"github.com/sharding/sharding/shardsql"
+)
+
+// A Snapshot implements [sqladmin.Snapshot] on a session. Each statement reads the database anew.
+type Snapshot struct {
+	*mydb.Session
+	db       *mydb.DB
+	catalog  *catalog.Catalog
+	survey   sqladmin.Survey
+	planning bool // setup is yet to come, so what it mends is no problem
+	// dbOf returns the database behind another node's store, or nil if that is of another kind.
+	dbOf func(migrate.Store) *mydb.DB
+}
+
+// NewSnapshot surveys db, of which c is a session, as it would be with the planned tables.
+func NewSnapshot(c *mydb.Session, db *mydb.DB, planned []shardsql.Table, dbOf func(migrate.Store) *mydb.DB) (*Snapshot, error) {
+	found, err := catalog.Read(c)
+	if err != nil {
+		return nil, err
+	}
+	s := &Snapshot{Session: c, db: db, catalog: found, planning: len(planned) > 0, dbOf: dbOf}
+	if s.planning {
+		s.survey.Refused = found.Declare(planned)
+	}
+	s.survey.Schema = found.Generic()
+	if err := c.Exec("SET wait_timeout = 86400"); err != nil { // it holds no lock while it asks other nodes
+		return nil, err
+	}
+	if s.survey.Reference, err = transfer.ReferenceDigests(c, found); err != nil {
+		return nil, err
+	}
+	if err := s.readRecords(); !mydb.HasNumber(err, mydb.UnknownTable) {
+		return s, err
+	}
+	return s, nil
+}
+
+func (s *Snapshot) readRecords() error {
+	ledger := &s.survey.Ledger
+	_, err := s.Find(`SELECT coalesce(scheme, ''), (SELECT coalesce(max(strict), false) FROM sharding_tables),
+		id_offset IS NOT NULL OR EXISTS (SELECT 1 FROM sharding_fences) OR EXISTS (SELECT 1 FROM sharding_migrations)
+		FROM sharding_store`, &s.survey.Scheme, &s.survey.Strict, &ledger.Complete)
+	if err != nil {
+		return err
+	}
+	var m sqladmin.LedgerEntry
+	return s.Each("SELECT name, done FROM sharding_migrations ORDER BY name", []any{&m.Name, &m.Finished}, func() {
+		m.Forget = "DELETE FROM sharding_migrations WHERE name = " + mydb.HexLiteral(m.Name) + ";"
+		ledger.Entries = append(ledger.Entries, m)
+	})
+}
+
+// Survey implements [sqladmin.Snapshot].
+func (s *Snapshot) Survey() *sqladmin.Survey { return &s.survey }
+
+// Problems implements [sqladmin.Snapshot].
+func (s *Snapshot) Problems(ctx context.Context, in migrate.Inspection) (_ []migrate.Problem, err error) {
+	i := &inspection{Snapshot: *s, Inspection: in}
+	if i.problems, err = s.db.SettingProblems(ctx); err != nil {
+		return nil, err
+	}
+	for _, step := range []func() error{i.installation, i.host, i.rows, i.departuresInTime} {
+		if err := step(); err != nil {
+			return nil, err
+		}
+	}
+	return i.problems, nil
+}
+
+type inspection struct {
+	Snapshot
+	migrate.Inspection
+	problems []migrate.Problem
+}
+
+func (i *inspection) add(problems ...migrate.Problem) { i.problems = append(i.problems, problems...) }
+
+// readable returns the sharded tables whose keys can be read.
+func (s *Snapshot) readable() []*catalog.Table {
+	return slices.DeleteFunc(s.catalog.Of(sqlschema.Sharded), func(t *catalog.Table) bool { return len(t.DefinitionProblems()) > 0 })
+}
+
+func (i *inspection) installation() error {
+	if i.planning {
+		i.add(i.catalog.Obstacles()...)
+		return nil
+	}
+	missing, err := i.MissingObjects()
+	if err != nil {
+		return err
+	}
+	if len(missing) == len(mydb.OwnObjects()) {
+		i.add(catalog.Unready("the database has no fence tables", "set it up").With(migrate.RemedySetup))
+		return nil
+	}
+	if len(missing) > 0 {
+		i.add(catalog.Unready("the database lacks, or this user cannot see, "+mydb.JoinEach(missing, ", ", func(o mydb.Object) string { return o.Name }),
+			"set it up again, or grant the mover's privileges").With(migrate.RemedySetup))
+	}
+	i.add(i.catalog.Problems()...)
+	if interleaved, _ := i.Exists("sharding_store WHERE id_step IS NOT NULL"); interleaved { // a missing table has been reported
+		for _, problem := range i.catalog.NarrowIDs() {
+			problem.Warning = true
+			i.add(problem)
+		}
+	}
+	return nil
+}
+
+// host checks what only a user with the privilege PROCESS can see.
+func (i *inspection) host() error {
+	const denied = 1227
+	i.add(i.catalog.KeyForms().OrderProblems(i.Keyspace)...)
+	foreign := `SELECT concat(TABLE_SCHEMA, '.', TABLE_NAME), REFERENCED_TABLE_NAME FROM information_schema.KEY_COLUMN_USAGE
+		WHERE REFERENCED_TABLE_SCHEMA = database() AND TABLE_SCHEMA <> database()`
+	if i.MariaDB { // whose KEY_COLUMN_USAGE would open every table of the server
+		foreign = `SELECT FOR_NAME, ` + catalog.FromFilename("substring_index(REF_NAME, '/', -1)") + ` FROM information_schema.INNODB_SYS_FOREIGN
+			WHERE ` + catalog.InThisDatabase("REF_NAME") + ` AND NOT ` + catalog.InThisDatabase("FOR_NAME")
+	}
+	if _, err := i.Exists("information_schema.INNODB_TRX"); mydb.HasNumber(err, denied) {
+		i.add(migrate.Problem{Kind: migrate.KindSettings, Err: sqlschema.ErrSettings, Cure: "grant it PROCESS",
+			Detail: "this user cannot see a TRUNCATE during a move, or that a copy holds up an ALTER TABLE"})
+		return nil
+	}
+	storage, err := catalog.Storage(i.Session)
+	if err != nil {
+		return err
+	}
+	for _, t := range i.readable() {
+		if len(storage[t.Name]) == 0 {
+			i.add(catalog.Untraceable(t))
+		}
+	}
+	var child, parent string
+	err = i.Each(foreign, []any{&child, &parent}, func() {
+		if i.catalog.Table(parent).Sharded() {
+			i.add(catalog.SchemaProblem(fmt.Sprintf("table %s is referred to by %s, in another database", mydb.Quote(parent), child), "drop that foreign key", ""))
+		}
+	})
+	if err != nil || len(i.db.Standbys) > 0 {
+		return err
+	}
+	replicated, err := i.Exists("information_schema.PROCESSLIST WHERE COMMAND LIKE 'Binlog Dump%'")
+	if replicated {
+		i.add(migrate.Problem{Kind: migrate.KindSettings, Warning: true,
+			Detail: "the server has replicas, and moves do not wait for them", Cure: "list those that may replace it"}.With(migrate.RemedyStandbys))
+	}
+	return err
+}
+
+func (i *inspection) rows() error {
+	if !i.Thorough {
+		return nil
+	}
+	for _, t := range i.readable() {
+		if err := i.obstructingRows(t, transfer.EveryRow); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// obstructingRows looks for selected rows that would stop any move.
+func (i *inspection) obstructingRows(t *catalog.Table, rows transfer.Selection) error {
+	if slices.ContainsFunc(i.catalog.Of(sqlschema.Sharded), func(t *catalog.Table) bool { return t.Column(t.KeyName) == nil }) {
+		return nil
+	}
+	details, err := transfer.Crossings(i.Session, t, rows)
+	for _, detail := range details {
+		i.add(catalog.SchemaProblem(detail, "make each row refer only to rows of its own key, or drop the foreign key", ""))
+	}
+	if err != nil || t.TypedJSON() == "" {
+		return err
+	}
+	typed, err := i.Exists(rows.Of(t) + " AND (" + t.TypedJSON() + ")")
+	if typed {
+		i.add(t.TypedJSONProblem()...)
+	}
+	return err
+}

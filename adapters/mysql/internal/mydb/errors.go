@@ -1,0 +1,74 @@
+package mydb
+
+import (
+	"database/sql/driver"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"strings"
+
+	"github.com/go-sql-driver/mysql"
+
+	"github.com/sharding/sharding/internal/sqlschema"
+	"github.com/sharding/sharding/migrate"
+)
+
+// The SQLSTATEs that schema.sql raises.
+const (
+	Fenced      = "SH001"
+	WrongScheme = "SH002"
+	WrongSlot   = "SH003"
+	ReadOnly    = "SH006"
+)
+
+// The numbers of the server's errors, which MySQL and MariaDB share.
+const (
+	tooManyConnections = 1040
+	UnknownDatabase    = 1049
+	shuttingDown       = 1053
+	DuplicateEntry     = 1062
+	UnknownThread      = 1094
+	UnknownTable       = 1146
+	lockWaitTimeout    = 1205
+	Deadlock           = 1213
+	unknownProcedure   = 1305
+	definitionChanged  = 1412
+	NotInstant         = 1845
+	NotInstantBecause  = 1846
+	connectionKilled   = 1927 // MariaDB's
+	idleTooLong        = 4031 // MySQL's
+)
+
+func ServerError(err error) *mysql.MySQLError {
+	failure := new(mysql.MySQLError)
+	errors.As(err, &failure)
+	return failure
+}
+
+func SQLState(err error) string { return string(ServerError(err).SQLState[:]) }
+
+func HasNumber(err error, numbers ...uint16) bool {
+	return slices.Contains(numbers, ServerError(err).Number)
+}
+
+func Disconnected(err error) bool {
+	var network *net.OpError
+	return errors.Is(err, driver.ErrBadConn) || errors.Is(err, mysql.ErrInvalidConn) || errors.As(err, &network) ||
+		HasNumber(err, tooManyConnections, shuttingDown, connectionKilled, idleTooLong)
+}
+
+// Wrap gives an error of the driver its sentinel, or else the package's name.
+func Wrap(err error) error {
+	switch {
+	case err == nil, sqlschema.Classified(err):
+		return err
+	case Disconnected(err):
+		return fmt.Errorf("%w: %w", migrate.ErrUnreachable, err)
+	case HasNumber(err, UnknownDatabase), HasNumber(err, UnknownTable, unknownProcedure) && strings.Contains(err.Error(), ".sharding_"):
+		return fmt.Errorf("%w: %w", sqlschema.ErrNotSetUp, err)
+	case HasNumber(err, definitionChanged):
+		return fmt.Errorf("%w: %w", migrate.ErrSchemaChanged, err)
+	}
+	return fmt.Errorf("mysql: %w", err)
+}

@@ -1,0 +1,160 @@
+package mydriver
+
+import (
+	"cmp"
+	"context"
+	"database/sql/driver"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+
+	"github.com/sharding/sharding/adapters/mysql/internal/guard"
+)
+
+// This file does for one of the driver's connections what database/sql would.
+
+type DriverConn interface {
+	driver.ConnPrepareContext
+	driver.ExecerContext
+	driver.QueryerContext
+	driver.NamedValueChecker
+	driver.Pinger
+	driver.SessionResetter
+	driver.Validator
+	Close() error
+}
+
+func convert(conn DriverConn, args []driver.NamedValue) ([]driver.NamedValue, error) {
+	args = slices.Clone(args) // a refused statement is sent again
+	for i := range args {
+		if err := conn.CheckNamedValue(&args[i]); err != nil {
+			return nil, fmt.Errorf("sql: converting argument $%d type: %w", args[i].Ordinal, err)
+		}
+	}
+	return args, nil
+}
+
+// A sender is the two ways to get a result: as text, which the driver may decline
+// with driver.ErrSkip, or through a prepared statement, which it then owns.
+type sender[R any] struct {
+	alone    bool // it cannot travel with its admission
+	direct   func(ctx context.Context, conn DriverConn, query string, args []driver.NamedValue) (R, error)
+	prepared func(ctx context.Context, statement driver.Stmt, args []driver.NamedValue) (R, error)
+}
+
+func (s sender[R]) send(ctx context.Context, conn DriverConn, query string, args []driver.NamedValue) (result R, err error) {
+	if result, err = s.direct(ctx, conn, query, args); !errors.Is(err, driver.ErrSkip) {
+		return result, err
+	}
+	statement, err := conn.PrepareContext(ctx, query)
+	if err != nil {
+		return result, err
+	}
+	if wanted := statement.NumInput(); wanted != len(args) {
+		_ = statement.Close()
+		return result, fmt.Errorf("sql: expected %d arguments, got %d", wanted, len(args))
+	}
+	return s.prepared(ctx, statement, args)
+}
+
+var execute = sender[driver.Result]{
+	direct: func(ctx context.Context, conn DriverConn, query string, args []driver.NamedValue) (driver.Result, error) {
+		return conn.ExecContext(ctx, query, args)
+	},
+	prepared: func(ctx context.Context, statement driver.Stmt, args []driver.NamedValue) (driver.Result, error) {
+		defer func() { _ = statement.Close() }()
+		return statement.(driver.StmtExecContext).ExecContext(ctx, args)
+	},
+}
+
+// executor returns execute, or for a statement that sets the last ID, one that mends its result.
+func executor(query string) sender[driver.Result] {
+	if !guard.SetsLastID(query) {
+		return execute
+	}
+	return sender[driver.Result]{alone: true, direct: func(ctx context.Context, conn DriverConn, query string, args []driver.NamedValue) (driver.Result, error) {
+		return guard.WithLastID(query, func(query string) (string, error) { return Text(ctx, conn, query) },
+			func() (driver.Result, error) { return execute.send(ctx, conn, query, args) })
+	}}
+}
+
+var fetch = sender[*rows]{
+	direct: func(ctx context.Context, conn DriverConn, query string, args []driver.NamedValue) (*rows, error) {
+		rows, err := conn.QueryContext(ctx, query, args)
+		if err != nil {
+			return nil, err
+		}
+		return &rows{driverRows: rows.(driverRows)}, nil
+	},
+	prepared: func(ctx context.Context, statement driver.Stmt, args []driver.NamedValue) (*rows, error) {
+		rows, err := statement.(driver.StmtQueryContext).QueryContext(ctx, args)
+		if err != nil {
+			_ = statement.Close()
+			return nil, err
+		}
+		return &rows{driverRows: rows.(driverRows), statement: statement}, nil
+	},
+}
+
+// Text returns the only value of a query, which must be a string.
+func Text(ctx context.Context, conn DriverConn, query string) (string, error) {
+	rows, err := conn.QueryContext(ctx, query, nil)
+	if err != nil {
+		return "", err
+	}
+	row := make([]driver.Value, 1)
+	err = rows.Next(row)
+	value, _ := row[0].([]byte)
+	answer := string(value) // before Close reuses the buffer
+	return answer, cmp.Or(err, rows.Close())
+}
+
+type driverRows interface {
+	driver.RowsNextResultSet
+	driver.RowsColumnTypeDatabaseTypeName
+	driver.RowsColumnTypeNullable
+	driver.RowsColumnTypePrecisionScale
+	driver.RowsColumnTypeScanType
+}
+
+// linkRows call finish once, as soon as they are over, and return its error.
+type rows struct {
+	driverRows
+	statement driver.Stmt // may be nil
+	finish    func(failure error) error
+}
+
+func (r *rows) Next(dest []driver.Value) error {
+	err := r.driverRows.Next(dest)
+	if errors.Is(err, io.EOF) && r.HasNextResultSet() {
+		return err
+	}
+	return r.over(err)
+}
+
+func (r *rows) NextResultSet() error { return r.over(r.driverRows.NextResultSet()) }
+
+func (r *rows) over(err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, io.EOF):
+		return cmp.Or(r.close(nil), err)
+	}
+	return cmp.Or(r.close(err), err)
+}
+
+func (r *rows) Close() error { return r.close(nil) }
+
+func (r *rows) close(failure error) error {
+	finish := r.finish
+	if r.finish = nil; finish == nil {
+		return nil
+	}
+	failure = cmp.Or(failure, r.driverRows.Close())
+	if r.statement != nil {
+		_ = r.statement.Close()
+	}
+	return finish(failure)
+}

@@ -1,0 +1,93 @@
+package transfer
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/sharding/sharding/adapters/mysql/internal/catalog"
+	"github.com/sharding/sharding/adapters/mysql/internal/mydb"
+	"github.com/sharding/sharding/internal/sqlschema"
+	"github.com/sharding/sharding/migrate"
+)
+
+// Recut implements [migrate.Cutter].
+func (s *Store) Recut(ctx context.Context, cut migrate.Cut) error {
+	var tables []*catalog.Table
+	err := s.db.Session(ctx, 0, func(c *mydb.Session) error {
+		found, err := catalog.Read(c)
+		if err != nil {
+			return err
+		}
+		if tables = found.Of(sqlschema.Sharded); len(cut.Old) > 0 {
+			if err := sqlschema.Refusal(found.Problems()); err != nil {
+				return err
+			}
+		}
+		if err := c.Write(func() error { return switchScheme(c, cut) }); err != nil {
+			return err
+		}
+		return closeOldGates(c, cut.Old, true)
+	})
+	if err != nil || len(cut.Split) == 0 {
+		return err
+	}
+	relabel := Relabelling{
+		DB: s.db, Rows: min(stepRows(cut.Gentle), mydb.PageSize), pace: cut.Pace,
+		SlotOf: func(t *catalog.Table, key string) (int, bool) {
+			_, ok := t.Form.Value(key)
+			return cut.To.Slot(key), ok
+		},
+		Check: func(c *mydb.Session) error { return RecordScheme(c, cut.To.Scheme()) },
+	}
+	for _, t := range tables {
+		if err := relabel.Run(ctx, t, mydb.Among(mydb.SlotColumn, cut.Split)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// switchScheme also gives the old slots new gates, so that their calls can be waited for.
+func switchScheme(c *mydb.Session, cut migrate.Cut) error {
+	var known sql.NullString
+	if err := c.Scan("SELECT scheme FROM sharding_store FOR UPDATE", &known); err != nil {
+		return err
+	}
+	from, to := cut.From.Scheme(), cut.To.Scheme()
+	switch behind := !known.Valid || migrate.RelatedSchemes(known.String, to) && cutEpoch(known.String) < cutEpoch(to); {
+	case known.String == to:
+		return nil
+	case known.String != from && (len(cut.Old) > 0 || !behind):
+		return fmt.Errorf("%w: the database has scheme %q, not %q", migrate.ErrFenced, known.String, from)
+	}
+	old, err := lockFences(c, cut.Old)
+	if err != nil {
+		return err
+	}
+	if i := slices.IndexFunc(old, func(row fenceRow) bool { return row.State != migrate.Serving }); i >= 0 {
+		return fmt.Errorf("%w: slot %d is %v", migrate.ErrFenced, old[i].slot, old[i].Fence)
+	}
+	if err := saveFences(c, old); err != nil {
+		return err
+	}
+	added := slices.DeleteFunc(slices.Clone(cut.New), func(slot int) bool {
+		_, kept := slices.BinarySearch(cut.Old, slot)
+		return kept
+	})
+	if len(added) > 0 {
+		if _, err := setFences(c, added, migrate.Fence{Epoch: cut.Epoch, State: migrate.Serving}, migrate.Expectation{}); err != nil {
+			return err
+		}
+	}
+	return setScheme(c, to)
+}
+
+// cutEpoch returns that of the cut which made a scheme, or 0 for a first one.
+func cutEpoch(scheme string) uint64 {
+	epoch, _ := strconv.ParseUint(scheme[strings.LastIndexByte(scheme, '#')+1:], 10, 64)
+	return epoch
+}

@@ -1,0 +1,81 @@
+package mysql
+
+import (
+	"context"
+	"database/sql"
+
+	"github.com/sharding/sharding/adapters/mysql/internal/admin"
+	"github.com/sharding/sharding/adapters/mysql/internal/mydb"
+	"github.com/sharding/sharding/internal/sqladmin"
+	"github.com/sharding/sharding/internal/sqlschema"
+	"github.com/sharding/sharding/migrate"
+	"github.com/sharding/sharding/shardsql"
+)
+
+var (
+	// ErrSchema means that a database's tables, as they are defined or filled,
+	// cannot be guarded or moved. The message says what to change.
+	ErrSchema = sqlschema.ErrSchema
+	// ErrSettings means that a server's settings could lose a write or rewind a fence.
+	ErrSettings = sqlschema.ErrSettings
+	// ErrFormat means that a database was set up in a format that this release does not know.
+	ErrFormat = sqlschema.ErrFormat
+)
+
+// A Table names one of your tables, and says where its rows live.
+type Table = shardsql.Table
+
+// The kinds of [Table].
+const (
+	Sharded   = shardsql.Sharded   // each row is on the owner of its key
+	Reference = shardsql.Reference // every node has all the rows: see [WriteReference]
+	Local     = shardsql.Local     // each node has rows of its own, which never move
+)
+
+var engine = admin.Engine{DBOf: func(store migrate.Store) *mydb.DB {
+	if s, ok := store.(*Store); ok {
+		return s.db
+	}
+	return nil
+}}
+
+func (s *Store) database() sqladmin.Database { return engine.Database(s.db) }
+
+// Setup prepares a database: it installs the fence tables, and gives each sharded table the
+// column sharding_slot and triggers. If any of them has rows, the database then needs [Store.Adopt].
+//
+// The database remembers its tables, so Setup may be called later with more. A
+// repeat mends what a restore, a rebuilt table or a dropped trigger has undone.
+func Setup(ctx context.Context, db *sql.DB, tables ...Table) error {
+	return sqladmin.Setup(ctx, newStore(db, Config{}).database(), tables)
+}
+
+// Inspect tells what would be wrong if [Setup] were given the tables, and changes
+// nothing. If in is Thorough it reads every row, and if it also has a Keyspace, it
+// reports the rows whose slots are not among those Owned.
+func Inspect(ctx context.Context, db *sql.DB, cfg Config, in migrate.Inspection, tables ...Table) (migrate.Findings, error) {
+	return sqladmin.Inspect(ctx, engine, newStore(db, cfg).database(), in, tables)
+}
+
+// Inspect implements [migrate.Inspector].
+func (s *Store) Inspect(ctx context.Context, in migrate.Inspection) (migrate.Findings, error) {
+	return sqladmin.Inspect(ctx, engine, s.database(), in, nil)
+}
+
+// Adopt indexes and fills in the slots of the rows that a database had before
+// [Setup], in short transactions. Call it after Mover.Init has given this
+// database their slots, and once every writer uses guarded calls: from then on
+// an insert without a slot fails. If it is interrupted, call it again.
+//
+// Rows whose key is null, misspelt or another node's stay as they are. Adopt
+// reports them with [ErrSchema], and nothing moves until it has succeeded.
+func (s *Store) Adopt(ctx context.Context, keyspace migrate.Keyspace) error {
+	return sqladmin.Adopt(ctx, s.database(), s, keyspace)
+}
+
+// Teardown removes from a database all that [Setup] added, and keeps its rows. It may
+// be repeated. It refuses a database that is in a move, or has yet to purge one, since
+// the copied rows would pass for its own.
+func Teardown(ctx context.Context, db *sql.DB) error {
+	return sqladmin.Teardown(ctx, newStore(db, Config{}).database())
+}

@@ -1,0 +1,76 @@
+package admin
+
+import (
+	"context"
+	"fmt"
+	"net/url"
+	"os"
+	"os/exec"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/jackc/pgx/v5/pgconn"
+)
+
+// dumpSchema returns the statements that create a database's objects. It leaves
+// out those of which a cluster has one, and logical replication.
+func dumpSchema(ctx context.Context, dsn string) (string, error) {
+	config, err := pgconn.ParseConfig(dsn)
+	if err != nil {
+		return "", err
+	}
+	dump := exec.CommandContext(ctx, "pg_dump", "--schema-only", "--no-password", "--encoding=UTF8", "--no-publications", "--no-subscriptions",
+		"--exclude-schema=sharding_catalog", "--exclude-schema=sharding_ownership", "--dbname="+libpqString(dsn, config))
+	dump.Env = append(os.Environ(), "PGPASSWORD="+config.Password) // other users can read arguments
+	var complaint strings.Builder
+	dump.Stderr = &complaint
+	out, err := dump.Output()
+	if err != nil {
+		return "", fmt.Errorf("postgres: running pg_dump: %w\n%s", err, strings.TrimSpace(complaint.String()))
+	}
+	script := string(out)
+	if guard := restriction.FindStringSubmatch(script); guard != nil { // these two lines are for psql
+		script = strings.NewReplacer(`\restrict `+guard[1], "", `\unrestrict `+guard[1], "").Replace(script)
+	}
+	// A newer pg_dump sets this even for a server that does not know it.
+	return strings.Replace(script, "SET transaction_timeout = 0;", "", 1), nil
+}
+
+var (
+	restriction = regexp.MustCompile(`(?m)^\\restrict (\w+)`)
+	keyword     = regexp.MustCompile(`(\w+)\s*=\s*('(?:\\.|[^'\\])*'|(?:\\.|[^\s\\])*)`)
+	tlsKeywords = []string{"sslmode", "sslrootcert", "sslcert", "sslkey", "sslsni", "sslnegotiation", "channel_binding", "target_session_attrs"}
+)
+
+// libpqString says what dsn does, without passwords and without what only pgx knows.
+func libpqString(dsn string, config *pgconn.Config) string {
+	hosts, ports := config.Host, fmt.Sprint(config.Port)
+	for _, other := range config.Fallbacks {
+		hosts, ports = hosts+","+other.Host, fmt.Sprint(ports, ",", other.Port)
+	}
+	var text strings.Builder
+	add := func(name, value string) {
+		fmt.Fprintf(&text, "%s='%s' ", name, strings.NewReplacer(`\`, `\\`, `'`, `\'`).Replace(value))
+	}
+	add("host", hosts)
+	add("port", ports)
+	add("user", config.User)
+	add("dbname", config.Database)
+	if strings.HasPrefix(dsn, "postgres://") || strings.HasPrefix(dsn, "postgresql://") { // url.Parse refuses some lists of hosts
+		_, query, _ := strings.Cut(dsn, "?")
+		for pair := range strings.SplitSeq(query, "&") {
+			name, escaped, _ := strings.Cut(pair, "=")
+			if value, err := url.PathUnescape(escaped); err == nil && slices.Contains(tlsKeywords, name) {
+				add(name, value)
+			}
+		}
+		return text.String()
+	}
+	for _, pair := range keyword.FindAllStringSubmatch(dsn, -1) {
+		if slices.Contains(tlsKeywords, pair[1]) {
+			text.WriteString(pair[0] + " ")
+		}
+	}
+	return text.String()
+}

@@ -1,0 +1,153 @@
+package admin
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/sharding/sharding/adapters/postgres/internal/catalog"
+	"github.com/sharding/sharding/adapters/postgres/internal/pgdb"
+	"github.com/sharding/sharding/internal/sqladmin"
+	"github.com/sharding/sharding/internal/sqlschema"
+	"github.com/sharding/sharding/migrate"
+)
+
+// A template makes other databases like its model.
+type template struct {
+	model database
+	dump  func() (string, error) // the model's schema; a database that has its tables already needs no pg_dump
+}
+
+func (db database) Template(ctx context.Context, dsn string) (sqladmin.Template, error) {
+	return template{db, sync.OnceValues(func() (string, error) { return dumpSchema(ctx, dsn) })}, nil
+}
+
+var errCreateIt = fmt.Errorf("postgres: %w; create it", sqladmin.ErrNoDatabase)
+
+func (template) CreateDatabase(context.Context, string) error { return errCreateIt }
+
+func (t template) Rehearse(ctx context.Context, db sqladmin.Database) error {
+	if db == nil {
+		return errCreateIt
+	}
+	return undone(t.withSchema(ctx, db.(database), func(_, _ pgx.Tx, _ catalog.Survey, _ bool) error { return errRehearsed }))
+}
+
+// Build changes all or nothing.
+func (t template) Build(ctx context.Context, db sqladmin.Database, node string, ids sqladmin.IDs) error {
+	return t.withSchema(ctx, db.(database), func(source, target pgx.Tx, model catalog.Survey, blank bool) error {
+		if _, err := setUp(ctx, target, model.Declarations()...); err != nil {
+			return err
+		}
+		if err := copyReference(ctx, source, target, model.OfKind(sqlschema.Reference)); err != nil {
+			return err
+		}
+		if err := startSequences(ctx, target, model, node, ids, blank); err != nil {
+			return err
+		}
+		if _, err := target.Exec(ctx, `UPDATE sharding.store SET is_strict = $1`, model.Header.Strict); err != nil {
+			return err
+		}
+		if err := copyMigrations(ctx, source, target); err != nil {
+			return err
+		}
+		return refreshViews(ctx, target)
+	})
+}
+
+// withSchema calls fn in a transaction in which db has the model's tables. It is blank if it had none before.
+func (t template) withSchema(ctx context.Context, db database, fn func(source, target pgx.Tx, model catalog.Survey, blank bool) error) error {
+	return t.model.Transact(ctx, pgdb.Reading, func(source pgx.Tx) error {
+		model, err := catalog.TakeSurvey(ctx, source)
+		if err != nil {
+			return err
+		}
+		return pgx.BeginTxFunc(ctx, db.Pool, pgdb.Loading, func(target pgx.Tx) error {
+			own, err := catalog.Read(ctx, target)
+			if err == nil && len(own.Relations) == 0 {
+				err = t.createSchema(ctx, target)
+			}
+			if err == nil {
+				err = requireAlike(ctx, target, model)
+			}
+			if err != nil {
+				return err
+			}
+			return fn(source, target, model, len(own.Relations) == 0)
+		})
+	})
+}
+
+func (t template) createSchema(ctx context.Context, tx pgx.Tx) error {
+	dump, err := t.dump()
+	if err != nil {
+		return err
+	}
+	// The dump sets the session's search path, which a pooler would pass on.
+	if _, err := tx.Exec(ctx, dump+`; RESET ALL`+pgdb.Settings+pgdb.MayIdle); err != nil {
+		return fmt.Errorf("creating the schema: %w", pgdb.Explain(err))
+	}
+	return nil
+}
+
+// requireAlike refuses a database whose tables were made by hand, and are not the model's.
+func requireAlike(ctx context.Context, tx pgx.Tx, model catalog.Survey) error {
+	own, err := catalog.TakeSurvey(ctx, tx, model.Declarations()...)
+	if err != nil {
+		return err
+	}
+	problems := own.Refused
+	want, got := model.Generic.Definitions(), own.Generic.Definitions()
+	for _, name := range slices.Sorted(maps.Keys(want)) {
+		if got[name] != want[name] {
+			problems = append(problems, sqlschema.Problem(migrate.KindSchema, name+" is not the cluster's", "use an empty database"))
+		}
+	}
+	return sqlschema.Refusal(problems)
+}
+
+// startSequences interleaves those that make IDs. In a blank database the rest, such
+// as one that gives out keys, go on from where the model's are.
+func startSequences(ctx context.Context, tx pgx.Tx, model catalog.Survey, node string, ids sqladmin.IDs, blank bool) error {
+	if err := saveSeries(ctx, tx, ids.Series); err != nil {
+		return err
+	}
+	var others []*catalog.Sequence
+	for _, s := range model.Sequences {
+		if model.MakesIDs(s) {
+			if err := restart(ctx, tx, s.Name, int64(ids.Floors[s.Name]), int64(ids.Series.ByNode[node]), true); err != nil {
+				return err
+			}
+		} else if s.Readable && blank {
+			others = append(others, s)
+		}
+	}
+	return setSequences(ctx, tx, others)
+}
+
+func copyMigrations(ctx context.Context, source, target pgx.Tx) error {
+	var rows string
+	err := source.QueryRow(ctx, `SELECT coalesce(json_agg(m)::text, '[]') FROM sharding.migrations m`).Scan(&rows)
+	if err != nil {
+		return err
+	}
+	_, err = target.Exec(ctx, `INSERT INTO sharding.migrations SELECT * FROM json_populate_recordset(NULL::sharding.migrations, $1::text::json)
+		ON CONFLICT DO NOTHING`, rows)
+	return err
+}
+
+// refreshViews fills the materialized views, which cannot be read as a dump
+// leaves them. The dump created each after those that it reads.
+func refreshViews(ctx context.Context, tx pgx.Tx) error {
+	var refresh string
+	err := tx.QueryRow(ctx, `SELECT coalesce(string_agg('REFRESH MATERIALIZED VIEW ' || oid::regclass, '; ' ORDER BY oid), '')
+		FROM pg_class WHERE relkind = 'm' AND NOT relispopulated`).Scan(&refresh)
+	if err == nil {
+		_, err = tx.Exec(ctx, refresh)
+	}
+	return err
+}

@@ -1,0 +1,292 @@
+// Package catalog reads what a database says of the user's tables and sequences, and how they are declared.
+package catalog
+
+import (
+	"cmp"
+	"context"
+	_ "embed"
+	"fmt"
+	"iter"
+	"slices"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/sharding/sharding/adapters/postgres/internal/pgdb"
+	"github.com/sharding/sharding/internal/sqlschema"
+	"github.com/sharding/sharding/shardsql"
+)
+
+//go:embed describe.sql
+var describeSQL string
+
+// A Schema is all of the user's tables, sharded or not, in a database that
+// need not have been set up. A move reads less, in package transfer.
+type Schema struct {
+	Relations []*Relation
+	ByOID     map[uint32]*Relation
+	ByName    map[string]*Relation
+	Installed bool // the database has been set up
+	Recorded  bool // it has the tables of records.sql
+	Dropped   bool // a sharded table no longer exists
+}
+
+// A Relation is one of the user's tables.
+type Relation struct {
+	OID          uint32
+	Schema, Name string
+	Leaves       []string // what holds its rows: itself, or its partitions
+	Partitioned  bool
+	Unlogged     bool
+	Inherited    bool
+	Filtered     bool     // row-level security applies to this role
+	Owned        bool     // this role may alter it
+	Denied       []string // privileges that this role lacks
+	Published    bool     // with all its columns, future ones included
+	// Leaves that publish these changes, and have no replica identity to do it with.
+	Undeletable, Unchangeable []string
+	Tracked                   bool // our triggers are enabled
+	SingleSpelling            bool // it has the spellingConstraint
+	Ruled                     bool
+	Triggers                  Events
+	ReplicaTriggers           []string // triggers of the user's that fire for a replica
+	Columns                   []Column
+	Indexes                   []Index
+	InvalidChecks             []condition // those that are NOT VALID
+	ForeignKeys               []foreignKey
+
+	Kind     shardsql.Kind
+	Key      string
+	Ordered  bool
+	Listed   bool // in sharding.tables
+	Filled   bool // findFilled has seen a row in it
+	Replaced bool // it has the name of a sharded table, whose place it took
+}
+
+type Column struct {
+	Name, Type string
+	Base       string // the type under any domain, as in "int4"
+	Loose      bool   // its collation finds different texts equal
+	Generated  string // "s" if stored, "v" if virtual
+	Identity   string // "a" if it is GENERATED ALWAYS AS IDENTITY
+	NotNull    bool
+	Labels     bool // it is the slot column, with our default
+}
+
+type Index struct {
+	Name     string
+	Unique   bool
+	Plain    bool     // neither partial nor on an expression
+	Bytewise bool     // it has every row, in two columns, of which the second is in collation C
+	Columns  []string // an expression is ""
+}
+
+// A condition is a CHECK constraint.
+type condition struct{ Name, Expression string }
+
+type foreignKey struct {
+	Name                   string
+	Parent                 uint32
+	From                   string // the table, or the partition that has the key alone
+	Whole                  bool   // From is the table
+	Validated, Period      bool
+	Columns, ParentColumns []string
+}
+
+// Read takes the same few queries for any number of tables.
+func Read(ctx context.Context, tx pgx.Tx) (*Schema, error) {
+	d := &Schema{ByOID: map[uint32]*Relation{}, ByName: map[string]*Relation{}}
+	var err error
+	if d.Relations, err = pgdb.ReadQualified[*Relation](ctx, tx, describeSQL); err != nil {
+		return nil, err
+	}
+	for _, r := range d.Relations {
+		r.Kind, d.ByOID[r.OID], d.ByName[r.String()] = sqlschema.Undeclared, r, r
+	}
+	err = tx.QueryRow(ctx, `SELECT count(*) FILTER (WHERE tablename = 'tables') > 0, count(*) FILTER (WHERE tablename = 'declared') > 0
+		FROM pg_tables WHERE schemaname = 'sharding'`).Scan(&d.Installed, &d.Recorded)
+	if err == nil && d.Recorded {
+		err = d.readDeclared(ctx, tx)
+	}
+	if err == nil && d.Installed {
+		err = d.readSharded(ctx, tx)
+	}
+	return d, err
+}
+
+func (d *Schema) readDeclared(ctx context.Context, tx pgx.Tx) error {
+	var namespace, name, kind, key string
+	var ordered bool
+	var oid uint32
+	rows, _ := tx.Query(ctx, `SELECT schema, name, kind, key, ordered, found::oid FROM sharding.declared`)
+	_, err := pgx.ForEachRow(rows, []any{&namespace, &name, &kind, &key, &ordered, &oid}, func() error {
+		switch r := cmp.Or(d.ByName[pgdb.Quote(namespace, name)], d.ByOID[oid]); {
+		case r == nil:
+		case kind == sqlschema.Reference.String():
+			r.Kind = sqlschema.Reference
+		case kind == sqlschema.Local.String():
+			r.Kind = sqlschema.Local
+		default:
+			r.Key, r.Ordered, r.Replaced = key, ordered, true // unless readSharded finds it
+		}
+		return nil
+	})
+	return err
+}
+
+func (d *Schema) readSharded(ctx context.Context, tx pgx.Tx) error {
+	var oid uint32
+	var key string
+	var ordered bool
+	rows, _ := tx.Query(ctx, `SELECT name::oid, key, ordered FROM sharding.tables`)
+	_, err := pgx.ForEachRow(rows, []any{&oid, &key, &ordered}, func() error {
+		if r := d.ByOID[oid]; r != nil {
+			r.Kind, r.Key, r.Ordered, r.Listed, r.Replaced = sqlschema.Sharded, key, ordered, true, false
+		} else {
+			d.Dropped = true
+		}
+		return nil
+	})
+	return err
+}
+
+func (d *Schema) OfKind(kind shardsql.Kind) []*Relation {
+	return slices.DeleteFunc(slices.Clone(d.Relations), func(r *Relation) bool { return r.Kind != kind })
+}
+
+// Generic returns the tables as package schema takes them.
+func (d *Schema) Generic(counters []*Sequence) sqlschema.Database {
+	counted := map[ColumnRef]bool{}
+	for _, c := range counters {
+		for _, p := range c.Fills {
+			counted[p] = true
+		}
+	}
+	db := sqlschema.Database{Quote: func(name string) string { return pgdb.Quote(name) }, Err: sqlschema.ErrSchema}
+	for _, r := range d.Relations {
+		t := sqlschema.Table{Name: r.Name, Quoted: r.String(), Kind: r.Kind, Key: r.Key}
+		for _, a := range r.Columns {
+			if a.Name != pgdb.SlotColumn {
+				t.Columns = append(t.Columns, sqlschema.Column{
+					Name: a.Name, Type: a.Type, Generated: a.Generated != "",
+					Distinct: a.Base == "uuid" || counted[ColumnRef{r.OID, a.Name}],
+				})
+			}
+		}
+		for _, i := range r.Indexes {
+			if i.Unique {
+				t.Unique = append(t.Unique, sqlschema.Index{Name: i.Name, Columns: i.Columns})
+			}
+		}
+		for f, parent := range d.Parents(r) {
+			t.ForeignKeys = append(t.ForeignKeys, sqlschema.ForeignKey{
+				Name: f.Name, ParentName: parent.String(), Columns: f.Columns, ParentColumns: f.ParentColumns,
+			})
+		}
+		db.Tables = append(db.Tables, t)
+	}
+	return db
+}
+
+// Parents yields r's foreign keys, but for those to an extension's tables.
+func (d *Schema) Parents(r *Relation) iter.Seq2[foreignKey, *Relation] {
+	return func(yield func(foreignKey, *Relation) bool) {
+		for _, f := range r.ForeignKeys {
+			if parent := d.ByOID[f.Parent]; parent != nil && !yield(f, parent) {
+				return
+			}
+		}
+	}
+}
+
+// String returns the table's name for use in SQL.
+func (r *Relation) String() string { return pgdb.Quote(r.Schema, r.Name) }
+
+// Column returns the zero attribute if there is none of that name.
+func (r *Relation) Column(name string) Column {
+	if i := slices.IndexFunc(r.Columns, func(a Column) bool { return a.Name == name }); i >= 0 {
+		return r.Columns[i]
+	}
+	return Column{}
+}
+
+func (r *Relation) Has(column string) bool { return r.Column(column).Name != "" }
+
+func (r *Relation) Adopted() bool { return r.Column(pgdb.SlotColumn).NotNull }
+
+func (r *Relation) Indexed() bool {
+	return slices.ContainsFunc(r.Indexes, func(i Index) bool { return i.Bytewise && i.Columns[0] == pgdb.SlotColumn })
+}
+
+// Identity returns columns that tell the rows apart, if there are any.
+func (r *Relation) Identity() ([]string, bool) {
+	for _, i := range r.Indexes {
+		if i.Unique && i.Plain && !slices.ContainsFunc(i.Columns, func(name string) bool { return !r.Column(name).NotNull }) {
+			return i.Columns, true
+		}
+	}
+	return nil, false
+}
+
+func (r *Relation) Readable() bool { return !r.Filtered && !slices.Contains(r.Denied, "SELECT") }
+
+func (r *Relation) ReactsTo(e Events) bool { return r.Ruled || r.Triggers&e != 0 }
+
+// Stored returns the names of the columns that are not generated, sorted.
+func (r *Relation) Stored() []string {
+	var names []string
+	for _, a := range r.Columns {
+		if a.Generated == "" {
+			names = append(names, a.Name)
+		}
+	}
+	slices.Sort(names)
+	return names
+}
+
+// KeyText returns a row's key in SQL. The alias is empty or ends in a dot. Before
+// setup there is no function that orders a key.
+func (r *Relation) KeyText(alias string) string { return KeyText(alias, r.Key, r.Ordered && r.Listed) }
+
+// KeyText returns the key that a column holds, as the index by slot has it.
+func KeyText(alias, column string, ordered bool) string {
+	if ordered {
+		return `(sharding.ordered(` + alias + pgdb.Quote(column) + `) COLLATE "C")`
+	}
+	return `(` + alias + pgdb.Quote(column) + `::text COLLATE "C")`
+}
+
+// exact reports whether equal values are spelled alike, unlike 1 and 1.0.
+func (a Column) exact() bool {
+	return !a.Loose && slices.Contains([]string{"text", "varchar", "int2", "int4", "int8", "uuid"}, a.Base)
+}
+
+// KeepsKey reports whether the foreign key itself keeps a row with its parent.
+func (f foreignKey) KeepsKey(child, parent *Relation) bool {
+	return child.Column(child.Key).exact() && parent.Column(parent.Key).exact() &&
+		sqlschema.ForeignKey{Columns: f.Columns, ParentColumns: f.ParentColumns}.Joins(child.Key, parent.Key)
+}
+
+// Join returns the condition that a row c refers to a row p.
+func (f foreignKey) Join() string { return pgdb.Equal("c.", f.Columns, "p.", f.ParentColumns) }
+
+// Events are bits of pg_trigger.tgtype.
+type Events uint16
+
+const (
+	OnInsert Events = 1 << (iota + 2)
+	OnDelete
+	OnUpdate
+)
+
+func (f foreignKey) Drop() string {
+	return fmt.Sprintf(`ALTER TABLE %s DROP CONSTRAINT %s;`, f.From, pgdb.Quote(f.Name))
+}
+
+func (d *Schema) Column(p ColumnRef) Column { return d.ByOID[p.Table].Column(p.Column) }
+
+// Movable reports whether a table has rows that can be picked by their slots.
+func (r *Relation) Movable() bool { return r.Filled && r.Has(pgdb.SlotColumn) }
+
+func (r *Relation) HasAll(columns []string) bool {
+	return !slices.ContainsFunc(columns, func(name string) bool { return !r.Has(name) })
+}

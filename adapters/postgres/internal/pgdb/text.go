@@ -1,0 +1,45 @@
+package pgdb
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+)
+
+func Quote(parts ...string) string { return pgx.Identifier(parts).Sanitize() }
+
+// CommaList returns a piece of SQL for each column, which it is given quoted.
+func CommaList(columns []string, piece func(i int, quoted string) string) string {
+	pieces := make([]string, len(columns))
+	for i, column := range columns {
+		pieces[i] = piece(i, Quote(column))
+	}
+	return strings.Join(pieces, ", ")
+}
+
+func QuoteAll(columns []string) string {
+	return CommaList(columns, func(_ int, quoted string) string { return quoted })
+}
+
+const SlotColumn = "sharding_slot"
+
+func Equal(alias string, columns []string, otherAlias string, others []string) string {
+	return fmt.Sprintf("(%s) = (%s)", List(alias, columns), List(otherAlias, others))
+}
+
+// List quotes columns. The alias is empty or ends in a dot.
+func List(alias string, columns []string) string {
+	return CommaList(columns, func(_ int, quoted string) string { return alias + quoted })
+}
+
+func Joined[T any](items []T, separator string, text func(T) string) string {
+	texts := make([]string, len(items))
+	for i, item := range items {
+		texts[i] = text(item)
+	}
+	return strings.Join(texts, separator)
+}
+
+// SpellingConstraint is the name of the check by which a user makes a key column Single.
+const SpellingConstraint = "sharding_spelling"

@@ -1,0 +1,267 @@
+// Package pgdriver is the connection behind OpenDB: pgx's own, with each statement's admission ahead of it.
+package pgdriver
+
+import (
+	"cmp"
+	"context"
+	"database/sql/driver"
+	"errors"
+	"fmt"
+	"net"
+	"strconv"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/stdlib"
+
+	"github.com/sharding/sharding/adapters/postgres/internal/guard"
+	"github.com/sharding/sharding/adapters/postgres/internal/pgdb"
+	"github.com/sharding/sharding/internal/sqldriver"
+	"github.com/sharding/sharding/migrate"
+)
+
+var errBeginAsSQL = errors.New("postgres: a transaction was begun as SQL, and has been rolled back; use BeginTx")
+
+// Dialect connects with the options of pgx's own driver.
+type Dialect struct{ Options []stdlib.OptionOpenDB }
+
+func (Dialect) Server(dsn string) (string, error) {
+	config, err := pgconn.ParseConfig(dsn)
+	if err != nil {
+		return "", err
+	}
+	return net.JoinHostPort(config.Host, strconv.Itoa(int(config.Port))), nil
+}
+
+func (d Dialect) Connect(ctx context.Context, dsn string) (sqldriver.Session, error) {
+	config, err := pgx.ParseConfig(dsn)
+	if err != nil {
+		return nil, pgdb.Wrap(err)
+	}
+	w := &wire{names: map[string]string{}}
+	config.BuildFrontend = w.frontend
+	opened, err := stdlib.GetConnector(*config, d.Options...).Connect(ctx)
+	if err != nil {
+		return nil, pgdb.Wrap(err)
+	}
+	s := &session{Conn: opened.(*stdlib.Conn), wire: w}
+	s.pgx = s.Conn.Conn()
+	if s.pgx.Config().DefaultQueryExecMode == pgx.QueryExecModeCacheStatement {
+		w.prepared = map[string]bool{}
+	}
+	if w.in == nil {
+		err = fmt.Errorf("%w config: an option replaced BuildFrontend, which the guard needs", migrate.ErrInvalid)
+	} else {
+		// Durability is for the mover to insist on: it is the one who relies on a fence.
+		s.server, err = pgdb.ReadServer(ctx, s.pgx, true)
+	}
+	if err == nil {
+		s.keyTypes, err = guard.ReadKeyTypes(ctx, s.pgx)
+	}
+	if err != nil {
+		_ = s.Close()
+		return nil, err
+	}
+	return s, nil
+}
+
+// A session is pgx's own database/sql connection, with admission.
+type session struct {
+	*stdlib.Conn
+	pgx      *pgx.Conn
+	wire     *wire
+	server   *pgdb.Server
+	keyTypes guard.KeyTypes
+	load     guard.LoadSample
+	retired  bool
+	enclosed bool // the guard has begun a transaction for the statement, and must end it
+	// Every transaction is a read-only snapshot if reader is true. That is decided once.
+	reader, decided bool
+}
+
+func (s *session) idle() bool { return s.pgx.PgConn().TxStatus() == 'I' }
+
+func (s *session) IsValid() bool { return !s.retired && !s.pgx.IsClosed() && s.idle() }
+
+// check refuses what the server need not be asked about.
+func (s *session) check(a sqldriver.Admission) error {
+	switch {
+	case s.server.Standby && !a.Standby:
+		s.retired = true // it may yet be promoted
+		return pgdb.ErrStandby
+	case len(a.Slots) > 0:
+		return s.keyTypes.Check(guard.CallsFor(a.Keyspace, a.Keys)...)
+	}
+	err := s.keyTypes.Check(a.Call)
+	if err == nil && !s.server.Standby {
+		s.load.Count(a.Key)
+	}
+	return err
+}
+
+// ResetSession also hands the server a sample of recent keys, when one is due.
+func (s *session) ResetSession(ctx context.Context) error {
+	if report := s.load.Report(); report != nil {
+		var batch pgx.Batch
+		batch.Queue(`SET transaction_read_only = off`)
+		batch.Queue(report.SQL, report.Arguments...)
+		_ = s.pgx.SendBatch(ctx, &batch).Close() // a lost sample is no reason to fail a call
+	}
+	return s.Conn.ResetSession(ctx)
+}
+
+// These are SET TRANSACTION in the spelling that an implicit transaction takes
+// without a warning. They last for that transaction alone.
+var (
+	oneSnapshot = &pgx.QueuedQuery{SQL: `SET transaction_isolation = 'repeatable read'`}
+	readOnly    = &pgx.QueuedQuery{SQL: `SET transaction_read_only = on`}
+)
+
+// admitted calls send, which sends one statement, with the admission ahead of it.
+func (s *session) admitted(ctx context.Context, a sqldriver.Admission, query string, send func() error) error {
+	if err := cmp.Or(ctx.Err(), s.check(a), new(guard.EndDetector).Read(query)); err != nil {
+		return err
+	}
+	if a.Reader && !s.decided {
+		if err := s.becomeReader(ctx); err != nil {
+			return err
+		}
+	}
+	preamble := make([]*pgx.QueuedQuery, 0, 4)
+	switch {
+	case !a.Snapshot:
+		preamble = append(preamble, guard.Admit(a.Call))
+	// The server reports the setting, which a RESET ALL of the application's would undo.
+	case s.reader && s.pgx.PgConn().ParameterStatus("default_transaction_read_only") == "on":
+		preamble = append(preamble, guard.AdmitRead(a.Call))
+	default:
+		preamble = append(preamble, oneSnapshot, readOnly, guard.AdmitRead(a.Call))
+	}
+	if s.enclosed = guard.MayCommitWithin(query); s.enclosed {
+		preamble = append(preamble, &pgx.QueuedQuery{SQL: `BEGIN`})
+	}
+	got, err := s.wire.with(send, preamble...)
+	if a.Snapshot && got.finished() && !got.row {
+		return fmt.Errorf("%w: slot %d is unfenced", migrate.ErrFenced, a.Slot)
+	}
+	if err != nil {
+		return s.explain(ctx, got, err)
+	}
+	return nil
+}
+
+// end follows a statement, which failed with err or else is to be committed.
+func (s *session) end(ctx context.Context, err error) error {
+	if !s.enclosed {
+		return err
+	}
+	s.enclosed = false
+	tx := sqlTx{ctx: ctx, session: s}
+	if err != nil {
+		_ = tx.Rollback() // if this fails, the session is not valid
+	} else if !s.idle() {
+		err = tx.Commit()
+	}
+	return err
+}
+
+// becomeReader spares each statement two settings, which cost as much as its
+// admission. Behind a pooler, which makes up process IDs, the server's session is
+// not this one's to change.
+func (s *session) becomeReader(ctx context.Context) error {
+	tag, err := s.pgx.Exec(ctx, `SELECT set_config('default_transaction_isolation', 'repeatable read', false),
+		set_config('default_transaction_read_only', 'on', false) WHERE pg_backend_pid() = $1::bigint`, s.pgx.PgConn().PID())
+	s.reader, s.decided = tag.RowsAffected() == 1, err == nil
+	return s.harmless(ctx, err)
+}
+
+// explain gives a statement's error the meaning that [sqldriver.Session] asks for.
+func (s *session) explain(ctx context.Context, got progress, err error) error {
+	var failure *pgconn.PgError
+	if errors.As(err, &failure) && int(failure.Position) > got.inserted {
+		failure.Position -= int32(got.inserted)
+	}
+	switch code := pgdb.SQLState(err); {
+	case got.failed && (code == pgdb.Fenced || code == pgdb.WrongScheme || pgdb.Emptied(err)), code == pgdb.WrongSlot:
+		return pgdb.Wrap(err)
+	case ctx.Err() != nil && errors.Is(err, driver.ErrBadConn):
+		return ctx.Err()
+	case ctx.Err() != nil || !s.pgx.IsClosed():
+		return err
+	case !got.sent:
+		return driver.ErrBadConn
+	case errors.Is(err, driver.ErrBadConn): // pgx takes a closed connection for one that sent nothing
+		err = pgconn.ErrConnClosed
+	}
+	return fmt.Errorf("%w: %w", migrate.ErrUnreachable, err)
+}
+
+func (s *session) Exec(ctx context.Context, a sqldriver.Admission, query string, args []driver.NamedValue) (result driver.Result, err error) {
+	err = s.admitted(ctx, a, query, func() (err error) {
+		result, err = s.ExecContext(ctx, query, args)
+		return err
+	})
+	if err = s.end(ctx, err); err == nil && !s.idle() {
+		return nil, errBeginAsSQL
+	}
+	return result, err
+}
+
+func (s *session) Query(ctx context.Context, a sqldriver.Admission, query string, args []driver.NamedValue) (rows driver.Rows, err error) {
+	err = s.admitted(ctx, a, query, func() (err error) {
+		rows, err = s.QueryContext(ctx, query, args)
+		return err
+	})
+	if err != nil {
+		if rows != nil {
+			_ = rows.Close() // they are not the owner's
+		}
+		return nil, s.end(ctx, err)
+	}
+	if s.enclosed {
+		return enclosedRows{guardedRows{rows.(*stdlib.Rows)}, func(err error) error { return s.end(ctx, err) }}, nil
+	}
+	if !s.pgx.PgConn().IsBusy() && !s.idle() {
+		return nil, errBeginAsSQL
+	}
+	return guardedRows{rows.(*stdlib.Rows)}, nil
+}
+
+// Describe leaves nothing prepared, so it is safe behind a transaction pooler.
+func (s *session) Describe(ctx context.Context, query string) (int, error) {
+	description, err := s.pgx.PgConn().Prepare(ctx, "", query, nil)
+	if err != nil {
+		return 0, s.harmless(ctx, err)
+	}
+	return len(description.ParamOIDs), nil
+}
+
+func (s *session) Ping(ctx context.Context) error { return s.harmless(ctx, s.pgx.Ping(ctx)) }
+
+// Position counts commits that did not wait for the disk, if the role's do not.
+func (s *session) Position(ctx context.Context) (position string, err error) {
+	err = s.pgx.QueryRow(ctx, `SELECT CASE current_setting('synchronous_commit')
+		WHEN 'off' THEN pg_current_wal_insert_lsn() ELSE pg_current_wal_flush_lsn() END::text`).Scan(&position)
+	return position, s.harmless(ctx, err)
+}
+
+// Reached is false of a server that has been promoted, and has a log of its own.
+func (s *session) Reached(ctx context.Context, position string) (reached bool, err error) {
+	err = s.pgx.QueryRow(ctx, `SELECT pg_is_in_recovery() AND pg_last_wal_replay_lsn() >= $1::text::pg_lsn`, position).Scan(&reached)
+	return reached, s.harmless(ctx, err)
+}
+
+// harmless lets a request that changes nothing be sent again if the session broke.
+func (s *session) harmless(ctx context.Context, err error) error {
+	if err != nil && s.pgx.IsClosed() && ctx.Err() == nil {
+		return driver.ErrBadConn
+	}
+	return err
+}
+
+func (Dialect) NeedsNoKey(string) bool { return false }
+
+func (s *session) Text(ctx context.Context, query string) (text string, err error) {
+	err = s.pgx.QueryRow(ctx, query).Scan(&text)
+	return text, s.harmless(ctx, err)
+}

@@ -1,0 +1,67 @@
+-- Describes each sharded table as a JSON object: see type table.
+SELECT json_build_object(
+    'Schema', n.nspname,
+    'Name', c.relname,
+    'Key', t.key,
+    'Ordered', t.ordered,
+    'Keyed', k.attname IS NOT NULL,
+    'ExactKey', EXISTS (SELECT FROM pg_type WHERE oid = k.atttypid
+        AND typoutput = ANY ('{textout,varcharout,int2out,int4out,int8out,uuid_out}'::regproc[])
+        AND NOT EXISTS (SELECT FROM pg_collation WHERE oid = k.attcollation AND NOT collisdeterministic)),
+    'Numbered', EXISTS (SELECT FROM pg_type WHERE oid = k.atttypid AND typcategory = 'N'),
+    'OID', c.oid::bigint,
+    'Partitioned', c.relkind = 'p',
+    'Adopted', EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attname = 'sharding_slot' AND attnotnull),
+    'Unlogged', EXISTS (SELECT FROM pg_class WHERE oid = ANY (t.parts) AND relpersistence <> 'p'),
+    'Inherited', c.relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid),
+    'Tracked', 2 * cardinality(t.parts) = (SELECT count(*) FROM pg_trigger
+        WHERE tgrelid = ANY (t.parts) AND tgfoid = 'sharding.track'::regproc AND tgenabled IN ('O', 'A')),
+    'Ruled', c.relhasrules,
+    'Triggers', (SELECT bit_or(tgtype) FROM pg_trigger
+        WHERE tgrelid = ANY (t.parts) AND NOT tgisinternal AND tgfoid <> 'sharding.track'::regproc AND tgenabled = 'O'),
+    'Columns', ARRAY(SELECT attname FROM pg_attribute
+        WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped AND attgenerated = '' ORDER BY attname),
+    'Serials', ARRAY(SELECT json_build_object('Column', a.attname, 'Sequence', s.name,
+            'Unique', EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisunique AND a.attnum = ANY (indkey)))
+        FROM pg_attribute a LEFT JOIN pg_attrdef d ON (d.adrelid, d.adnum) = (a.attrelid, a.attnum),
+            LATERAL (SELECT CASE WHEN d.oid IS NULL THEN pg_get_serial_sequence(c.oid::regclass::text, a.attname)
+                ELSE (SELECT (pg_identify_object(refclassid, refobjid, 0)).identity FROM pg_depend
+                    WHERE (classid, objid, refclassid) = ('pg_attrdef'::regclass, d.oid, 'pg_class'::regclass)
+                        AND pg_get_expr(adbin, adrelid) = format('nextval(%L::regclass)', refobjid::regclass)) END OFFSET 0) s (name)
+        WHERE a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped AND a.attname <> t.key AND a.attgenerated = ''
+            AND s.name IS NOT NULL AND (has_sequence_privilege(s.name, 'SELECT') -- without which the ID of a unique index could not be checked
+                OR pg_get_serial_sequence(c.oid::regclass::text, a.attname) IS NOT NULL
+                AND EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisunique AND a.attnum = ANY (indkey)))),
+    'Types', (SELECT json_object_agg(attname, format_type(atttypid, -1)) FROM pg_attribute
+        WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped),
+    'Links', ARRAY(SELECT json_build_object(
+            'Name', f.conname,
+            'Valid', f.convalidated,
+            'Label', f.conrelid::regclass::text,
+            'Child', coalesce(pg_partition_root(f.conrelid)::oid, f.conrelid)::bigint,
+            'Parent', coalesce(pg_partition_root(f.confrelid)::oid, f.confrelid)::bigint,
+            'Part', f.conrelid::bigint,
+            'Referred', (SELECT format('%s%s.%I', CASE relkind WHEN 'r' THEN 'ONLY ' END, relnamespace::regnamespace, relname)
+                FROM pg_class WHERE oid = f.confrelid),
+            'Pairs', ARRAY(SELECT json_build_object('Child', ca.attname, 'Parent', pa.attname)
+                FROM unnest(f.conkey, f.confkey) pair (child, parent)
+                JOIN pg_attribute ca ON (ca.attrelid, ca.attnum) = (f.conrelid, pair.child)
+                JOIN pg_attribute pa ON (pa.attrelid, pa.attnum) = (f.confrelid, pair.parent) ORDER BY ca.attname))
+        FROM pg_constraint f WHERE f.contype = 'f' AND f.conparentid = 0 AND (f.confrelid = ANY (t.parts) OR f.conrelid = ANY (t.parts))),
+    'Exclusions', ARRAY(SELECT json_build_object(
+            'Name', x.conname,
+            'Part', x.conrelid::bigint,
+            'Predicate', coalesce(pg_get_expr(i.indpred, i.indrelid), 'true'),
+            'NullsEqual', to_jsonb(i) -> 'indnullsnotdistinct',
+            'Operands', ARRAY(SELECT json_build_object('Value', pg_get_indexdef(i.indexrelid, nth, false), 'Operator', coalesce(
+                    (SELECT format('OPERATOR(%s.%s)', oprnamespace::regnamespace, oprname) FROM pg_operator WHERE oid = x.conexclop[nth]), '='))
+                FROM generate_series(1, i.indnkeyatts) nth))
+        FROM pg_constraint x JOIN pg_index i ON i.indexrelid = x.conindid
+        WHERE x.conrelid = ANY (t.parts) AND x.contype IN ('p', 'u', 'x') AND x.condeferrable AND x.conparentid = 0))
+FROM (SELECT name, key, ordered,
+        ARRAY(SELECT name::oid UNION SELECT relid FROM pg_partition_tree(name)) AS parts
+    FROM sharding.tables OFFSET 0) t -- or the planner repeats the array for each use
+JOIN pg_class c ON c.oid = t.name
+JOIN pg_namespace n ON n.oid = c.relnamespace
+LEFT JOIN pg_attribute k ON (k.attrelid, k.attname) = (c.oid, t.key)
+ORDER BY n.nspname, c.relname
