@@ -3,7 +3,6 @@ package postgres_test
 import (
 	"context"
 	"fmt"
-	"os"
 	"os/exec"
 	"regexp"
 	"strings"
@@ -207,14 +206,3 @@ func (s *Suite) TestTeardownLeavesWhatSetupFound() {
 }
 
 var restrictions = regexp.MustCompile(`\\(un)?restrict \w+`)
-
-func (s *Suite) TestTheFirstReleasesDatabaseIsInspectedAndTornDown() {
-	ctx, d := s.T().Context(), s.database(s.T(), string(must(os.ReadFile("testdata/format1.sql"))))
-	d.pool.Reset() // the dump changed its session's settings
-	found := must(d.with("").store.Inspect(ctx, migrate.Inspection{Keyspace: s.layout, Thorough: true}))
-	requireProblems(s.T(), found.Problems, "the first release's triggers")
-	s.Empty(refusals(found.Problems))
-	d.exec(`UPDATE sharding.fences SET state = 'serving'`)
-	s.Require().NoError(postgres.Teardown(ctx, d.pool))
-	s.Equal("2", d.text(count))
-}

@@ -120,11 +120,6 @@ func (s *Suite) TestOrderedKeysAreThoseOfPackageKeys() {
 	}
 }
 
-func (s *Suite) TestCutNeedsFormat2() {
-	d := s.serving(itemsDDL, items)
-	s.ErrorIs(d.store.Recut(s.T().Context(), migrate.Cut{Epoch: 2, From: s.layout, To: ranges{s.layout}}), migrate.ErrNeedsUpgrade)
-}
-
 func (s *Suite) TestMeasure() {
 	ctx, d := s.T().Context(), s.pair(tenantsDDL+`; ALTER TABLE items ADD body text, ALTER body SET STORAGE PLAIN`, items).a
 	d.write("7", `INSERT INTO items (key, n, body) SELECT 7, generate_series(1, 4000), repeat('x', 3000)`)

@@ -7,7 +7,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"iter"
-	"os"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
@@ -224,38 +223,6 @@ func (s *Suite) TestMultiGetThroughAMove() {
 	}
 	_, err := get("007")
 	s.ErrorIs(err, migrate.ErrWrongSlot)
-}
-
-// The fixture is the first release's database, in mid-move.
-func (s *Suite) TestTheDriverOutlivesAnUpgrade() {
-	ctx := s.T().Context()
-	name, pool := newSQLDatabase(s.T(), s.server, string(must(os.ReadFile("testdata/format1.sql"))))
-	pool.Reset() // the dump changed its session's settings
-	c := &sqlCluster{t: s.T(), server: s.server, topo: topology.NewMemory()}
-	s.Require().NoError(c.topo.CompareAndSwap(ctx, topology.Document{Version: 1, Layout: s.layout, Fencing: &topology.Fencing{}}))
-	cfg := postgres.DBConfig{DSN: func(sharding.Node) string { return s.server.PostgresURL(name) }}
-	var opened []*sql.DB
-	exercise := func() {
-		opened = append(opened, c.open(cfg))
-		for _, db := range opened {
-			must(db.ExecContext(c.as("k"), upsert, "k", "v"))
-			_, err := db.ExecContext(c.as("k"), upsert, "other", "v")
-			s.ErrorIs(err, migrate.ErrWrongSlot)
-			for call, read := range sqlCalls {
-				s.Equal("v", must(read(c.as("k"), db)), call)
-			}
-		}
-	}
-	exercise()
-	store := must(postgres.NewStore(ctx, pool, lax))
-	scope := migrate.Scope{Keyspace: s.layout, Slots: []int{s.layout.Slot("k")}}
-	s.Contains(fmt.Sprint(must(store.Marks(ctx, scope, 2, 10))), "{k ")
-	s.Require().NoError(postgres.Setup(ctx, pool, items))
-	exercise()
-	s.Require().NoError(store.Upgrade(ctx))
-	exercise()
-	s.Require().NoError(store.Advance(ctx, scope, migrate.Fence{Epoch: 2, State: migrate.Serving}))
-	exercise()
 }
 
 func (s *Suite) TestTheDriverFollowsCuts() {

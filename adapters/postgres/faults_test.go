@@ -273,11 +273,10 @@ func (s *Suite) TestStandbys() {
 	s.ErrorIs(p.move(), migrate.ErrUnprepared)
 }
 
-func (s *Suite) TestArchiversAndFormat1sAbandonedSlotsAreNoStandbys() {
+func (s *Suite) TestAnArchiverIsNoStandby() {
 	server := testserver.Postgres(s.T(), "fsync=off")
 	d := s.alone(server)
 	d.advance(1, migrate.Serving)
-	d.exec(`SELECT pg_create_physical_replication_slot('abandoned', true)`)
 	archiver := exec.Command("pg_receivewal", "--directory="+s.T().TempDir(), "--status-interval=1", "--dbname="+d.url+"&application_name=archive")
 	s.Require().NoError(archiver.Start())
 	defer func() { _, _ = archiver.Process.Kill(), archiver.Wait() }()

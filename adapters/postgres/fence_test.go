@@ -95,28 +95,6 @@ func (s *Suite) TestViewNeitherBlocksNorSeesAMove() {
 	}))
 }
 
-// The fixture is a dump of a database that the first release left in mid-move.
-func (s *Suite) TestFormat1() {
-	d := s.database(s.T(), string(must(os.ReadFile("testdata/format1.sql"))))
-	d.pool.Reset() // the dump changed its session's settings
-	d = d.setup(items)
-	fences := must(d.store.Fences(s.T().Context(), s.layout))
-	s.Equal(migrate.Fence{Epoch: 2, State: migrate.Tracking}, fences[15])
-	d.write("new", upsert, "new", "v")
-	_, keys := d.marks(2)
-	s.ElementsMatch([]string{"marked", "new"}, keys)
-
-	d.advance(2, migrate.Serving)
-	d.exec(`UPDATE sharding.fences SET epoch = 1`) // moveTo starts a new topology
-	target := s.database(s.T(), itemsDDL).setup(items)
-	s.NoError(d.moveTo(target, nil))
-	s.Equal("3", target.text(count))
-
-	d.exec(`UPDATE sharding.store SET format = 3`)
-	s.ErrorIs(second(postgres.NewStore(s.T().Context(), d.pool, lax)), postgres.ErrFormat)
-	s.ErrorIs(postgres.Setup(s.T().Context(), d.pool, items), postgres.ErrFormat)
-}
-
 func (s *Suite) TestDurableServer() {
 	t := s.T()
 	server := testserver.Postgres(t)

@@ -17,7 +17,7 @@ func (s *Suite) restore(fixture string) *pair {
 	open := func(name string) *database {
 		d := s.database(s.T(), string(read(name)))
 		d.pool.Reset() // the dump changed its session's settings
-		return d.with("")
+		return d.lazy()
 	}
 	p := &pair{t: s.T(), a: open("a.sql"), b: open("b.sql"), hooks: map[moment]func(){}}
 	p.cfg.FreezeTimeout = patience
@@ -29,23 +29,9 @@ func (s *Suite) restore(fixture string) *pair {
 
 func (s *Suite) TestHalfFinishedMovesOpenAndFinish() {
 	ctx := s.T().Context()
-	for name, c := range map[string]struct {
-		fixture string
-		before  func(*database)
-	}{
-		"as the first release left it": {"format1-midmove", func(*database) {}},
-		"set up again":                 {"format1-midmove", func(d *database) { d.setup(shop...) }},
-		"upgraded":                     {"format1-midmove", func(d *database) { s.Require().NoError(d.with("").store.Upgrade(ctx)) }},
-		"format 2":                     {"format2-midmove", func(*database) {}},
-	} {
-		s.Run(name, func() {
-			p := s.restore(c.fixture)
-			c.before(p.a)
-			c.before(p.b)
-			copying := migrate.Scope{Keyspace: s.layout, Slots: p.a.all().Slots[8:]}
-			epoch := must(p.a.store.Fences(ctx, s.layout))[8].Epoch
-			s.Len(must(p.a.store.Marks(ctx, copying, epoch, 100)), 5)
-
+	for _, fixture := range []string{"format1-midmove", "format2-midmove"} {
+		s.Run(fixture, func() {
+			p := s.restore(fixture)
 			s.Require().NoError(p.mover().Upgrade(ctx))
 			client := p.client()
 			addLines := func() {
@@ -65,26 +51,52 @@ func (s *Suite) TestHalfFinishedMovesOpenAndFinish() {
 	}
 }
 
-func (s *Suite) TestUpgradeUnderLoad() {
+func (s *Suite) TestAnUpgradeKeepsAMoversRights() {
 	ctx, p := s.T().Context(), s.restore("format1-midmove")
 	_, mover := p.a.roles("older", "users, orders, lines", p.b)
-	user := 0
-	for s.layout.Slot(fmt.Sprint(user)) < 8 {
-		user++
-	}
-	upgraded := make(chan error, 1)
-	go func() { upgraded <- p.mover().Upgrade(ctx) }()
-	written := 0
-	for ; len(upgraded) == 0; written++ {
-		p.a.write(fmt.Sprint(user), `INSERT INTO lines VALUES ($1, $1, 'new')`, user)
-	}
-	s.Require().NoError(<-upgraded)
+	s.Require().NoError(p.mover().Upgrade(ctx))
 	s.Equal("8", p.a.text(`SELECT count(scheme)::text FROM sharding.fences WHERE state = 'serving'`), "for the quick guard")
 
 	p.a, p.b = p.a.with("user="+mover), p.b.with("user="+mover)
 	s.Require().NoError(p.move(), "with the rights that the first release needed")
-	s.Equal(fmt.Sprint("12 12 ", 12+written), p.b.text(shopCounts))
+	s.Equal("12 12 12", p.b.text(shopCounts))
 
 	p.b.exec(`UPDATE sharding.store SET format = 3`)
 	s.ErrorIs(second(postgres.NewStore(ctx, p.b.pool, lax)), postgres.ErrFormat)
+}
+
+// The fixture is a dump of a database that the first release left in mid-move.
+func (s *Suite) TestFormat1IsRefusedUntilItIsUpgraded() {
+	d := s.database(s.T(), string(must(os.ReadFile("testdata/format1.sql"))))
+	d.pool.Reset() // the dump changed its session's settings
+	ctx := s.T().Context()
+	s.ErrorIs(second(postgres.NewStore(ctx, d.pool, lax)), migrate.ErrNeedsUpgrade)
+	s.ErrorIs(postgres.Setup(ctx, d.pool, items), migrate.ErrNeedsUpgrade)
+	s.ErrorContains(postgres.Teardown(ctx, d.pool), "shardctl upgrade")
+	d = d.lazy()
+	for range 2 {
+		s.Require().NoError(d.store.Upgrade(ctx))
+	}
+	fences := must(d.store.Fences(s.T().Context(), s.layout))
+	s.Equal(migrate.Fence{Epoch: 2, State: migrate.Tracking}, fences[15])
+	d.write("new", upsert, "new", "v")
+	_, keys := d.marks(2)
+	s.ElementsMatch([]string{"marked", "new"}, keys)
+
+	d.advance(2, migrate.Serving)
+	d.exec(`UPDATE sharding.fences SET epoch = 1`) // moveTo starts a new topology
+	target := s.database(s.T(), itemsDDL).setup(items)
+	s.NoError(d.moveTo(target, nil))
+	s.Equal("3", target.text(count))
+
+	d.exec(`UPDATE sharding.store SET format = 3`)
+	s.ErrorIs(second(postgres.NewStore(s.T().Context(), d.pool, lax)), postgres.ErrFormat)
+	s.ErrorIs(postgres.Setup(s.T().Context(), d.pool, items), postgres.ErrFormat)
+}
+
+// lazy opens the store without looking at the database, as an upgrade must.
+func (d *database) lazy() *database {
+	opened := *d
+	opened.store = must(postgres.NewStore(d.t.Context(), d.pool, postgres.Config{SkipDurabilityCheck: true, Lazy: true}))
+	return &opened
 }

@@ -69,7 +69,7 @@ func (d *database) column(query string) []string {
 type meddled struct {
 	*postgres.Store
 	twins *schemagen.Twins
-	byKey bool // moves catch up as in format 1
+	byKey bool // moves catch up by whole keys
 }
 
 func (m meddled) Features(ctx context.Context) (migrate.Features, error) {

@@ -20,7 +20,7 @@ import (
 // Tests wait this long for what must happen, and look this often.
 const patience, tick = 30 * time.Second, 5 * time.Millisecond
 
-// A pair is a new cluster, in format 2, whose node "a" has every slot and whose node "b" has none.
+// A pair is a new cluster, whose node "a" has every slot and whose node "b" has none.
 type pair struct {
 	t     *testing.T
 	a, b  *database
@@ -48,7 +48,6 @@ func newPair(a, b *database, layout sharding.Rebalancer) *pair {
 	p := &pair{t: a.t, a: a, b: b, topo: topology.NewMemory(), hooks: map[moment]func(){}}
 	p.cfg.FreezeTimeout = patience // hooks run in the freeze
 	require.NoError(p.t, p.mover().InitLayout(p.t.Context(), layout))
-	require.NoError(p.t, b.store.Upgrade(p.t.Context()))
 	return p
 }
 

@@ -150,24 +150,6 @@ func (s *Suite) TestComparingKeysKeepsTheChangedRows() {
 	}).requireFaithfulMove(blogTables...)
 }
 
-func (s *Suite) TestMoveThatBeganBeforeTheUpgradeIsPatchedByKey() {
-	ctx := s.T().Context()
-	p := &pair{t: s.T(), a: s.serving(blogDDL, blog...), b: s.database(s.T(), blogDDL).setup(blog...)}
-	p.a.write("k", fillBlog)
-	r := p.relay()
-	r.copy()
-	p.a.write("k", `DELETE FROM views WHERE post = 1`)
-	for _, err := range p.a.store.Patches(ctx, r.scope, 2) {
-		s.ErrorIs(err, migrate.ErrNeedsUpgrade)
-	}
-	s.Require().NoError(p.a.with("").store.Upgrade(ctx))
-	s.Require().NoError(p.b.with("").store.Upgrade(ctx))
-	p.a.write("other", `INSERT INTO views VALUES ('other', 1)`)
-	s.Greater(r.round(wholeRound), 800)
-	s.Equal(p.a.contents(blogTables...), p.b.contents(blogTables...))
-	s.Zero(r.round(wholeRound))
-}
-
 // roles returns the names of two new roles that have only the rights which the manual lists.
 func (d *database) roles(name, tables string, others ...*database) (app, mover string) {
 	app, mover = name+"_app", name+"_mover"

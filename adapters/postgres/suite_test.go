@@ -55,11 +55,7 @@ func (s *Suite) TestConformance() {
 		Expect: []migratetest.Ability{
 			migratetest.Versioned, migratetest.Stamper, migratetest.Replicated, migratetest.Evictor, migratetest.Patcher, migratetest.Cutter, migratetest.Inspector, migratetest.Measurer,
 		},
-		Open: func(t *testing.T) *postgres.Store {
-			store := s.database(t, itemsDDL).setup(items).store
-			require.NoError(t, store.Upgrade(t.Context()))
-			return store
-		},
+		Open: func(t *testing.T) *postgres.Store { return s.database(t, itemsDDL).setup(items).store },
 		Put: func(ctx context.Context, tx *postgres.Tx, key, value string) error {
 			_, err := tx.Exec(ctx, upsert, key, value)
 			return err

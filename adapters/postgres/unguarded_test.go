@@ -40,13 +40,6 @@ func (s *Suite) TestUnguardedWritesAreCarriedOverOrRefused() {
 	p.b.exec(`UPDATE items SET key = '{k}2'; TRUNCATE items`)
 }
 
-func (s *Suite) TestUnguardedWritesAreCarriedOverInFormat1() {
-	source, target := s.serving(itemsDDL, items), s.database(s.T(), itemsDDL).setup(items)
-	source.write("k", upsert, "k", "old")
-	s.Require().NoError(source.moveTo(target, func() { source.exec(`UPDATE items SET value = 'new'`) }))
-	s.Equal("new", target.text(`SELECT value FROM items`))
-}
-
 func (s *Suite) TestMoveWaitsForUnguardedWritersAndNamesThem() {
 	ctx, d := s.T().Context(), s.pair(itemsDDL, items).a
 	d.write("k", upsert, "k", "v")
@@ -121,7 +114,6 @@ func (s *Suite) TestServedCallTakesTheQuickPath() {
 
 func (s *Suite) TestStrictMode() {
 	ctx := s.T().Context()
-	s.ErrorIs(s.serving(itemsDDL, items).store.SetStrict(ctx, true), migrate.ErrNeedsUpgrade)
 	p := s.pair(itemsDDL, items)
 	s.Require().NoError(p.a.store.SetStrict(ctx, true))
 	s.Require().NoError(p.b.store.SetStrict(ctx, true))
@@ -154,7 +146,7 @@ func (s *Suite) TestMisspeltKeyIsAnError() {
 		{items, "uuid", []string{id, "no UUID"}, []string{strings.ToUpper(id), "{" + id + "}", strings.ReplaceAll(id, "-", "")}},
 		{items, "bigint", []string{"42", "-42", "0", "x"}, []string{"042", "+42", " 42", "-0"}},
 		{items, "numeric(9, 2)", []string{"1.50", "1.505"}, []string{"1.5", "15e-1", "01.50"}},
-		{items, "numeric", []string{"1", "1.0"}, []string{"+1", ".5", "1e2"}},
+		{items, "numeric", []string{"1", "1.5"}, []string{"1.0", "+1", ".5", "1e2"}},
 		{items, "char(4)", []string{"ab"}, []string{"ab  "}},
 		{items, "text", []string{"042", strings.ToUpper(id), "ab  "}, nil},
 		{postgres.Table{Name: "items", Key: "key", Ordered: true}, "int", []string{keys.IntText(42), keys.IntText(-1 << 63)}, []string{"42"}},
@@ -163,7 +155,6 @@ func (s *Suite) TestMisspeltKeyIsAnError() {
 		s.Run(c.column, func() {
 			d := s.database(s.T(), `CREATE TABLE items (key `+c.column+`)`).setup(c.table)
 			d.layout = layout
-			s.Require().NoError(d.store.Upgrade(s.T().Context()))
 			for _, key := range c.good {
 				s.ErrorIs(d.tryWrite(key, count), migrate.ErrFenced, "%q reaches the fence", key)
 			}
@@ -186,13 +177,13 @@ func (s *Suite) TestAColumnWithSeveralSpellingsIsHeldToOne() {
 		db := c.open(postgres.DBConfig{})
 		must(db.ExecContext(c.as(key.proper), upsert, key.proper, "v"))
 		s.ErrorIs(second(db.ExecContext(c.as(key.other), count)), migrate.ErrWrongSlot)
-		s.NoError(do(key.other), "the first release let a program store any one spelling")
+		s.ErrorIs(do(key.other), sharding.ErrInvalidKey)
 
 		problems := must(c.mover.Check(ctx, nil))
 		requireProblems(s.T(), problems, "finds different spellings equal")
 		must(c.pools["a"].Exec(ctx, problems[0].SQL))
 		s.Empty(must(c.mover.Check(ctx, nil)))
-		s.ErrorContains(do(key.other), `as "`+key.proper+`"; route by that`)
+		s.ErrorContains(do(key.other), `as "`+key.proper+`"; store and route by the second`)
 		s.NoError(do(key.proper))
 
 		must(c.pools["a"].Exec(ctx, `CREATE TABLE orgs (name text PRIMARY KEY)`))

@@ -39,7 +39,6 @@ func (s *Suite) TestAReadAcrossShardsFailsRatherThanMissRowsWithoutASlot() {
 		return tx.CommitBatch(ctx, &batch)
 	}), postgres.ErrSchema)
 
-	// These were right in the first release.
 	s.Equal("2", must(d.view(all, `SELECT count(*)::text FROM seen`)))
 	s.Equal("2", must(d.view(all, countInSlots+` OR sharding_slot IS NULL`, all.Slots)))
 	s.Equal("0", must(d.view(all, `SELECT count(*)::text FROM empty WHERE sharding_slot = ANY ($1)`, all.Slots)))

@@ -6,6 +6,7 @@ import (
 	"context"
 	"database/sql"
 	"database/sql/driver"
+	"errors"
 	"io"
 	"strconv"
 	"strings"
@@ -196,3 +197,7 @@ func (r *oneRow) Next(dest []driver.Value) error {
 	r.values = nil
 	return nil
 }
+
+func (*fake) NeedsNoKey(string) bool { return false }
+
+func (*session) Text(context.Context, string) (string, error) { return "", errors.ErrUnsupported }

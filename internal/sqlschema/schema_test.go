@@ -15,6 +15,7 @@ import (
 	"github.com/sharding/sharding/internal/harness/seeded"
 	"github.com/sharding/sharding/internal/sqlschema"
 	"github.com/sharding/sharding/migrate"
+	"github.com/sharding/sharding/shardsql"
 )
 
 func TestOrderOfAShop(t *testing.T) {
@@ -54,7 +55,7 @@ var errSchema = errors.New("unsuitable")
 
 // table's first column is its key. A column is "name", "name!" if it is unique,
 // or "name>parent" if it refers to the parent's id.
-func table(kind sqlschema.Kind, name string, columns ...string) sqlschema.Table {
+func table(kind shardsql.Kind, name string, columns ...string) sqlschema.Table {
 	t := sqlschema.Table{Name: name, Quoted: strconv.Quote(name), Kind: kind}
 	for _, column := range columns {
 		column, parent, refers := strings.Cut(column, ">")

@@ -25,7 +25,7 @@ type Table struct {
 	Exists            bool
 	engine, tableType string    // as in "InnoDB" and "BASE TABLE"
 	Columns           []*Column // by name, the slot's among them
-	indexes           []*Index  // the primary key first
+	Indexes           []*Index  // the primary key first
 	Parents           []*ForeignKey
 	Children          []*ForeignKey
 	Triggers          []Trigger
@@ -70,18 +70,18 @@ func (t *Table) Copied() []*Column {
 func (t *Table) Key(prefix string) string { return t.Form.Expression(prefix + mydb.Quote(t.KeyName)) }
 
 func (t *Table) HasSlotIndex() bool {
-	return slices.ContainsFunc(t.indexes, func(i *Index) bool { return i.Name == mydb.SlotColumn })
+	return slices.ContainsFunc(t.Indexes, func(i *Index) bool { return i.Name == mydb.SlotColumn })
 }
 
 func (t *Table) Indexed() bool {
-	return slices.ContainsFunc(t.indexes, func(i *Index) bool {
+	return slices.ContainsFunc(t.Indexes, func(i *Index) bool {
 		return i.Name == mydb.SlotColumn && slices.Equal(i.Columns, []string{mydb.SlotColumn, t.KeyName})
 	})
 }
 
 // Identity returns the first whole key that a mark can hold, or else the longest start of one.
 func (t *Table) Identity() (best identity) {
-	for _, index := range t.indexes {
+	for _, index := range t.Indexes {
 		id := identity{Index: index.Name}
 		for _, name := range index.Columns {
 			c := t.Column(name)
@@ -206,10 +206,10 @@ func (r catalogReader) indexes() error {
 		ORDER BY INDEX_NAME <> 'PRIMARY', INDEX_NAME, SEQ_IN_INDEX`,
 		[]any{&name, &row.Name, &row.unique, &column}, func() {
 			t := r.table(name)
-			if len(t.indexes) == 0 || t.indexes[len(t.indexes)-1].Name != row.Name {
-				t.indexes = append(t.indexes, &Index{Name: row.Name, unique: row.unique})
+			if len(t.Indexes) == 0 || t.Indexes[len(t.Indexes)-1].Name != row.Name {
+				t.Indexes = append(t.Indexes, &Index{Name: row.Name, unique: row.unique})
 			}
-			last := t.indexes[len(t.indexes)-1]
+			last := t.Indexes[len(t.Indexes)-1]
 			last.Columns = append(last.Columns, column)
 		})
 }
@@ -283,7 +283,7 @@ func (c *Catalog) AwaitingAdoption() []*Table {
 
 // SharedIndexes returns the unique indexes in which rows of different keys can meet.
 func (t *Table) SharedIndexes() []*Index {
-	return slices.DeleteFunc(slices.Clone(t.indexes), func(i *Index) bool {
+	return slices.DeleteFunc(slices.Clone(t.Indexes), func(i *Index) bool {
 		return !i.unique || slices.Contains(i.Columns, t.KeyName) || slices.Contains(i.Columns, "")
 	})
 }

@@ -92,7 +92,7 @@ func (t *Table) StorageProblems() (problems []migrate.Problem) {
 		}
 	}
 	for _, c := range t.Columns {
-		indexed := slices.ContainsFunc(t.indexes, func(i *Index) bool { return slices.Contains(i.Columns, c.Name) })
+		indexed := slices.ContainsFunc(t.Indexes, func(i *Index) bool { return slices.Contains(i.Columns, c.Name) })
 		if c.generated && (c.stored || indexed) && t.zoned(c) {
 			problems = append(problems, SchemaProblem(
 				fmt.Sprintf("generated column %s of %s depends on its writer's time zone, so computing it again could change it", mydb.Quote(c.Name), t),
@@ -207,7 +207,7 @@ func (c *Catalog) Generic() sqlschema.Database {
 					sqlschema.Column{Name: c.Name, Type: c.definition(), Generated: c.generated, Distinct: c.autoIncrement || c.DataType == "uuid"})
 			}
 		}
-		for _, index := range t.indexes {
+		for _, index := range t.Indexes {
 			if index.unique {
 				shared.Unique = append(shared.Unique, sqlschema.Index{Name: index.Name, Columns: index.Columns})
 			}

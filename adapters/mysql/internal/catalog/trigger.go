@@ -131,7 +131,7 @@ func (t *Table) markLateRows() string {
 	for _, r := range t.Children {
 		switch {
 		case !acts(r.OnDelete):
-		case !slices.ContainsFunc(t.indexes, func(i *Index) bool { return i.Name == "PRIMARY" && slices.Equal(i.Columns, r.ParentColumns) }):
+		case !slices.ContainsFunc(t.Indexes, func(i *Index) bool { return i.Name == "PRIMARY" && slices.Equal(i.Columns, r.ParentColumns) }):
 			expose(r)
 		default:
 			for _, next := range r.Child.Children {

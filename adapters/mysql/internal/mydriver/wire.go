@@ -79,21 +79,21 @@ func executor(query string) sender[driver.Result] {
 	}}
 }
 
-var fetch = sender[*rows]{
-	direct: func(ctx context.Context, conn DriverConn, query string, args []driver.NamedValue) (*rows, error) {
+var fetch = sender[*resultRows]{
+	direct: func(ctx context.Context, conn DriverConn, query string, args []driver.NamedValue) (*resultRows, error) {
 		rows, err := conn.QueryContext(ctx, query, args)
 		if err != nil {
 			return nil, err
 		}
-		return &rows{driverRows: rows.(driverRows)}, nil
+		return &resultRows{driverRows: rows.(driverRows)}, nil
 	},
-	prepared: func(ctx context.Context, statement driver.Stmt, args []driver.NamedValue) (*rows, error) {
+	prepared: func(ctx context.Context, statement driver.Stmt, args []driver.NamedValue) (*resultRows, error) {
 		rows, err := statement.(driver.StmtQueryContext).QueryContext(ctx, args)
 		if err != nil {
 			_ = statement.Close()
 			return nil, err
 		}
-		return &rows{driverRows: rows.(driverRows), statement: statement}, nil
+		return &resultRows{driverRows: rows.(driverRows), statement: statement}, nil
 	},
 }
 
@@ -119,13 +119,13 @@ type driverRows interface {
 }
 
 // linkRows call finish once, as soon as they are over, and return its error.
-type rows struct {
+type resultRows struct {
 	driverRows
 	statement driver.Stmt // may be nil
 	finish    func(failure error) error
 }
 
-func (r *rows) Next(dest []driver.Value) error {
+func (r *resultRows) Next(dest []driver.Value) error {
 	err := r.driverRows.Next(dest)
 	if errors.Is(err, io.EOF) && r.HasNextResultSet() {
 		return err
@@ -133,9 +133,9 @@ func (r *rows) Next(dest []driver.Value) error {
 	return r.over(err)
 }
 
-func (r *rows) NextResultSet() error { return r.over(r.driverRows.NextResultSet()) }
+func (r *resultRows) NextResultSet() error { return r.over(r.driverRows.NextResultSet()) }
 
-func (r *rows) over(err error) error {
+func (r *resultRows) over(err error) error {
 	switch {
 	case err == nil:
 		return nil
@@ -145,9 +145,9 @@ func (r *rows) over(err error) error {
 	return cmp.Or(r.close(err), err)
 }
 
-func (r *rows) Close() error { return r.close(nil) }
+func (r *resultRows) Close() error { return r.close(nil) }
 
-func (r *rows) close(failure error) error {
+func (r *resultRows) close(failure error) error {
 	finish := r.finish
 	if r.finish = nil; finish == nil {
 		return nil
