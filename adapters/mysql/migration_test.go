@@ -40,7 +40,7 @@ func TestMigrateResumes(t *testing.T) {
 			"UPDATE orders SET total = total + @step;\nDELIMITER $$\nCREATE PROCEDURE p() BEGIN SELECT ';'; END$$\nDELIMITER ;\n" +
 			"ALTER TABLE orders MODIFY org varchar(20), DROP PRIMARY KEY, ADD PRIMARY KEY (id, total); INSERT INTO plans (name) VALUES (uuid()); # the end"
 		require.ErrorContains(h, mysql.Migrate(h.Context(), c.mover, "one", script), `node "b": mysql: statement 3`)
-		require.ErrorContains(h, c.moveTo("b"), `migration "one" has not finished`)
+		require.ErrorContains(h, c.moveTo("b"), `migration "one" has not reached every node`)
 		c.b.exec(`DROP TABLE extra`)
 		for range 2 {
 			require.NoError(h, mysql.Migrate(h.Context(), c.mover, "one", script))

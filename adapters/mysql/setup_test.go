@@ -32,7 +32,7 @@ func TestSetupRefusesBeforeItChangesAnything(t *testing.T) {
 			{Name: "absent", Key: "org"}: "no table `absent`", {Name: "seen", Key: "org"}: "no table `seen`", {Name: "odd"}: "no column",
 			{Name: "odd", Key: "padded"}: "ZEROFILL", {Name: "odd", Key: "long_text"}: "has type text", {Name: "odd", Key: "twice"}: "is generated",
 			{Name: "odd", Key: "at", Ordered: true}: "has type timestamp", {Name: "isam", Key: "org"}: "MyISAM",
-			{Name: "odd", Key: "at", Kind: mysql.Local}: "has a key", {Name: "notes", Key: "id"}: "is sharded by `org`",
+			{Name: "odd", Key: "at", Kind: mysql.Local}: "takes no key", {Name: "notes", Key: "id"}: `is sharded by "org"`,
 		} {
 			err := mysql.Setup(h.Context(), d.db, notesByOrg, table)
 			require.ErrorIs(h, err, mysql.ErrSchema)
@@ -99,7 +99,7 @@ func TestAdoptChangesNothingButTheSlot(t *testing.T) {
 		require.ErrorContains(h, d.store.Adopt(h.Context(), layoutOf("a")), "Mover.Init")
 		c := h.join(d).init(layoutOf("a"))
 		err := d.store.Adopt(h.Context(), layoutOf("a"))
-		require.ErrorContains(h, err, `1 rows with a key that is not printable ASCII with no capital`)
+		require.ErrorContains(h, err, `1 rows whose key is not printable ASCII with no capital`)
 		require.ErrorContains(h, err, `1 rows with a null key`)
 
 		d.exec(`DELETE FROM t WHERE id = -1; UPDATE log SET org = 'k1' WHERE org IS NULL; INSERT INTO t (org, id) VALUES ('unguarded', 1)`)
@@ -122,10 +122,10 @@ func TestAdoptReportsRowsThatAreNotOnTheirOwner(t *testing.T) {
 	onBoth(t, func(h host) {
 		layout := must(must(sharding.NewHashMod(sharding.Nodes("a", "b"), sharding.WithHash(sharding.Decimal))).ToSlots(2))
 		a, b := h.create(notes, `INSERT INTO notes VALUES (2, 1, ''), (3, 1, ''), (3, 2, ''), (-4, 1, '')`), h.create(notes, `INSERT INTO notes VALUES (1, 1, '')`)
-		const want = `2 rows with a key that belongs on another node, such as ["3"]`
+		const want = `2 rows whose key belongs to another node, such as "3"`
 		found := must(mysql.Inspect(h.Context(), a.db, volatileStore, migrate.Inspection{Keyspace: layout, Owned: []int{0}, Thorough: true}, notesByOrg))
 		assert.Contains(h, details(found.Problems), want)
-		assert.Contains(h, details(found.Problems), `the layout's hash does not take, such as ["-4"]`)
+		assert.Contains(h, details(found.Problems), `the layout cannot place, such as "-4"`)
 
 		c := h.join(a.setup(notesByOrg), b.setup(notesByOrg)).init(layout)
 		require.NoError(h, b.store.Adopt(h.Context(), layout))

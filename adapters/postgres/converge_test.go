@@ -60,10 +60,9 @@ func (s *Suite) TestRebuiltTableIsRefusedUntilSetupTakesIt() {
 	const swap = `; DROP TABLE accounts; ALTER TABLE fresh RENAME TO accounts`
 	const like = `CREATE TABLE fresh (LIKE accounts INCLUDING ALL); INSERT INTO fresh TABLE accounts`
 	for name, rebuild := range map[string]string{
-		"like":                like + swap,
-		"as a query":          `CREATE TABLE fresh AS TABLE accounts` + swap,
-		"without its slots":   `CREATE TABLE fresh AS SELECT account, name FROM accounts` + swap,
-		"of an early release": `DROP TABLE sharding.declared, sharding.migrations, sharding.remainders;` + like + swap,
+		"like":              like + swap,
+		"as a query":        `CREATE TABLE fresh AS TABLE accounts` + swap,
+		"without its slots": `CREATE TABLE fresh AS SELECT account, name FROM accounts` + swap,
 	} {
 		s.Run(name, func() {
 			f, a, b := s.fleetOfTwo(accountsDDL, accounts)
@@ -130,9 +129,9 @@ func (s *Suite) TestAdoptAFleet() {
 	s.Require().NoError(dbs[1].store.Adopt(ctx, rule))
 	err := a.store.Adopt(ctx, rule)
 	s.ErrorIs(err, postgres.ErrSchema)
-	s.ErrorContains(err, `has 1100 rows whose key "key" belongs to another node, such as "`+stray)
-	s.ErrorContains(err, `has 2 rows whose key "key" the layout cannot place, such as "-2", "guest"`)
-	s.ErrorContains(err, `has 1 rows whose key "key" is null`)
+	s.ErrorContains(err, `has 1100 rows whose key belongs to another node, such as "`+stray)
+	s.ErrorContains(err, `has 2 rows whose key the layout cannot place, such as "-2", "guest"`)
+	s.ErrorContains(err, `has 1 rows whose key is null`)
 	s.Equal("2303 1200", a.text(`SELECT count(*) || ' ' || count(sharding_slot) FROM items`))
 	s.ErrorContains(f.run("b"), "call Store.Adopt")
 

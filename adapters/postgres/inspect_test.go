@@ -143,7 +143,7 @@ func (s *Suite) TestInspectBeforeSetup() {
 		accounts, postgres.Table{Name: "users", Key: "id"}, postgres.Table{Name: "days", Key: "day"}, reference("plans")))
 	requireProblems(s.T(), found.Problems,
 		`has type date`, `no table "plans"`, `"days" is not declared`,
-		`slot 1: table "public"."accounts" has 5 rows whose key "account" belongs to another node`,
+		`slot 1: table "public"."accounts" has 5 rows whose key belongs to another node`,
 		`1 rows whose key "id" the layout cannot place, such as "four"`, `1 rows whose key "id" is null`,
 		`on each subscriber: ALTER TABLE "public"."accounts" ADD sharding_slot integer`, "cached plan must not change result type",
 		`"public"."users" will be rewritten`)
@@ -189,7 +189,7 @@ func (s *Suite) TestVerifyFindsRowsOutOfPlace() {
 	plant(b, "orders", theirs, s.layout.Slot(theirs))
 	problems := fmt.Sprint(refusals(must(f.mover.Verify(s.T().Context()))))
 	s.Regexp(`node "a": slot \d+: table "public"."accounts" has 1 rows whose sharding_slot is not that of their key`, problems)
-	s.Regexp(`node "b": slot \d+: table "public"."accounts" has 1 rows whose key "account" belongs to another node`, problems)
+	s.Regexp(`node "b": slot \d+: table "public"."accounts" has 1 rows whose key belongs to another node`, problems)
 	s.Contains(problems, `break orders_account_fkey: (`+theirs+`) is not in`)
 
 	b.exec(`SET LOCAL sharding.pass = 'mover'; DELETE FROM orders; DELETE FROM accounts`)

@@ -52,7 +52,7 @@ func (s *Suite) TestOddNamesAndKeys() {
 		"text":        {"", "NULL", `'); DROP TABLE x; --`, "a,\"b\"\\{", "é\n"},
 		"varchar(9)":  {"a", "A", "a "},
 		"char(9)":     {"a", "b"},
-		"citext":      {"a", "B"},
+		"citext":      {"a", "b"},
 		"smallint":    {"-1", "10", "9"},
 		"numeric(20)": {"18446744073709551615", "0"},
 		"uuid":        {"a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11", "00000000-0000-0000-0000-000000000000"},
@@ -268,7 +268,7 @@ func (s *Suite) TestEqualKeysOfDifferentSpellingStopAMove() {
 				CREATE TABLE items (key %[1]s REFERENCES users ON DELETE CASCADE)`, keyType)
 			d := s.serving(ddl, postgres.Table{Name: "users", Key: "key"}, items)
 			d.write(keys[0], `INSERT INTO users VALUES ($1::text::`+keyType+`)`, keys[0])
-			d.write(keys[1], `INSERT INTO items VALUES ($1::text::`+keyType+`)`, keys[1])
+			d.exec(fmt.Sprintf(`SET LOCAL sharding.pass = 'mover'; INSERT INTO items VALUES ('%s', %d)`, keys[1], s.layout.Slot(keys[1])))
 			parent := migrate.Scope{Keyspace: s.layout, Slots: []int{s.layout.Slot(keys[0])}}
 			s.Require().NotEqual(parent.Slots[0], s.layout.Slot(keys[1]))
 

@@ -15,16 +15,16 @@ import (
 func (s *Suite) TestSetupNamesTheProblemAndChangesNothing() {
 	d := s.database(s.T(), partitionedDDL+`CREATE VIEW v AS TABLE items; CREATE TABLE days (day date, ids int[], sharding_slot int, id int)`)
 	for want, table := range map[string]postgres.Table{
-		`no table "Items"`:                {Name: "Items", Key: "key"},
-		`set Table.Schema`: {Name: "public.items", Key: "key"},
-		`no table ""`:                     {},
-		`no column "id"`:                  {Name: "items", Key: "id"},
-		`"v" is not a table`:              {Name: "v", Key: "key"},
-		`is a partition`:                  {Name: "items0", Key: "key"},
-		`has type date`:                   {Name: "days", Key: "day"},
-		`has type integer[]`:              {Name: "days", Key: "ids"},
-		`"sharding_slot" of relation`:     {Name: "days", Key: "id"},
-		`sharded by "key", not "value"`:   {Name: "items", Key: "value"},
+		`no table "Items"`:              {Name: "Items", Key: "key"},
+		`set Table.Schema`:              {Name: "public.items", Key: "key"},
+		`no table ""`:                   {},
+		`is sharded by "key", not "id"`: {Name: "items", Key: "id"},
+		`"v" is not a table`:            {Name: "v", Key: "key"},
+		`is a partition`:                {Name: "items0", Key: "key"},
+		`has type date`:                 {Name: "days", Key: "day"},
+		`has type integer[]`:            {Name: "days", Key: "ids"},
+		`"sharding_slot" of relation`:   {Name: "days", Key: "id"},
+		`sharded by "key", not "value"`: {Name: "items", Key: "value"},
 	} {
 		s.ErrorContains(postgres.Setup(s.T().Context(), d.pool, items, table), want)
 	}
@@ -65,7 +65,7 @@ func (s *Suite) TestAdopt() {
 		s.Run(name, func() {
 			ctx := s.T().Context()
 			d := s.database(s.T(), ddl+fmt.Sprintf(`INSERT INTO items SELECT i, 'v' FROM generate_series(1, %d) i; TRUNCATE audit`, rows)).setup(items)
-			s.ErrorContains(d.store.Adopt(ctx, s.layout), "Mover.Init must first")
+			s.ErrorContains(d.store.Adopt(ctx, s.layout), "yet to be given its slots")
 			d.advance(1, migrate.Serving)
 			s.ErrorContains(d.store.Advance(ctx, d.all(), migrate.Fence{Epoch: 2, State: migrate.Tracking}), "call Store.Adopt")
 
@@ -100,7 +100,7 @@ func (s *Suite) TestAdopt() {
 func (s *Suite) TestAdoptResumes() {
 	ctx := s.T().Context()
 	d := s.serving(`CREATE TABLE items (key text, value text); INSERT INTO items VALUES ('k', 'v'), (NULL, 'v')`, items)
-	s.ErrorContains(d.store.Adopt(ctx, s.layout), `key "key" is null`)
+	s.ErrorContains(d.store.Adopt(ctx, s.layout), `key is null`)
 
 	d.exec(`DELETE FROM items WHERE key IS NULL; UPDATE pg_index SET indisvalid = false WHERE indrelid = 'items'::regclass`)
 	s.Require().NoError(d.store.Adopt(ctx, s.layout))

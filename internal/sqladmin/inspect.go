@@ -82,6 +82,7 @@ func findMisplaced(ctx context.Context, s Snapshot, in migrate.Inspection, befor
 			f = unpurged
 		case f == fault{} && rows.Slot.Valid && slot >= 0 && !labelled:
 			f = mislabelled
+			f.sql = rows.Relabel
 		}
 		if found.add(rows, slot, f); !rows.Slot.Valid && !beforeSetup {
 			found.add(KeyCount{Table: rows.Table, Rows: rows.Rows}, -1, unlabelled)

@@ -26,12 +26,15 @@ type KeyCount struct {
 	Rows  int64
 	// Misspelt, if not empty, is why no call can use the key, as in "is not in lower case".
 	Misspelt string
+	// Relabel is SQL after which adopting the table again corrects its slots.
+	Relabel string
 }
 
 // A fault is a way in which rows are out of place.
 type fault struct {
 	detail, cure string
 	remedy       migrate.Remedy
+	sql          string
 	warning      bool
 }
 
@@ -109,7 +112,7 @@ func (m *Misplaced) add(rows KeyCount, slot int, f fault) {
 // Problems returns one for each table and kind of fault.
 func (m *Misplaced) Problems() (problems []migrate.Problem) {
 	for _, g := range m.groups {
-		p := sqlschema.Problem(migrate.KindMisplaced, fmt.Sprintf("table %s has %d rows %s", g.table, g.rows, g.detail), g.cure).With(g.remedy)
+		p := sqlschema.Problem(migrate.KindMisplaced, fmt.Sprintf("table %s has %d rows %s", g.table, g.rows, g.detail), g.cure, g.sql).With(g.remedy)
 		if len(g.examples) > 0 {
 			p.Detail += ", such as " + strings.Join(g.examples, ", ")
 		}

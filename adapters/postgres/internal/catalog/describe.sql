@@ -1,4 +1,4 @@
--- Describes each of the user's tables as a JSON object: see type relation. It
+-- Describes each of the user's tables as a JSON object: see type Relation. It
 -- needs nothing that Setup creates. Partitions count as their root.
 WITH parts AS MATERIALIZED (
     SELECT c.oid, coalesce(pg_partition_root(c.oid)::oid, c.oid) AS root, c.relkind, c.relpersistence, c.relreplident
@@ -42,11 +42,11 @@ SELECT json_build_object(
     'Unchangeable', t.unchangeable,
     'Tracked', 2 * cardinality(t.parts) = (SELECT count(*) FROM pg_trigger
         WHERE tgrelid = ANY (t.parts) AND tgname IN ('sharding_new', 'sharding_old') AND tgenabled IN ('O', 'A')),
-    'Spelt', EXISTS (SELECT FROM pg_constraint WHERE conrelid = c.oid AND conname = 'sharding_spelling' AND convalidated),
+    'SingleSpelling', EXISTS (SELECT FROM pg_constraint WHERE conrelid = c.oid AND conname = 'sharding_spelling' AND convalidated),
     'Ruled', c.relhasrules,
     'Triggers', (SELECT bit_or(tgtype) FROM pg_trigger g JOIN pg_proc f ON f.oid = tgfoid
         WHERE tgrelid = ANY (t.parts) AND NOT tgisinternal AND tgenabled = 'O' AND f.pronamespace::regnamespace::text <> 'sharding'),
-    'Insistent', ARRAY(SELECT DISTINCT tgname FROM pg_trigger g JOIN pg_proc f ON f.oid = tgfoid
+    'ReplicaTriggers', ARRAY(SELECT DISTINCT tgname FROM pg_trigger g JOIN pg_proc f ON f.oid = tgfoid
         WHERE tgrelid = ANY (t.parts) AND NOT tgisinternal AND tgenabled IN ('A', 'R') AND f.pronamespace::regnamespace::text <> 'sharding'),
     'Columns', ARRAY(SELECT json_build_object(
             'Name', a.attname,
@@ -69,7 +69,7 @@ SELECT json_build_object(
             'Columns', ARRAY(SELECT coalesce(attname, '') FROM unnest(i.indkey[:i.indnkeyatts - 1]) WITH ORDINALITY k (number, place)
                 LEFT JOIN pg_attribute ON (attrelid, attnum) = (c.oid, k.number) ORDER BY place))
         FROM pg_index i WHERE i.indrelid = c.oid AND i.indisvalid ORDER BY i.indisprimary DESC, i.indexrelid::regclass::text),
-    'Unproven', ARRAY(SELECT json_build_object('Name', conname, 'Expression', pg_get_expr(conbin, conrelid))
+    'InvalidChecks', ARRAY(SELECT json_build_object('Name', conname, 'Expression', pg_get_expr(conbin, conrelid))
         FROM pg_constraint WHERE conrelid = c.oid AND contype = 'c' AND NOT convalidated
             AND to_jsonb(pg_constraint) -> 'conenforced' IS DISTINCT FROM 'false' ORDER BY conname),
     'ForeignKeys', ARRAY(SELECT json_build_object(

@@ -1,4 +1,4 @@
--- Describes each of the user's sequences as a JSON object: see type counter.
+-- Describes each of the user's sequences as a JSON object: see type Sequence.
 -- A default that computes something from a sequence does not count as a use.
 WITH uses AS MATERIALIZED (
     SELECT objid AS sequence, refobjid AS relation, refobjsubid AS number FROM pg_depend -- owned by a column with no default

@@ -61,6 +61,10 @@ type KeyTypes []keyType
 // ReadKeyTypes needs only the application's rights.
 func ReadKeyTypes(ctx context.Context, db pgdb.Querier) (types KeyTypes, err error) {
 	err = db.QueryRow(ctx, keyTypesSQL).Scan(&types)
+	for i := range types {
+		// Beside a text column, in which any spelling is right, "Acme" is too usual to refuse.
+		types[i].Single = !slices.ContainsFunc(types, keyType.verbatim)
+	}
 	return types, pgdb.Wrap(err)
 }
 
@@ -71,8 +75,6 @@ func (t KeyTypes) Check(calls ...migrate.Call) error {
 			return fmt.Errorf("%w key %.80q: PostgreSQL's text is UTF-8 without NULs", migrate.ErrInvalid, call.Key)
 		}
 		for _, kind := range t {
-			// Beside a text column, in which any spelling is right, "Acme" is too usual to refuse.
-			kind.Single = !slices.ContainsFunc(t, keyType.verbatim)
 			if err := kind.misspelling(call); err != nil {
 				return err
 			}

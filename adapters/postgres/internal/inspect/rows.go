@@ -55,6 +55,7 @@ func (s *Snapshot) CountKeys(ctx context.Context, yield func(sqladmin.KeyCount))
 	rows, _ := s.Tx.Query(ctx, countByKey(sharded), pgx.QueryExecModeExec)
 	_, err := pgx.ForEachRow(rows, []any{&n, &found.Key, &found.Slot, &found.Rows}, func() error {
 		found.Table, found.Key.String = sharded[n].String(), routed(sharded[n], found.Key.String)
+		found.Relabel = `ALTER TABLE ` + found.Table + ` ALTER sharding_slot DROP NOT NULL;`
 		yield(found)
 		return nil
 	})

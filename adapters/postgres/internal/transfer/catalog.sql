@@ -34,7 +34,7 @@ SELECT json_build_object(
                 AND EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisunique AND a.attnum = ANY (indkey)))),
     'Types', (SELECT json_object_agg(attname, format_type(atttypid, -1)) FROM pg_attribute
         WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped),
-    'Links', ARRAY(SELECT json_build_object(
+    'ForeignKeys', ARRAY(SELECT json_build_object(
             'Name', f.conname,
             'Valid', f.convalidated,
             'Label', f.conrelid::regclass::text,
