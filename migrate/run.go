@@ -131,9 +131,6 @@ func (m *Mover) prepare(ctx context.Context, steps planning.Plan) ([]sharding.No
 
 // admit checks that a node can take part in a plan, and has one that owns nothing catch up with earlier cuts.
 func (m *Mover) admit(ctx context.Context, c *cluster.State, n *fleet.Node, owns, cuts bool) error {
-	if err := n.Upgrade(ctx); err != nil {
-		return err
-	}
 	switch {
 	case cuts && n.Cutter == nil:
 		return cluster.Blame(n.ID, fleet.ErrCannotCut)

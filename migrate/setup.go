@@ -109,8 +109,8 @@ func (m *Mover) anyFenced(ctx context.Context, c *cluster.State) (string, error)
 func (m *Mover) fenceFirst(ctx context.Context, c *cluster.State) error {
 	owned := c.Table.Owned()
 	err := m.fleet.OnEach(ctx, c.Layout.Nodes(), func(_ int, n *fleet.Node) error {
-		if err := n.Upgrade(ctx); err != nil || len(owned[n.ID]) == 0 {
-			return err
+		if len(owned[n.ID]) == 0 {
+			return nil
 		}
 		err := n.Advance(ctx, c.Scope(owned[n.ID]), cluster.FirstFence, Expectation{})
 		if errors.Is(err, ErrFenced) { // others have finished, and begun moving slots

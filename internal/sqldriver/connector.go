@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/sharding/sharding"
+	"github.com/sharding/sharding/internal/route"
 	"github.com/sharding/sharding/migrate"
 	"github.com/sharding/sharding/topology"
 )
@@ -53,6 +54,7 @@ type Connector struct {
 	cfg      Config
 	dialect  Dialect
 	follower *topology.Follower[*node]
+	router   *route.Router[*node]
 	client   *migrate.Client[*sql.Tx]
 	db       *sql.DB // begins the transactions that client hands out
 
@@ -78,6 +80,7 @@ func NewConnector(ctx context.Context, topo topology.Store, d Dialect, cfg Confi
 	if err != nil {
 		return nil, err
 	}
+	c.router = route.New(c.follower, func(n *node) *node { return n })
 	c.client = migrate.NewClient(c.follower).WithEvents(cfg.OnCall)
 	if err := c.client.Err(); err != nil {
 		c.follower.Close()

@@ -14,8 +14,7 @@ import (
 	"github.com/sharding/sharding/migrate"
 )
 
-// A node is a primary with its standbys. It is the [migrate.Guard] through which
-// the cluster's client does all routing and retrying.
+// A node is a primary with its standbys. It is the [migrate.Guard] of the cluster's client.
 type node struct {
 	id       string
 	cluster  *Connector
@@ -65,31 +64,22 @@ type destination struct {
 	admission Admission
 }
 
-// The client calls the driver, and the driver calls the client. These context
-// keys carry what the API between them has no room for.
-type (
-	// An attemptKey holds a func(destination) error, which Do is to call in place
-	// of its function: a statement is not a *sql.Tx.
-	attemptKey struct{}
-	// A destinationKey holds the destination of a transaction that is routed already.
-	destinationKey struct{}
-)
+// A destinationKey holds the destination of a transaction that the client has routed already.
+type destinationKey struct{}
 
 // route calls attempt with the key's owner, and again after each refusal.
 func (c *Connector) route(ctx context.Context, key string, attempt func(destination) error) error {
 	if key == "" {
 		return ErrNoKey
 	}
-	return c.client.Do(context.WithValue(ctx, attemptKey{}, attempt), key, nil)
+	return c.router.Do(ctx, key, c.cfg.OnCall, func(n *node, call migrate.Call) error {
+		return attempt(destination{n, Admission{Call: call}})
+	})
 }
 
 // Do implements [migrate.Guard].
 func (n *node) Do(ctx context.Context, call migrate.Call, fn func(*sql.Tx) error) error {
-	to := destination{n, Admission{Call: call}}
-	if fn == nil {
-		return ctx.Value(attemptKey{}).(func(destination) error)(to)
-	}
-	return to.transact(ctx, fn)
+	return destination{n, Admission{Call: call}}.transact(ctx, fn)
 }
 
 // View implements [migrate.Guard].

@@ -39,16 +39,6 @@ type misspelling string
 func (m misspelling) Error() string { return string(m) }
 func (misspelling) Unwrap() error   { return migrate.ErrWrongSlot }
 
-// OtherScheme is the error of a database whose scheme is not the caller's. If a cut
-// is all that lies between the two, the caller need only look at the topology again.
-func OtherScheme(known, given string) error {
-	sentinel := migrate.ErrScheme
-	if migrate.RelatedSchemes(known, given) {
-		sentinel = migrate.ErrFenced
-	}
-	return fmt.Errorf("%w: the database has scheme %s, not %s", sentinel, known, given)
-}
-
 // Problem returns one with the sentinel of its kind, and the statements that cure it.
 func Problem(kind migrate.ProblemKind, detail, cure string, sql ...string) migrate.Problem {
 	p := migrate.Problem{Kind: kind, Detail: detail, Cure: cure, SQL: strings.Join(sql, "\n"), Err: ErrSchema}

@@ -12,11 +12,11 @@ import (
 	"github.com/sharding/sharding/migrate"
 )
 
-// Script checks a migration's name and SQL. It returns the SQL as it would be
-// however its file was saved or checked out.
+// Script checks a migration's name and SQL. It returns the SQL without a byte order
+// mark, and with its own line ends, since one inside a string is data.
 func Script(name, sql string) (string, error) {
 	const longestName = 255
-	sql = strings.ReplaceAll(strings.TrimPrefix(sql, "\uFEFF"), "\r\n", "\n")
+	sql = strings.TrimPrefix(sql, "\uFEFF")
 	switch {
 	case name == "" || len(name) > longestName || !isText(name):
 		return "", fmt.Errorf("%w migration: it needs a name of up to %d bytes of text, not %.40q", migrate.ErrInvalid, longestName, name)
@@ -31,11 +31,11 @@ func Script(name, sql string) (string, error) {
 func isText(s string) bool { return utf8.ValidString(s) && !strings.ContainsRune(s, 0) }
 
 // Digest tells a migration that is being repeated from another of the same name.
-// Databases keep it, so it must never change.
+// Databases keep it, so it must never change. How a file's lines end makes no difference.
 func Digest(statements []string, args ...any) string {
 	var parts []string
 	for _, statement := range statements {
-		parts = append(parts, strings.TrimSpace(statement))
+		parts = append(parts, strings.TrimSpace(strings.ReplaceAll(statement, "\r\n", "\n")))
 	}
 	for _, arg := range args {
 		if value, err := driver.DefaultParameterConverter.ConvertValue(arg); err == nil {

@@ -155,7 +155,7 @@ func (t *Table) cascadeProblems() (problems []migrate.Problem) {
 }
 
 func (forms KeyForms) OrderProblems(keyspace migrate.Keyspace) []migrate.Problem {
-	if keyspace == nil || !strings.HasPrefix(keyspace.Scheme(), "ranges") || !slices.Contains(forms, integerKey) {
+	if !sqlschema.Ranged(keyspace) || !slices.Contains(forms, integerKey) {
 		return nil
 	}
 	return []migrate.Problem{SchemaProblem("the layout places keys by their order, and as plain text 10 comes before 9",

@@ -32,7 +32,7 @@ func Admit(a sqldriver.Admission, level int, readOnly bool) string {
 		return fmt.Sprintf("CALL sharding_admit_view(X'%x', %d, %t)", scheme, a.Slot, a.Standby)
 	}
 	tag := "NULL"
-	if strings.Contains(scheme, "+tags/") {
+	if sqlschema.Tagged(a.Keyspace) {
 		_, rest, _ := strings.Cut(a.Key, "{")
 		inside, _, closed := strings.Cut(rest, "}")
 		if !closed || inside == "" {

@@ -5,8 +5,6 @@ import (
 	"database/sql"
 	"fmt"
 	"slices"
-	"strconv"
-	"strings"
 
 	"github.com/sharding/sharding/adapters/mysql/internal/catalog"
 	"github.com/sharding/sharding/adapters/mysql/internal/mydb"
@@ -57,12 +55,12 @@ func switchScheme(c *mydb.Session, cut migrate.Cut) error {
 	if err := c.Scan("SELECT scheme FROM sharding_store FOR UPDATE", &known); err != nil {
 		return err
 	}
-	from, to := cut.From.Scheme(), cut.To.Scheme()
-	switch behind := !known.Valid || migrate.RelatedSchemes(known.String, to) && cutEpoch(known.String) < cutEpoch(to); {
-	case known.String == to:
+	to := cut.To.Scheme()
+	if known.String == to {
 		return nil
-	case known.String != from && (len(cut.Old) > 0 || !behind):
-		return fmt.Errorf("%w: the database has scheme %q, not %q", migrate.ErrFenced, known.String, from)
+	}
+	if err := sqlschema.CheckCut(known.String, cut); err != nil {
+		return err
 	}
 	old, err := lockFences(c, cut.Old)
 	if err != nil {
@@ -84,10 +82,4 @@ func switchScheme(c *mydb.Session, cut migrate.Cut) error {
 		}
 	}
 	return setScheme(c, to)
-}
-
-// cutEpoch returns that of the cut which made a scheme, or 0 for a first one.
-func cutEpoch(scheme string) uint64 {
-	epoch, _ := strconv.ParseUint(scheme[strings.LastIndexByte(scheme, '#')+1:], 10, 64)
-	return epoch
 }

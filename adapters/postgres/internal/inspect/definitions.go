@@ -82,7 +82,7 @@ func (i *inspector) checkTable(r *catalog.Relation) {
 // checkKeys looks at how the layout and the key column agree on what a key is.
 func (i *inspector) checkKeys(r *catalog.Relation) {
 	key := r.Column(r.Key)
-	if i.Keyspace != nil && strings.HasPrefix(i.Keyspace.Scheme(), "ranges") && !r.Ordered && (key.Integer() || key.Base == "numeric") {
+	if sqlschema.Ranged(i.Keyspace) && !r.Ordered && (key.Integer() || key.Base == "numeric") {
 		i.refuse(migrate.KindSchema, fmt.Sprintf("the keys of table %s are numbers, whose text does not sort as they do", r),
 			"for a layout of key ranges, use an integer column and declare it as ordered").Remedy = migrate.RemedyOrdered
 	}

@@ -3,13 +3,12 @@ package transfer
 import (
 	"context"
 	"fmt"
-	"strconv"
-	"strings"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/sharding/sharding/adapters/postgres/internal/catalog"
 	"github.com/sharding/sharding/adapters/postgres/internal/pgdb"
+	"github.com/sharding/sharding/internal/sqlschema"
 	"github.com/sharding/sharding/migrate"
 )
 
@@ -47,12 +46,8 @@ func (s *Store) switchScheme(ctx context.Context, tx pgx.Tx, cut migrate.Cut) er
 	if err != nil || h.Scheme == scheme {
 		return err
 	}
-	ready := h.Scheme == cut.From.Scheme()
-	if len(cut.Old) == 0 {
-		ready = ready || h.Scheme == "" || migrate.RelatedSchemes(h.Scheme, scheme) && cutEpoch(h.Scheme) < cutEpoch(scheme)
-	}
-	if !ready {
-		return fmt.Errorf("%w: the database does not have scheme %s", migrate.ErrFenced, cut.From.Scheme())
+	if err := sqlschema.CheckCut(h.Scheme, cut); err != nil {
+		return err
 	}
 	if len(cut.Split) > 0 {
 		c, err := s.movableCatalog(ctx, tx)
@@ -79,12 +74,6 @@ func (s *Store) switchScheme(ctx context.Context, tx pgx.Tx, cut migrate.Cut) er
 		return err
 	}
 	return fmt.Errorf("%w: %d of %d slots are not serving", migrate.ErrFenced, unserved, len(cut.Old))
-}
-
-// cutEpoch is 0 for a scheme that has never been cut.
-func cutEpoch(scheme string) uint64 {
-	epoch, _ := strconv.ParseUint(scheme[strings.LastIndex(scheme, "#")+1:], 10, 64)
-	return epoch
 }
 
 // A relabelling is some keys of a table, with their old and new slots.

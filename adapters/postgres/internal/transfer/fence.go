@@ -100,7 +100,7 @@ func (s *Store) holdScheme(ctx context.Context, tx pgx.Tx, keyspace migrate.Keys
 	if err == nil && recorded.RowsAffected() > 0 {
 		var c *tableSet
 		if c, err = s.currentCatalog(ctx, tx); err == nil {
-			err = c.checkOrder(keyspace.Scheme())
+			err = c.checkOrder(keyspace)
 		}
 	}
 	if err != nil {

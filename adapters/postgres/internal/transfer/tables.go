@@ -205,8 +205,8 @@ func (s *Store) movableCatalog(ctx context.Context, tx pgx.Tx) (*tableSet, error
 }
 
 // checkOrder refuses to place by their order keys whose text has another.
-func (c *tableSet) checkOrder(scheme string) error {
-	if t := c.find(func(t *table) bool { return t.Numbered && !t.Ordered }); t != nil && strings.HasPrefix(scheme, "ranges") {
+func (c *tableSet) checkOrder(keyspace migrate.Keyspace) error {
+	if t := c.find(func(t *table) bool { return t.Numbered && !t.Ordered }); t != nil && sqlschema.Ranged(keyspace) {
 		return migrate.RemedyOrdered.Errorf(`%w: key ranges would put "10" before "9" in column %s of %s; `+
 			`set it up as an ordered integer, and route by keys.IntText`, sqlschema.ErrSchema, pgdb.Quote(t.Key), t)
 	}
