@@ -34,6 +34,7 @@ func TestMigrateResumes(t *testing.T) {
 		require.ErrorContains(h, mysql.Migrate(h.Context(), c.mover, "typo", `ALTER TABEL orders`), `node "a": mysql: statement 1`)
 		assert.Empty(h, details(must(c.mover.Check(h.Context(), nil))))
 
+		require.NoError(h, c.a.store.SetStrict(h.Context(), true))
 		require.NoError(h, c.b.store.SetStrict(h.Context(), true))
 		c.b.exec(`CREATE TABLE extra (id int)`)
 		const script = "\ufeff-- a comment; with a semicolon\r\nSET @step = 5;\r\nUPDATE orders SET total = total + @step; CREATE TABLE extra (id int);\n" +

@@ -100,7 +100,7 @@ func TestAdoptChangesNothingButTheSlot(t *testing.T) {
 		c := h.join(d).init(layoutOf("a"))
 		err := d.store.Adopt(h.Context(), layoutOf("a"))
 		require.ErrorContains(h, err, `1 rows whose key is not printable ASCII with no capital`)
-		require.ErrorContains(h, err, `1 rows with a null key`)
+		require.ErrorContains(h, err, `1 rows whose key is null`)
 
 		d.exec(`DELETE FROM t WHERE id = -1; UPDATE log SET org = 'k1' WHERE org IS NULL; INSERT INTO t (org, id) VALUES ('unguarded', 1)`)
 		c.do("guarded", `INSERT INTO t (org, id) VALUES ('guarded', 1)`)

@@ -144,7 +144,7 @@ func (s *Suite) TestInspectBeforeSetup() {
 	requireProblems(s.T(), found.Problems,
 		`has type date`, `no table "plans"`, `"days" is not declared`,
 		`slot 1: table "public"."accounts" has 5 rows whose key belongs to another node`,
-		`1 rows whose key "id" the layout cannot place, such as "four"`, `1 rows whose key "id" is null`,
+		`1 rows whose key the layout cannot place, such as "four"`, `1 rows whose key "id" is null`,
 		`on each subscriber: ALTER TABLE "public"."accounts" ADD sharding_slot integer`, "cached plan must not change result type",
 		`"public"."users" will be rewritten`)
 	s.Equal("0", d.text(`SELECT count(*)::text FROM pg_namespace WHERE nspname = 'sharding'`))
