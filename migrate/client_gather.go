@@ -83,7 +83,7 @@ func gatherSlots[Tx, R any](ctx context.Context, c *Client[Tx], cfg query.Config
 	read := spreadRead[Tx, int, R]{client: c, cfg: cfg}
 	read.slot = func(_ *keyspace.Table, slot int) int { return slot }
 	read.visit = func(ctx context.Context, r *route.Routes[Guard[Tx]], id string, slots []int) (result R, err error) {
-		err = view(ctx, r, id, Scope{Slots: slices.Sorted(slices.Values(slots))}, func(tx Tx, slots []int) (err error) {
+		err = view(ctx, r, id, Scope{Slots: slices.Sorted(slices.Values(slots)), Covered: c.covered(r.Table)}, func(tx Tx, slots []int) (err error) {
 			result, err = fn(ctx, tx, slots)
 			return err
 		})
@@ -101,4 +101,12 @@ func gatherSlots[Tx, R any](ctx context.Context, c *Client[Tx], cfg query.Config
 		}
 	}
 	return results, read.partialError()
+}
+
+// covered returns the slots that a read of a range may concern, or nil if that is all.
+func (c *Client[Tx]) covered(t *keyspace.Table) []int {
+	if c.start == "" && c.end == "" {
+		return nil
+	}
+	return t.Scan(c.start, c.end)
 }

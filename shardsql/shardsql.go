@@ -7,6 +7,7 @@ package shardsql
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"time"
 
 	"github.com/sharding/sharding/internal/sqldriver"
@@ -56,3 +57,7 @@ func Client(db *sql.DB) (*migrate.Client[*sql.Tx], error) { return sqldriver.Cli
 // NewConnector returns it for wrappers such as otelsql. Its method DB returns the cluster
 // as a database that shares the wrapper's pools, which is the one to give to [Client].
 type Connector = sqldriver.Connector
+
+// ErrConfined means that a guarded call wrote a reference table, used an undeclared one,
+// or sent TRUNCATE or DDL, which would reach only one node. The message names the right call.
+var ErrConfined = errors.New("shardsql: not allowed in a guarded call")

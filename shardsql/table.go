@@ -34,4 +34,10 @@ type Table struct {
 	// Ordered is for a layout of key ranges. The column is then an integer, a date
 	// or a timestamp, and a row's key is keys.IntText or keys.TimeText of it.
 	Ordered bool
+	// Unconfined lets a call see all of the node's rows in the table, for the sake of an
+	// index or a hint that confinement would sideline. Its writes are checked all the same.
+	Unconfined bool
+	// HashTags lets a call see and change the rows of every key that has its own key's
+	// hash tag, as "{42}:a" and "42" do. It needs a layout with hash tags.
+	HashTags bool
 }

@@ -38,6 +38,13 @@ type Admission struct {
 	Slots []int
 	// Keys are those that will be read in Slots, if they are known.
 	Keys []string
+	// Covered is as in a [migrate.Scope].
+	Covered []int
+}
+
+// Scope returns that of a read across shards.
+func (a Admission) Scope() migrate.Scope {
+	return migrate.Scope{Keyspace: a.Keyspace, Slots: a.Slots, Keys: a.Keys, Covered: a.Covered}
 }
 
 // slotFilter matches a comparison of the column, which a model's list of columns is not, or the comment that waives one.

@@ -84,7 +84,7 @@ func (n *node) Do(ctx context.Context, call migrate.Call, fn func(*sql.Tx) error
 
 // View implements [migrate.Guard].
 func (n *node) View(ctx context.Context, scope migrate.Scope, fn func(*sql.Tx) error) error {
-	to := destination{n, Admission{Call: migrate.Call{Keyspace: scope.Keyspace}, Slots: scope.Slots, Keys: scope.Keys}}
+	to := destination{n, Admission{Call: migrate.Call{Keyspace: scope.Keyspace}, Slots: scope.Slots, Keys: scope.Keys, Covered: scope.Covered}}
 	r := RequestOf(ctx)
 	r.ReadOnly = true
 	return to.transact(WithRequest(ctx, r), fn)

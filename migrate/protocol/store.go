@@ -30,6 +30,9 @@ type Scope struct {
 	// because requests may be waiting. View is given the keys of a migrate.MultiGet,
 	// however many, only so that it may refuse one as Do would.
 	Keys []string
+	// Covered, if not nil, is the ascending slots of a whole read of which a View is
+	// a part. The reader keeps to a range of keys, so it ignores rows of any other slot.
+	Covered []int
 
 	// The zero values of the remaining fields ask nothing. A store may ignore
 	// them, but one that is [Versioned] must honour Expect and Pace.
