@@ -306,7 +306,7 @@ func (s *Suite) TestPurgeOutlastsARival() {
 	d.advance(2, migrate.Gone)
 	done := make(chan error, 1)
 	s.Require().NoError(pgx.BeginFunc(ctx, d.pool, func(rival pgx.Tx) error {
-		must(rival.Exec(ctx, `DELETE FROM lines WHERE ctid <> (SELECT max(ctid) FROM lines)`))
+		must(rival.Exec(ctx, `SET LOCAL sharding.pass = 'mover'; DELETE FROM lines WHERE ctid <> (SELECT max(ctid) FROM lines)`))
 		go func() { done <- d.store.Purge(ctx, d.all(), 2) }()
 		d.awaitBlocked(done)
 		return nil
