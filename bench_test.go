@@ -106,3 +106,15 @@ func BenchmarkWeightedRendezvous(b *testing.B) {
 		}
 	})
 }
+
+// BenchmarkKeyRangeWithLongPrefixes has 16,384 ranges of keys that differ only at their two ends.
+func BenchmarkKeyRangeWithLongPrefixes(b *testing.B) {
+	keys := testKeys(1 << 16)
+	for i := range keys {
+		keys[i] = []string{"acme", "globex", "initech"}[i%3] + "/customers/region/europe/" + keys[i]
+	}
+	layout := must(sharding.NewKeyRange(numbered(1000), sharding.SplitPoints(keys, 16384)))
+	for i := uint16(0); b.Loop(); i++ {
+		layout.Locate(keys[i])
+	}
+}

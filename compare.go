@@ -22,7 +22,8 @@ type Balance struct {
 // Fraction returns the share of the keys that change owner.
 func (c Comparison) Fraction() float64 { return float64(c.Moved) / float64(max(c.Keys, 1)) }
 
-// Compare places keys with two layouts of any kind. It walks keys once and keeps none.
+// Compare places keys with two layouts of any kind. It walks keys once and keeps
+// none. Package analysis also weighs keys by their traffic, and gives advice.
 func Compare(before, after Partitioner, keys iter.Seq[string]) Comparison {
 	var c Comparison
 	beforeKeys, afterKeys := map[string]int{}, map[string]int{}

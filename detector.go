@@ -23,8 +23,8 @@ const (
 	detectorSamples     = 1 << 15
 	detectorMaxInterval = 1 << 12
 	detectorStripeBits  = 8
-	// Fewer keys than this are no crowd for a hot key to stand out from.
-	detectorCrowd = 32
+	// Fewer keys than this do not show what an ordinary count is.
+	detectorMinKeys = 32
 )
 
 // DetectorConfig configures a [Detector]. The zero value works.
@@ -166,8 +166,8 @@ func (d *Detector) rotate() {
 func (d *Detector) Top(n int) []HotKey { return d.Report().Top(n) }
 
 // Report returns the keys that stand out from the rest by more than chance
-// explains, so that uniform traffic yields none. Fewer than 32 keys are no
-// crowd to stand out from, so of those it returns all that it can measure.
+// explains, so that uniform traffic yields none. Fewer than 32 keys do not show
+// what is ordinary, so of those it returns all that it can measure.
 // Nothing is buffered: a report takes in every sample up to the call.
 func (d *Detector) Report() HotReport {
 	d.mu.Lock()
@@ -193,7 +193,7 @@ func (d *Detector) threshold() float64 {
 	}
 	weight := float64(max(1, d.heaviest[0], d.heaviest[1]))
 	fewSamples := 4 * (weight - 1)
-	if len(counts) < detectorCrowd {
+	if len(counts) < detectorMinKeys {
 		return fewSamples
 	}
 	// The median is the ordinary count if the table holds every key. If it

@@ -88,9 +88,9 @@ func diffSlots(from, to *Slots, sizes []float64) change {
 		return slotCover{runs.Run{First: first.from, Last: last.from}, from}
 	})
 	if sizes == nil {
-		c.ledger.unit = "slots"
+		c.summary.unit = "slots"
 		if to.replicas > 1 {
-			c.ledger.unit = "copies of slots"
+			c.summary.unit = "copies of slots"
 		}
 	}
 	return c
@@ -132,7 +132,7 @@ func diffTables(from, to *partitions, pieces []piece, span func(first, last piec
 			}
 		}
 	}
-	return change{moves: moves, ledger: tableLedger(from, to, pieces)}
+	return change{moves: moves, summary: tableSummary(from, to, pieces)}
 }
 
 // alikeRuns yields the ends of each longest run of pieces with the same owners
@@ -156,7 +156,7 @@ func alikeRuns(from, to *partitions, pieces []piece) iter.Seq2[piece, piece] {
 	}
 }
 
-func tableLedger(from, to *partitions, pieces []piece) ledger {
+func tableSummary(from, to *partitions, pieces []piece) summary {
 	before, kept, after := make([]float64, len(from.ids)), make([]float64, len(from.ids)), make([]float64, len(to.ids))
 	renumbered := from.renumbering(&to.members)
 	for _, p := range pieces {
@@ -171,7 +171,7 @@ func tableLedger(from, to *partitions, pieces []piece) ledger {
 			after[owner] += p.size
 		}
 	}
-	return newLedger(&from.members, &to.members, before, kept, after)
+	return newSummary(&from.members, &to.members, before, kept, after)
 }
 
 // diffConversion accepts two layouts that take the hash modulo different
@@ -218,9 +218,9 @@ func pairMoves(from, to Rebalancer, takers func(giver int) iter.Seq[int]) iter.S
 	}
 }
 
-// evenLedger is for lists of n and m equal nodes. It counts in 1/(n*m) of the
+// evenSummary is for lists of n and m equal nodes. It counts in 1/(n*m) of the
 // keys, and overlap says how many of those go from position i to position j.
-func evenLedger(from, to *members, overlap func(i, j int) int) ledger {
+func evenSummary(from, to *members, overlap func(i, j int) int) summary {
 	n, m := len(from.ids), len(to.ids)
 	kept := make([]float64, n)
 	for i, id := range from.ids {
@@ -228,7 +228,7 @@ func evenLedger(from, to *members, overlap func(i, j int) int) ledger {
 			kept[i] = float64(overlap(i, j))
 		}
 	}
-	return newLedger(from, to, slices.Repeat([]float64{float64(m)}, n), kept, slices.Repeat([]float64{float64(n)}, m))
+	return newSummary(from, to, slices.Repeat([]float64{float64(m)}, n), kept, slices.Repeat([]float64{float64(n)}, m))
 }
 
 func steps(start, end, step int) iter.Seq[int] {

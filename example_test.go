@@ -9,6 +9,24 @@ import (
 	"github.com/sharding/sharding"
 )
 
+func Example() {
+	var layout sharding.Rebalancer = must(sharding.NewRing(sharding.Nodes("a", "b", "c")))
+	fmt.Println(layout.Locate("user:42"))
+
+	plan := must(layout.Rebalance(sharding.Nodes("a", "b", "c", "d")))
+	fmt.Printf("%.0f%% of the keys move\n", 100*plan.Fraction())
+
+	var salts sharding.HotKeySplitter = must(sharding.NewSalts().Split("likes:7", 4, plan.To))
+	node := plan.To.Locate(salts.WriteKey("likes:7")) // any of the four
+
+	readFrom := func(stored string) bool { return plan.To.Locate(stored) == node }
+	fmt.Println("a read finds the write:", slices.ContainsFunc(salts.AppendReadKeys(nil, "likes:7"), readFrom))
+	// Output:
+	// c
+	// 26% of the keys move
+	// a read finds the write: true
+}
+
 func ExampleHashMod() {
 	layout := must(sharding.NewHashMod(sharding.Nodes("db0", "db1", "db2")))
 	fmt.Println(layout.Locate("user:42"))

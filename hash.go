@@ -77,8 +77,8 @@ func builtinHash(name string) (Hash, bool) {
 }
 
 // reservedName reports whether no custom hash may have the name. Those of the
-// modulo hashes were free in the first release, and stay so: a saved layout
-// tells a custom hash by its hashBits.
+// modulo hashes are free, as saved layouts use them for custom hashes, which
+// they tell apart by hashBits.
 func reservedName(name string) bool {
 	h, builtin := builtinHash(name)
 	return builtin && !h.moduloOnly

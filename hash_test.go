@@ -91,7 +91,7 @@ func TestModuloHashesServeOnlyModuloStrategies(t *testing.T) {
 	})
 }
 
-// The first release let a program give these names to hashes of its own.
+// Saved layouts give these names to hashes of their own.
 func TestACustomHashKeepsTheNameOfALaterBuiltIn(t *testing.T) {
 	for _, builtin := range []sharding.Hash{sharding.Decimal, sharding.CRC32, sharding.FNV1a32, sharding.FNV1a64} {
 		for _, bits := range []int{32, 64} {

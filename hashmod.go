@@ -93,7 +93,7 @@ func diffHashMods(from, to *HashMod) change {
 	divisor, m := gcd(len(from.ids), len(to.ids)), len(to.ids)
 	return change{
 		moves: pairMoves(from, to, func(i int) iter.Seq[int] { return steps(i%divisor, m, divisor) }),
-		ledger: evenLedger(&from.members, &to.members, func(i, j int) int {
+		summary: evenSummary(&from.members, &to.members, func(i, j int) int {
 			if i%divisor != j%divisor {
 				return 0
 			}

@@ -87,7 +87,7 @@ func diffJumps(from, to *Jump) change {
 	}
 	return change{
 		moves: pairMoves(from, to, takers),
-		ledger: evenLedger(&from.members, &to.members, func(i, j int) int {
+		summary: evenSummary(&from.members, &to.members, func(i, j int) int {
 			switch {
 			case i == j:
 				return min(n, m)

@@ -17,8 +17,8 @@ type Plan struct {
 
 // A change is what the diff of one strategy works out.
 type change struct {
-	moves  iter.Seq[Move] // lazy: modulo between long lists has a move per pair of nodes
-	ledger ledger
+	moves   iter.Seq[Move] // lazy: modulo between long lists has a move per pair of nodes
+	summary summary
 }
 
 // Diff compares two layouts of the same strategy and hash, with or without
@@ -67,7 +67,7 @@ func (p *Plan) workedOut() change {
 // Fraction returns the share of To's stored copies that must be transferred.
 // It is computed, taking hashes as uniform and partitions as equal in size
 // (but see [Plan.WithSizes]). Pinned keys count for nothing.
-func (p *Plan) Fraction() float64 { return p.workedOut().ledger.fraction() }
+func (p *Plan) Fraction() float64 { return p.workedOut().summary.fraction() }
 
 // WithSizes returns the plan with its Fraction and table weighed by the size,
 // in any unit, of each slot or range of From. One that To cuts in pieces
@@ -91,5 +91,5 @@ func (p *Plan) WithSizes(sizes []float64) (*Plan, error) {
 // String returns a table of each node's holding before and after, and what
 // comes in and goes out, followed by the pins.
 func (p *Plan) String() string {
-	return p.workedOut().ledger.String() + describePins(p.From, p.To)
+	return p.workedOut().summary.String() + describePins(p.From, p.To)
 }

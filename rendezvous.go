@@ -17,7 +17,7 @@ import (
 // a lookup scores every node. The order of the nodes is ignored.
 type Rendezvous struct {
 	hasher
-	field *rendezvous.Field
+	scorer *rendezvous.Scorer
 	members
 }
 
@@ -43,16 +43,16 @@ func newRendezvous(nodes []Node, h hasher) (*Rendezvous, error) {
 	for i, id := range m.ids {
 		seeds[i] = xxhash.Sum64String(id)
 	}
-	return &Rendezvous{hasher: h, field: rendezvous.New(seeds, m.weights, m.zones.of), members: m}, nil
+	return &Rendezvous{hasher: h, scorer: rendezvous.New(seeds, m.weights, m.zones.of), members: m}, nil
 }
 
 // Nodes returns the members in a slice that the caller may change.
 func (r *Rendezvous) Nodes() []Node { return nodesOf(r) }
 
 // Locate returns the ID of the key's owner.
-func (r *Rendezvous) Locate(key string) string { return r.ids[r.field.Winner(r.sum(key))] }
+func (r *Rendezvous) Locate(key string) string { return r.ids[r.scorer.Winner(r.sum(key))] }
 
-func (r *Rendezvous) owner(key string) int { return r.field.Winner(r.sum(key)) }
+func (r *Rendezvous) owner(key string) int { return r.scorer.Winner(r.sum(key)) }
 
 // AppendReplicas appends up to n distinct IDs by falling score, except that no
 // zone is used again before every other has had its turn.
@@ -66,15 +66,15 @@ func (r *Rendezvous) AppendReplicas(dst []string, key string, n int) []string {
 	hash := r.sum(key)
 	var p picker
 	p.start(&r.members, n)
-	if p.wanted > longReplicaList || r.field.Small() {
-		for node := range r.field.Ranking(hash) {
+	if p.wanted > longReplicaList || r.scorer.Small() {
+		for node := range r.scorer.Ranking(hash) {
 			if p.offer(node); p.done() {
 				break
 			}
 		}
 		return p.finish(dst)
 	}
-	for search := r.field.Search(hash); !p.done(); {
+	for search := r.scorer.Search(hash); !p.done(); {
 		node := search.Next(p.wants)
 		p.offer(node)
 		if zone := r.zones.of[node]; p.sated(zone) {
@@ -162,8 +162,8 @@ func diffRendezvous(from, to *Rendezvous) change {
 		}
 	}
 	return change{
-		moves:  pairMoves(from, to, func(i int) iter.Seq[int] { return slices.Values(fastestFirst[:outgrowing(i)]) }),
-		ledger: newLedger(&from.members, &to.members, before, kept, after),
+		moves:   pairMoves(from, to, func(i int) iter.Seq[int] { return slices.Values(fastestFirst[:outgrowing(i)]) }),
+		summary: newSummary(&from.members, &to.members, before, kept, after),
 	}
 }
 

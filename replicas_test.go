@@ -60,15 +60,15 @@ func TestAskingForTooManyOrNoReplicas(t *testing.T) {
 
 func TestAFailedLeadersKeysScatter(t *testing.T) {
 	forEach(t, replicatingStrategies[:3], func(t *testing.T, s strategy) {
-		layout, heirs, led := s.replicator(numbered(8), 2), map[string]int{}, 0
+		layout, successors, led := s.replicator(numbered(8), 2), map[string]int{}, 0
 		for _, key := range testKeys(40000) {
 			if replicas := layout.AppendReplicas(nil, key, 2); replicas[0] == "n1" {
-				heirs[replicas[1]]++
+				successors[replicas[1]]++
 				led++
 			}
 		}
-		require.Len(t, heirs, 7)
-		assert.Less(t, slices.Max(slices.Collect(maps.Values(heirs))), led/7*3/2)
+		require.Len(t, successors, 7)
+		assert.Less(t, slices.Max(slices.Collect(maps.Values(successors))), led/7*3/2)
 	})
 }
 

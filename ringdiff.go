@@ -76,7 +76,7 @@ func diffRings(from, to *Ring) change {
 			}
 		}
 	}
-	return change{moves: moves, ledger: newLedger(&from.members, &to.members, before, kept, after)}
+	return change{moves: moves, summary: newSummary(&from.members, &to.members, before, kept, after)}
 }
 
 // movedArcs yields the longest arcs that change owner, from token 0 to the last.

@@ -10,7 +10,7 @@ import (
 const (
 	// evenEnough is the PeakToMean at which advice stops.
 	evenEnough = 1.1
-	// minGain is the least fall in PeakToMean that is worth more keys.
+	// minGain is the least relative fall in PeakToMean that is worth more keys.
 	minGain    = 0.01
 	maxAdvised = 256
 	// A salted key is cut into parts of about this much of a node's share.
@@ -90,7 +90,7 @@ func (p *placement) relieve(hot [][]Key, treat func(key Key, node int, traffic [
 			continue
 		}
 		made++
-		if node, peak = p.busiest(traffic); peak <= lowest-minGain {
+		if node, peak = p.busiest(traffic); peak <= lowest*(1-minGain) {
 			worthwhile, lowest, best = made, peak, slices.Clone(traffic)
 		}
 	}

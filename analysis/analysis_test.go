@@ -158,7 +158,10 @@ func TestNoPlacementBeatsTheFloor(t *testing.T) {
 
 func TestTheHottestAreKeptWhereverTheyCome(t *testing.T) {
 	rising := func(yield func(string, float64) bool) {
-		for i := 0; i < 30000 && yield(user(i), float64(i)); i++ {
+		for i := range 30000 {
+			if !yield(user(i), float64(i)) {
+				return
+			}
 		}
 	}
 	hottest := must(analysis.Run(analysis.Workload{Keys: rising})).Hottest

@@ -80,7 +80,7 @@ const signBit = 1 << 63
 func position(token int64) uint64 { return uint64(token) ^ signBit }
 
 func countTokens(nodes members, tokens map[string][]int64) (total int, err error) {
-	strangers := maps.Clone(tokens)
+	unknown := maps.Clone(tokens)
 	for _, node := range nodes {
 		if len(tokens[node.ID]) == 0 {
 			return 0, invalid(sharding.ErrInvalidNode, "node %q has no tokens", node.ID)
@@ -88,10 +88,10 @@ func countTokens(nodes members, tokens map[string][]int64) (total int, err error
 		if total += len(tokens[node.ID]); total > maxTokens {
 			return 0, invalid(sharding.ErrLimit, "more than %d tokens", maxTokens)
 		}
-		delete(strangers, node.ID)
+		delete(unknown, node.ID)
 	}
-	if len(strangers) > 0 {
-		return 0, invalid(sharding.ErrUnknownNode, "%q has tokens", slices.Min(slices.Collect(maps.Keys(strangers))))
+	if len(unknown) > 0 {
+		return 0, invalid(sharding.ErrUnknownNode, "%q has tokens", slices.Min(slices.Collect(maps.Keys(unknown))))
 	}
 	return total, nil
 }

@@ -31,8 +31,8 @@ func (c *comparison) writeAdvice(w io.Writer) {
 	r := c.advised
 	peak := r.Before.Traffic.PeakToMean
 	fmt.Fprintf(w, "\nUnder %s on %s, the busiest has %.2f times its share of the traffic.\n", r.name, counted(float64(len(c.from)), "node"), peak)
-	fmt.Fprintf(w, "No placement of whole keys can do better than %.2f. The hottest key, %.60q, has %s of the traffic.\n",
-		r.Floor, c.Hottest[0].Key, percent(c.Hottest[0].Traffic/c.Traffic))
+	fmt.Fprintf(w, "No placement of whole keys can do better than %.2f. The hottest key, %s, has %s of the traffic.\n",
+		r.Floor, brief(c.Hottest[0].Key, 60), percent(c.Hottest[0].Traffic/c.Traffic))
 
 	shares := map[string]string{}
 	for _, key := range c.Hottest {
@@ -40,10 +40,10 @@ func (c *comparison) writeAdvice(w io.Writer) {
 	}
 	var salted, pinned []string
 	for _, k := range r.Salting.Keys {
-		salted = append(salted, fmt.Sprintf("%.80q\t%s\t%d ways", k.Key, shares[k.Key], k.Ways))
+		salted = append(salted, fmt.Sprintf("%q\t%s\t%d ways", k.Key, shares[k.Key], k.Ways))
 	}
 	for _, k := range r.Pinning.Keys {
-		pinned = append(pinned, fmt.Sprintf("%.80q\t%s\tto %q", k.Key, shares[k.Key], k.Node))
+		pinned = append(pinned, fmt.Sprintf("%q\t%s\tto %q", k.Key, shares[k.Key], k.Node))
 	}
 	c.writeKeys(w, "Salting", salted, r.Salting.Traffic)
 	c.writeKeys(w, "Pinning", pinned, r.Pinning.Traffic)
@@ -75,8 +75,8 @@ func (c *comparison) writeKeys(w io.Writer, remedy string, rows []string, traffi
 func (c *comparison) writeTraps(w io.Writer) {
 	if tags := c.result("Slots").Tags; len(tags) > 0 {
 		fmt.Fprintf(w, "\nTrap: default Slots, like Redis Cluster, hashes only the hash tag, the text between { and }.\n"+
-			"So all %s with the tag %.60q are on one node. If the braces are not meant as a tag,\n"+
-			"build Slots with WithHash(sharding.XXHash), which turns tags off.\n", counted(float64(tags[0].Keys), "key"), tags[0].Tag)
+			"So all %s with the tag %s are on one node. If the braces are not meant as a tag,\n"+
+			"build Slots with WithHash(sharding.XXHash), which turns tags off.\n", counted(float64(tags[0].Keys), "key"), brief(tags[0].Tag, 60))
 	}
 	form := "the keys look like " + c.Rising
 	if c.Rising == "" {

@@ -117,7 +117,7 @@ func (p panel) busiestOf(nodes []sharding.Node) string {
 	return slices.MaxFunc(nodes, func(a, b sharding.Node) int { return cmp.Compare(p.traffic.Nodes[a.ID], p.traffic.Nodes[b.ID]) }).ID
 }
 
-// drawNodes gives all panels one scale, so that equal heights are equal traffic.
+// drawNodes gives all panels one scale, on which an even share has the same height.
 func (c *chart) drawNodes(strategy string, panels []panel) {
 	const gap, plotHeight = 28, 150
 	c.Labels = append(c.Labels, label{
@@ -126,9 +126,7 @@ func (c *chart) drawNodes(strategy string, panels []panel) {
 	})
 	top, highest := c.Height+64, 0.0
 	for _, p := range panels {
-		for _, traffic := range p.traffic.Nodes {
-			highest = max(highest, traffic)
-		}
+		highest = max(highest, p.traffic.PeakToMean)
 	}
 	width := (chartWidth-2*margin+gap)/float64(len(panels)) - gap
 	for i, p := range panels {
@@ -146,18 +144,17 @@ func (c *chart) drawPanel(p panel, area box, highest float64) {
 	}
 	bottom, perBar := area.Y+area.Height, (len(p.nodes)+maxBars-1)/maxBars
 	groups := slices.Collect(slices.Chunk(p.nodes, perBar))
-	step := area.Width / float64(len(groups))
+	step, even := area.Width/float64(len(groups)), area.Height/highest
 	for i, group := range groups {
 		busiest := p.busiestOf(group)
-		height := area.Height * p.traffic.Nodes[busiest] / highest
+		height := even * p.traffic.Nodes[busiest] / total * float64(len(p.nodes))
 		c.bar(box{
 			X: area.X + float64(i)*step, Y: bottom - height, Width: 0.85 * step, Height: height,
 			Colour: p.colour, Tip: fmt.Sprintf("%q: %s", busiest, percent(p.traffic.Nodes[busiest]/total)),
 		})
 	}
-	mean := area.Height * total / float64(len(p.nodes)) / highest
-	c.Lines = append(c.Lines, box{X: hundredths(area.X), Y: hundredths(bottom - mean), Width: hundredths(area.Width)})
-	caption := fmt.Sprintf("the busiest is %.16q", p.busiestOf(p.nodes))
+	c.Lines = append(c.Lines, box{X: hundredths(area.X), Y: hundredths(bottom - even), Width: hundredths(area.Width)})
+	caption := "the busiest is " + brief(p.busiestOf(p.nodes), 16)
 	if perBar > 1 {
 		caption = fmt.Sprintf("a bar is the busiest of %d nodes", perBar)
 	}

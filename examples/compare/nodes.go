@@ -41,7 +41,7 @@ func describeNodes(text string, nodes []sharding.Node) string {
 	if _, err := strconv.Atoi(strings.TrimSpace(text)); err == nil || text == "" {
 		return strconv.Itoa(len(nodes))
 	}
-	return fmt.Sprintf("%d (named %.40q)", len(nodes), text)
+	return fmt.Sprintf("%d (named %s)", len(nodes), brief(text, 40))
 }
 
 func commaList(text string) (items []string) {

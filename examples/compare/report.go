@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 	"text/tabwriter"
+	"unicode/utf8"
 )
 
 func (c *comparison) title() string {
@@ -44,8 +45,8 @@ func (c *comparison) writeShardKeys(w io.Writer) {
 	fmt.Fprintf(w, "\nShard keys, by traffic, under %s:\n\n", c.advised.name)
 	rows := []string{"shard key\tvalues\thottest value\tbusiest node\tbest possible"}
 	for _, k := range append([]shardKeyResult{{"the whole key", c.Report, c.advised.Result}}, c.shardKeys...) {
-		rows = append(rows, fmt.Sprintf("%s\t%s\t%s %.30q\t%.3f\t%.3f", k.name, grouped(float64(k.Keys)),
-			percent(k.Hottest[0].Traffic/k.Traffic), k.Hottest[0].Key, k.Before.Traffic.PeakToMean, k.Floor))
+		rows = append(rows, fmt.Sprintf("%s\t%s\t%s %s\t%.3f\t%.3f", k.name, grouped(float64(k.Keys)),
+			percent(k.Hottest[0].Traffic/k.Traffic), brief(k.Hottest[0].Key, 30), k.Before.Traffic.PeakToMean, k.Floor))
 	}
 	writeTable(w, "", rows)
 }
@@ -56,6 +57,14 @@ func writeTable(w io.Writer, indent string, rows []string) {
 		fmt.Fprintln(table, indent+row)
 	}
 	_ = table.Flush() // w is a Builder, which cannot fail
+}
+
+// brief quotes text, and shows if it had to be cut to so many characters.
+func brief(text string, length int) string {
+	if utf8.RuneCountInString(text) > length {
+		return fmt.Sprintf("%.*q...", length-3, text)
+	}
+	return strconv.Quote(text)
 }
 
 func percent(share float64) string {

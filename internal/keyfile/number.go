@@ -27,13 +27,14 @@ func numberPattern(mark, other string) *regexp.Regexp {
 var numberPatterns = map[decimalMark]*regexp.Regexp{dot: numberPattern(".", ","), comma: numberPattern(",", ".")}
 
 func (m decimalMark) parse(text string) (n float64, ok bool) {
-	plain := strings.Replace(text, string(m), "", 1)
+	var plain string
+	switch {
 	// Nearly every count is digits and one mark, and needs no regular expression.
-	if strings.TrimLeft(plain, "0123456789") == "" {
+	case strings.TrimLeft(strings.Replace(text, string(m), "", 1), "0123456789") == "":
 		plain = strings.Replace(text, ",", ".", 1)
-	} else if numberPatterns[m].MatchString(text) {
+	case numberPatterns[m].MatchString(text):
 		plain = m.ungrouped(text)
-	} else {
+	default:
 		return 0, false
 	}
 	n, err := strconv.ParseFloat(plain, 64)

@@ -170,7 +170,7 @@ func (r *Reader) next(row *Row) error {
 		if err != nil {
 			return err
 		}
-		found := true
+		var found bool
 		switch r.format {
 		case linesFormat:
 			row.Key, row.Count = cells[0], 1

@@ -8,16 +8,16 @@ import (
 	"github.com/sharding/sharding/internal/hashing"
 )
 
-// smallField is the most nodes that are ranked on the stack.
-const smallField = 16
+// fewNodes is the most nodes that are ranked on the stack.
+const fewNodes = 16
 
-// Small reports whether [Field.Ranking] finds the first few nodes sooner than a [Search].
-func (f *Field) Small() bool { return len(f.seeds) <= smallField && (len(f.seeds) <= 6 || !vectorized) }
+// Small reports whether [Scorer.Ranking] finds the first few nodes sooner than a [Search].
+func (f *Scorer) Small() bool { return len(f.seeds) <= fewNodes && (len(f.seeds) <= 6 || !vectorized) }
 
 // Ranking yields every node, from the one that owns hash to the last in line.
-func (f *Field) Ranking(hash uint64) iter.Seq[int] {
+func (f *Scorer) Ranking(hash uint64) iter.Seq[int] {
 	return func(yield func(node int) bool) {
-		if len(f.seeds) <= smallField {
+		if len(f.seeds) <= fewNodes {
 			f.selectEach(hashing.Mix(hash), yield)
 		} else {
 			f.sortAll(hashing.Mix(hash), yield)
@@ -25,29 +25,29 @@ func (f *Field) Ranking(hash uint64) iter.Seq[int] {
 	}
 }
 
-func (f *Field) selectEach(key uint64, yield func(node int) bool) {
-	var buffer [smallField]bid
-	for bids := f.appendBids(buffer[:0], key); len(bids) > 0; bids = bids[1:] {
+func (f *Scorer) selectEach(key uint64, yield func(node int) bool) {
+	var buffer [fewNodes]candidate
+	for candidates := f.appendCandidates(buffer[:0], key); len(candidates) > 0; candidates = candidates[1:] {
 		best := 0
-		for i := 1; i < len(bids); i++ {
-			if bids[i].beats(bids[best]) {
+		for i := 1; i < len(candidates); i++ {
+			if candidates[i].beats(candidates[best]) {
 				best = i
 			}
 		}
-		if !yield(bids[best].node) {
+		if !yield(candidates[best].node) {
 			return
 		}
-		bids[best] = bids[0]
+		candidates[best] = candidates[0]
 	}
 }
 
-var bidLists = sync.Pool{New: func() any { return new([]bid) }}
+var candidateLists = sync.Pool{New: func() any { return new([]candidate) }}
 
-func (f *Field) sortAll(key uint64, yield func(node int) bool) {
-	bids := bidLists.Get().(*[]bid)
-	defer bidLists.Put(bids)
-	*bids = f.appendBids(slices.Grow((*bids)[:0], len(f.seeds)), key)
-	slices.SortFunc(*bids, func(a, b bid) int {
+func (f *Scorer) sortAll(key uint64, yield func(node int) bool) {
+	candidates := candidateLists.Get().(*[]candidate)
+	defer candidateLists.Put(candidates)
+	*candidates = f.appendCandidates(slices.Grow((*candidates)[:0], len(f.seeds)), key)
+	slices.SortFunc(*candidates, func(a, b candidate) int {
 		switch {
 		case a.beats(b):
 			return -1
@@ -56,16 +56,16 @@ func (f *Field) sortAll(key uint64, yield func(node int) bool) {
 		}
 		return 0
 	})
-	for _, b := range *bids {
+	for _, b := range *candidates {
 		if !yield(b.node) {
 			return
 		}
 	}
 }
 
-func (f *Field) appendBids(bids []bid, key uint64) []bid {
+func (f *Scorer) appendCandidates(candidates []candidate, key uint64) []candidate {
 	for node := range f.seeds {
-		bids = append(bids, f.bid(key, node))
+		candidates = append(candidates, f.candidate(key, node))
 	}
-	return bids
+	return candidates
 }

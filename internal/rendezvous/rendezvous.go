@@ -16,17 +16,17 @@ type class struct {
 	blocks []block // spare lanes repeat their block's first node, which wins the tie
 }
 
-// A Field is a set of competing nodes, known by index.
-type Field struct {
+// A Scorer ranks a set of nodes, known by index.
+type Scorer struct {
 	seeds, weights []uint64
 	classes        []class // nil if there are too many to ask each for its winner
 	bounds
 }
 
-// New returns the field of the nodes with these seeds, positive weights and
+// New returns the scorer of the nodes with these seeds, positive weights and
 // zones, which are numbered from 0. It keeps the first two slices.
-func New(seeds, weights []uint64, zones []uint16) *Field {
-	return &Field{seeds: seeds, weights: weights, classes: fewClasses(seeds, weights), bounds: newBounds(seeds, weights, zones)}
+func New(seeds, weights []uint64, zones []uint16) *Scorer {
+	return &Scorer{seeds: seeds, weights: weights, classes: fewClasses(seeds, weights), bounds: newBounds(seeds, weights, zones)}
 }
 
 // fewClasses returns nil if a [Search] would find the winner sooner.
@@ -67,7 +67,7 @@ func (c *class) add(node int, seed uint64) {
 }
 
 // Winner returns the node that owns hash.
-func (f *Field) Winner(hash uint64) int {
+func (f *Scorer) Winner(hash uint64) int {
 	key := hashing.Mix(hash)
 	if len(f.classes) == 1 {
 		member, _ := f.classes[0].highest(key)
@@ -77,20 +77,20 @@ func (f *Field) Winner(hash uint64) int {
 		s := f.Search(hash)
 		return s.Next(nil)
 	}
-	var best bid
+	var best candidate
 	for i := range f.classes {
 		c := &f.classes[i]
 		member, score := c.highest(key)
-		if b := c.bid(member, score); i == 0 || b.beats(best) {
+		if b := c.candidate(member, score); i == 0 || b.beats(best) {
 			best = b
 		}
 	}
 	return best.node
 }
 
-func (f *Field) bid(key uint64, node int) bid {
+func (f *Scorer) candidate(key uint64, node int) candidate {
 	seed := f.seeds[node]
-	return bid{node: node, cost: cost(score(key, uint32(seed), uint32(seed>>32))), weight: f.weights[node]}
+	return candidate{node: node, cost: cost(score(key, uint32(seed), uint32(seed>>32))), weight: f.weights[node]}
 }
 
 func (c *class) score(key uint64, member int) uint32 {
@@ -98,8 +98,8 @@ func (c *class) score(key uint64, member int) uint32 {
 	return score(key, b.low[lane], b.high[lane])
 }
 
-func (c *class) bid(member int, score uint32) bid {
-	return bid{node: c.nodes[member], cost: cost(score), weight: c.weight}
+func (c *class) candidate(member int, score uint32) candidate {
+	return candidate{node: c.nodes[member], cost: cost(score), weight: c.weight}
 }
 
 // highestPortable returns the first member with the highest score, and that score.

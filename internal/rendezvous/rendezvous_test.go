@@ -12,7 +12,7 @@ import (
 	"github.com/sharding/sharding/internal/hashing"
 )
 
-func equalField(seeds []uint64) *Field {
+func equalScorer(seeds []uint64) *Scorer {
 	return New(seeds, slices.Repeat([]uint64{1}, len(seeds)), make([]uint16, len(seeds)))
 }
 
@@ -23,7 +23,7 @@ func TestKernelsAgreeAndTiesGoToTheFirst(t *testing.T) {
 		for i := range seeds {
 			seeds[i] = hashing.Mix(r.Uint64N(uint64(n))) // with repeats, which tie
 		}
-		c := &equalField(seeds).classes[0]
+		c := &equalScorer(seeds).classes[0]
 		for range 300 {
 			key := r.Uint64()
 			member, score := c.highest(key)
@@ -57,7 +57,7 @@ func TestWinnersAndRunnersUpAreUnbiased(t *testing.T) {
 	for i := range seeds {
 		seeds[i] = r.Uint64()
 	}
-	f := equalField(seeds)
+	f := equalScorer(seeds)
 	var pairs [nodes][nodes]float64
 	for hash := range uint64(nodes * (nodes - 1) * keysPerPair) {
 		first, search := f.Winner(hash), f.Search(hash)

@@ -39,15 +39,15 @@ func cost(score uint32) uint64 {
 	return uint64(32-exponent)<<48 - low<<24 - (high-low)*within
 }
 
-// A bid is one node's claim to a key.
-type bid struct {
+// A candidate is a node and its exact cost for one key.
+type candidate struct {
 	node   int
 	cost   uint64
 	weight uint64
 }
 
 // beats reports whether a has the lower cost per weight, or else the lower index.
-func (a bid) beats(b bid) bool {
+func (a candidate) beats(b candidate) bool {
 	aHigh, aLow := bits.Mul64(a.cost, b.weight)
 	bHigh, bLow := bits.Mul64(b.cost, a.weight)
 	if aHigh != bHigh {

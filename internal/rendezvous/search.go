@@ -10,7 +10,7 @@ import (
 )
 
 // bounds puts a lower bound on every node's cost per weight, with no logarithm.
-// The bounds are floats, but they only choose which exact bids to work out, so
+// The bounds are floats, but they only choose which exact costs to work out, so
 // rounding cannot change a result.
 //
 // A tagged bound is the bits of a bound with its lowest ones replaced by the
@@ -111,28 +111,28 @@ func (b *bounds) leastScore(tagged uint32) uint32 {
 
 // A Search takes the nodes in one key's order of preference.
 type Search struct {
-	field *Field
-	key   uint64
-	floor uint32 // the nodes with a lower tagged bound are taken or ineligible
-	open  uint32 // the bits of the zones that are not skipped
+	scorer *Scorer
+	key    uint64
+	floor  uint32 // the nodes with a lower tagged bound are taken or ineligible
+	open   uint32 // the bits of the zones that are not skipped
 }
 
 // Search starts at the node that owns hash.
-func (f *Field) Search(hash uint64) Search {
-	return Search{field: f, key: hashing.Mix(hash), open: math.MaxUint32}
+func (f *Scorer) Search(hash uint64) Search {
+	return Search{scorer: f, key: hashing.Mix(hash), open: math.MaxUint32}
 }
 
 // Next returns the best eligible node, of which there must be one. A node that
 // was once returned or ineligible must be ineligible from then on. A nil
 // eligible admits all, and so serves only the first call.
 func (s *Search) Next(eligible func(node int) bool) int {
-	f, best := s.field, bid{node: -1}
+	f, best := s.scorer, candidate{node: -1}
 	var lowest uint32 // the tagged bound of the first eligible node
 	for floor := s.floor; ; {
 		first, second := f.lowestTwo(s.key, floor, s.open)
 		node, rest := int((floor+first)&f.nodeMask), floor+second
 		if eligible == nil || eligible(node) {
-			if b := f.bid(s.key, node); best.node < 0 {
+			if b := f.candidate(s.key, node); best.node < 0 {
 				best, lowest, s.floor = b, floor+first, rest
 			} else if b.beats(best) {
 				best, s.floor = b, lowest // that node is still to be taken
@@ -148,4 +148,4 @@ func (s *Search) Next(eligible func(node int) bool) int {
 }
 
 // SkipZone spares later calls of Next the nodes of a zone, which are all ineligible.
-func (s *Search) SkipZone(zone uint16) { s.open &^= s.field.zoneBits[zone] &^ lightZones }
+func (s *Search) SkipZone(zone uint16) { s.open &^= s.scorer.zoneBits[zone] &^ lightZones }

@@ -12,8 +12,8 @@ import (
 	"github.com/sharding/sharding/internal/hashing"
 )
 
-// randomField has ties, and weights that are equal, nearly equal or as far apart as they may be.
-func randomField(r *rand.Rand, size int) (f *Field, zones []uint16) {
+// randomScorer has ties, and weights that are equal, nearly equal or as far apart as they may be.
+func randomScorer(r *rand.Rand, size int) (f *Scorer, zones []uint16) {
 	seeds, weights, zones := make([]uint64, size), make([]uint64, size), make([]uint16, size)
 	spread, zoneCount := r.IntN(4), 1+r.IntN(size)
 	for i := range size {
@@ -40,7 +40,7 @@ func TestABoundIsNeverAboveItsCost(t *testing.T) {
 func TestBoundKernelsAgree(t *testing.T) {
 	r := seeded.Rand(t)
 	for size := 1; size <= 70; size++ {
-		f, _ := randomField(r, size)
+		f, _ := randomScorer(r, size)
 		for range 100 {
 			key, open := r.Uint64(), r.Uint32()|r.Uint32()
 			for floor, second := uint32(0), uint32(0); second < noBound; floor += second {
@@ -61,7 +61,7 @@ func TestSearchFollowsTheExactRanking(t *testing.T) {
 		if trial == 0 {
 			size = 1<<16 - 1 // its tags leave the bounds only seven bits
 		}
-		f, zones := randomField(r, size)
+		f, zones := randomScorer(r, size)
 		for range min(30, 1+100000/size) {
 			hash := r.Uint64()
 			left, search := slices.Collect(f.Ranking(hash)), f.Search(hash)

@@ -90,7 +90,7 @@ func firstRows(nodes []Node, leads []int, partitions, copies int) [][]uint16 {
 	inherited := make([]int, len(nodes))
 	rest := rows
 	for _, count := range leads {
-		nameHeirs(nodes, rest[:count], inherited)
+		nameSuccessors(nodes, rest[:count], inherited)
 		rest = rest[count:]
 	}
 	return rows
@@ -108,9 +108,9 @@ func leaderRows(leads []int, partitions, copies int) [][]uint16 {
 	return rows
 }
 
-// nameHeirs puts second, in each of one leader's rows, the follower that has
+// nameSuccessors puts second, in each of one leader's rows, the follower that has
 // inherited least for its weight. inherited is all zeros before and after.
-func nameHeirs(nodes []Node, rows [][]uint16, inherited []int) {
+func nameSuccessors(nodes []Node, rows [][]uint16, inherited []int) {
 	for _, owners := range rows {
 		best := 1
 		for i := 2; i < len(owners); i++ {

@@ -101,7 +101,7 @@ func TestZonesOfOneAndFiveHoldOneAndThree(t *testing.T) {
 	}
 }
 
-func TestFirstTablesScatterHeirs(t *testing.T) {
+func TestFirstTablesScatterSuccessors(t *testing.T) {
 	for _, nodes := range [][]Node{
 		zoned(4), zoned(28), zoned(12, 16), zoned(1, 5, 5), zoned(9, 9, 9), zoned(8, 9, 11), zoned(3, 3, 4), zoned(5, 6, 7, 9),
 		{{1, 0}, {2, 0}, {3, 0}, {1, 0}, {2, 0}, {3, 0}},

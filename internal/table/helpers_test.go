@@ -137,9 +137,9 @@ func requireBalanced(t *testing.T, nodes []Node, table *Table) {
 	require.True(t, within(q.leads, leads), "leaderships %v, quotas %v, nodes %v", leads, q.leads, nodes)
 }
 
-// worstHeir returns the most that an heir inherits from a leader, over its
+// worstSuccessor returns the most that a successor inherits from a leader, over its
 // weighted share, among the shares of 20 or more.
-func worstHeir(nodes []Node, table *Table) float64 {
+func worstSuccessor(nodes []Node, table *Table) float64 {
 	apart := len(zoneBands(nodes, 1)) >= len(table.Owners(0))
 	inherited := map[[2]uint16]float64{}
 	for _, owners := range rowsOf(table) {
@@ -164,7 +164,7 @@ func countRuns(t *Table) int { return len(slices.Compact(slices.Clone(t.leaders)
 
 func requireScattered(t *testing.T, nodes []Node, table *Table) {
 	t.Helper()
-	worst := worstHeir(nodes, table)
+	worst := worstSuccessor(nodes, table)
 	require.Positive(t, worst, "too few partitions to judge")
 	require.LessOrEqual(t, worst, 1.5, "%d copies on %v", len(table.Owners(0)), nodes)
 }

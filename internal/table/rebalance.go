@@ -22,7 +22,7 @@ func Rebalance(nodes []Node, current []Partition) *Table {
 	unchanged := func(owners []uint16, p Partition) bool { return !p.LeaderLeft && slices.Equal(owners, p.Owners) }
 	if !slices.EqualFunc(rows, current, unchanged) {
 		c.joinRuns(rows)
-		c.scatterHeirs(rows)
+		c.scatterSuccessors(rows)
 	}
 	return fromRows(rows)
 }

@@ -117,7 +117,7 @@ func TestAnUnreachableBalanceCausesNoChurn(t *testing.T) {
 	assert.Equal(t, table, Rebalance(nodes, without(table)))
 }
 
-func TestHeirsStayScattered(t *testing.T) {
+func TestSuccessorsStayScattered(t *testing.T) {
 	for _, c := range []struct{ copies, zones int }{{2, 1}, {2, 2}, {2, 4}, {3, 1}, {3, 3}, {3, 4}} {
 		const partitions = 3000
 		size := 4
@@ -136,8 +136,8 @@ func TestHeirsStayScattered(t *testing.T) {
 	}
 }
 
-func TestLeadersRotateWhenNoCopyCanScatterHeirs(t *testing.T) {
-	// Each node's heir is the next, and only one copy needs to move.
+func TestLeadersRotateWhenNoCopyCanScatterSuccessors(t *testing.T) {
+	// Each node's successor is the next, and only one copy needs to move.
 	var current []Partition
 	for p := range uint16(300) {
 		current = append(current, Partition{Owners: []uint16{p % 3, (p + 1) % 3}, Copies: 2})

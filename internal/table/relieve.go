@@ -22,7 +22,7 @@ const rounding = 1e-9
 // LowerPeak lowers the highest load per weight until no single affordable move
 // does. It also returns the partitions that alone exceed every node's fair share.
 func LowerPeak(nodes []Node, t *Table, load Load) (lowered *Table, tooHot []int) {
-	r := newRelief(nodes, t, load)
+	r := newBalancer(nodes, t, load)
 	for row, amount := range r.amounts {
 		if amount > r.fair*(1+rounding) {
 			tooHot = append(tooHot, row)
@@ -51,19 +51,19 @@ const noise = 0.05
 // cannot be helped. It takes a fair share to be at least leastShare when it
 // judges noise. If only leaders bear the load, followers then even the costs.
 func EvenLoad(nodes []Node, t *Table, load Load, leastShare float64) *Table {
-	r := newRelief(nodes, t, load)
+	r := newBalancer(nodes, t, load)
 	t = r.even(max(r.fair, leastShare/r.unit))
 	if load.EveryCopy {
 		return t
 	}
-	r = newRelief(nodes, t, Load{Amounts: load.Costs, EveryCopy: true, Costs: load.Costs, Budget: r.allowance, Fixed: load.Fixed})
+	r = newBalancer(nodes, t, Load{Amounts: load.Costs, EveryCopy: true, Costs: load.Costs, Budget: r.allowance, Fixed: load.Fixed})
 	for node, rows := range r.bears {
 		r.bears[node] = slices.DeleteFunc(rows, func(row int) bool { return int(t.Leader(row)) == node })
 	}
 	return r.even(r.fair)
 }
 
-func (r *relief) even(share float64) *Table {
+func (r *balancer) even(share float64) *Table {
 	r.margin = noise * share
 	r.spend(func() {
 		for moves := -1; moves < len(r.history); {
@@ -78,9 +78,9 @@ func (r *relief) even(share float64) *Table {
 	return fromRows(r.rows)
 }
 
-// A relief is a table whose load is being moved. Amounts are scaled to a sum of
+// A balancer is a table whose load is being moved. Amounts are scaled to a sum of
 // 1 and weights to a maximum of 1, so that nothing overflows.
-type relief struct {
+type balancer struct {
 	Load
 	zones   zones
 	spreads []spread
@@ -103,8 +103,8 @@ type move struct {
 	cost, rise float64 // rise is the receiver's level afterwards
 }
 
-func newRelief(nodes []Node, t *Table, load Load) *relief {
-	r := &relief{
+func newBalancer(nodes []Node, t *Table, load Load) *balancer {
+	r := &balancer{
 		Load: load, zones: groupZones(nodes), before: t,
 		borne: make([]float64, len(nodes)), bears: make([][]int, len(nodes)), cursor: make([]int, len(nodes)),
 	}
@@ -114,7 +114,7 @@ func newRelief(nodes []Node, t *Table, load Load) *relief {
 		r.rows = append(r.rows, t.Owners(row))
 		r.amounts = append(r.amounts, amount/r.unit)
 		mostCopies = max(mostCopies, len(r.rows[row]))
-		for _, node := range r.bearers(row) {
+		for _, node := range r.loadedOwners(row) {
 			r.borne[node] += r.amounts[row]
 			if amount > 0 && (load.Fixed == nil || !load.Fixed[row]) {
 				r.bears[node] = append(r.bears[node], row)
@@ -143,23 +143,23 @@ func sum(values []float64) float64 {
 	return total
 }
 
-func (r *relief) bearers(row int) []uint16 {
+func (r *balancer) loadedOwners(row int) []uint16 {
 	if r.EveryCopy {
 		return r.rows[row]
 	}
 	return r.rows[row][:1]
 }
 
-func (r *relief) level(node uint16) float64 { return r.borne[node] / r.weights[node] }
+func (r *balancer) level(node uint16) float64 { return r.borne[node] / r.weights[node] }
 
-func (r *relief) busiest() uint16 { return r.lightestFirst[len(r.lightestFirst)-1] }
+func (r *balancer) busiest() uint16 { return r.lightestFirst[len(r.lightestFirst)-1] }
 
-func (r *relief) compare(a, b uint16) int {
+func (r *balancer) compare(a, b uint16) int {
 	return cmp.Or(cmp.Compare(r.level(a), r.level(b)), cmp.Compare(a, b))
 }
 
 // spend runs moves twice, so that promotions, which are free, come before transfers.
-func (r *relief) spend(moves func()) {
+func (r *balancer) spend(moves func()) {
 	for _, r.allowance = range []float64{0, r.Budget * (1 + rounding)} {
 		clear(r.cursor)
 		moves()
@@ -169,7 +169,7 @@ func (r *relief) spend(moves func()) {
 // unload makes one move from a node, if any helps. It takes the most load for
 // the cost while that does not overfill the receiver, which needs one pass over
 // the node's rows in all. Only then does it compare them all for each move.
-func (r *relief) unload(from uint16) bool {
+func (r *balancer) unload(from uint16) bool {
 	level := r.level(from)
 	limit := level*(1-rounding) - r.margin
 	after := func(row int) float64 { return level - r.amounts[row]/r.weights[from] }
@@ -197,8 +197,8 @@ func (r *relief) unload(from uint16) bool {
 }
 
 // bestMove finds the affordable receiver that a row leaves lowest, if that is below limit.
-func (r *relief) bestMove(row int, from uint16, limit float64) (best move, ok bool) {
-	if !slices.Contains(r.bearers(row), from) {
+func (r *balancer) bestMove(row int, from uint16, limit float64) (best move, ok bool) {
+	if !slices.Contains(r.loadedOwners(row), from) {
 		return move{}, false
 	}
 	consider := func(to uint16) {
@@ -231,7 +231,7 @@ func (r *relief) bestMove(row int, from uint16, limit float64) (best move, ok bo
 }
 
 // handOver returns owners with from's load on to, or nil if the zone rule forbids it.
-func (r *relief) handOver(owners []uint16, from, to uint16) []uint16 {
+func (r *balancer) handOver(owners []uint16, from, to uint16) []uint16 {
 	replaceable := func(node uint16) bool { return r.zones.allowsSwap(r.spreads[len(owners)], owners, node, to) }
 	at := slices.Index(owners, from)
 	switch {
@@ -249,7 +249,7 @@ func (r *relief) handOver(owners []uint16, from, to uint16) []uint16 {
 	return owners
 }
 
-func (r *relief) apply(from uint16, m move) {
+func (r *balancer) apply(from uint16, m move) {
 	r.history = append(r.history, move{row: m.row, owners: r.rows[m.row]})
 	r.rows[m.row] = m.owners
 	r.allowance -= m.cost
@@ -258,7 +258,7 @@ func (r *relief) apply(from uint16, m move) {
 	r.burden(m.to, r.amounts[m.row])
 }
 
-func (r *relief) burden(node uint16, amount float64) {
+func (r *balancer) burden(node uint16, amount float64) {
 	rank, _ := slices.BinarySearchFunc(r.lightestFirst, node, r.compare)
 	others := slices.Delete(r.lightestFirst, rank, rank+1)
 	r.borne[node] += amount

@@ -1,7 +1,7 @@
 // Package table decides which nodes hold each partition of a Slots or KeyRange
 // layout. It knows nodes and partitions by index only.
 //
-// A table has a row of owners for each partition: its leader, its heir, who
+// A table has a row of owners for each partition: its leader, its successor, who
 // leads if the leader fails, and any further followers. Two rules bind it. The
 // zone rule (zones.go) says how a row spreads over zones, and quotas (quota.go)
 // say how many rows each node is in and how many it leads.
@@ -15,7 +15,7 @@
 //     transfers, by min-cost flow (flow.go, search.go).
 //  3. Elect leaders among the copies, by a second such flow (elect.go).
 //  4. Choose among tables of equal cost: join a node's slots into runs
-//     (runs.go), and scatter each leader's heirs (heirs.go, trade.go).
+//     (runs.go), and scatter each leader's successors (successors.go, trade.go).
 //
 // [LowerPeak] and [EvenLoad] (relieve.go) ignore the quotas, and move measured
 // load greedily within the zone rule.

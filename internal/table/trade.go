@@ -3,10 +3,10 @@ package table
 import "slices"
 
 // A trader tries random changes that leave every node's counts as they are, and
-// keeps those that lower the sum of inherited²/weight over all leaders and heirs.
+// keeps those that lower the sum of inherited²/weight over all leaders and successors.
 type trader struct {
-	*estate
-	inherited pairCounts // by leader and heir
+	*scatterer
+	inherited pairCounts // by leader and successor
 	trial     [2][]uint16
 	moved     []placed
 	held      [][]int32 // by node: its rows when the round began
@@ -46,9 +46,9 @@ func (p *pairCounts) addSparse(pair uint32, n int32) int {
 
 func (p *pairCounts) of(a, b uint16) int { return p.add(a, b, 0) }
 
-func newTrader(e *estate) *trader {
+func newTrader(e *scatterer) *trader {
 	copies := len(e.spreads)
-	return &trader{estate: e, inherited: newPairCounts(len(e.nodes)), trial: [2][]uint16{make([]uint16, copies), make([]uint16, copies)}}
+	return &trader{scatterer: e, inherited: newPairCounts(len(e.nodes)), trial: [2][]uint16{make([]uint16, copies), make([]uint16, copies)}}
 }
 
 // recount starts a round.
@@ -117,7 +117,7 @@ func (t *trader) trade(a, b placed) {
 	lead(newA, leaderA)
 	lead(newB, leaderB)
 	saved := t.withdraw(oldA) + t.withdraw(oldB)
-	if spent := t.enterWithBestHeir(newA) + t.enterWithBestHeir(newB); spent < saved {
+	if spent := t.enterWithBestSuccessor(newA) + t.enterWithBestSuccessor(newB); spent < saved {
 		copy(oldA, newA)
 		copy(oldB, newB)
 		return
@@ -149,8 +149,8 @@ func replaced(scratch, owners []uint16, from, to uint16) []uint16 {
 	return scratch[:len(owners)]
 }
 
-// rotateLeaders lets a crowded heir lead one of its rows, and hand one of its own
-// to its heir, and so on, until the first leader gets a leadership back.
+// rotateLeaders lets a crowded successor lead one of its rows, and hand one of its own
+// to its successor, and so on, until the first leader gets a leadership back.
 func (t *trader) rotateLeaders() {
 	const longest = 4
 	chain := make([][]uint16, 0, longest)
@@ -180,16 +180,16 @@ func (t *trader) rotateLeaders() {
 	}
 }
 
-// flip swaps a row's leader and heir, and returns how much that lowers the sum.
+// flip swaps a row's leader and successor, and returns how much that lowers the sum.
 func (t *trader) flip(owners []uint16) float64 {
 	saved := t.withdraw(owners)
 	owners[0], owners[1] = owners[1], owners[0]
 	return saved - t.enter(owners)
 }
 
-// step is what the next partition that an heir inherits adds to the sum.
-func (t *trader) step(leader, heir uint16) float64 {
-	return float64(2*t.inherited.of(leader, heir)+1) / float64(t.nodes[heir].Weight)
+// step is what the next partition that a successor inherits adds to the sum.
+func (t *trader) step(leader, successor uint16) float64 {
+	return float64(2*t.inherited.of(leader, successor)+1) / float64(t.nodes[successor].Weight)
 }
 
 func (t *trader) withdraw(owners []uint16) float64 {
@@ -203,7 +203,7 @@ func (t *trader) enter(owners []uint16) float64 {
 	return step
 }
 
-func (t *trader) enterWithBestHeir(owners []uint16) float64 {
+func (t *trader) enterWithBestSuccessor(owners []uint16) float64 {
 	for i := 2; i < len(owners); i++ {
 		if t.step(owners[0], owners[i]) < t.step(owners[0], owners[1]) {
 			owners[1], owners[i] = owners[i], owners[1]

@@ -4,6 +4,7 @@ go 1.26.0
 
 require (
 	github.com/authzed/consistent v0.4.0
+	github.com/bradfitz/gomemcache v0.0.0-20260422231931-4d751bb6e37c
 	github.com/buraksezer/consistent v1.1.0
 	github.com/cespare/xxhash/v2 v2.3.0
 	github.com/dgryski/go-jump v0.0.0-20211018200510-ba001c3ffce0

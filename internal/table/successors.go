@@ -5,16 +5,16 @@ import (
 	"slices"
 )
 
-// A partition's heir is its second owner, who leads it if the leader fails. An
-// heir's crowding is what it inherits from one leader, over its weighted share.
+// A partition's successor is its second owner, who leads it if the leader fails. An
+// successor's crowding is what it inherits from one leader, over its weighted share.
 const (
 	uneven     = 1.2 // with two copies this is worth evening, as later changes inherit it
 	crowded    = 1.4 // this is worth leader changes too
 	leastShare = 16  // smaller shares count as this, since their ratios mean little
 )
 
-// An estate is a table whose heirs are being evened.
-type estate struct {
+// A scatterer is a table whose successors are being evened.
+type scatterer struct {
 	*planner
 	rows     [][]uint16
 	led      [][]int32 // by node: the rows it leads that have followers
@@ -23,10 +23,10 @@ type estate struct {
 	leastProgress float64 // the part of the excess that a round must remove to earn another
 }
 
-// scatterHeirs evens the heirs without costing a transfer. Reordering followers
+// scatterSuccessors evens the successors without costing a transfer. Reordering followers
 // is usually enough, but with two copies there is no order to choose.
-func (c *planner) scatterHeirs(rows [][]uint16) {
-	e := &estate{planner: c, rows: rows, led: make([][]int32, len(c.nodes)), eligible: c.eligibleWeights(), leastProgress: 0.1}
+func (c *planner) scatterSuccessors(rows [][]uint16) {
+	e := &scatterer{planner: c, rows: rows, led: make([][]int32, len(c.nodes)), eligible: c.eligibleWeights(), leastProgress: 0.1}
 	tolerated := crowded
 	if slices.Min(c.wanted) == 2 {
 		tolerated, e.leastProgress = uneven, 0.02
@@ -38,8 +38,8 @@ func (c *planner) scatterHeirs(rows [][]uint16) {
 
 // improve runs rounds while they pay, since zones and weights can force
 // crowding. It reports whether any is left.
-func (e *estate) improve(crowding float64, round func(*trader)) bool {
-	excess := e.orderHeirs(crowding)
+func (e *scatterer) improve(crowding float64, round func(*trader)) bool {
+	excess := e.orderSuccessors(crowding)
 	if excess == 0 {
 		return false
 	}
@@ -47,7 +47,7 @@ func (e *estate) improve(crowding float64, round func(*trader)) bool {
 	for before := math.Inf(1); excess > 0 && excess < before*(1-e.leastProgress); {
 		t.recount()
 		round(t)
-		before, excess = excess, e.orderHeirs(crowding)
+		before, excess = excess, e.orderSuccessors(crowding)
 	}
 	return excess > 0
 }
@@ -68,14 +68,14 @@ func (c *planner) eligibleWeights() []float64 {
 	return eligible
 }
 
-// excess returns how many more partitions an heir inherits than a crowding allows.
-func (e *estate) excess(leader, heir uint16, inherited int, crowding float64) float64 {
-	share := float64(len(e.led[leader])) * float64(e.nodes[heir].Weight) / e.eligible[leader]
+// excess returns how many more partitions a successor inherits than a crowding allows.
+func (e *scatterer) excess(leader, successor uint16, inherited int, crowding float64) float64 {
+	share := float64(len(e.led[leader])) * float64(e.nodes[successor].Weight) / e.eligible[leader]
 	return max(float64(inherited)-crowding*max(share, leastShare), 0)
 }
 
-// orderHeirs reorders followers while that helps, and returns the total excess.
-func (e *estate) orderHeirs(crowding float64) (excess float64) {
+// orderSuccessors reorders followers while that helps, and returns the total excess.
+func (e *scatterer) orderSuccessors(crowding float64) (excess float64) {
 	for node := range e.led {
 		e.led[node] = e.led[node][:0]
 	}
@@ -93,23 +93,23 @@ func (e *estate) orderHeirs(crowding float64) (excess float64) {
 			changed = e.reorder(rows, inherited)
 		}
 		for _, row := range rows {
-			if heir := e.rows[row][1]; inherited[heir] > 0 {
-				excess += e.excess(uint16(leader), heir, inherited[heir], crowding)
-				inherited[heir] = 0
+			if successor := e.rows[row][1]; inherited[successor] > 0 {
+				excess += e.excess(uint16(leader), successor, inherited[successor], crowding)
+				inherited[successor] = 0
 			}
 		}
 	}
 	return excess
 }
 
-func (e *estate) reorder(rows []int32, inherited []int) (changed bool) {
+func (e *scatterer) reorder(rows []int32, inherited []int) (changed bool) {
 	for _, row := range rows {
 		owners := e.rows[row]
 		for i := 2; i < len(owners); i++ {
-			heir, other := owners[1], owners[i]
-			if lessPerWeight(inherited[other]+1, e.nodes[other], inherited[heir], e.nodes[heir]) {
-				owners[1], owners[i] = other, heir
-				inherited[heir]--
+			successor, other := owners[1], owners[i]
+			if lessPerWeight(inherited[other]+1, e.nodes[other], inherited[successor], e.nodes[successor]) {
+				owners[1], owners[i] = other, successor
+				inherited[successor]--
 				inherited[other]++
 				changed = true
 			}
