@@ -15,6 +15,7 @@ import (
 	"time"
 
 	goredis "github.com/redis/go-redis/v9"
+	"github.com/redis/go-redis/v9/maintnotifications"
 	"golang.org/x/sync/singleflight"
 
 	"github.com/sharding/sharding/migrate"
@@ -74,14 +75,16 @@ var _ interface {
 // NewStore connects to a server and checks its settings, unless cfg.Lazy is
 // set. It writes nothing.
 //
-// Three options are overridden. MaxRetries is off, because a write whose reply
-// was lost may have been applied; ContextTimeoutEnabled is on; and Protocol is 2.
+// Four options are overridden. MaxRetries is off, because a write whose reply
+// was lost may have been applied; ContextTimeoutEnabled is on; Protocol is 2; and
+// maintenance notifications, which need protocol 3, are off.
 func NewStore(ctx context.Context, options *goredis.Options, cfg Config) (*Store, error) {
 	if options == nil || options.Addr == "" {
 		return nil, fmt.Errorf("%w: no address", ErrSettings)
 	}
 	own := *options
 	own.MaxRetries, own.ContextTimeoutEnabled, own.Protocol = -1, true, 2
+	own.MaintNotificationsConfig = noMaintenance()
 	s := &Store{options: own, client: goredis.NewClient(&own), offline: newOfflineClient(), durable: !cfg.SkipDurabilityCheck}
 	for _, hook := range cfg.Hooks {
 		s.client.AddHook(hook)
@@ -93,6 +96,12 @@ func NewStore(ctx context.Context, options *goredis.Options, cfg Config) (*Store
 		return nil, errors.Join(err, s.Close())
 	}
 	return s, nil
+}
+
+// noMaintenance also keeps go-redis from looking up the server's name as it makes
+// a client, which would let a slow resolver hold up the opening of a lazy store.
+func noMaintenance() *maintnotifications.Config {
+	return &maintnotifications.Config{Mode: maintnotifications.ModeDisabled, EndpointType: maintnotifications.EndpointTypeNone}
 }
 
 // Close closes the store's connections.

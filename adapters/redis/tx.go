@@ -24,7 +24,7 @@ var errOffline = errors.New("redis: a Tx has no connection of its own")
 // might slip past an interceptor fails instead of running unguarded.
 func newOfflineClient() *goredis.Client {
 	return goredis.NewClient(&goredis.Options{
-		Addr: "offline", Protocol: 2, PoolSize: 1, MaxRetries: -1,
+		Addr: "offline", Protocol: 2, PoolSize: 1, MaxRetries: -1, MaintNotificationsConfig: noMaintenance(),
 		Dialer: func(context.Context, string, string) (net.Conn, error) { return nil, errOffline },
 	})
 }
