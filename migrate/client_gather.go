@@ -3,6 +3,7 @@ package migrate
 import (
 	"context"
 	"errors"
+	"maps"
 	"math"
 	"slices"
 
@@ -38,7 +39,7 @@ func Gather[Tx, R any](ctx context.Context, c *Client[Tx], cfg query.Config,
 		if r.Err != nil {
 			return nil, r.Err
 		}
-		results, err := gatherSlots(ctx, c, cfg, r.Table.Scheme(), r.Table.Scan(c.start, c.end), fn)
+		results, err := gatherSlots(ctx, c, cfg, r, c.owned(r), fn)
 		if !errors.Is(err, errCut) {
 			return results, err
 		}
@@ -75,30 +76,38 @@ func Aggregate[Tx any, G comparable, A any](ctx context.Context, c *Client[Tx], 
 // has the keys that it had.
 var errCut = errors.New("migrate: the slots were cut")
 
-// gatherSlots is Gather for some slots of one scheme.
-func gatherSlots[Tx, R any](ctx context.Context, c *Client[Tx], cfg query.Config, scheme string, unread []int,
+// gatherSlots is Gather for some slots, which are listed in ascending order by their owners in first.
+func gatherSlots[Tx, R any](ctx context.Context, c *Client[Tx], cfg query.Config, first *route.Routes[Guard[Tx]], owned map[string][]int,
 	fn func(context.Context, Tx, []int) (R, error),
 ) ([]R, error) {
 	var results []R
 	read := spreadRead[Tx, int, R]{client: c, cfg: cfg}
 	read.slot = func(_ *keyspace.Table, slot int) int { return slot }
 	read.visit = func(ctx context.Context, r *route.Routes[Guard[Tx]], id string, slots []int) (result R, err error) {
-		err = view(ctx, r, id, Scope{Slots: slices.Sorted(slices.Values(slots)), Covered: c.covered(r.Table)}, func(tx Tx, slots []int) (err error) {
+		err = view(ctx, r, id, Scope{Slots: slots, Covered: c.covered(r.Table)}, func(tx Tx, slots []int) (err error) {
 			result, err = fn(ctx, tx, slots)
 			return err
 		})
 		return result, err
 	}
 	read.keep = func(_ []int, result R) { results = append(results, result) }
-	for len(unread) > 0 {
+	var unread []int
+	var err error
+	if c.router.Current() == first { // the usual read does nothing for each slot
+		unread, err = read.ask(ctx, first, owned)
+	} else {
+		unread = slices.Concat(slices.Collect(maps.Values(owned))...)
+	}
+	for err == nil && len(unread) > 0 {
 		r := c.router.Current()
-		if r.Err == nil && r.Table.Scheme() != scheme {
+		if r.Err == nil && r.Table.Scheme() != first.Table.Scheme() {
 			return nil, errCut
 		}
-		var err error
-		if unread, err = read.round(ctx, r, unread); err != nil {
-			return nil, err
-		}
+		slices.Sort(unread)
+		unread, err = read.round(ctx, r, unread)
+	}
+	if err != nil {
+		return nil, err
 	}
 	return results, read.partialError()
 }
@@ -109,4 +118,16 @@ func (c *Client[Tx]) covered(t *keyspace.Table) []int {
 		return nil
 	}
 	return t.Scan(c.start, c.end)
+}
+
+// owned returns the slots that a read covers, by their owners. The caller must not change them.
+func (c *Client[Tx]) owned(r *route.Routes[Guard[Tx]]) map[string][]int {
+	if c.start == "" && c.end == "" {
+		return r.Owned()
+	}
+	owned := map[string][]int{}
+	for _, slot := range c.covered(r.Table) {
+		owned[r.Table.Owner(slot)] = append(owned[r.Table.Owner(slot)], slot)
+	}
+	return owned
 }

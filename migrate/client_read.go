@@ -44,6 +44,11 @@ func (g *spreadRead[Tx, Item, R]) round(ctx context.Context, r *route.Routes[Gua
 		owner := r.Table.Owner(g.slot(r.Table, item))
 		wanted[owner] = append(wanted[owner], item)
 	}
+	return g.ask(ctx, r, wanted)
+}
+
+// ask is round for items that are grouped by their owners already. It does not change them.
+func (g *spreadRead[Tx, Item, R]) ask(ctx context.Context, r *route.Routes[Guard[Tx]], wanted map[string][]Item) (refused []Item, err error) {
 	type answer struct {
 		result  R
 		refusal error

@@ -93,10 +93,7 @@ func (s Sorted[Tx, T, K]) list(c *Client[Tx], first *K) (*listing[T, K], error) 
 	if r.Err != nil {
 		return nil, r.Err
 	}
-	sets := map[string][]int{}
-	for _, slot := range r.Table.Scan(c.start, c.end) {
-		sets[r.Table.Owner(slot)] = append(sets[r.Table.Owner(slot)], slot)
-	}
+	sets := c.owned(r)
 	l := &listing[T, K]{nodes: slices.Sorted(maps.Keys(sets))}
 	l.Key, l.Compare, l.BatchSize, l.Unique = s.Key, s.Compare, s.BatchSize, true
 	l.Fetch = func(ctx context.Context, node string, from *K, limit int) ([]T, error) {
@@ -104,7 +101,7 @@ func (s Sorted[Tx, T, K]) list(c *Client[Tx], first *K) (*listing[T, K], error) 
 			from = first
 		}
 		// One at a time, because the merge has its own bound on calls.
-		parts, err := gatherSlots(ctx, c, query.Config{Concurrency: 1}, r.Table.Scheme(), sets[node],
+		parts, err := gatherSlots(ctx, c, query.Config{Concurrency: 1}, r, map[string][]int{node: sets[node]},
 			func(ctx context.Context, tx Tx, slots []int) ([]T, error) {
 				return s.Fetch(ctx, tx, slots, from, limit)
 			})

@@ -17,8 +17,8 @@ import (
 var (
 	// ErrNoKey means that a statement's context did not come from [WithKey].
 	ErrNoKey = sqldriver.ErrNoKey
-	// ErrOtherKey means that a statement's key was not that of its transaction.
-	// The statement was not sent.
+	// ErrOtherKey means that a statement's key was not that of its transaction or
+	// its sql.Conn. The statement was not sent.
 	ErrOtherKey = sqldriver.ErrOtherKey
 )
 

@@ -8,9 +8,11 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/sharding/sharding"
 	"github.com/sharding/sharding/migrate"
+	"github.com/sharding/sharding/shardsql"
 	"github.com/sharding/sharding/topology"
 )
 
@@ -53,8 +55,8 @@ func (f inspectFunc) Inspect(ctx context.Context, in migrate.Inspection) (migrat
 	return f(ctx, in)
 }
 
-func checkLayout(ctx context.Context, e engine, layout sharding.Rebalancer, tables []table, thorough bool) ([]migrate.Problem, error) {
-	turns := make(chan struct{}, nodesAtOnce)
+func checkLayout(ctx context.Context, e engine, layout sharding.Rebalancer, tables []shardsql.Table, thorough bool) ([]migrate.Problem, error) {
+	permits := semaphore.NewWeighted(nodesAtOnce)
 	return migrate.CheckLayout(ctx, layout, thorough, func(node sharding.Node) (migrate.Inspector, error) {
 		if e.sql == nil {
 			store, err := e.open(node)
@@ -62,8 +64,10 @@ func checkLayout(ctx context.Context, e engine, layout sharding.Rebalancer, tabl
 			return inspector, err
 		}
 		return inspectFunc(func(ctx context.Context, in migrate.Inspection) (migrate.Findings, error) {
-			turns <- struct{}{}
-			defer func() { <-turns }()
+			if err := permits.Acquire(ctx, 1); err != nil {
+				return migrate.Findings{}, err
+			}
+			defer permits.Release(1)
 			return e.sql.inspect(ctx, node, in, tables)
 		}), nil
 	})
@@ -99,6 +103,9 @@ node, or give a fleet's own rule. The service keeps working. It may be repeated.
 		if err != nil {
 			return err
 		}
+		if doc, err := load(ctx, c.topology); err == nil && hasTags(doc.Layout) { // a repeat keeps the cluster's own rule
+			b.hashTags = true
+		}
 		layout, tables, err := b.build(args, c.engine)
 		if err != nil {
 			return err
@@ -113,7 +120,7 @@ node, or give a fleet's own rule. The service keeps working. It may be repeated.
 	return cmd
 }
 
-func (a *app) begin(ctx context.Context, c *cluster, layout sharding.Rebalancer, tables []table) error {
+func (a *app) begin(ctx context.Context, c *cluster, layout sharding.Rebalancer, tables []shardsql.Table) error {
 	nodes := layout.Nodes()
 	switch doc, err := load(ctx, c.topology); {
 	case errors.Is(err, topology.ErrNotFound):

@@ -9,13 +9,16 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sharding/sharding"
+	"github.com/sharding/sharding/internal/keyspace"
+	"github.com/sharding/sharding/internal/sqlschema"
 	"github.com/sharding/sharding/shardsql"
 )
 
 // declarations are the flags that say what each table is.
 type declarations struct {
-	sharded, reference, local []string
-	keyType                   keyType
+	sharded, reference, local, unconfined []string
+	allUnconfined                         bool
+	keyType                               keyType
 }
 
 func (d *declarations) register(cmd *cobra.Command) {
@@ -23,29 +26,40 @@ func (d *declarations) register(cmd *cobra.Command) {
 	flags.StringSliceVar(&d.sharded, "table", nil, "a sharded table and its key, as `TABLE:COLUMN`")
 	flags.StringSliceVar(&d.reference, "reference", nil, "a `TABLE` of which every node has an equal copy")
 	flags.StringSliceVar(&d.local, "local", nil, "a `TABLE` whose rows stay on their node")
+	flags.StringSliceVar(&d.unconfined, "unconfined", nil, "a sharded `TABLE` in which a call sees all of its node's rows; writes are still checked")
+	flags.BoolVar(&d.allUnconfined, "unconfined-all", false, "make every --table unconfined")
 	d.keyType.register(cmd)
 }
 
-func (d *declarations) tables(e engine, layout sharding.Rebalancer) (tables []table, err error) {
+func (d *declarations) tables(e engine, layout sharding.Rebalancer) (tables []shardsql.Table, err error) {
 	if d.keyType.ordered() && !isRanged(layout) {
 		return nil, usagef("--key-type %s is for key ranges", d.keyType)
 	}
 	for _, arg := range d.sharded {
 		tableName, key, _ := strings.Cut(arg, ":")
-		if tableName, key = strings.TrimSpace(tableName), strings.TrimSpace(key); tableName == "" || key == "" {
+		t := e.table(tableName, shardsql.Sharded)
+		t.Key, t.Ordered, t.HashTags, t.Unconfined = strings.TrimSpace(key), d.keyType.ordered(), hasTags(layout), d.allUnconfined
+		if t.Name == "" || t.Key == "" {
 			return nil, usagef("--table %s is not TABLE:COLUMN, as events:org is", name(arg))
 		}
-		tables = append(tables, table{name: tableName, key: key, kind: shardsql.Sharded, ordered: d.keyType.ordered()})
+		tables = append(tables, t)
+	}
+	for _, arg := range d.unconfined {
+		i := slices.IndexFunc(tables, sameTable(e.table(arg, shardsql.Sharded)))
+		if i < 0 {
+			return nil, usagef("--unconfined %s needs --table %[1]s:COLUMN too", name(arg))
+		}
+		tables[i].Unconfined = true
 	}
 	for _, arg := range d.reference {
-		tables = append(tables, table{name: strings.TrimSpace(arg), kind: shardsql.Reference})
+		tables = append(tables, e.table(arg, shardsql.Reference))
 	}
 	for _, arg := range d.local {
-		tables = append(tables, table{name: strings.TrimSpace(arg), kind: shardsql.Local})
+		tables = append(tables, e.table(arg, shardsql.Local))
 	}
-	for i, t := range tables {
-		if slices.ContainsFunc(tables[:i], func(earlier table) bool { return earlier.name == t.name && earlier != t }) {
-			return nil, usagef("table %s is declared in two ways", name(t.name))
+	for _, t := range tables {
+		if tables[slices.IndexFunc(tables, sameTable(t))] != t {
+			return nil, usagef("table %s is declared in two ways", name(t.Name))
 		}
 	}
 	switch {
@@ -55,6 +69,23 @@ func (d *declarations) tables(e engine, layout sharding.Rebalancer) (tables []ta
 		return nil, usagef("name the tables with --table, --reference or --local")
 	}
 	return tables, nil
+}
+
+func (e engine) table(typed string, kind shardsql.Kind) shardsql.Table {
+	t := shardsql.Table{Name: strings.TrimSpace(typed), Kind: kind}
+	if schema, name, qualified := strings.Cut(t.Name, "."); qualified && e.sql != nil && e.sql.hasSchemas {
+		t.Schema, t.Name = schema, name
+	}
+	return t
+}
+
+func sameTable(t shardsql.Table) func(shardsql.Table) bool {
+	return func(other shardsql.Table) bool { return other.Schema == t.Schema && other.Name == t.Name }
+}
+
+func hasTags(layout sharding.Rebalancer) bool {
+	table, err := keyspace.Unnumbered(layout)
+	return err == nil && sqlschema.Tagged(table)
 }
 
 // layoutFlags describe a new cluster.
@@ -84,7 +115,7 @@ func (b *layoutFlags) register(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.IntVar(&b.slots, "slots", 0, "the number of slots (default 16384; with --mod, the number of nodes)")
 	flags.StringVar(&b.hash, "hash", "", fmt.Sprintf("the `HASH` that gives a key its slot, one of %v", hashes))
-	flags.BoolVar(&b.hashTags, "hash-tags", false, "hash only a key's {tag}; this is on anyway unless --slots, --hash or --mod is given")
+	flags.BoolVar(&b.hashTags, "hash-tags", false, "hash only a key's {tag}; on Redis this is on anyway, unless --slots, --hash or --mod is given")
 	flags.StringVar(&b.mod, "mod", "", "adopt a fleet whose rule is `HASH`(key) % n over the nodes in the order given; decimal is id % n")
 	flags.BoolVar(&b.ranges, "ranges", false, "place keys by their order, not by a hash")
 	flags.StringArrayVar(&b.splits, "split", nil, "a `KEY` at which a range starts; the nodes take the ranges in turn; implies --ranges")
@@ -99,14 +130,14 @@ func (b *layoutFlags) register(cmd *cobra.Command) {
 	cmd.MarkFlagsMutuallyExclusive("from-layout", "weight")
 }
 
-func (b *layoutFlags) build(args []string, e engine) (layout sharding.Rebalancer, tables []table, err error) {
+func (b *layoutFlags) build(args []string, e engine) (layout sharding.Rebalancer, tables []shardsql.Table, err error) {
 	switch {
 	case (b.file == "") == (len(args) == 0):
 		return nil, nil, usagef("give either the nodes, as in a=db1:5432/shop, or --nodes, or --from-layout")
 	case b.file != "":
 		layout, err = readAddressedLayout(b.file)
 	default:
-		if layout, err = b.layout(args); err != nil {
+		if layout, err = b.layout(args, e); err != nil {
 			err = usageError{err}
 		}
 	}
@@ -133,7 +164,7 @@ func readAddressedLayout(path string) (sharding.Rebalancer, error) {
 	return layout, nil
 }
 
-func (b *layoutFlags) layout(args []string) (sharding.Rebalancer, error) {
+func (b *layoutFlags) layout(args []string, e engine) (sharding.Rebalancer, error) {
 	nodes, err := parseNodes(args, nil)
 	if err == nil {
 		err = b.weights.apply(nodes)
@@ -158,6 +189,8 @@ func (b *layoutFlags) layout(args []string) (sharding.Rebalancer, error) {
 		return modulo(nodes, cmp.Or(b.slots, len(nodes)), options)
 	case b.slots != 0:
 		options = append(options, sharding.WithSlotCount(b.slots))
+	case b.hash == "" && e.sql != nil: // naming the hash turns tags off, under which "shop {7}" would be tenant 7
+		options = append(options, sharding.WithHash(sharding.CRC16))
 	}
 	return sharding.NewSlots(nodes, options...)
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/sharding/sharding"
 	"github.com/sharding/sharding/internal/secret"
+	"github.com/sharding/sharding/internal/sqladmin"
 	"github.com/sharding/sharding/migrate"
 )
 
@@ -87,9 +88,8 @@ func (a *app) carryOut(ctx context.Context, c *cluster, plan *sharding.Plan) err
 	result.Nodes = a.showBalance(preview)
 	a.showChangeOfRule(plan)
 	a.suggestTwoSteps(plan, len(preview.Transfers))
-	interleaving := c.engine.sql != nil && (len(joining) > 0 || slices.ContainsFunc(preview.Problems, awaitsInterleaving))
-	if interleaving {
-		preview.Problems = slices.DeleteFunc(preview.Problems, awaitsInterleaving)
+	if c.engine.sql != nil && (len(joining) > 0 || slices.ContainsFunc(preview.Problems, sqladmin.MendedByRun)) {
+		preview.Problems = slices.DeleteFunc(preview.Problems, sqladmin.MendedByRun)
 		if len(joining) > 0 {
 			a.say("First %s the schema and the reference rows.", subject(joining, "gets", "get"))
 		}
@@ -100,21 +100,11 @@ func (a *app) carryOut(ctx context.Context, c *cluster, plan *sharding.Plan) err
 	}
 	return a.ifConfirmed(ctx, "Go ahead?", func() error {
 		signal.Ignore(syscall.SIGPIPE) // a reader that goes away must not leave slots frozen
-		if interleaving {
-			if err := a.prepare(ctx, c, joining); err != nil {
-				return err
-			}
-		}
 		if result.Sent, err = a.move(ctx, c, plan, total); err == nil && len(leaving) > 0 {
 			a.say("Now %s left. Keep the server up until every instance has seen that, and for as long as it holds the topology or local tables.", subject(leaving, "has", "have"))
 		}
 		return err
 	})
-}
-
-// awaitsInterleaving reports whether an obstacle is one that a plan's own first step removes.
-func awaitsInterleaving(p migrate.Problem) bool {
-	return !p.Warning && p.Kind == migrate.KindCollision && p.Remedy == migrate.RemedyInterleaveIDs
 }
 
 // subject returns "node a gets" or "nodes a, b get".
@@ -128,20 +118,6 @@ func subject(nodes []sharding.Node, singular, plural string) string {
 	return fmt.Sprintf("%s %s", count(len(nodes), "node"), plural)
 }
 
-func (a *app) prepare(ctx context.Context, c *cluster, joining []sharding.Node) error {
-	sql := c.engine.sql
-	if err := sql.interleaveIDs(ctx, c.Mover); err != nil {
-		return err
-	}
-	if err := sql.prepareNodes(ctx, c.Mover, sql.dsn, joining...); err != nil {
-		return err
-	}
-	for _, node := range joining {
-		a.say("Prepared node %s.", name(node.ID))
-	}
-	return nil
-}
-
 // move runs a plan, and returns what it sent.
 func (a *app) move(ctx context.Context, c *cluster, plan *sharding.Plan, expected migrate.Share) (migrate.Share, error) {
 	display := &display{app: a, expected: expected, start: time.Now()}
@@ -153,7 +129,11 @@ func (a *app) move(ctx context.Context, c *cluster, plan *sharding.Plan, expecte
 	defer context.AfterFunc(ctx, func() {
 		fmt.Fprintln(a.stderr, "\nAborting the moves under way. Another Ctrl-C quits at once, and may leave slots frozen until shardctl recover.")
 	})()
-	err = mover.TryRun(ctx, plan)
+	if sql := c.engine.sql; sql != nil {
+		err = sql.run(ctx, mover, sql.dsn, plan)
+	} else {
+		err = mover.TryRun(ctx, plan)
+	}
 	display.clear()
 	sent := migrate.Share{Slots: display.latest.Slots, Rows: display.latest.Rows, Bytes: display.latest.Bytes}
 	if err != nil {

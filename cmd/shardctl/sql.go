@@ -18,34 +18,28 @@ import (
 	"github.com/sharding/sharding/shardsql"
 )
 
-// A table is a declaration on the command line.
-type table struct {
-	name, key string
-	kind      shardsql.Kind
-	ordered   bool
-}
-
 // A sqlEngine is what the PostgreSQL and MySQL adapters both offer.
 type sqlEngine struct {
-	setup         func(context.Context, sharding.Node, []table) error
-	inspect       func(context.Context, sharding.Node, migrate.Inspection, []table) (migrate.Findings, error)
+	hasSchemas bool // a dot in a table's name follows its schema
+
+	setup         func(context.Context, sharding.Node, []shardsql.Table) error
+	inspect       func(context.Context, sharding.Node, migrate.Inspection, []shardsql.Table) (migrate.Findings, error)
 	copyReference func(ctx context.Context, from, to migrate.Store) error
 
 	dsn                         func(sharding.Node) string
 	checkNewNodes, prepareNodes func(context.Context, *migrate.Mover, func(sharding.Node) string, ...sharding.Node) error
-	interleaveIDs               func(context.Context, *migrate.Mover) error
+	run                         func(context.Context, *migrate.Mover, func(sharding.Node) string, *sharding.Plan) error
 	migrate, backfill           func(ctx context.Context, mover *migrate.Mover, name, sql string) error
 	writeReference              func(ctx context.Context, mover *migrate.Mover, name, sql string, args ...any) error
 }
 
-// An adapter is the functions of one that take a pool of type DB and tables of type T.
-type adapter[DB, Config, T any, S closingStore] struct {
+// An adapter is the functions of one that take a pool of type DB.
+type adapter[DB, Config any, S closingStore] struct {
 	config        Config
 	opener        func(dsn func(sharding.Node) string, cfg Config) func(sharding.Node) (S, error)
 	withPool      func(context.Context, sharding.Node, func(DB) error) error // for a database that is no store yet
-	table         func(table) T
-	setup         func(context.Context, DB, ...T) error
-	inspect       func(context.Context, DB, Config, migrate.Inspection, ...T) (migrate.Findings, error)
+	setup         func(context.Context, DB, ...shardsql.Table) error
+	inspect       func(context.Context, DB, Config, migrate.Inspection, ...shardsql.Table) (migrate.Findings, error)
 	copyReference func(ctx context.Context, from, to S) error
 }
 
@@ -54,19 +48,13 @@ type closingStore interface {
 	Close()
 }
 
-func (d adapter[DB, Config, T, S]) engine(a *app, e sqlEngine) engine {
-	own := func(tables []table) (converted []T) {
-		for _, t := range tables {
-			converted = append(converted, d.table(t))
-		}
-		return converted
+func (d adapter[DB, Config, S]) engine(a *app, e sqlEngine) engine {
+	e.setup = func(ctx context.Context, node sharding.Node, tables []shardsql.Table) error {
+		return d.withPool(ctx, node, func(db DB) error { return d.setup(ctx, db, tables...) })
 	}
-	e.setup = func(ctx context.Context, node sharding.Node, tables []table) error {
-		return d.withPool(ctx, node, func(db DB) error { return d.setup(ctx, db, own(tables)...) })
-	}
-	e.inspect = func(ctx context.Context, node sharding.Node, in migrate.Inspection, tables []table) (found migrate.Findings, err error) {
+	e.inspect = func(ctx context.Context, node sharding.Node, in migrate.Inspection, tables []shardsql.Table) (found migrate.Findings, err error) {
 		err = d.withPool(ctx, node, func(db DB) (err error) {
-			found, err = d.inspect(ctx, db, d.config, in, own(tables)...)
+			found, err = d.inspect(ctx, db, d.config, in, tables...)
 			return err
 		})
 		return found, err
@@ -89,18 +77,11 @@ func (d adapter[DB, Config, T, S]) engine(a *app, e sqlEngine) engine {
 func (a *app) serverConns() int { return 32 + 4*min(max(a.tuning.Concurrency, 0), 1000) }
 
 func (a *app) postgres() engine {
-	return adapter[*pgxpool.Pool, postgres.Config, postgres.Table, *postgres.Store]{
+	return adapter[*pgxpool.Pool, postgres.Config, *postgres.Store]{
 		config: postgres.Config{SkipDurabilityCheck: a.skipDurability, MaxServerConns: a.serverConns()},
 		opener: postgres.Opener, withPool: a.withPostgres, setup: postgres.Setup, inspect: postgres.Inspect, copyReference: postgres.CopyReference,
-		table: func(t table) postgres.Table {
-			own := postgres.Table{Name: t.name, Key: t.key, Kind: t.kind, Ordered: t.ordered}
-			if namespace, name, qualified := strings.Cut(t.name, "."); qualified {
-				own.Schema, own.Name = namespace, name
-			}
-			return own
-		},
 	}.engine(a, sqlEngine{
-		dsn: a.nodeDSN, checkNewNodes: postgres.CheckNewNodes, prepareNodes: postgres.PrepareNodes, interleaveIDs: postgres.InterleaveIDs,
+		dsn: a.nodeDSN, checkNewNodes: postgres.CheckNewNodes, prepareNodes: postgres.PrepareNodes, run: postgres.Run, hasSchemas: true,
 		migrate: postgres.Migrate, backfill: postgres.Backfill, writeReference: postgres.WriteReference,
 	})
 }
@@ -123,12 +104,9 @@ func (a *app) withPostgres(ctx context.Context, node sharding.Node, fn func(*pgx
 }
 
 func (a *app) mysql(standbys func(sharding.Node) []string) engine {
-	return adapter[*sql.DB, mysql.Config, mysql.Table, *mysql.Store]{
+	return adapter[*sql.DB, mysql.Config, *mysql.Store]{
 		config: mysql.Config{SkipDurabilityCheck: a.skipDurability, StandbyDSNs: standbys, MaxServerConns: a.serverConns()},
 		opener: mysql.Opener, withPool: a.withMySQL, setup: mysql.Setup, inspect: mysql.Inspect, copyReference: mysql.CopyReference,
-		table: func(t table) mysql.Table {
-			return mysql.Table{Name: t.name, Key: t.key, Kind: t.kind, Ordered: t.ordered}
-		},
 	}.engine(a, sqlEngine{
 		dsn: func(node sharding.Node) string {
 			dsn, err := a.mysqlNodeDSN(node)
@@ -137,7 +115,7 @@ func (a *app) mysql(standbys func(sharding.Node) []string) engine {
 			}
 			return dsn
 		},
-		checkNewNodes: mysql.CheckNewNodes, prepareNodes: mysql.PrepareNodes, interleaveIDs: mysql.InterleaveIDs,
+		checkNewNodes: mysql.CheckNewNodes, prepareNodes: mysql.PrepareNodes, run: mysql.Run,
 		migrate: mysql.Migrate, backfill: mysql.Backfill, writeReference: mysql.WriteReference,
 	})
 }

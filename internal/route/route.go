@@ -29,6 +29,7 @@ type Routes[S any] struct {
 	seen           uint64 // the version, which is known even then
 	Err            error  // why nothing can be routed by this version
 	Store          func(id string) S
+	Owned          func() map[string][]int // the table's, worked out once and not to be changed
 }
 
 // New returns a router over follower, which must stay open. as turns the
@@ -51,6 +52,7 @@ func New[T, S any](follower *topology.Follower[T], as func(T) S) *Router[S] {
 			return as(store)
 		}}
 		r.State, r.Err = cluster.Of(snapshot.Document)
+		r.Owned = sync.OnceValue(func() map[string][]int { return r.Table.Owned() })
 		latest.Store(r)
 		return r
 	}

@@ -16,8 +16,10 @@ import (
 type conn struct {
 	cluster *Connector
 	// keeps is whether held stays between statements, until IsValid is called.
-	// That gives a [sql.Conn] one session for as long as it stays on one node.
+	// That gives a [sql.Conn] one session, and so binds it to one key and one node.
 	keeps bool
+	key   string
+	node  *node
 	held  *session
 	kept  bool         // an earlier statement ran on held, and may have left state in it
 	tx    *transaction // if one is open, on held
@@ -67,11 +69,17 @@ func (c *conn) finish() {
 	}
 }
 
+var errMoved = fmt.Errorf("shardsql: the key has moved, and the Conn's session has not; take another Conn: %w", sql.ErrConnDone)
+
 // admit calls run with sessions until one admits it. c then holds that session.
 func (c *conn) admit(ctx context.Context, r Request, snapshot bool, run func(*session, Admission) error) error {
 	defer func() { c.kept = c.held != nil }()
 	var last error
 	attempt := func(to destination) error {
+		if c.node != nil && c.node != to.node {
+			last = errMoved
+			return last
+		}
 		to.admission.Snapshot = snapshot
 		use := func(s *session) error {
 			to.admission.Reader = s.pool != to.node.primary
@@ -79,20 +87,27 @@ func (c *conn) admit(ctx context.Context, r Request, snapshot bool, run func(*se
 			return run(s, to.admission)
 		}
 		answered := false
-		if r.Standby && snapshot {
+		onPrimary := c.kept && c.held != nil && c.held.pool == to.node.primary // where it may have left state
+		if r.Standby && snapshot && !onPrimary {
 			answered, last = c.tryStandbys(ctx, to.node, r.Staleness, use)
 		}
 		switch {
 		case answered:
-		case snapshot && r.ReadOnly && (!c.kept || c.held.pool != to.node.primary):
+		case snapshot && r.ReadOnly && !onPrimary:
 			last = c.borrow(ctx, to.node.readers, use)
 		default:
 			last = c.borrow(ctx, to.node.primary, use)
+		}
+		if c.keeps && !isClusterError(last) {
+			c.key, c.node = r.Key, to.node
 		}
 		return last
 	}
 	if to, routed := ctx.Value(destinationKey{}).(destination); routed {
 		return attempt(to)
+	}
+	if c.node != nil && r.Key != "" && r.Key != c.key {
+		return fmt.Errorf("%w: the Conn is for %q, not %q", ErrOtherKey, c.key, r.Key)
 	}
 	err := c.cluster.route(ctx, r.Key, attempt)
 	if err != nil && last != nil && !isClusterError(last) {
@@ -258,6 +273,7 @@ func (*conn) CheckNamedValue(*driver.NamedValue) error { return nil }
 
 // IsValid is called when the application has let go of c.
 func (c *conn) IsValid() bool {
+	c.key, c.node = "", nil
 	c.releaseSession()
 	return true
 }

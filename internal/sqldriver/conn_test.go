@@ -163,15 +163,17 @@ func TestAConnKeepsItsSession(t *testing.T) {
 		require.NoError(t, err)
 		_, first := f.where(f.as("0"), conn)
 		_, other := f.where(f.as("0"), db)
-		_, again := f.where(f.as("2"), conn)
+		_, again := f.where(f.as("0"), conn)
 		assert.NotEqual(t, first, other)
 		assert.Equal(t, first, again)
 
 		f.edit("x/a", func(d *database) { d.failures = []error{driver.ErrBadConn} })
 		_, err = conn.ExecContext(f.as("0"), "")
 		assert.ErrorIs(t, err, migrate.ErrUnreachable, "its state is gone")
-		dsn, _ := f.where(f.as("1"), conn)
-		assert.Equal(t, "x/b", dsn)
+		for _, key := range []string{"1", "2"} {
+			_, err = conn.ExecContext(f.as(key), "")
+			assert.ErrorIs(t, err, shardsql.ErrOtherKey, "on whichever node the other key is")
+		}
 		require.NoError(t, conn.Close())
 	})
 }
@@ -284,4 +286,22 @@ func TestABadConfigIsRefused(t *testing.T) {
 	}
 	_, err := sqldriver.NewConnector(t.Context(), topology.NewMemory(), new(fake), sqldriver.Config{DSN: dsn})
 	assert.ErrorIs(t, err, topology.ErrNotFound)
+}
+
+func TestAConnFailsOnceItsKeyHasMoved(t *testing.T) {
+	bubble(t, func(t *testing.T, f *fake) {
+		db := f.open(sqldriver.Config{})
+		conn, err := db.Conn(t.Context())
+		require.NoError(t, err)
+		f.where(f.as("0"), conn)
+		f.place("x/c")
+		time.Sleep(time.Minute) // of the bubble's time, for the follower
+		for range 2 {
+			_, err = conn.ExecContext(f.as("0"), "")
+			assert.ErrorIs(t, err, sql.ErrConnDone)
+		}
+		require.NoError(t, conn.Close())
+		dsn, _ := f.where(f.as("0"), db)
+		assert.Equal(t, "x/c", dsn)
+	})
 }

@@ -9,7 +9,7 @@ import (
 // The errors that package shardsql exports and describes.
 var (
 	ErrNoKey    = errors.New("shardsql: the context has no key; use shardsql.WithKey")
-	ErrOtherKey = errors.New("shardsql: the key differs from the transaction's")
+	ErrOtherKey = errors.New("shardsql: the key differs from that of the transaction or Conn")
 )
 
 // A Request is what a context says about its statements.
