@@ -52,6 +52,7 @@ func (f *forwarder) forward(w http.ResponseWriter, r *http.Request, to *NotOwner
 	sent = true
 	proxy := httputil.ReverseProxy{
 		Transport:     f.cfg.Transport,
+		BufferPool:    &relayBuffers,
 		FlushInterval: f.timing.pause, // a response without a length is flushed at once
 		Rewrite:       func(p *httputil.ProxyRequest) { l.rewrite(p, target) },
 		ModifyResponse: func(response *http.Response) error {
@@ -82,6 +83,16 @@ func (f *forwarder) forward(w http.ResponseWriter, r *http.Request, to *NotOwner
 	proxy.ServeHTTP(w, r)
 	return sent
 }
+
+// A bufferPool spares each relay the 32 KB that ReverseProxy would allocate.
+type bufferPool struct{ pool sync.Pool }
+
+const bufferSize = 32 << 10
+
+var relayBuffers = bufferPool{sync.Pool{New: func() any { return new([bufferSize]byte) }}}
+
+func (p *bufferPool) Get() []byte       { return p.pool.Get().(*[bufferSize]byte)[:] }
+func (p *bufferPool) Put(buffer []byte) { p.pool.Put((*[bufferSize]byte)(buffer)) }
 
 // A requestBody stays open when a transport closes it, since a failed dial is tried again.
 type requestBody struct {
