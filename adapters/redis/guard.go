@@ -58,10 +58,22 @@ func (g *guard) send(ctx context.Context, cmds []goredis.Cmder) error {
 	if g.rejected != nil {
 		return failAll(cmds, g.rejected)
 	}
+	sampled := rand.IntN(callsPerSample) == 0
+	if get := soleGet(cmds); get != nil {
+		defer g.store.noteGet(get)
+		if g.sent = g.sendGet(ctx, get, sampled); g.sent {
+			return get.Err()
+		}
+	}
+	return g.sendWrapped(ctx, cmds, sampled)
+}
+
+// sendWrapped sends each command inside a script that checks the fence first.
+func (g *guard) sendWrapped(ctx context.Context, cmds []goredis.Cmder, sampled bool) error {
 	wrapped := make([]goredis.Cmder, len(cmds))
 	var loaded []*guardedScript
 	for i, cmd := range cmds {
-		w, err := g.wrap(ctx, cmd, i == 0 && rand.IntN(callsPerSample) == 0)
+		w, err := g.wrap(ctx, cmd, i == 0 && sampled)
 		if err != nil {
 			if !errors.Is(err, noScript{}) { // the caller may yet send the source
 				g.rejected = err

@@ -58,6 +58,7 @@ type Store struct {
 	options    goredis.Options // for a monitor's connection
 	monitors   sync.Map        // by the epoch of a move out of here
 	reconnects atomic.Int64    // how often one has had to be replaced
+	largeGets  atomic.Bool     // the last GET had a large value
 }
 
 var _ interface {
