@@ -203,7 +203,7 @@ func (h *head) ambiguous(cure string) error {
 		strings.Join(h.body()[0], string(h.delimiter)), cure)
 }
 
-var uniqLine = regexp.MustCompile(`(?m)^( *)(\d+)(?: |$)`)
+var uniqLine = regexp.MustCompile(`(?m)^( *)(\d+) +[^\s,;]`)
 
 // looksLikeUniq reports whether most lines begin with a number that is aligned on the right, as uniq -c pads it.
 func looksLikeUniq(text string) bool {

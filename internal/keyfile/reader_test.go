@@ -71,6 +71,7 @@ func TestKeysKeepWhatIsTheirs(t *testing.T) {
 		"\n a b \n\n\tc\n\n":                         "a b=1 c=1",
 		"All our keys\nuser_id\n7\n007\n":            "7=1 007=1",
 		"left_key\nright_key\n":                      "left_key=1 right_key=1",
+		"   12\n  345\n":                             "12=1 345=1",
 		"New York\nOslo\n#go\n":                      "New York=1 Oslo=1 #go=1",
 		"\"a,b\"\n\"say \"\"hi\"\"\"\n\"x\"y\n\"z":   `a,b=1 say "hi"=1 "x"y=1 "z=1`,
 		"a|b\nc|d\n":                                 "a|b=1 c|d=1",
