@@ -40,4 +40,7 @@ type Table struct {
 	// HashTags lets a call see and change the rows of every key that has its own key's
 	// hash tag, as "{42}:a" and "42" do. It needs a layout with hash tags.
 	HashTags bool
+	// Distinct names columns in which you keep the values of all nodes apart yourself, such
+	// as random tokens. A unique index needs one of these, the key, a UUID or a generated ID.
+	Distinct []string
 }

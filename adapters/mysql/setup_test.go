@@ -28,16 +28,16 @@ func TestSetupRefusesBeforeItChangesAnything(t *testing.T) {
 		d := h.create(notes + `; CREATE TABLE odd (padded int(5) zerofill, long_text text, at timestamp NULL, twice int AS (padded * 2));
 			CREATE TABLE isam (org int) ENGINE = MyISAM; CREATE VIEW seen AS SELECT 1 AS org`)
 		before := d.objects()
-		for table, want := range map[mysql.Table]string{
+		for table, want := range map[*mysql.Table]string{
 			{Name: "absent", Key: "org"}: "no table `absent`", {Name: "seen", Key: "org"}: "no table `seen`", {Name: "odd"}: "no column",
 			{Name: "odd", Key: "padded"}: "ZEROFILL", {Name: "odd", Key: "long_text"}: "has type text", {Name: "odd", Key: "twice"}: "is generated",
 			{Name: "odd", Key: "at", Ordered: true}: "has type timestamp", {Name: "isam", Key: "org"}: "MyISAM",
 			{Name: "odd", Key: "at", Kind: mysql.Local}: "takes no key", {Name: "notes", Key: "id"}: `is sharded by "org"`,
 		} {
-			err := mysql.Setup(h.Context(), d.db, notesByOrg, table)
+			err := mysql.Setup(h.Context(), d.db, notesByOrg, *table)
 			require.ErrorIs(h, err, mysql.ErrSchema)
 			require.ErrorContains(h, err, want)
-			assert.Contains(h, details(must(mysql.Inspect(h.Context(), d.db, volatileStore, migrate.Inspection{}, notesByOrg, table)).Problems), want)
+			assert.Contains(h, details(must(mysql.Inspect(h.Context(), d.db, volatileStore, migrate.Inspection{}, notesByOrg, *table)).Problems), want)
 		}
 		assert.Equal(h, before, d.objects())
 

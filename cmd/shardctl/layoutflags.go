@@ -16,9 +16,10 @@ import (
 
 // declarations are the flags that say what each table is.
 type declarations struct {
-	sharded, reference, local, unconfined []string
-	allUnconfined                         bool
-	keyType                               keyType
+	sharded, reference, local []string
+	unconfined, distinct      []string
+	allUnconfined             bool
+	keyType                   keyType
 }
 
 func (d *declarations) register(cmd *cobra.Command) {
@@ -28,6 +29,7 @@ func (d *declarations) register(cmd *cobra.Command) {
 	flags.StringSliceVar(&d.local, "local", nil, "a `TABLE` whose rows stay on their node")
 	flags.StringSliceVar(&d.unconfined, "unconfined", nil, "a sharded `TABLE` in which a call sees all of its node's rows; writes are still checked")
 	flags.BoolVar(&d.allUnconfined, "unconfined-all", false, "make every --table unconfined")
+	flags.StringSliceVar(&d.distinct, "distinct", nil, "a `TABLE.COLUMN` whose values you keep apart across nodes yourself, such as random tokens")
 	d.keyType.register(cmd)
 }
 
@@ -44,12 +46,8 @@ func (d *declarations) tables(e engine, layout sharding.Rebalancer) (tables []sh
 		}
 		tables = append(tables, t)
 	}
-	for _, arg := range d.unconfined {
-		i := slices.IndexFunc(tables, sameTable(e.table(arg, shardsql.Sharded)))
-		if i < 0 {
-			return nil, usagef("--unconfined %s needs --table %[1]s:COLUMN too", name(arg))
-		}
-		tables[i].Unconfined = true
+	if err := d.qualify(e, tables); err != nil {
+		return nil, err
 	}
 	for _, arg := range d.reference {
 		tables = append(tables, e.table(arg, shardsql.Reference))
@@ -58,7 +56,7 @@ func (d *declarations) tables(e engine, layout sharding.Rebalancer) (tables []sh
 		tables = append(tables, e.table(arg, shardsql.Local))
 	}
 	for _, t := range tables {
-		if tables[slices.IndexFunc(tables, sameTable(t))] != t {
+		if first := tables[slices.IndexFunc(tables, sameTable(t))]; first.Kind != t.Kind || first.Key != t.Key {
 			return nil, usagef("table %s is declared in two ways", name(t.Name))
 		}
 	}
@@ -69,6 +67,29 @@ func (d *declarations) tables(e engine, layout sharding.Rebalancer) (tables []sh
 		return nil, usagef("name the tables with --table, --reference or --local")
 	}
 	return tables, nil
+}
+
+// qualify applies the flags that say more about a sharded table.
+func (d *declarations) qualify(e engine, sharded []shardsql.Table) error {
+	for _, arg := range d.unconfined {
+		i := slices.IndexFunc(sharded, sameTable(e.table(arg, shardsql.Sharded)))
+		if i < 0 {
+			return usagef("--unconfined %s needs --table %[1]s:COLUMN too", name(arg))
+		}
+		sharded[i].Unconfined = true
+	}
+	for _, arg := range d.distinct {
+		dot := strings.LastIndex(arg, ".")
+		if dot < 0 {
+			return usagef("--distinct %s is not TABLE.COLUMN, as sessions.token is", name(arg))
+		}
+		i := slices.IndexFunc(sharded, sameTable(e.table(arg[:dot], shardsql.Sharded)))
+		if i < 0 {
+			return usagef("--distinct %s needs --table %s:COLUMN too", name(arg), name(arg[:dot]))
+		}
+		sharded[i].Distinct = append(sharded[i].Distinct, strings.TrimSpace(arg[dot+1:]))
+	}
+	return nil
 }
 
 func (e engine) table(typed string, kind shardsql.Kind) shardsql.Table {

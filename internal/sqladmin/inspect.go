@@ -2,7 +2,6 @@ package sqladmin
 
 import (
 	"context"
-	"database/sql"
 	"fmt"
 	"slices"
 	"time"
@@ -53,7 +52,7 @@ func (s *Survey) shared() map[string]string {
 	return shared
 }
 
-// findMisplaced reads every row's key. Before setup, no row is expected to have a slot.
+// findMisplaced reads every row's key. Before setup there are no fences.
 func findMisplaced(ctx context.Context, s Snapshot, in migrate.Inspection, beforeSetup bool) ([]migrate.Problem, error) {
 	var fences map[int]migrate.State
 	var err error
@@ -76,17 +75,10 @@ func findMisplaced(ctx context.Context, s Snapshot, in migrate.Inspection, befor
 	var found Misplaced
 	err = s.CountKeys(ctx, func(rows KeyCount) {
 		slot, f := place.judge(rows)
-		labelled := rows.Slot == sql.Null[int]{V: slot, Valid: true}
-		switch {
-		case f == elsewhere && labelled && fences[slot] == migrate.Gone:
+		if f == elsewhere && fences[slot] == migrate.Gone {
 			f = unpurged
-		case f == fault{} && rows.Slot.Valid && slot >= 0 && !labelled:
-			f = mislabelled
-			f.sql = rows.Relabel
 		}
-		if found.add(rows, slot, f); !rows.Slot.Valid && !beforeSetup {
-			found.add(KeyCount{Table: rows.Table, Rows: rows.Rows}, -1, unlabelled)
-		}
+		found.add(rows, slot, f)
 	})
 	return found.Problems(), err
 }

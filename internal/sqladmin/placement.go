@@ -33,8 +33,6 @@ type KeyCount struct {
 // A fault is a way in which rows are out of place.
 type fault struct {
 	detail, cure string
-	remedy       migrate.Remedy
-	sql          string
 	warning      bool
 }
 
@@ -44,9 +42,7 @@ var (
 	elsewhere   = fault{detail: "whose key belongs to another node",
 		cure: "check that the layout is the rule that placed them; then write them to their owner, and delete them here"}
 	// The mover can tell whether these should still be here.
-	unpurged    = fault{detail: "whose key has moved to another node", cure: "if no move is purging them, delete them", warning: true}
-	mislabelled = fault{detail: "whose sharding_slot is not that of their key", cure: "let that column be null, and adopt the table again", remedy: migrate.RemedyAdopt}
-	unlabelled  = fault{detail: "with no slot, which reads across shards miss", cure: "adopt them", remedy: migrate.RemedyAdopt}
+	unpurged = fault{detail: "whose key has moved to another node", cure: "if no move is purging them, delete them", warning: true}
 )
 
 // Place returns the slot of some rows, and reports whether they belong in the database.
@@ -112,13 +108,11 @@ func (m *Misplaced) add(rows KeyCount, slot int, f fault) {
 // Problems returns one for each table and kind of fault.
 func (m *Misplaced) Problems() (problems []migrate.Problem) {
 	for _, g := range m.groups {
-		p := sqlschema.Problem(migrate.KindMisplaced, fmt.Sprintf("table %s has %d rows %s", g.table, g.rows, g.detail), g.cure, g.sql).With(g.remedy)
+		p := sqlschema.Problem(migrate.KindMisplaced, fmt.Sprintf("table %s has %d rows %s", g.table, g.rows, g.detail), g.cure)
 		if len(g.examples) > 0 {
 			p.Detail += ", such as " + strings.Join(g.examples, ", ")
 		}
-		if p.Warning, p.Slots = g.warning, slices.Sorted(maps.Keys(g.slots)); g.fault == unlabelled {
-			p.Kind = migrate.KindUnready
-		}
+		p.Warning, p.Slots = g.warning, slices.Sorted(maps.Keys(g.slots))
 		problems = append(problems, p)
 	}
 	return problems

@@ -1,7 +1,6 @@
 package sqldriver
 
 import (
-	"cmp"
 	"context"
 	"database/sql"
 	"database/sql/driver"
@@ -141,7 +140,7 @@ func (c *conn) ExecContext(ctx context.Context, query string, args []driver.Name
 func (c *conn) QueryContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Rows, error) {
 	r := RequestOf(ctx)
 	if c.tx != nil {
-		if err := cmp.Or(c.tx.accept(r), c.tx.admitted.CheckQuery(query)); err != nil {
+		if err := c.tx.accept(r); err != nil {
 			return nil, err
 		}
 		source, err := c.tx.QueryContext(ctx, query, args)

@@ -90,7 +90,7 @@ type querier interface {
 
 func (f *fake) where(ctx context.Context, db querier) (dsn string, session int) {
 	f.t.Helper()
-	require.NoError(f.t, db.QueryRowContext(ctx, "/* no sharding_slot */").Scan(&dsn, &session))
+	require.NoError(f.t, db.QueryRowContext(ctx, "").Scan(&dsn, &session))
 	return dsn, session
 }
 
@@ -156,7 +156,7 @@ func (*session) ExecContext(context.Context, string, []driver.NamedValue) (drive
 }
 
 func (s *session) QueryContext(context.Context, string, []driver.NamedValue) (driver.Rows, error) {
-	return &oneRow{[]driver.Value{s.dsn, int64(7), int64(s.number)}}, nil
+	return &oneRow{[]driver.Value{s.dsn, int64(s.number)}}, nil
 }
 
 func (s *session) Ping(context.Context) error {
@@ -186,7 +186,7 @@ func (*session) IsValid() bool                                 { return true }
 
 type oneRow struct{ values []driver.Value }
 
-func (*oneRow) Columns() []string { return []string{"dsn", "sharding_slot", "session"} }
+func (*oneRow) Columns() []string { return []string{"dsn", "session"} }
 func (*oneRow) Close() error      { return nil }
 
 func (r *oneRow) Next(dest []driver.Value) error {

@@ -144,6 +144,9 @@ type Inspection struct {
 	Thorough bool
 	// Brief, which a run sets, allows skipping slow work that could find only warnings.
 	Brief bool
+	// Glance, which Status sets, asks only for Shared and for what a few round trips
+	// show to be broken now: a lost guard, a migration half done, IDs running out.
+	Glance bool
 }
 
 // A Departure is slots that are to go from one node to another.
