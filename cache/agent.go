@@ -64,7 +64,7 @@ func (a *agent) round() (again bool) {
 	}
 	if informed {
 		a.until, a.leasedEra = r.start.Add(leaseTime), p.Era
-		p = a.decide(r, p.draft()).sealed()
+		p = a.decide(r, p.draft()).sealedFrom(p)
 	} else if p.Era != a.leasedEra {
 		a.until = time.Time{}
 	}
@@ -176,7 +176,7 @@ func (a *agent) found(r *round, voters []list) *plan {
 	}
 	a.proposed = false
 	a.c.cfg.Logger.Info("cache: the servers have no record of a cache, so it starts empty")
-	return p
+	return p.sealed()
 }
 
 // decide makes in a draft the changes that are due.
@@ -194,10 +194,11 @@ func (a *agent) decide(r *round, p *plan) *plan {
 	if a.c.cfg.From == nil || a.c.forsaken.Load() {
 		p.From = max(p.From, closing)
 	}
-	for _, l := range p.Lists {
+	judged := make(map[string]bool, len(r.addrs))
+	for _, l := range slices.Backward(p.Lists) {
 		for _, node := range l.Nodes {
-			if l.Phase != closed {
-				p.Nodes[node.ID] = a.judge(r, p, node.ID, l.Seq)
+			if l.Phase != closed && !judged[node.ID] {
+				p.Nodes[node.ID], judged[node.ID] = a.judge(r, p, node.ID, l.Seq), true
 			}
 		}
 	}
@@ -247,7 +248,7 @@ func (a *agent) judge(r *round, p *plan, id string, seq uint64) nodeState {
 	case link.failure.Load() != nil:
 		state.Hold = hold
 	case state.Phase.is(closed) && run != "" && now >= state.Hold:
-		state = nodeState{Phase: state.Phase + 1, Run: run}
+		state = nodeState{Phase: state.Phase + 1, Run: run, Hold: state.Hold}
 	}
 	return state
 }

@@ -110,7 +110,7 @@ func New(nodes []sharding.Node, open func(addr string) Server, cfg Config) (*Cac
 		wake: make(chan struct{}, 1), closed: make(chan struct{}),
 	}
 	c.links, c.from = newLinks(open, cfg, c.hurry), newLinks(open, cfg, func() {})
-	c.agent = agent{c: c, plan: new(plan).sealed()}
+	c.agent = agent{c: c, plan: noPlan}
 	c.members.Store(m)
 	c.lease.Store(newLease(new(view)))
 

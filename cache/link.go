@@ -17,6 +17,7 @@ type links struct {
 	key     string // of the record
 	logger  *slog.Logger
 	changed func() // called when a link fails or recovers
+	plans   planCache
 
 	mu     sync.Mutex
 	byAddr map[string]*link
@@ -207,7 +208,7 @@ func (l *link) readRecord(ctx context.Context, c *conn, rewrite bool) error {
 		}
 		r := l.record
 		if r == nil || !bytes.Equal(r.stored, stored) {
-			if r, err = parseRecord(stored); err != nil {
+			if r, err = parseRecord(stored, &l.plans); err != nil {
 				return err
 			}
 		}

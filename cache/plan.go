@@ -33,8 +33,8 @@ func (p phase) reach(q phase) phase { return p - p%phases + q }
 
 func (p phase) changing() bool { return p.is(opening) || p.is(closing) }
 
-// A plan is what the instances agree on. Plans of one era merge in any order to
-// the same result, so instances need no leader. A sealed plan never changes.
+// A plan is what the instances agree on. A merge only ever moves it
+// forward, so instances converge without a leader. A sealed plan never changes.
 type plan struct {
 	Era   int64                `json:"era"`   // when it began, in Unix nanoseconds; a later era voids every value
 	Floor uint64               `json:"floor"` // lists with a lower Seq are forgotten
@@ -52,8 +52,10 @@ type list struct {
 	Fingerprint string          `json:"fingerprint"`
 	Nodes       []sharding.Node `json:"nodes"`
 	Phase       phase           `json:"phase"`
-	Born        int64           `json:"born"`           // Unix nanoseconds
-	Heir        uint64          `json:"heir,omitempty"` // a later list that was open when this began to close
+	Born        int64           `json:"born"` // Unix nanoseconds
+	// Heirs are the IDs of the newest list and of the next, among those that were
+	// open when this began to close.
+	Heirs [2]uint64 `json:"heirs,omitzero"`
 }
 
 type nodeState struct {
@@ -95,7 +97,17 @@ func (p *plan) sealed() *plan {
 	return p
 }
 
-// merge returns the least plan that knows all that p and q do.
+// sealedFrom is sealed for a draft of base, which it returns if nothing has changed.
+func (p *plan) sealedFrom(base *plan) *plan {
+	samePhase := func(a, b list) bool { return a.Phase == b.Phase }
+	if p.Floor == base.Floor && p.From == base.From && maps.Equal(p.Nodes, base.Nodes) &&
+		slices.EqualFunc(p.Lists, base.Lists, samePhase) {
+		return base
+	}
+	return p.sealed()
+}
+
+// merge returns a plan that knows all that p and q do.
 func merge(p, q *plan) *plan {
 	switch {
 	case p.digest == q.digest, p.Era > q.Era:
@@ -122,7 +134,8 @@ func merge(p, q *plan) *plan {
 }
 
 func mergeLists(a, b list) list {
-	a.Phase, a.Born, a.Heir = max(a.Phase, b.Phase), max(a.Born, b.Born), max(a.Heir, b.Heir)
+	a.Phase, a.Born = max(a.Phase, b.Phase), max(a.Born, b.Born)
+	a.Heirs = [2]uint64{max(a.Heirs[0], b.Heirs[0]), max(a.Heirs[1], b.Heirs[1])} // either's will do
 	byAddr := func(x, y sharding.Node) int { return cmp.Or(cmp.Compare(x.Addr, y.Addr), cmp.Compare(x.Zone, y.Zone)) }
 	if slices.CompareFunc(a.Nodes, b.Nodes, byAddr) < 0 {
 		a.Nodes = b.Nodes
@@ -134,13 +147,10 @@ func mergeNodes(a, b nodeState) nodeState {
 	if a.Phase < b.Phase {
 		a, b = b, a
 	}
-	switch {
-	case a.Phase != b.Phase:
-	case a.Run != b.Run: // two instances opened it for different servers
-		a = nodeState{Phase: max(a.Phase, a.Phase.reach(closing)), Hold: max(a.Hold, b.Hold)}
-	default:
-		a.Hold = max(a.Hold, b.Hold)
+	if a.Phase == b.Phase && a.Run != b.Run { // Two instances opened it for different servers.
+		a.Phase, a.Run = max(a.Phase, a.Phase.reach(closing)), ""
 	}
+	a.Hold = max(a.Hold, b.Hold)
 	return a
 }
 
@@ -201,26 +211,19 @@ const (
 // retire begins to close, in a draft, each list whose successor was born before
 // a time, and forgets the oldest that have closed.
 func (p *plan) retire(before int64) {
-	count := func(ph phase) (n int) {
-		for _, l := range p.Lists {
-			if l.Phase == ph {
-				n++
-			}
+	var opened []*list
+	closedLists := 0
+	for i, l := range p.Lists {
+		if l.Phase == open {
+			opened = append(opened, &p.Lists[i])
+		} else if l.Phase == closed && i == closedLists {
+			closedLists++
 		}
-		return n
 	}
-	for i := range p.Lists {
-		if p.Lists[i].Phase != open {
-			continue
-		}
-		later := p.Lists[i+1:]
-		heir := slices.IndexFunc(later, func(l list) bool { return l.Phase == open })
-		if heir < 0 || later[heir].Born > before && count(open) <= maxOpenLists {
-			break
-		}
-		p.Lists[i].Phase, p.Lists[i].Heir = closing, later[heir].id()
+	for ; len(opened) > maxOpenLists || len(opened) > 1 && opened[1].Born <= before; opened = opened[1:] {
+		opened[0].Phase, opened[0].Heirs = closing, [2]uint64{opened[len(opened)-1].id(), opened[1].id()}
 	}
-	for i := 0; i < count(closed)-maxClosedLists && p.Lists[i].Phase == closed; i++ {
-		p.Floor = max(p.Floor, p.Lists[i+1].Seq)
+	if closedLists > maxClosedLists {
+		p.Floor = max(p.Floor, p.Lists[closedLists-maxClosedLists].Seq)
 	}
 }

@@ -14,6 +14,7 @@ type round struct {
 	plan    *plan              // all that they and the agent know
 	addrs   map[string]string  // by node ID
 	records map[string]*record // by address; nil for a server that has not answered
+	merged  map[uint64]bool    // the digests of their plans
 }
 
 // count returns how many of the nodes are at an address that ok accepts.
@@ -64,7 +65,7 @@ func (a *agent) informed(r *round) bool {
 
 // read polls every server that the plan names, and those that their records do.
 func (a *agent) read() *round {
-	r := &round{start: time.Now(), plan: a.plan, records: map[string]*record{}}
+	r := &round{start: time.Now(), plan: a.plan, records: map[string]*record{}, merged: map[uint64]bool{}}
 	for {
 		r.addrs = a.addresses(r.plan)
 		var fresh []*link
@@ -108,8 +109,8 @@ func (a *agent) poll(r *round, links []*link) {
 		select {
 		case got := <-answers:
 			delete(awaited, got.addr)
-			if r.records[got.addr] = got.record; got.record != nil {
-				r.plan = merge(r.plan, got.record.plan)
+			if r.records[got.addr] = got.record; got.record != nil && !r.merged[got.record.plan.digest] {
+				r.plan, r.merged[got.record.plan.digest] = merge(r.plan, got.record.plan), true
 			}
 		case <-patience.C:
 			late = true

@@ -32,9 +32,10 @@ type record struct {
 
 // blankRecord returns the record for a server that has none.
 func blankRecord(run string) *record {
-	p := new(plan).sealed()
-	return (&record{ID: rand.Uint64(), Run: run}).with(p, pack(p), false)
+	return (&record{ID: rand.Uint64(), Run: run}).with(noPlan, nil, false)
 }
+
+var noPlan = new(plan).sealed()
 
 // run identifies the server's contents. A server that cannot name its process
 // comes back empty, and so with another record.
@@ -66,19 +67,42 @@ func pack(p *plan) []byte {
 
 // parseRecord returns nil for anything that is not a record, and an error for
 // one that a later release wrote, which must be left alone.
-func parseRecord(stored []byte) (*record, error) {
+func parseRecord(stored []byte, plans *planCache) (*record, error) {
 	r := &record{stored: stored}
-	damaged := json.Unmarshal(stored, r) != nil
+	damaged := json.Unmarshal(stored, r) != nil || r.Format < 1
 	if r.Format > recordFormat {
 		return nil, fmt.Errorf("its record has format %d, and this release knows %d: upgrade", r.Format, recordFormat)
 	}
-	if r.plan = unpack(r.Packed); damaged || r.plan == nil {
+	if r.plan = plans.unpack(r.Packed); damaged || r.plan == nil {
 		return nil, nil
 	}
 	return r, nil
 }
 
+// A planCache has the plans that were unpacked last, since most servers have the same.
+type planCache struct {
+	mu    sync.Mutex
+	plans map[string]*plan
+}
+
+func (c *planCache) unpack(packed []byte) *plan {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	p, found := c.plans[string(packed)]
+	if !found {
+		if c.plans == nil || len(c.plans) >= 8 {
+			c.plans = map[string]*plan{}
+		}
+		p = unpack(packed)
+		c.plans[string(packed)] = p
+	}
+	return p
+}
+
 func unpack(packed []byte) *plan {
+	if len(packed) == 0 {
+		return noPlan
+	}
 	reader, err := zlib.NewReader(bytes.NewReader(packed))
 	if err != nil {
 		return nil

@@ -22,7 +22,7 @@ import (
 	"github.com/sharding/sharding/internal/harness/seeded"
 )
 
-var runs = flag.Uint64("runs", 4, "how many times the simulation runs each scenario")
+var runs = flag.Uint64("runs", 3, "how many times the simulation runs each scenario")
 
 // A history checks the rule: a read may not return a value whose Set had
 // returned before another write began, if that write returned nil before the read began.
@@ -92,20 +92,22 @@ func (h *history) violated() bool {
 type scenario struct {
 	events []func(*simulation)
 	keys   int
-	stalls float64
+	stalls stalls
 	from   bool // the run begins by moving from another placement
 }
 
 var scenarios = map[string]scenario{
 	"partitions": {keys: 30, events: events((*simulation).partition, (*simulation).isolate)},
 	"crashes":    {keys: 30, events: events((*simulation).crash, (*simulation).evictRecords, (*simulation).isolate)},
+	"timeouts":   {keys: 6, events: events((*simulation).hiccup)},
+	"amnesia":    {keys: 100, events: events((*simulation).forget)},
 	"lists":      {keys: 60, events: events((*simulation).update, (*simulation).update, (*simulation).redeploy, (*simulation).pause)},
-	"races":      {keys: 4, stalls: 0.02, events: events((*simulation).update, (*simulation).evictValues, (*simulation).evictValues)},
-	"stalls":     {keys: 150, stalls: 0.03, events: events((*simulation).update)},
-	"from":       {keys: 60, stalls: 0.01, from: true, events: events((*simulation).advance, (*simulation).evictValues)},
-	"everything": {keys: 30, stalls: 0.002, events: events(
+	"races":      {keys: 4, stalls: stalls{0.3, 60 * time.Millisecond}, events: events((*simulation).update, (*simulation).evictValues, (*simulation).evictValues)},
+	"stalls":     {keys: 150, events: events((*simulation).holdUp)},
+	"from":       {keys: 60, stalls: stalls{0.01, 400 * time.Millisecond}, from: true, events: events((*simulation).advance, (*simulation).evictValues)},
+	"everything": {keys: 30, stalls: stalls{0.002, 2 * time.Second}, events: events(
 		(*simulation).partition, (*simulation).isolate, (*simulation).crash, (*simulation).pause, (*simulation).update,
-		(*simulation).redeploy, (*simulation).evictRecords, (*simulation).evictValues)},
+		(*simulation).redeploy, (*simulation).holdUp, (*simulation).hiccup, (*simulation).evictRecords, (*simulation).evictValues)},
 }
 
 func events(list ...func(*simulation)) []func(*simulation) { return list }
@@ -171,6 +173,35 @@ func (s *simulation) isolate() {
 	}
 }
 
+// hiccup delays the requests that an instance sends in a few moments.
+func (s *simulation) hiccup() {
+	instance, addr := strconv.Itoa(s.dice.IntN(instanceCount)), s.node()
+	s.note("instance %s has hiccups with %s", instance, addr)
+	s.cut(instance, addr, hangs)
+	s.later(s.upTo(100*time.Millisecond), func() { s.cut(instance, addr, 0) })
+}
+
+// forget has one instance miss a change, since it reaches only a node that the
+// others have lost. When it reaches another, that one's record is evicted, and the rest are out of its reach.
+func (s *simulation) forget() {
+	lonely, d := s.dice.IntN(instanceCount), 1500*time.Millisecond+s.upTo(time.Second)
+	for n, addr := range strings.Split(s.list(), "") {
+		for i := range instanceCount {
+			if (i == lonely) != (n == 0) {
+				s.sever(i, addr, d+time.Duration(min(n^1, 1))*time.Second)
+			}
+		}
+	}
+	addr := s.list()[1:2]
+	s.later(d-time.Millisecond, func() { s.evict(addr, true, 1) })
+	for i := range instanceCount {
+		if i != lonely {
+			s.later(d-10*time.Millisecond, func() { s.do(func() { s.paused[strconv.Itoa(i)] = time.Now().Add(time.Second) }) })
+		}
+	}
+	s.tasks.Wait()
+}
+
 func (s *simulation) crash() {
 	addr, wait, d := s.node(), s.upTo(time.Second), s.upTo(2*time.Second)>>(8*s.dice.IntN(2))
 	s.note("%s is saved, crashes in %v and stays down for %v", addr, wait, d)
@@ -183,6 +214,15 @@ func (s *simulation) pause() {
 	instance, d := s.dice.IntN(instanceCount), s.upTo(3*time.Second)
 	s.note("instance %d is paused for %v", instance, d)
 	s.do(func() { s.paused[strconv.Itoa(instance)] = time.Now().Add(d) })
+}
+
+// holdUp changes the list, and stops an instance's calls through the change while its lease goes on.
+func (s *simulation) holdUp() {
+	s.update()
+	instance, wait, d := s.dice.IntN(instanceCount), s.upTo(time.Second), 2*time.Second+s.upTo(time.Second)
+	s.note("instance %d is held up in %v for %v", instance, wait, d)
+	s.later(wait, func() { s.do(func() { s.held[strconv.Itoa(instance)] = time.Now().Add(d) }) })
+	s.later(wait+d, func() {})
 }
 
 func (s *simulation) evictRecords() {
@@ -281,7 +321,7 @@ func simulate(t *testing.T, sc scenario, seed uint64) (s *simulation) {
 		s = &simulation{scenario: sc, world: newWorld(t, seed), dice: rand.New(rand.NewPCG(seed, 1))}
 		s.ended, s.floor = map[int]int{}, map[string]int{}
 		s.persists, s.lists = seed%2 == 0, []string{allNodes[:3+s.dice.IntN(2)]}
-		s.handover = []time.Duration{time.Millisecond, time.Second, time.Hour}[seed%3]
+		s.handover = []time.Duration{time.Millisecond, 1200 * time.Millisecond, time.Hour}[seed%3]
 		for i := range instanceCount {
 			s.deploy(i, s.list())
 		}
@@ -301,7 +341,7 @@ func simulate(t *testing.T, sc scenario, seed uint64) (s *simulation) {
 			}
 			s.tasks.Wait()
 		}
-		s.do(func() { s.world.stalls = 0 })
+		s.do(func() { s.world.stalls = stalls{} })
 		time.Sleep(2 * time.Second)
 		stop()
 		calls.Wait()

@@ -25,8 +25,9 @@ type view struct {
 // A layout is a list with its ring.
 type layout struct {
 	id    uint64
+	index int // in the plan
 	phase phase
-	heir  uint64
+	heirs [2]uint64
 	ring  *sharding.Ring                 // nil if it is closed
 	build func() (*sharding.Ring, error) // a closed list's ring is seldom needed
 }
@@ -46,8 +47,8 @@ func (c *Cache) newView(p *plan, addrs map[string]string, old *view) *view {
 		token := digestOf(fmt.Appendf(nil, "%d %q %d %q", p.Era, id, state.Phase/phases, state.Run))
 		v.nodes[id] = &node{c.links.to(addr), state, id, token}
 	}
-	for _, l := range p.Lists {
-		next := &layout{id: l.id(), phase: l.Phase, heir: l.Heir}
+	for i, l := range p.Lists {
+		next := &layout{id: l.id(), index: i, phase: l.Phase, heirs: l.Heirs}
 		next.build = sync.OnceValues(func() (*sharding.Ring, error) { return sharding.NewRing(l.Nodes) })
 		if same := old.lists[next.id]; same != nil {
 			next.build = same.build
@@ -127,7 +128,7 @@ func (e *entry) stamped(n *node, l *layout) (stored []byte, ttl time.Duration) {
 
 // check returns the entry that n stored for key, provided that every write of
 // key since then has come to n. That is so if n has stayed open, and has owned
-// key in the stamp's list and in each heir of that, up to one that is open. It
+// key in the stamp's list and in a line of heirs, up to one that is open. It
 // also returns that list, or nil for a miss, and how many heirs it took.
 func (v *view) check(n *node, key string, stored []byte) (e entry, l *layout, heirs int) {
 	if len(stored) < stampSize || binary.BigEndian.Uint64(stored) != n.token {
@@ -137,15 +138,21 @@ func (v *view) check(n *node, key string, stored []byte) (e entry, l *layout, he
 	if e.expires != 0 && time.Now().UnixNano() >= e.expires {
 		return entry{}, nil, 0
 	}
-	for l = v.lists[binary.BigEndian.Uint64(stored[8:])]; l != nil && l.phase != open; heirs++ {
-		if l = v.lists[l.heir]; l == nil || heirs > len(v.lists) || !l.places(key, n) {
-			return entry{}, nil, 0
-		}
+	l = v.lists[binary.BigEndian.Uint64(stored[8:])]
+	for ; l != nil && l.phase != open; heirs++ {
+		l = v.heir(l, key, n)
 	}
 	return e, l, heirs
 }
 
-func (l *layout) places(key string, n *node) bool {
-	ring, err := l.build()
-	return err == nil && ring.Locate(key) == n.id
+// heir returns an heir of l in which n owns key, or nil.
+func (v *view) heir(l *layout, key string, n *node) *layout {
+	for _, id := range l.heirs {
+		if heir := v.lists[id]; heir != nil && heir.index > l.index {
+			if ring, err := heir.build(); err == nil && ring.Locate(key) == n.id {
+				return heir
+			}
+		}
+	}
+	return nil
 }

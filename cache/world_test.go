@@ -9,12 +9,12 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
-	"slices"
 	"strings"
 	"sync"
 	"testing"
 	"time"
 
+	"github.com/cespare/xxhash/v2"
 	"github.com/stretchr/testify/require"
 
 	"github.com/sharding/sharding"
@@ -31,14 +31,21 @@ type world struct {
 	t *testing.T
 
 	mu       sync.Mutex
-	rand     *rand.Rand
+	seed     uint64
 	machines map[string]*machine
 	cuts     map[route]cut
 	paused   map[string]time.Time // instances, until when
-	stalls   float64              // the chance that a call's goroutine is held up
-	persists bool                 // whether the servers are like Redis
-	calls    int                  // for values, as opposed to records
-	open     int                  // clients
+	held     map[string]time.Time // instances whose calls for values are held up, until when
+	stalls   stalls
+	persists bool // whether the servers are like Redis
+	calls    int  // for values, as opposed to records
+	open     int  // clients
+}
+
+// stalls say how a message, or the goroutine that awaits it, is held up.
+type stalls struct {
+	chance  float64
+	longest time.Duration
 }
 
 type route struct{ instance, addr string }
@@ -63,8 +70,8 @@ type item struct {
 
 func newWorld(t *testing.T, seed uint64) *world {
 	w := &world{
-		t: t, rand: rand.New(rand.NewPCG(seed, 0)),
-		machines: map[string]*machine{}, cuts: map[route]cut{}, paused: map[string]time.Time{},
+		t: t, seed: seed,
+		machines: map[string]*machine{}, cuts: map[route]cut{}, paused: map[string]time.Time{}, held: map[string]time.Time{},
 	}
 	t.Cleanup(func() { time.Sleep(time.Minute) }) // for the calls that are still held up
 	return w
@@ -91,6 +98,12 @@ func (w *world) do(change func()) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	change()
+}
+
+// dice returns a source that depends only on the seed, the time and what it is
+// for, and so not on the order in which goroutines run.
+func (w *world) dice(purpose ...string) *rand.Rand {
+	return rand.New(rand.NewPCG(w.seed<<44^uint64(time.Now().UnixNano()), xxhash.Sum64String(strings.Join(purpose, " "))))
 }
 
 func (w *world) machine(addr string) *machine {
@@ -123,12 +136,9 @@ func (w *world) restart(addr string) { w.do(func() { w.machine(addr).down = fals
 // evict drops each item of a server with a chance, its record or the others.
 func (w *world) evict(addr string, record bool, chance float64) {
 	w.do(func() {
-		items := w.machine(addr).items
-		for _, key := range slices.Sorted(maps.Keys(items)) {
-			if isRecord(key) == record && w.rand.Float64() < chance {
-				delete(items, key)
-			}
-		}
+		maps.DeleteFunc(w.machine(addr).items, func(key string, _ item) bool {
+			return isRecord(key) == record && w.dice(addr, key).Float64() < chance
+		})
 	})
 }
 
@@ -144,11 +154,14 @@ type client struct {
 // travel takes the time of a message, and of whatever holds up the caller.
 func (c *client) travel(key string) {
 	var d time.Duration
+	dice := c.w.dice(c.instance, c.addr, key)
 	c.w.do(func() {
-		d = 50*time.Microsecond + time.Duration(c.w.rand.ExpFloat64()*float64(200*time.Microsecond))
-		if chance := c.w.rand.Float64(); !isRecord(key) && chance < c.w.stalls || chance < c.w.stalls/8 {
-			d = []time.Duration{20 * time.Millisecond, 60 * time.Millisecond, 400 * time.Millisecond, 3 * time.Second}[c.w.rand.IntN(4)]
-			d = time.Duration(float64(d) * (0.2 + c.w.rand.Float64()))
+		d = 50*time.Microsecond + time.Duration(dice.ExpFloat64()*float64(200*time.Microsecond))
+		if dice.Float64() < c.w.stalls.chance {
+			d += time.Duration(dice.Int64N(int64(c.w.stalls.longest)))
+		}
+		if !isRecord(key) {
+			d = max(d, time.Until(c.w.held[c.instance]))
 		}
 		d = max(d, time.Until(c.w.paused[c.instance]))
 	})
@@ -175,7 +188,7 @@ func (c *client) call(key string, apply func(*machine)) (err error) {
 		err = errors.New("timed out")
 		defer time.Sleep(timeout)
 		// The request is not lost, and may arrive at any time.
-		time.AfterFunc(time.Duration(c.w.rand.Int64N(int64(6*timeout))), func() {
+		time.AfterFunc(time.Duration(c.w.dice(key).Int64N(int64(6*timeout))), func() {
 			c.w.do(func() {
 				if m.run == run {
 					apply(m)

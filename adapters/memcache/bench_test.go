@@ -2,6 +2,7 @@ package memcache
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 	"testing"
 	"time"
@@ -14,7 +15,7 @@ import (
 )
 
 // BenchmarkBesideGomemcache has the two clients take turns, so that both meet the
-// same noise. It reports the time of each, and the cache's over gomemcache's.
+// same noise. It reports the median time of each, and the cache's over gomemcache's.
 func BenchmarkBesideGomemcache(b *testing.B) {
 	addrs := []string{testserver.Memcached(b).Addr, testserver.Memcached(b).Addr, testserver.Memcached(b).Addr}
 	c, err := NewCache(sharding.Nodes(addrs...), Config{})
@@ -48,18 +49,19 @@ func BenchmarkBesideGomemcache(b *testing.B) {
 }
 
 func takeTurns(b *testing.B, keys int, ours, theirs func(i int) bool) {
-	var spent [2]time.Duration
+	var times [2][]time.Duration
 	for i := 0; b.Loop(); i++ {
 		for turn := range 2 {
 			who, start := (i+turn)%2, time.Now()
 			if !([2]func(int) bool{ours, theirs})[who](i % keys) {
 				b.Fatal("a call failed")
 			}
-			spent[who] += time.Since(start)
+			times[who] = append(times[who], time.Since(start))
 		}
 	}
+	median := func(who int) float64 { return float64(slices.Sorted(slices.Values(times[who]))[b.N/2]) }
 	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(float64(spent[0])/float64(b.N), "cache-ns")
-	b.ReportMetric(float64(spent[1])/float64(b.N), "gomemcache-ns")
-	b.ReportMetric(float64(spent[0])/float64(spent[1]), "ratio")
+	b.ReportMetric(median(0), "cache-ns")
+	b.ReportMetric(median(1), "gomemcache-ns")
+	b.ReportMetric(median(0)/median(1), "ratio")
 }

@@ -1,6 +1,7 @@
 package memcache
 
 import (
+	"context"
 	"errors"
 	"strconv"
 	"testing"
@@ -78,6 +79,18 @@ func TestConnectionThatTheServerClosedIsNoFailure(t *testing.T) {
 	require.NoError(t, s.Set(t.Context(), "k", nil, 0))
 	process.Restart()
 	require.NoError(t, s.Delete(t.Context(), "k"))
+}
+
+func TestReadOfAHungServerEndsWithItsContext(t *testing.T) {
+	process := testserver.Memcached(t)
+	s := openServer(t, process.Addr)
+	process.Pause()
+	ctx, cancel := context.WithTimeout(t.Context(), 50*time.Millisecond)
+	defer cancel()
+	_, err := s.Get(ctx, "k")
+	require.ErrorIs(t, err, context.DeadlineExceeded)
+	_, err = s.GetMany(ctx, []string{"k"})
+	require.ErrorIs(t, err, context.DeadlineExceeded)
 }
 
 func TestServerWithoutCASIsNamed(t *testing.T) {

@@ -19,7 +19,7 @@ import (
 	"github.com/sharding/sharding/cache"
 )
 
-// server is a [cache.Server]. gomemcache takes no context, so only the timeout ends a request.
+// server is a [cache.Server].
 type server struct {
 	addr   address
 	client *gomemcache.Client
@@ -76,7 +76,35 @@ func (s *server) item(key string) (*gomemcache.Item, error) {
 	return item, err
 }
 
-func (s *server) Get(_ context.Context, key string) ([]byte, error) {
+// pressed reports whether ctx's deadline comes before the client's timeout.
+func (s *server) pressed(ctx context.Context) bool {
+	deadline, ok := ctx.Deadline()
+	return ok && time.Until(deadline) < s.client.Timeout
+}
+
+// within leaves a read behind when ctx ends, as gomemcache takes no context.
+func within[T any](ctx context.Context, read func(context.Context) (T, error)) (T, error) {
+	var (
+		reply, none T
+		done        = make(chan error, 1)
+	)
+	go func() {
+		var err error
+		reply, err = read(context.Background())
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return reply, err
+	case <-ctx.Done():
+		return none, ctx.Err()
+	}
+}
+
+func (s *server) Get(ctx context.Context, key string) ([]byte, error) {
+	if s.pressed(ctx) {
+		return within(ctx, func(ctx context.Context) ([]byte, error) { return s.Get(ctx, key) })
+	}
 	item, err := s.item(legal(key))
 	if item == nil {
 		return nil, err
@@ -84,7 +112,10 @@ func (s *server) Get(_ context.Context, key string) ([]byte, error) {
 	return item.Value, err
 }
 
-func (s *server) GetMany(_ context.Context, keys []string) ([][]byte, error) {
+func (s *server) GetMany(ctx context.Context, keys []string) ([][]byte, error) {
+	if s.pressed(ctx) {
+		return within(ctx, func(ctx context.Context) ([][]byte, error) { return s.GetMany(ctx, keys) })
+	}
 	names := make([]string, len(keys))
 	for i, key := range keys {
 		names[i] = legal(key)
