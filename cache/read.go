@@ -6,17 +6,13 @@ import (
 	"errors"
 	"math/rand/v2"
 	"slices"
-	"sync"
-	"sync/atomic"
 	"time"
 )
 
 const (
-	maxHeirs    = 4   // a value whose stamp needs more is stamped anew, before its list is forgotten
-	maxBatch    = 512 // keys in one request
-	maxParallel = 16  // requests of one GetMany
-	claimSize   = 8
-	claimTime   = 2 * time.Second
+	maxHeirs  = 4 // a value whose stamp needs more is stamped anew, before its list is forgotten
+	claimSize = 8
+	claimTime = 2 * time.Second
 )
 
 // Get returns a key's value, which the caller may keep and change. A node that
@@ -36,43 +32,6 @@ func (c *Cache) Get(ctx context.Context, key string) (value []byte, found bool, 
 		return nil, false, ended(ctx)
 	}
 	return value, true, nil
-}
-
-// GetMany returns the values of the keys that it finds. It asks the nodes at
-// the same time, each for many keys in one request.
-func (c *Cache) GetMany(ctx context.Context, keys []string) (map[string][]byte, error) {
-	v, err := c.readable(ctx)
-	if err != nil {
-		return nil, err
-	}
-	values := make([][]byte, len(keys))
-	switch {
-	case v == nil:
-	case c.sharing(v):
-		fetch(ctx, values, keys, "", c.origin)
-	default:
-		home := func(key string) *node { return v.owner(v.newest(), key) }
-		fetch(ctx, values, keys, c.prefix, home)
-		var rest []int // each may take further requests
-		for i, key := range keys {
-			if e, l, heirs := v.check(home(key), key, values[i]); l != nil && heirs <= maxHeirs {
-				values[i] = e.value
-			} else if values[i] != nil || len(v.open) > 1 || c.moving(v) {
-				rest = append(rest, i)
-			}
-		}
-		inParallel(rest, func(i int) { values[i] = c.resolve(ctx, v, home(keys[i]), keys[i], values[i]) })
-	}
-	found := make(map[string][]byte, len(keys))
-	for i, value := range values {
-		if value != nil {
-			found[keys[i]] = value
-		}
-	}
-	if err := ended(ctx); err != nil {
-		return nil, err
-	}
-	return found, nil
 }
 
 // readable returns a view under a lease that runs, or nil if there is none.
@@ -194,55 +153,4 @@ func (n *node) swap(ctx context.Context, key string, old, value []byte, ttl time
 	}
 	swapped, err := c.Swap(ctx, key, old, value, ttl)
 	return n.note(ctx, c, err) && swapped
-}
-
-// fetch fills stored with what each key's source has under prefix+key.
-func fetch[S source](ctx context.Context, stored [][]byte, keys []string, prefix string, locate func(string) S) {
-	type batch struct {
-		from    S
-		keys    []string
-		indexes []int
-	}
-	var batches []*batch
-	filling := map[S]*batch{}
-	for i, key := range keys {
-		from := locate(key)
-		b := filling[from]
-		if b == nil || len(b.keys) == maxBatch {
-			b = &batch{from: from}
-			filling[from], batches = b, append(batches, b)
-		}
-		b.keys, b.indexes = append(b.keys, prefix+key), append(b.indexes, i)
-	}
-	inParallel(batches, func(b *batch) {
-		c := b.from.reader()
-		if c == nil {
-			return
-		}
-		if values, err := c.GetMany(ctx, b.keys); b.from.note(ctx, c, err) {
-			for j, i := range b.indexes {
-				stored[i] = values[j]
-			}
-		}
-	})
-}
-
-// inParallel calls do for each item, on this goroutine and a few more.
-func inParallel[T any](items []T, do func(T)) {
-	var next atomic.Int64
-	work := func() {
-		for i := next.Add(1) - 1; i < int64(len(items)); i = next.Add(1) - 1 {
-			do(items[i])
-		}
-	}
-	var wg sync.WaitGroup
-	for range min(len(items), maxParallel) - 1 {
-		wg.Add(1)
-		go func() {
-			defer wg.Done()
-			work()
-		}()
-	}
-	work()
-	wg.Wait()
 }

@@ -23,14 +23,14 @@ func ExampleNewCache() {
 	ctx := context.Background()
 	err = c.Set(ctx, "user:42", []byte("Ada"), time.Hour)
 	if err != nil {
-		log.Fatal(err)
+		log.Print(err)
 	}
 	value, found, err := c.Get(ctx, "user:42")
 	fmt.Println(string(value), found, err)
 
 	err = c.Update(sharding.Nodes("mc1:11211", "mc2:11211", "mc3:11211", "mc4:11211"))
 	if err != nil {
-		log.Fatal(err)
+		log.Print(err)
 	}
 }
 

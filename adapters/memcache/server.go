@@ -30,8 +30,31 @@ type server struct {
 
 func (cfg Config) open(addr string) cache.Server {
 	client := gomemcache.NewFromSelector(only{address(addr)})
-	client.Timeout, client.MaxIdleConns, client.DialContext = cfg.Timeout, cfg.MaxIdleConns, cfg.DialContext
+	client.Timeout, client.MaxIdleConns = cfg.Timeout, cfg.MaxIdleConns
+	client.DialContext = func(ctx context.Context, network, addr string) (net.Conn, error) {
+		conn, err := cfg.DialContext(ctx, network, addr)
+		if err != nil {
+			return nil, err
+		}
+		return &coarseConn{Conn: conn, slack: cfg.Timeout / 50}, nil
+	}
 	return &server{addr: address(addr), client: client}
+}
+
+// A coarseConn moves its deadline only by more than slack. gomemcache sets it
+// for every line that it reads, and each time resets a timer.
+type coarseConn struct {
+	net.Conn
+	slack    time.Duration
+	deadline time.Time
+}
+
+func (c *coarseConn) SetDeadline(t time.Time) error {
+	if t.Sub(c.deadline).Abs() < c.slack {
+		return nil
+	}
+	c.deadline = t
+	return c.Conn.SetDeadline(t)
 }
 
 // Run is empty, because memcached keeps its contents only through an orderly stop.

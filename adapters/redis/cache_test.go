@@ -1,6 +1,7 @@
 package redis_test
 
 import (
+	"bytes"
 	"errors"
 	"strconv"
 	"testing"
@@ -53,6 +54,20 @@ func TestCache(t *testing.T) {
 	})
 }
 
+// rewriteAll finds in each key the last pass's value or none, and stores this one's.
+func rewriteAll(t *testing.T, c *cache.Cache, pass byte) {
+	next := bytes.Repeat([]byte{pass}, 16<<10)
+	for i := range 300 {
+		key := strconv.Itoa(i)
+		if value, found, _ := c.Get(t.Context(), key); found {
+			require.Equal(t, pass-1, value[0], key)
+		}
+		if err := c.Set(t.Context(), key, next, time.Hour); !errors.Is(err, cache.ErrRefused) {
+			require.NoError(t, err)
+		}
+	}
+}
+
 // The servers are too small for the values, and some policies evict the cache's records too.
 func TestCacheOnFullServers(t *testing.T) {
 	t.Parallel()
@@ -70,20 +85,10 @@ func TestCacheOnFullServers(t *testing.T) {
 				defer c.Close()
 				instances[i] = c
 			}
-			ctx, padding := t.Context(), make([]byte, 16<<10)
 			// The last passes come after the new node is first used.
 			for pass, joined, deadline := 0, 0, time.Now().Add(time.Minute); joined < 2; pass++ {
 				require.True(t, time.Now().Before(deadline), "the new node is not used")
-				for i := range 300 {
-					key := strconv.Itoa(i)
-					if value, found, _ := instances[pass%2].Get(ctx, key); found {
-						require.Equal(t, byte(pass-1), value[0], key)
-					}
-					padding[0] = byte(pass)
-					if err := instances[pass%2].Set(ctx, key, padding, time.Hour); !errors.Is(err, cache.ErrRefused) {
-						require.NoError(t, err)
-					}
-				}
+				rewriteAll(t, instances[pass%2], byte(pass))
 				require.NoError(t, instances[0].Update(nodes))
 				if plainCommand(t, nodes[3].ID, "EVAL", "return tostring(redis.call('DBSIZE') > 1)", 0) == "true" {
 					joined++
