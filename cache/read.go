@@ -95,10 +95,11 @@ func (c *Cache) carry(ctx context.Context, v *view, key string, stored []byte, r
 	if len(stored) == claimSize || !home.swap(ctx, c.prefix+key, stored, claim, claimTime) {
 		return
 	}
+	copied, ttl := []byte{}, claimTime // a miss, which lets the next read try again
 	if e := read(); e != nil {
-		copied, ttl := e.stamped(home, v.newest())
-		home.swap(ctx, c.prefix+key, claim, copied, ttl)
+		copied, ttl = e.stamped(home, v.newest())
 	}
+	home.swap(ctx, c.prefix+key, claim, copied, ttl)
 }
 
 // since returns the present view, or nil unless it has a lease and sends copies

@@ -375,11 +375,14 @@ func (s *simulation) recovers() {
 }
 
 func TestSimulation(t *testing.T) {
-	first := seeded.Seed(t)
+	first, count := seeded.Seed(t), *runs
+	if testing.Short() {
+		count = 1
+	}
 	for name, sc := range scenarios {
 		t.Run(name, func(t *testing.T) {
 			var hits, writes, failures int
-			for seed := first; seed < first+*runs; seed++ {
+			for seed := first; seed < first+count; seed++ {
 				s := simulate(t, sc, seed)
 				require.Empty(t, s.violation, "seed %d:\n%s", seed, strings.Join(s.log, "\n"))
 				hits, writes, failures = hits+s.hits, writes+s.writes, failures+s.failures

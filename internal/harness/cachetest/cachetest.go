@@ -7,6 +7,7 @@ import (
 	"errors"
 	"hash/crc32"
 	"net"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -157,6 +158,16 @@ func (f *fleet) awaitNodes(in *instance) {
 	})
 }
 
+// copied reports whether each key's value is on its owner among nodes.
+func (f *fleet) copied(nodes []sharding.Node, keys []string) bool {
+	ring, err := sharding.NewRing(nodes)
+	require.NoError(f, err)
+	return !slices.ContainsFunc(keys, func(key string) bool {
+		owner, _ := strconv.Atoi(ring.Locate(key))
+		return !strings.Contains(f.Get(f, f.nodes[owner].Addr, "~:"+key), key+"=")
+	})
+}
+
 func testValues(f *fleet) {
 	ctx, c := f.Context(), f.instance(f.nodes, cache.Config{})
 	f.awaitNodes(c)
@@ -204,19 +215,11 @@ func testResize(f *fleet) {
 	f.setAll(second, all[:200], "=2")
 	f.deleteAll(third, all[200:300])
 
-	ring, err := sharding.NewRing(f.nodes[1:])
-	require.NoError(f, err)
 	f.eventually("reads have carried the values to their owners", func() bool {
 		f.hits(first, all[:200], "=2")
 		f.hits(first, all[300:], "=1")
-		for _, key := range all[300:] {
-			if owner, _ := strconv.Atoi(ring.Locate(key)); !strings.HasSuffix(f.Get(f, f.nodes[owner].Addr, "~:"+key), "=1") {
-				return false
-			}
-		}
-		return true
+		return f.copied(f.nodes[1:], slices.Concat(all[:200], all[300:]))
 	})
-	f.hits(first, all[:200], "=2")
 	f.servers[0].Stop()
 	for _, in := range []*instance{first, second, third} {
 		assert.GreaterOrEqual(f, f.hits(in, all[:200], "=2")+f.hits(in, all[300:], "=1"), 500*99/100)
@@ -289,7 +292,10 @@ func testFrom(f *fleet) {
 	moving := f.instance(f.nodes, cache.Config{From: from, Move: true})
 	assert.Equal(f, len(all), f.hits(moving, all, "=1"))
 	f.deleteAll(sharing, all[190:])
-	f.hits(moving, all, "=1")
+	f.eventually("the values are copied", func() bool {
+		f.hits(moving, all, "=1")
+		return f.copied(f.nodes, all[:190])
+	})
 
 	moved := f.instance(f.nodes, cache.Config{})
 	assert.GreaterOrEqual(f, f.hits(moved, all[:190], "=1"), 190*99/100)
