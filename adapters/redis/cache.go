@@ -39,7 +39,7 @@ func NewCache(nodes []sharding.Node, cfg CacheConfig) (*cache.Cache, error) {
 	}
 	// A write that is sent twice may arrive after a later one.
 	options.MaxRetries, options.DialerRetries, options.DialerRetryTimeout = -1, 1, time.Nanosecond
-	options.ContextTimeoutEnabled = true
+	options.ContextTimeoutEnabled, options.MaintNotificationsConfig = true, noMaintenance()
 	return cache.New(nodes, func(addr string) cache.Server { return newCacheServer(addr, options, cfg.Hooks) }, cfg.Config)
 }
 

@@ -85,15 +85,18 @@ func TestCacheOnFullServers(t *testing.T) {
 				defer c.Close()
 				instances[i] = c
 			}
-			// The last passes come after the new node is first used.
-			for pass, joined, deadline := 0, 0, time.Now().Add(time.Minute); joined < 2; pass++ {
-				require.True(t, time.Now().Before(deadline), "the new node is not used")
-				rewriteAll(t, instances[pass%2], byte(pass))
-				require.NoError(t, instances[0].Update(nodes))
-				if plainCommand(t, nodes[3].ID, "EVAL", "return tostring(redis.call('DBSIZE') > 1)", 0) == "true" {
-					joined++
-				}
-			}
+			rewriteAll(t, instances[0], 0)
+			require.NoError(t, instances[0].Update(nodes))
+			rewriteAll(t, instances[1], 1)
+			// A pass evicts a record many times a second, so the change may have to wait for a lull.
+			probe := 0
+			require.Eventually(t, func() bool {
+				probe++
+				_ = instances[0].Set(t.Context(), "probe"+strconv.Itoa(probe), nil, time.Hour)
+				return plainCommand(t, nodes[3].ID, "EVAL", "return tostring(redis.call('DBSIZE') > 1)", 0) == "true"
+			}, time.Minute, 50*time.Millisecond, "the new node is not used")
+			rewriteAll(t, instances[0], 2)
+			rewriteAll(t, instances[1], 3)
 		})
 	}
 }

@@ -222,7 +222,10 @@ func testResize(f *fleet) {
 	})
 	f.servers[0].Stop()
 	for _, in := range []*instance{first, second, third} {
-		assert.GreaterOrEqual(f, f.hits(in, all[:200], "=2")+f.hits(in, all[300:], "=1"), 500*99/100)
+		// An instance may be a lease behind the first, and still read the stopped server.
+		f.eventually("the hits outlive the old owner", func() bool {
+			return f.hits(in, all[:200], "=2")+f.hits(in, all[300:], "=1") >= 500*99/100
+		})
 		assert.Zero(f, f.hits(in, all[200:300], "=1"))
 	}
 }
