@@ -161,6 +161,7 @@ const (
 	KindUndeclared  = protocol.KindUndeclared
 	KindCollision   = protocol.KindCollision
 	KindOversized   = protocol.KindOversized
+	KindUnmovable   = protocol.KindUnmovable
 )
 
 // The remedies.
@@ -176,15 +177,22 @@ const (
 	RemedyResume         = protocol.RemedyResume
 	RemedyReaddress      = protocol.RemedyReaddress
 	RemedyWriteOff       = protocol.RemedyWriteOff
+	RemedyMigrate        = protocol.RemedyMigrate
 	RemedyDeduplicate    = protocol.RemedyDeduplicate
 	RemedySkipDurability = protocol.RemedySkipDurability
 	RemedyStandbys       = protocol.RemedyStandbys
+	RemedySkipACL        = protocol.RemedySkipACL
+	RemedyDistinct       = protocol.RemedyDistinct
+	RemedyUnconfined     = protocol.RemedyUnconfined
 	RemedyOrdered        = protocol.RemedyOrdered
 	RemedyTableSchema    = protocol.RemedyTableSchema
 	RemedyCallTimeout    = protocol.RemedyCallTimeout
 	RemedyFreezeTimeout  = protocol.RemedyFreezeTimeout
 	RemedyMaxLag         = protocol.RemedyMaxLag
 )
+
+// ExclusiveWork stands, in a call of an [Evictor], for the work of [Mover.Exclusively].
+const ExclusiveWork = protocol.ExclusiveWork
 
 // RemedyOf returns the first remedy in err's tree, or "".
 func RemedyOf(err error) Remedy { return protocol.RemedyOf(err) }

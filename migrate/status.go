@@ -137,3 +137,12 @@ func (m *Mover) sizes(ctx context.Context, c *cluster.State) ([]NodeStatus, erro
 		return nil
 	})
 }
+
+// Topology returns the cluster's document as it is now. It asks no node.
+func (m *Mover) Topology(ctx context.Context) (topology.Document, error) {
+	c, err := m.fleet.Load(ctx)
+	if err != nil {
+		return topology.Document{}, err
+	}
+	return c.Document, nil
+}

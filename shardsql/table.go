@@ -42,5 +42,6 @@ type Table struct {
 	HashTags bool
 	// Distinct names columns in which you keep the values of all nodes apart yourself, such
 	// as random tokens. A unique index needs one of these, the key, a UUID or a generated ID.
+	// An index on an expression goes by its own name.
 	Distinct []string
 }

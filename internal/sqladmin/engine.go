@@ -78,9 +78,11 @@ type Survey struct {
 	Schema    sqlschema.Database
 	Refused   []migrate.Problem // of the planned tables
 	Reference map[string]string // a digest of each reference table's rows
-	Ledger    Ledger
-	Scheme    string // empty until the database has had a fence
-	Strict    bool
+	// Shared has digests of all else that must be equal on all nodes, by names for people.
+	Shared map[string]string
+	Ledger Ledger
+	Scheme string // empty until the database has had a fence
+	Strict bool
 }
 
 // ErrNoDatabase is in the error of a server that answers, and lacks the database.

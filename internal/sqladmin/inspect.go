@@ -3,6 +3,7 @@ package sqladmin
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -26,7 +27,10 @@ func Inspect(ctx context.Context, e Engine, db Database, in migrate.Inspection, 
 			}
 		}
 		particular, err := s.Problems(ctx, in)
-		problems = slices.Concat(own.Refused, own.Schema.Problems(), particular, own.Ledger.problems(), misplaced)
+		if !in.Glance {
+			problems = slices.Concat(own.Refused, own.Schema.Problems())
+		}
+		problems = slices.Concat(problems, particular, own.Ledger.problems(), misplaced)
 		return err
 	})
 	if err != nil {
@@ -45,6 +49,7 @@ func Inspect(ctx context.Context, e Engine, db Database, in migrate.Inspection, 
 // shared returns a digest of each thing that must be equal on all nodes.
 func (s *Survey) shared() map[string]string {
 	shared := s.Schema.Definitions()
+	maps.Copy(shared, s.Shared)
 	for name, digest := range s.Reference {
 		shared["reference table "+name] = digest
 	}

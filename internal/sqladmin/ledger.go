@@ -27,7 +27,7 @@ func (l Ledger) problems() (problems []migrate.Problem) {
 		if !m.Finished {
 			problems = append(problems, sqlschema.Problem(migrate.KindDiverged,
 				fmt.Sprintf("migration %q has not reached every node, so rows that moved could miss it or get it twice", m.Name),
-				"repeat it; or undo it by hand, and forget it", m.Forget))
+				"finish it, or give it up").With(migrate.RemedyMigrate))
 		}
 	}
 	return problems

@@ -2,30 +2,32 @@ package sqladmin
 
 import (
 	"context"
+	"fmt"
 	"slices"
 
 	"github.com/sharding/sharding"
+	"github.com/sharding/sharding/internal/sqlschema"
 	"github.com/sharding/sharding/migrate"
 )
 
 // Run is [migrate.Mover.TryRun] after the steps that an SQL cluster needs first:
 // it interleaves IDs if nodes join or would repeat each other's, and prepares the new nodes.
 func Run(ctx context.Context, e Engine, mover *migrate.Mover, dsn func(sharding.Node) string, plan *sharding.Plan) error {
-	status, err := mover.Status(ctx)
+	doc, err := mover.Topology(ctx)
 	if err != nil {
 		return err
 	}
+	members := doc.Layout.Nodes()
 	joining := slices.DeleteFunc(plan.To.Nodes(), func(node sharding.Node) bool {
-		return slices.ContainsFunc(status.Nodes, func(member migrate.NodeStatus) bool { return member.ID == node.ID })
+		return slices.ContainsFunc(members, func(member sharding.Node) bool { return member.ID == node.ID })
 	})
-	interleaving := len(joining) > 0
-	if interleaving { // before any table is rewritten for their sake
-		err = CheckNewNodes(ctx, e, mover, dsn, joining)
-	} else {
-		var problems []migrate.Problem
+	var problems []migrate.Problem
+	if len(joining) == 0 {
 		problems, err = mover.Check(ctx, plan)
-		interleaving = slices.ContainsFunc(problems, MendedByRun)
+	} else if err = requireMovable(ctx, mover); err == nil { // before anything is changed for their sake
+		err = CheckNewNodes(ctx, e, mover, dsn, joining)
 	}
+	interleaving := len(joining) > 0 || slices.ContainsFunc(problems, MendedByRun)
 	if err == nil && interleaving {
 		err = InterleaveIDs(ctx, e, mover)
 	}
@@ -36,6 +38,18 @@ func Run(ctx context.Context, e Engine, mover *migrate.Mover, dsn func(sharding.
 		return err
 	}
 	return mover.TryRun(ctx, plan)
+}
+
+func requireMovable(ctx context.Context, mover *migrate.Mover) error {
+	problems, err := mover.Check(ctx, nil)
+	if err != nil {
+		return err
+	}
+	problems = slices.DeleteFunc(problems, func(p migrate.Problem) bool { return !p.Kind.OnlyStopsMoves() || MendedByRun(p) })
+	if err := sqlschema.Refusal(problems); err != nil {
+		return fmt.Errorf("%w: %w", migrate.ErrUnprepared, err)
+	}
+	return nil
 }
 
 // MendedByRun reports whether a problem is an obstacle that [Run] removes by itself.

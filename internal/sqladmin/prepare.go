@@ -10,8 +10,10 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sharding/sharding"
+	"github.com/sharding/sharding/internal/keyspace"
 	"github.com/sharding/sharding/internal/sqlschema"
 	"github.com/sharding/sharding/migrate"
+	"github.com/sharding/sharding/topology"
 )
 
 // A Template is one node's schema, reference rows and records, for making new nodes.
@@ -61,6 +63,7 @@ func CheckNewNodes(ctx context.Context, e Engine, mover *migrate.Mover, dsn func
 type preparation struct {
 	engine    Engine
 	dsn       func(sharding.Node) string
+	table     *topology.Table
 	nodes     []*newNode
 	replacing bool // one is a member that has lost its database
 }
@@ -73,7 +76,10 @@ type newNode struct {
 
 // with finds the nodes that need preparing and, if there are any, calls fn with the other members.
 func (p *preparation) with(ctx context.Context, mover *migrate.Mover, nodes []sharding.Node, fn func(context.Context, []Member) error) error {
-	status, err := mover.Status(ctx)
+	doc, err := mover.Topology(ctx)
+	if err == nil {
+		p.table, err = doc.Table()
+	}
 	if err != nil {
 		return err
 	}
@@ -98,19 +104,19 @@ func (p *preparation) with(ctx context.Context, mover *migrate.Mover, nodes []sh
 		return err
 	}
 	var others []Member
-	for _, member := range status.Nodes {
+	for _, member := range doc.Layout.Nodes() {
 		if at := p.index(member.ID); at >= 0 && p.nodes[at].fenced {
 			p.nodes = slices.Delete(p.nodes, at, at+1)
 		} else if at >= 0 {
 			p.replacing = true
 			continue
 		}
-		db, err := p.engine.Open(p.dsn(member.Node))
+		db, err := p.engine.Open(p.dsn(member))
 		if err != nil {
 			return &migrate.NodeError{Node: member.ID, Err: err}
 		}
 		defer db.Close()
-		others = append(others, Member{member.Node, db})
+		others = append(others, Member{member, db})
 	}
 	slices.SortFunc(others, func(a, b Member) int { return cmp.Compare(a.ID, b.ID) })
 	switch {
@@ -160,7 +166,7 @@ func (p *preparation) check(ctx context.Context, model Member) (Template, error)
 		if node.missing {
 			return nil
 		}
-		return db.Read(ctx, nil, func(s Snapshot) error { return requireUnused(ctx, s, cluster) })
+		return db.Read(ctx, nil, func(s Snapshot) error { return p.requireUnused(ctx, s, cluster) })
 	})
 	if err != nil {
 		return nil, err
@@ -169,7 +175,7 @@ func (p *preparation) check(ctx context.Context, model Member) (Template, error)
 }
 
 // requireUnused refuses a database that is in use, or was a node before the schema changed.
-func requireUnused(ctx context.Context, s Snapshot, cluster *Survey) error {
+func (p *preparation) requireUnused(ctx context.Context, s Snapshot, cluster *Survey) error {
 	refuse := func(format string, args ...any) error {
 		return fmt.Errorf("%w: %s; a new node must be an empty database", sqlschema.ErrSchema, fmt.Sprintf(format, args...))
 	}
@@ -177,12 +183,14 @@ func requireUnused(ctx context.Context, s Snapshot, cluster *Survey) error {
 	if err != nil {
 		return err
 	}
-	for _, state := range fences {
-		if state != migrate.Gone {
+	own := s.Survey()
+	// A slot that a cut has replaced keeps its fence, and its number is never used again.
+	hadCuts := keyspace.CutEpoch(own.Scheme) > 0 && migrate.RelatedSchemes(own.Scheme, p.table.Scheme())
+	for slot, state := range fences {
+		if retired := hadCuts && slot < p.table.Len() && p.table.Owner(slot) == ""; state != migrate.Gone && !retired {
 			return refuse("the database is a node already")
 		}
 	}
-	own := s.Survey()
 	if name := own.Ledger.Missed(cluster.Ledger); name != "" {
 		return refuse("the database has missed migration %q", name)
 	}

@@ -19,7 +19,7 @@ func (d Database) Definitions() map[string]string {
 		}
 		lines := []string{fmt.Sprintf("%s %q", t.Kind, t.Key)}
 		for _, c := range t.Columns {
-			lines = append(lines, fmt.Sprintf("column %q %s %t", c.Name, c.Type, c.Generated))
+			lines = append(lines, fmt.Sprintf("column %q %s %t %t", c.Name, c.Type, c.Generated, c.Nullable))
 		}
 		for _, index := range t.Unique {
 			lines = append(lines, fmt.Sprintf("unique %q", index.Columns))
@@ -34,14 +34,14 @@ func (d Database) Definitions() map[string]string {
 }
 
 // Compare returns what keeps rows from moving out of d and into target, which is
-// that of the node. Another type is a warning, since the values may fit it.
+// that of the node.
 func (d Database) Compare(target Database, node string) []migrate.Problem {
 	var problems []migrate.Problem
-	differ := func(warning bool, cure, format string, args ...any) {
-		problems = append(problems, migrate.Problem{Kind: migrate.KindSchema, Warning: warning, Cure: cure, Detail: fmt.Sprintf(format, args...)})
+	differ := func(cure, format string, args ...any) {
+		problems = append(problems, migrate.Problem{Kind: migrate.KindSchema, Cure: cure, Detail: fmt.Sprintf(format, args...)})
 	}
 	if here, there := d.shardedBeyond(target), target.shardedBeyond(d); here != there {
-		differ(false, fmt.Sprintf("declare the same tables on node %q as here", node),
+		differ(fmt.Sprintf("declare the same tables on node %q as here", node),
 			"beyond what both do, the source shards %s but the target %s", here, there)
 	}
 	alike := fmt.Sprintf("define it on node %q as it is here", node)
@@ -52,11 +52,11 @@ func (d Database) Compare(target Database, node string) []migrate.Problem {
 			continue
 		}
 		if here, there := t.copied(), other.copied(); here != there {
-			differ(false, alike, "table %s has columns %s on the source but %s on the target", t.Quoted, here, there)
+			differ(alike, "table %s has columns %s on the source but %s on the target", t.Quoted, here, there)
 		}
 		for _, c := range t.Columns {
 			if there, ok := other.column(c.Name); ok && there.Type != c.Type {
-				differ(true, alike, "column %q of table %s is %s on the source but %s on the target", c.Name, t.Quoted, c.Type, there.Type)
+				differ(alike, "column %q of table %s is %s on the source but %s on the target", c.Name, t.Quoted, c.Type, there.Type)
 			}
 		}
 	}

@@ -3,12 +3,12 @@ package sqlschema
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/sharding/sharding/migrate"
 )
 
-// Problems returns what the definitions alone show to be wrong. Whatever may or
-// may not do harm, depending on the rows, is a warning.
+// Problems returns what the definitions alone show to be wrong.
 func (d Database) Problems() []migrate.Problem {
 	var problems []migrate.Problem
 	tables := d.byName()
@@ -23,8 +23,8 @@ func (d Database) Problems() []migrate.Problem {
 			problems = append(problems, checkSharded(t, tables)...)
 		case Undeclared:
 			problems = append(problems, migrate.Problem{
-				Kind: migrate.KindUndeclared, Warning: true,
-				Detail: fmt.Sprintf("table %s is not declared, so its rows stay where they are", t.Quoted),
+				Kind:   migrate.KindUndeclared,
+				Detail: fmt.Sprintf("table %s is not declared, so a new node would lack its rows", t.Quoted),
 				Cure:   declare,
 				Remedy: migrate.RemedySetup,
 			})
@@ -42,54 +42,92 @@ func (d Database) own(problems []migrate.Problem) []migrate.Problem {
 	return problems
 }
 
+// checkForeignKey never offers to drop the key: the rows would be parted all the same, and in silence.
 func (d Database) checkForeignKey(t Table, key ForeignKey, parent Table) []migrate.Problem {
-	problem := migrate.Problem{
-		Kind: migrate.KindSchema,
-		SQL:  fmt.Sprintf("ALTER TABLE %s DROP CONSTRAINT %s;", t.Quoted, d.Quote(key.Name)),
-	}
 	switch {
 	case parent.Kind == Sharded && t.Kind != Sharded:
-		problem.Detail = fmt.Sprintf("table %s is referred to by %s, which is not sharded", parent.Quoted, t.Name)
-		problem.Cure = fmt.Sprintf("shard %s too, or drop %s", t.Quoted, key.Name)
-	case t.Kind == Reference && parent.Kind != Reference:
-		problem.Detail = fmt.Sprintf("reference table %s refers to %s, which is %s", t.Quoted, parent.Quoted, parent.Kind)
-		problem.Cure = fmt.Sprintf("declare that a reference table too, or drop %s", key.Name)
-		problem.Warning = true
-	case t.Kind == Sharded && parent.Kind != Sharded && parent.Kind != Reference:
-		problem.Detail = fmt.Sprintf("table %s refers to %s, which is %s, so a new node will lack its rows", t.Quoted, parent.Quoted, parent.Kind)
-		problem.Cure = fmt.Sprintf("declare that a reference table, or drop %s", key.Name)
-		problem.Warning = true
-	default:
-		return nil
+		return []migrate.Problem{d.unshardedChild(t, key, parent)}
+	case (t.Kind == Sharded || t.Kind == Reference) && parent.Kind == Local:
+		return []migrate.Problem{{
+			Kind:   migrate.KindUnmovable,
+			Detail: fmt.Sprintf("table %s refers to %s, which is local, so a new node would lack the rows that it needs", t.Quoted, parent.Quoted),
+			Cure:   fmt.Sprintf("declare %s a reference table", parent.Quoted),
+			Remedy: migrate.RemedySetup,
+		}}
 	}
-	return []migrate.Problem{problem}
+	return nil
 }
 
-func checkSharded(t Table, tables map[string]Table) []migrate.Problem {
-	if _, ok := t.column(t.Key); !ok {
+// unshardedChild says which column a table should be sharded by, and makes one if it has none.
+func (d Database) unshardedChild(t Table, key ForeignKey, parent Table) migrate.Problem {
+	p := migrate.Problem{
+		Kind: migrate.KindSchema, Remedy: migrate.RemedySetup,
+		Detail: fmt.Sprintf("table %s is not sharded, and refers to %s, which is", t.Quoted, parent.Quoted),
+	}
+	if i := slices.Index(key.ParentColumns, parent.Key); i >= 0 {
+		p.Cure = fmt.Sprintf("shard it by %q", key.Columns[i])
+		return p
+	}
+	name := parent.Key
+	if folded(name) == "id" {
+		name = parent.Name + "_" + name
+	}
+	if _, has := t.column(name); has {
+		p.Cure = fmt.Sprintf("shard it by %q, if that holds the key of its row in %s", name, parent.Quoted)
+		return p
+	}
+	join := make([]string, len(key.Columns))
+	for i, column := range key.Columns {
+		join[i] = fmt.Sprintf("%s.%s = %s.%s", parent.Quoted, d.Quote(key.ParentColumns[i]), t.Quoted, d.Quote(column))
+	}
+	parentKey, _ := parent.column(parent.Key)
+	p.Cure = fmt.Sprintf("add the column %q, have every insert set it, fill it in, and shard the table by it", name)
+	p.SQL = fmt.Sprintf("ALTER TABLE %[1]s ADD COLUMN %[2]s %[3]s;\nUPDATE %[1]s SET %[2]s = (SELECT %[4]s.%[5]s FROM %[4]s WHERE %[6]s) WHERE %[2]s IS NULL;",
+		t.Quoted, d.Quote(name), parentKey.Type, parent.Quoted, d.Quote(parent.Key), strings.Join(join, " AND "))
+	return p
+}
+
+func checkSharded(t Table, tables map[string]Table) (problems []migrate.Problem) {
+	switch key, ok := t.column(t.Key); {
+	case !ok:
 		return []migrate.Problem{{
 			Kind:   migrate.KindSchema,
 			Detail: fmt.Sprintf("table %s no longer has its key column %q", t.Quoted, t.Key),
 			Cure:   "give the column its old name",
 		}}
+	case key.Nullable: // such an insert fails aloud, and alike on every node
+		problems = append(problems, migrate.Problem{
+			Kind: migrate.KindSchema, Warning: true,
+			Detail: fmt.Sprintf("the key column %q of table %s allows null, but a row with no key will be refused", t.Key, t.Quoted),
+			Cure:   "have every insert set it, and make it NOT NULL",
+		})
 	}
-	var problems []migrate.Problem
 	for _, index := range t.Unique {
-		if !slices.ContainsFunc(index.Columns, func(name string) bool { return t.keepsApart(name, tables) }) {
-			problems = append(problems, migrate.Problem{
-				Kind: migrate.KindCollision, Warning: true,
-				Detail: fmt.Sprintf("%s of table %s is unique only within a node, and a value that two nodes hold will stop a move", index.Name, t.Quoted),
-				Cure:   fmt.Sprintf("add %q to it, or keep its values distinct across nodes", t.Key),
-			})
+		if slices.Contains(t.Distinct, index.Name) || slices.ContainsFunc(index.Columns, func(name string) bool { return t.keepsApart(name, tables) }) {
+			continue
 		}
+		vouched := index.Name
+		if len(index.Columns) == 1 && index.Columns[0] != "" {
+			vouched = index.Columns[0]
+		}
+		problems = append(problems, migrate.Problem{
+			Kind: migrate.KindCollision, Remedy: migrate.RemedyDistinct,
+			Detail: fmt.Sprintf("index %s of table %s is unique only within a node, so two nodes could each take one value", index.Name, t.Quoted),
+			Cure: fmt.Sprintf("if it need only be unique for each key, add %q to it; if you keep its values apart yourself, declare %q distinct",
+				t.Key, vouched),
+		})
 	}
 	return problems
 }
 
-// keepsApart reports whether rows of different nodes differ in a column.
+// keepsApart reports whether rows of different nodes differ in a column. One
+// that refers to a reference table does not, even if it is a UUID.
 func (t Table) keepsApart(name string, tables map[string]Table) bool {
 	column, _ := t.column(name)
-	return column.Distinct || t.followsKey(name, tables)
+	shared := slices.ContainsFunc(t.ForeignKeys, func(key ForeignKey) bool {
+		return tables[key.ParentName].Kind == Reference && slices.Contains(key.Columns, name)
+	})
+	return column.Distinct && !shared || slices.Contains(t.Distinct, name) || t.followsKey(name, tables)
 }
 
 // followsKey reports whether a column is the key, or refers to a row of the same

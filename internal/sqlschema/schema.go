@@ -34,14 +34,15 @@ type Table struct {
 	Columns     []Column
 	Unique      []Index // the primary key first, if there is one
 	ForeignKeys []ForeignKey
+	Distinct    []string // as declared in [shardsql.Table]
 }
 
-// A Column is one of the user's columns, and never the one that holds the slot.
+// A Column is one of a table's columns.
 type Column struct {
 	Name, Type string
 	Generated  bool // computed from the others, and so not copied
-	// Distinct says that no two nodes fill it alike, or that the adapter checks this
-	// itself: it is a UUID, or comes from a sequence.
+	Nullable   bool
+	// Distinct says that no two nodes fill it alike: it is a UUID, or an ID that the library keeps apart.
 	Distinct bool
 }
 

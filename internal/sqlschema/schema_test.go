@@ -92,23 +92,36 @@ func summary(t *testing.T, problems []migrate.Problem) (lines []string) {
 func TestProblems(t *testing.T) {
 	renamed := table(sqlschema.Sharded, "renamed", "user")
 	renamed.Key = "owner"
+	users := table(sqlschema.Sharded, "users", "id!", "uuid!", "email!", "token!", "plan>plans", "host>hosts")
+	users.Unique = append(users.Unique, sqlschema.Index{Name: "lower_name"}, sqlschema.Index{Name: "hashed"})
+	users.Distinct = []string{"token", "hashed"}
+	profiles := table(sqlschema.Sharded, "profiles", "owner", "user!>users", "uuid!>plans")
+	profiles.Columns[0].Nullable = true
 	problems := database(
-		table(sqlschema.Sharded, "users", "id!", "uuid!", "email!", "plan>plans", "host>hosts"),
-		table(sqlschema.Sharded, "profiles", "owner", "user!>users"),
+		users, profiles, renamed,
 		table(sqlschema.Reference, "plans", "id!", "host>hosts"),
 		table(sqlschema.Local, "hosts", "id!"),
 		table(sqlschema.Undeclared, "notes", "user>users"),
-		renamed,
 	).Problems()
 	assert.Equal(t, []string{
-		`schema true: table "users" refers to "hosts", which is local, so a new node will lack its rows`,
-		`collision true: email_key of table "users" is unique only within a node, and a value that two nodes hold will stop a move`,
-		`schema true: reference table "plans" refers to "hosts", which is local`,
-		`schema false: table "users" is referred to by notes, which is not sharded`,
-		`undeclared true: table "notes" is not declared, so its rows stay where they are`,
+		`unmovable false: table "users" refers to "hosts", which is local, so a new node would lack the rows that it needs`,
+		`collision false: index email_key of table "users" is unique only within a node, so two nodes could each take one value`,
+		`collision false: index lower_name of table "users" is unique only within a node, so two nodes could each take one value`,
+		`schema true: the key column "owner" of table "profiles" allows null, but a row with no key will be refused`,
+		`collision false: index uuid_key of table "profiles" is unique only within a node, so two nodes could each take one value`,
 		`schema false: table "renamed" no longer has its key column "owner"`,
+		`unmovable false: table "plans" refers to "hosts", which is local, so a new node would lack the rows that it needs`,
+		`schema false: table "notes" is not sharded, and refers to "users", which is`,
+		`undeclared false: table "notes" is not declared, so a new node would lack its rows`,
 	}, summary(t, problems))
-	assert.Equal(t, `ALTER TABLE "notes" DROP CONSTRAINT "user_fkey";`, problems[3].SQL)
+	assert.Equal(t, `shard it by "user"`, problems[7].Cure)
+}
+
+func TestAChildWithNoKeyIsGivenOne(t *testing.T) {
+	problems := database(table(sqlschema.Sharded, "orders", "org", "id"), table(sqlschema.Local, "lines", "order>orders")).Problems()
+	require.Len(t, problems, 1)
+	assert.Equal(t, `ALTER TABLE "lines" ADD COLUMN "org" int;
+UPDATE "lines" SET "org" = (SELECT "orders"."org" FROM "orders" WHERE "orders"."id" = "lines"."order") WHERE "org" IS NULL;`, problems[0].SQL)
 }
 
 func TestSuspects(t *testing.T) {
@@ -137,7 +150,7 @@ func TestCompare(t *testing.T) {
 	assert.Equal(t, []string{
 		`schema false: beyond what both do, the source shards nothing but the target "log" by "line"`,
 		`schema false: table "users" has columns "a", "b", "id" on the source but "b", "id" on the target`,
-		`schema true: column "b" of table "users" is int on the source but bigint on the target`,
+		`schema false: column "b" of table "users" is int on the source but bigint on the target`,
 	}, summary(t, source.Compare(database(reordered, table(sqlschema.Sharded, "log", "line")), "b")))
 }
 

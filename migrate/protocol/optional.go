@@ -62,8 +62,13 @@ type Replicated interface {
 type Evictor interface {
 	// Evict ends the calls whose Scope.Mover is epoch, whichever process made
 	// them, and no others. It waits for none of their locks.
+	// Given [ExclusiveWork], it ends those of a migration or the like, whose
+	// process has fallen silent.
 	Evict(ctx context.Context, epoch uint64) error
 }
+
+// ExclusiveWork stands for the work of migrate.Mover.Exclusively where an epoch is wanted. No move has it.
+const ExclusiveWork uint64 = 1<<63 - 1
 
 // A Patcher is a [Store] that knows which parts of a key have changed, so that
 // catching up takes no longer for a large key than for a small one. It is used

@@ -46,7 +46,13 @@ const (
 	KindUndeclared ProblemKind = "undeclared" // a table is neither sharded, reference nor local
 	KindCollision  ProblemKind = "collision"  // two nodes have, or will give out, one unique value
 	KindOversized  ProblemKind = "oversized"  // a value has to be copied whole
+	KindUnmovable  ProblemKind = "unmovable"  // something that works where it is, and would not after a move
 )
+
+// OnlyStopsMoves reports whether a kind of problem does no harm while no key moves.
+func (k ProblemKind) OnlyStopsMoves() bool {
+	return k == KindUndeclared || k == KindCollision || k == KindOversized || k == KindUnmovable
+}
 
 // String returns the problem and its cure on one line, without the SQL.
 func (p Problem) String() string { return p.Describe(inGo) }

@@ -24,6 +24,7 @@ const (
 	RemedyResume        Remedy = "resume"
 	RemedyReaddress     Remedy = "readdress"
 	RemedyWriteOff      Remedy = "write-off"
+	RemedyMigrate       Remedy = "migrate"
 	RemedyDeduplicate   Remedy = "deduplicate" // by hand: rows on two nodes may have one unique value
 )
 
@@ -31,6 +32,9 @@ const (
 const (
 	RemedySkipDurability Remedy = "skip-durability-check"
 	RemedyStandbys       Remedy = "standbys"
+	RemedySkipACL        Remedy = "skip-acl-check"
+	RemedyDistinct       Remedy = "distinct"
+	RemedyUnconfined     Remedy = "unconfined"
 	RemedyOrdered        Remedy = "ordered"
 	RemedyTableSchema    Remedy = "table-schema"
 	RemedyCallTimeout    Remedy = "call-timeout"
@@ -53,8 +57,12 @@ var inGo = Wording{
 	RemedyResume:         "call Mover.Resume",
 	RemedyReaddress:      "give Document.Readdress to topology.Update",
 	RemedyWriteOff:       "call Mover.WriteOff",
+	RemedyMigrate:        "call Migrate again, or ForgetMigration",
 	RemedySkipDurability: "set Config.SkipDurabilityCheck",
 	RemedyStandbys:       "set Config.StandbyDSNs",
+	RemedySkipACL:        "set Config.SkipACLCheck",
+	RemedyDistinct:       "list it in Table.Distinct",
+	RemedyUnconfined:     "set Table.Unconfined",
 	RemedyOrdered:        "set Table.Ordered",
 	RemedyTableSchema:    "set Table.Schema",
 	RemedyCallTimeout:    "raise Config.CallTimeout",
