@@ -97,8 +97,13 @@ func (m *Mover) examine(ctx context.Context, work *remainingWork, members []shar
 	if s.Before != work.State && len(work.Pairs) > 0 {
 		return nil, cluster.ErrOvertaken
 	}
-	e := examination{work: work, survey: s, thorough: thorough, owned: s.Before.Table.Owned(), pairs: map[string][]topology.Move{}, nodes: map[string]*fleet.Node{}}
-	for _, move := range work.Pairs {
+	return m.inspectAll(ctx, examination{work: work, survey: s, thorough: thorough}, members)
+}
+
+func (m *Mover) inspectAll(ctx context.Context, e examination, members []sharding.Node) ([]Problem, error) {
+	s := e.survey
+	e.owned, e.pairs, e.nodes = s.Before.Table.Owned(), map[string][]topology.Move{}, map[string]*fleet.Node{}
+	for _, move := range e.work.Pairs {
 		e.pairs[move.From], e.pairs[move.To] = append(e.pairs[move.From], move), append(e.pairs[move.To], move)
 	}
 	for _, member := range members {
@@ -107,7 +112,7 @@ func (m *Mover) examine(ctx context.Context, work *remainingWork, members []shar
 		}
 	}
 	findings := make([]Findings, len(s.Nodes))
-	err = calls.Parallel(s.Nodes, func(i int, state diagnosis.NodeState) error {
+	err := calls.Parallel(s.Nodes, func(i int, state diagnosis.NodeState) error {
 		findings[i] = e.node(ctx, state)
 		return ctx.Err()
 	})

@@ -3,6 +3,7 @@
 package migrate_test
 
 import (
+	"context"
 	"fmt"
 	"maps"
 	"slices"
@@ -117,6 +118,31 @@ func TestDeadMoversCutHoldsUpNobody(t *testing.T) {
 		require.Equal(t, []string{"stuck  0"}, f.check(nil))
 
 		require.NoError(t, f.mover(migrate.Config{}, nil).Resume(t.Context()))
+		f.requireRows()
+	})
+}
+
+// A silentCutter never answers a cut.
+type silentCutter struct{ *migrate.Memory }
+
+func (silentCutter) Recut(ctx context.Context, _ migrate.Cut) error {
+	<-ctx.Done()
+	return ctx.Err()
+}
+
+func TestACutFollowsAFailover(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := fleetOn(t, newLayout(t, "a", "b"))
+		m := got(migrate.NewMover(f.topo, func(node sharding.Node) (migrate.Store, error) {
+			if node.ID == "b" && node.Addr == "" {
+				return silentCutter{f.store("b")}, nil
+			}
+			return f.store(node.ID), nil
+		}, migrate.Config{}))
+		start := time.Now()
+		time.AfterFunc(time.Second, func() { f.readdress("b", "b") })
+		require.NoError(t, m.Run(t.Context(), got(sharding.Diff(f.layout(), got(f.layout().Multiply(2))))))
+		require.Less(t, time.Since(start), 10*time.Second)
 		f.requireRows()
 	})
 }

@@ -20,6 +20,7 @@ type examination struct {
 	pairs    map[string][]topology.Move // by each of their two nodes
 	survey   *diagnosis.Survey
 	thorough bool
+	glance   bool
 	owned    map[string][]int
 	nodes    map[string]*fleet.Node // those that would open
 }
@@ -29,7 +30,7 @@ func (e examination) node(ctx context.Context, state diagnosis.NodeState) (found
 	if n == nil || errors.Is(state.Err, ErrUnreachable) || errors.Is(state.Err, ErrScheme) {
 		return found
 	}
-	in := Inspection{Keyspace: state.Table, Owned: e.owned[state.ID], Thorough: e.thorough, Brief: e.work.imminent}
+	in := Inspection{Keyspace: state.Table, Owned: e.owned[state.ID], Thorough: e.thorough, Brief: e.work.imminent || e.glance, Glance: e.glance}
 	if e.survey.Before.Cut() != nil { // rows may bear either slot
 		in.Thorough = false
 	}
@@ -50,10 +51,7 @@ func (e examination) node(ctx context.Context, state diagnosis.NodeState) (found
 
 	var err error
 	if n.Inspector != nil {
-		err = n.Failure("inspecting", calls.Retry(ctx, func() (err error) {
-			found, err = e.inspect(ctx, n, in)
-			return err
-		}))
+		found, err = e.inspect(ctx, n, in)
 	}
 	// A store with problems may be unable to list its keys, and that failure would be no news.
 	if err == nil && state.Err == nil && cluster.All(found.Problems, func(p Problem) bool { return p.Warning || e.thorough && p.Kind != KindUnready }) {
@@ -68,13 +66,18 @@ func (e examination) node(ctx context.Context, state diagnosis.NodeState) (found
 }
 
 func (e examination) inspect(ctx context.Context, n *fleet.Node, in Inspection) (found Findings, err error) {
-	if e.thorough {
-		return n.Inspector.Inspect(ctx, in)
-	}
-	err = calls.Within(ctx, n.BatchTimeout(), func(ctx context.Context) (err error) {
+	ask := func(ctx context.Context) (err error) {
 		found, err = n.Inspector.Inspect(ctx, in)
 		return err
-	})
+	}
+	switch {
+	case e.thorough: // it reads every row, for however long that takes
+		err = n.Failure("inspecting", calls.Retry(ctx, func() error { return ask(ctx) }))
+	case e.glance:
+		err = n.Call(ctx, "inspecting", ask)
+	default:
+		err = n.LongCall(ctx, "inspecting", ask)
+	}
 	return found, err
 }
 

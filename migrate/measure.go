@@ -79,7 +79,7 @@ func (m *Mover) measure(ctx context.Context, c *cluster.State, member sharding.N
 	if n.Measurer == nil {
 		return usage, n.Failure("measuring", errors.ErrUnsupported)
 	}
-	err = n.CallWithin(ctx, n.BatchTimeout(), "measuring", func(ctx context.Context) (err error) {
+	err = n.LongCall(ctx, "measuring", func(ctx context.Context) (err error) {
 		usage, err = n.Measurer.Measure(ctx, Scope{Keyspace: c.Table, Slots: slots, Passive: passive}, top)
 		return err
 	})

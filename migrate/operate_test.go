@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -243,4 +244,83 @@ func TestThrottle(t *testing.T) {
 		}
 	}
 	require.Greater(t, timed(t, migrate.Config{MaxStandbyLag: time.Second}, lagOnce), time.Minute)
+}
+
+func TestStatusComparesTheNodes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFleet(t, 10, "a", "b")
+		for _, id := range []string{"a", "b"} {
+			f.set(id, func(c *condition) { c.findings.Shared = map[string]string{"the schema": id} })
+		}
+		problems := f.status().Problems
+		require.Len(t, problems, 1)
+		require.Equal(t, migrate.KindDiverged, problems[0].Kind)
+	})
+}
+
+func TestPausedExclusiveWorkIsEnded(t *testing.T) {
+	for name, end := range map[string]func(*fleet){
+		"by a supervisor": func(f *fleet) {
+			ctx, cancel := context.WithTimeout(f.t.Context(), 7*time.Second)
+			defer cancel()
+			require.ErrorIs(t, f.mover(migrate.Config{}, nil).Supervise(ctx, 5*time.Second, nil), context.DeadlineExceeded)
+		},
+		"by Stop":         func(f *fleet) { require.NoError(t, f.mover(migrate.Config{}, nil).Stop(f.t.Context())) },
+		"by the next run": func(f *fleet) { require.NoError(t, f.mover(migrate.Config{}, nil).TryRun(f.t.Context(), f.plan("a"))) },
+	} {
+		inBubble(t, name, func(t *testing.T) {
+			f := newFleet(t, 10, "a")
+			var paused atomic.Bool
+			ended := make(chan error)
+			go func() {
+				ended <- f.mover(migrate.Config{}, func(_ string, next func() error) error {
+					if paused.Load() {
+						return errBroken
+					}
+					return next()
+				}).Exclusively(t.Context(), func(ctx context.Context, _ []sharding.Node, _ []migrate.Store) error {
+					<-ctx.Done()
+					return ctx.Err()
+				})
+			}()
+			time.Sleep(time.Second)
+			require.Empty(t, f.status().Problems)
+			paused.Store(true)
+			require.Equal(t, migrate.RemedyStop, f.status().Problems[0].Remedy)
+
+			end(f)
+			f.set("a", func(c *condition) { require.Equal(t, []uint64{migrate.ExclusiveWork}, c.evicted) })
+			require.Empty(t, f.status().Problems)
+			paused.Store(false)
+			require.Error(t, <-ended, "it must not go on when it wakes")
+		})
+	}
+}
+
+func TestGoingBackIsNoSurprise(t *testing.T) {
+	for name, since := range map[string]func(*fleet){
+		"after a run that was refused": func(f *fleet) {
+			f.set("c", func(c *condition) { c.down = true })
+			require.Error(t, f.mover(migrate.Config{}, nil).Run(f.t.Context(), f.plan("c")))
+		},
+		"after a day": func(*fleet) { time.Sleep(24 * time.Hour) },
+	} {
+		inBubble(t, name, func(t *testing.T) {
+			f := newFleet(t, 10, "a")
+			m := f.mover(migrate.Config{}, nil)
+			require.NoError(t, m.Run(t.Context(), f.plan("a", "b")))
+			back := got(m.ReversePlan(t.Context()))
+			f.set("a", func(c *condition) { c.down = true })
+			require.Error(t, m.Run(t.Context(), back))
+			f.set("a", func(c *condition) { c.down = false })
+			_, err := m.ReversePlan(t.Context())
+			require.NoError(t, err, "a failed try at going back changes nothing")
+
+			since(f)
+			_, err = m.ReversePlan(t.Context())
+			require.ErrorIs(t, err, migrate.ErrOldPlan)
+			_, done, err := m.SavedPlan(t.Context())
+			require.True(t, done && err == nil)
+		})
+	}
 }

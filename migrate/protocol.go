@@ -174,6 +174,7 @@ const (
 	RemedyCopyReference  = protocol.RemedyCopyReference
 	RemedyCheck          = protocol.RemedyCheck
 	RemedyRecover        = protocol.RemedyRecover
+	RemedyStop           = protocol.RemedyStop
 	RemedyResume         = protocol.RemedyResume
 	RemedyReaddress      = protocol.RemedyReaddress
 	RemedyWriteOff       = protocol.RemedyWriteOff

@@ -50,6 +50,7 @@ func (m *Mover) WriteOff(ctx context.Context, id string) error {
 // It looks once every interval, which should exceed Config.FreezeTimeout. A move
 // is stuck if two looks in a row find it frozen, committed or aborted, and so is
 // a cut. A move that is being copied, or purged by a live mover, is left alone.
+// It also ends a migration whose process is dead or paused, and so frees its tables.
 // Each is looked after by itself, so a node that hangs delays only its own.
 // Failures go to report, which may be nil, one at a time, and are tried again.
 func (m *Mover) Supervise(ctx context.Context, interval time.Duration, report func(error)) error {

@@ -39,7 +39,7 @@ func TestAnEarlierPlanIsNotTakenForTheLast(t *testing.T) {
 		inBubble(t, "too large to save, and dead at "+death, func(t *testing.T) {
 			f := newFleet(t, 100, "a")
 			require.NoError(t, f.mover(migrate.Config{}, nil).Run(t.Context(), f.plan("b")))
-			dead, refusals := dieAt(death), 6
+			dead, refusals := dieAt(death), 7
 			require.Error(t, f.mover(migrate.Config{}, func(call string, next func() error) error {
 				if call == "note plan" && refusals > 0 {
 					refusals--

@@ -47,6 +47,9 @@ func (m *Mover) TryRun(ctx context.Context, plan *sharding.Plan) error {
 }
 
 func (m *Mover) run(ctx context.Context, plan *sharding.Plan, mode heartbeat.Mode) (err error) {
+	if err := m.Supersede(ctx, plan); err != nil { // a run can do without notes
+		m.fleet.Config.Logger.Warn("the attempt was not recorded", "error", err)
+	}
 	steps, err := planning.New(plan)
 	if err != nil {
 		return err

@@ -22,7 +22,8 @@ type Status struct {
 	Mover   *MoverStatus // nil if none is at work, or has died at it
 	// Unfinished is set if the saved plan has more to do.
 	Unfinished bool
-	// Problems are those of [Mover.Check] that show in the fences and the mover.
+	// Problems are those of [Mover.Check] that show in the fences and the mover, and
+	// those that are quickly seen: nodes that differ, a lost guard, a migration half done.
 	Problems []Problem
 }
 
@@ -44,7 +45,8 @@ type MoverStatus struct {
 	Progress Progress
 }
 
-// Status asks every node and watches the mover, all at once, for two seconds at most.
+// Status asks every node and watches the mover, all at once. It waits two seconds for
+// a node that does not answer, and up to Config.CallTimeout for one that is slow to inspect.
 func (m *Mover) Status(ctx context.Context) (Status, error) {
 	c, err := m.fleet.Load(ctx)
 	if err != nil {
@@ -56,8 +58,14 @@ func (m *Mover) Status(ctx context.Context) (Status, error) {
 	var plan struct{ Done bool }
 	var planned uint64
 	var nodes []NodeStatus
+	var problems []Problem
 	err = calls.Parallel([]func() error{
-		func() (err error) { s, err = m.fleet.Survey(ctx, c, c.Layout.Nodes(), calls.ShortTimeout); return err },
+		func() (err error) {
+			if s, err = m.fleet.Survey(ctx, c, c.Layout.Nodes(), calls.ShortTimeout); err == nil {
+				problems, err = m.inspectAll(ctx, examination{work: &remainingWork{State: c}, survey: s, glance: true}, c.Layout.Nodes())
+			}
+			return err
+		},
 		func() (err error) { h, _, alive, err = heartbeat.Await(ctx, m.fleet, calls.ShortTimeout); return err },
 		func() (err error) { planned, err = m.fleet.ReadNote(ctx, planNote, &plan); return err },
 		func() (err error) { nodes, err = m.sizes(ctx, c); return err },
@@ -74,13 +82,18 @@ func (m *Mover) Status(ctx context.Context) (Status, error) {
 	}
 
 	status := Status{Version: now.Version, Format: format, Nodes: nodes, Mover: moverStatus(h, alive), Unfinished: planned > 0 && !plan.Done}
-	if status.Problems = s.Problems(); !alive {
+	if status.Problems = problems; !alive {
 		status.Problems = append(status.Problems, diagnosis.Stuck(c, now, !h.Absent())...)
 	}
 	for i, member := range nodes {
 		nodes[i].Reachable = !slices.ContainsFunc(status.Problems, func(p Problem) bool { return p.Kind == KindUnreachable && p.Node == member.ID })
 	}
-	if status.Unfinished && status.Mover != nil && !alive && !now.Busy() {
+	switch silent := status.Mover != nil && !alive; {
+	case silent && h.Exclusive:
+		status.Problems = append(status.Problems, Problem{
+			Kind: KindStuck, Detail: "the process that runs a migration or the like is dead or paused, and may be holding locks", Cure: "end its work", Remedy: RemedyStop,
+		})
+	case silent && status.Unfinished && !now.Busy():
 		status.Problems = append(status.Problems, Problem{Kind: KindStuck, Detail: "the mover died before the end of its plan", Cure: "resume the plan, or stop it", Remedy: RemedyResume})
 	}
 	status.Moves = moveStatuses(now, s, h, alive)

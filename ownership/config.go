@@ -12,6 +12,7 @@ import (
 	"github.com/cespare/xxhash/v2"
 
 	"github.com/sharding/sharding"
+	"github.com/sharding/sharding/internal/secret"
 )
 
 // The limits keep the table within what etcd takes in one request.
@@ -107,6 +108,9 @@ func (c Config[S]) checked() (Config[S], error) {
 		return c, fmt.Errorf("%w config: Concurrency %d is negative", ErrInvalid, c.Concurrency)
 	}
 	if err := checkIdentity(c.Self, c.Release); err != nil {
+		return c, fmt.Errorf("%w config: %w", ErrInvalid, err)
+	}
+	if err := secret.CheckNodes([]sharding.Node{c.Self}, nil); err != nil {
 		return c, fmt.Errorf("%w config: %w", ErrInvalid, err)
 	}
 	return c, checkTTL(c.TTL)

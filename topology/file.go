@@ -79,7 +79,7 @@ func (f *File) Load(ctx context.Context) (Document, error) {
 // read.
 func (f *File) CompareAndSwap(ctx context.Context, next Document) error {
 	encoded, err := f.encode(next)
-	if err != nil {
+	if err = cmp.Or(err, CheckAddresses(ctx, f, next)); err != nil {
 		return err
 	}
 	var refusal error

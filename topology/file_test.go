@@ -190,3 +190,11 @@ func TestFilesOfEveryFormatOpenAndChange(t *testing.T) {
 		assert.JSONEq(t, string(must(want.MarshalJSON())), string(must(os.ReadFile(path))), fixture)
 	}
 }
+
+func TestASwapStoresNoPassword(t *testing.T) {
+	store, err := topology.NewFile(filepath.Join(t.TempDir(), "topology.json"), topology.FileConfig{})
+	require.NoError(t, err)
+	layout, err := sharding.NewSlots([]sharding.Node{{ID: "a", Addr: "app:hunter2@db/shop"}})
+	require.NoError(t, err)
+	require.ErrorIs(t, store.CompareAndSwap(t.Context(), topology.Document{Version: 1, Layout: layout}), topology.ErrInvalid)
+}

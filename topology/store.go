@@ -73,7 +73,7 @@ func Update(ctx context.Context, store Store, edit func(Document) (Document, err
 			err = checkEdit(current, next)
 		}
 		if err == nil {
-			err = checkAddresses(current, next)
+			err = CheckAddresses(ctx, store, next)
 		}
 		if err != nil {
 			return Document{}, err
@@ -90,13 +90,18 @@ func Update(ctx context.Context, store Store, edit func(Document) (Document, err
 	return Document{}, ctx.Err()
 }
 
-func checkAddresses(current, next Document) error {
-	var saved []sharding.Node
-	if current.Layout != nil {
-		saved = current.Layout.Nodes()
-	}
-	if next.Layout == nil { // which the store refuses
+// CheckAddresses fails with [ErrInvalid] if a node's address has a password, unless the
+// store has that very address already. It is for a [Store] to call before a swap.
+func CheckAddresses(ctx context.Context, store Store, next Document) error {
+	if next.Layout == nil || secret.CheckNodes(next.Layout.Nodes(), nil) == nil {
 		return nil
+	}
+	var saved []sharding.Node
+	switch current, err := store.Load(ctx); {
+	case err == nil:
+		saved = current.Layout.Nodes()
+	case !errors.Is(err, ErrNotFound):
+		return err
 	}
 	if err := secret.CheckNodes(next.Layout.Nodes(), saved); err != nil {
 		return invalidDocument(err)

@@ -75,6 +75,9 @@ func (s *Store) Load(ctx context.Context) (topology.Document, error) {
 // CompareAndSwap implements [topology.Store]. A document that is too large for
 // etcd is refused with [topology.ErrInvalid] and [sharding.ErrLimit].
 func (s *Store) CompareAndSwap(ctx context.Context, next topology.Document) error {
+	if err := topology.CheckAddresses(ctx, s, next); err != nil {
+		return err
+	}
 	data, err := next.MarshalJSON()
 	if err != nil {
 		return s.wrap(err)

@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 	"log"
+	"os"
+	"slices"
 	"testing"
 	"time"
 
@@ -31,8 +33,9 @@ func Example() {
 
 func growAndRead(ctx context.Context, topo topology.Store, nodes []sharding.Node) (string, error) {
 	open := func(node sharding.Node) (*redis.Store, error) {
+		options := &goredis.Options{Addr: node.Addr, Username: "sharding", Password: os.Getenv("REDIS_PASSWORD")}
 		// A node may join long after the start, so this takes no context that ends.
-		return redis.NewStore(context.Background(), &goredis.Options{Addr: node.Addr}, redis.Config{Lazy: true})
+		return redis.NewStore(context.Background(), options, redis.Config{Lazy: true})
 	}
 	mover, err := migrate.NewMover(topo, open, migrate.Config{})
 	if err != nil {
@@ -128,10 +131,10 @@ func read(ctx context.Context, client *migrate.Client[redis.Tx]) (string, error)
 }
 
 func TestExample(t *testing.T) {
-	t.Parallel()
+	t.Setenv("REDIS_PASSWORD", "secret")
 	nodes := sharding.Nodes("a", "b")
 	for i := range nodes {
-		nodes[i].Addr = testserver.Redis(t, durable...).Addr
+		nodes[i].Addr = testserver.Redis(t, slices.Concat(durable, testserver.RedisOneWriter)...).Addr
 	}
 	summary, err := growAndRead(t.Context(), topology.NewMemory(), nodes)
 	require.NoError(t, err)

@@ -212,7 +212,7 @@ func TestInstanceStartsWhileANodeIsDown(t *testing.T) {
 	require.ErrorIs(t, err, migrate.ErrUnreachable)
 
 	for _, n := range c.nodes {
-		n.Store, err = redis.NewStore(ctx, &goredis.Options{Addr: n.server.Addr, DialerRetries: 1}, redis.Config{Lazy: true, SkipDurabilityCheck: true})
+		n.Store, err = redis.NewStore(ctx, &goredis.Options{Addr: n.server.Addr, DialerRetries: 1}, redis.Config{Lazy: true, SkipDurabilityCheck: true, SkipACLCheck: true})
 		require.NoError(t, err)
 		t.Cleanup(func() { require.NoError(t, n.Close()) })
 	}

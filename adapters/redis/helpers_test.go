@@ -50,7 +50,7 @@ func fencedNode(t *testing.T, state migrate.State, serverArgs ...string) *node {
 
 func openStore(t *testing.T, options *goredis.Options, hooks ...goredis.Hook) *redis.Store {
 	t.Helper()
-	store, err := redis.NewStore(t.Context(), options, redis.Config{SkipDurabilityCheck: true, Hooks: hooks})
+	store, err := redis.NewStore(t.Context(), options, redis.Config{SkipDurabilityCheck: true, SkipACLCheck: true, Hooks: hooks})
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, store.Close()) })
 	return store

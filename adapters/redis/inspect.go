@@ -25,7 +25,7 @@ func (in *inspection) warn(kind migrate.ProblemKind, cure, detail string, args .
 	in.problems = append(in.problems, migrate.Problem{Kind: kind, Detail: fmt.Sprintf(detail, args...), Cure: cure, Warning: true})
 }
 
-// refuse reports what would certainly make a move fail.
+// refuse reports what would make a move fail, or do harm.
 func (in *inspection) refuse(kind migrate.ProblemKind, cure, detail string, args ...any) {
 	in.warn(kind, cure, detail, args...)
 	in.problems[len(in.problems)-1].Warning = false
@@ -35,7 +35,7 @@ func (in *inspection) refuse(kind migrate.ProblemKind, cure, detail string, args
 // keys that are to leave, for at most half the time that ctx allows.
 func (s *Store) Inspect(ctx context.Context, what migrate.Inspection) (migrate.Findings, error) {
 	server, unsafe, err := s.settings(ctx)
-	if err != nil || len(unsafe) > 0 { // the store does no more on such a server
+	if err != nil || len(unsafe) > 0 || what.Glance { // the store does no more on an unsafe server
 		return migrate.Findings{Problems: unsafe}, err
 	}
 	in := &inspection{Inspection: what, store: s, server: server}
@@ -47,6 +47,7 @@ func (s *Store) Inspect(ctx context.Context, what migrate.Inspection) (migrate.F
 		what string
 		run  func(context.Context) error
 	}{
+		{"who may write", in.checkWriters},
 		{"its own privileges", in.checkPrivileges},
 		{"whether unguarded writes can be seen", in.checkMonitor},
 		{"writers that bypass the guard, or lack privileges", in.checkClients},
@@ -100,7 +101,7 @@ func (in *inspection) checkTargets(ctx context.Context) error {
 		}
 		skew := time.Duration(other.number("server_time_usec")-source.number("server_time_usec")) * time.Microsecond
 		if skew.Abs() > skewLimit+time.Since(start) {
-			in.warn(migrate.KindSettings, "put the clocks in step",
+			in.refuse(migrate.KindSettings, "put the clocks in step",
 				"the clock of %q is %v from this one, so keys will expire early or late, and the move may abort", departure.Node, skew.Round(time.Millisecond))
 		}
 		if source.number("number_of_libraries") > other.number("number_of_libraries") {

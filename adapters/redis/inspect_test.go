@@ -66,14 +66,6 @@ func TestHazardsThatStopNoMoveAreWarnings(t *testing.T) {
 			a.must("config", "set", "maxmemory-policy", "volatile-lru", "maxmemory", 1)
 			a.must("config", "set", "maxmemory", 0)
 		},
-		`the clock of "b"`: func(_, b *node) {
-			b.rewrite("info", func(info string) string {
-				return regexp.MustCompile(`server_time_usec:\d+`).ReplaceAllStringFunc(info, func(field string) string {
-					now, _ := strconv.ParseInt(field[len("server_time_usec:"):], 10, 64)
-					return "server_time_usec:" + strconv.FormatInt(now+100e6, 10)
-				})
-			})
-		},
 		"+restore":             func(_, b *node) { *b = *b.as("mover", "~*", "+@all", "-restore") },
 		"cannot check writers": func(a, _ *node) { *a = *a.as("mover", "~*", "+@all", "-@dangerous", "+info", "+restore") },
 		"+exists +hset +zadd": func(a, _ *node) {
@@ -89,6 +81,19 @@ func TestHazardsThatStopNoMoveAreWarnings(t *testing.T) {
 			assert.NoError(t, c.run(migrate.Config{}, "b"))
 		})
 	}
+}
+
+func TestClocksThatDifferStopAMove(t *testing.T) {
+	t.Parallel()
+	a, b := newNode(t), newNode(t)
+	c := newCluster(t, layout, a, b)
+	b.rewrite("info", func(info string) string {
+		return regexp.MustCompile(`server_time_usec:\d+`).ReplaceAllStringFunc(info, func(field string) string {
+			now, _ := strconv.ParseInt(field[len("server_time_usec:"):], 10, 64)
+			return "server_time_usec:" + strconv.FormatInt(now+100e6, 10)
+		})
+	})
+	assert.ErrorContains(t, c.run(migrate.Config{}, "b"), `the clock of "b"`)
 }
 
 func TestTargetThatSeemsTooSmallIsReported(t *testing.T) {

@@ -105,7 +105,7 @@ func (in *inspection) stillWriting(ctx context.Context) ([]info, error) {
 func (in *inspection) checkClients(ctx context.Context) error {
 	writers, guardedUsers, err := in.clients(ctx)
 	var active []info
-	if err == nil && in.unmonitored && len(writers) > 0 {
+	if err == nil && len(writers) > 0 && len(in.Leaving) > 0 && (in.unmonitored || !in.store.skipACL) {
 		active, err = in.stillWriting(ctx)
 	}
 	if err != nil {

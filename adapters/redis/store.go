@@ -36,6 +36,9 @@ type Config struct {
 	// disk, or that forbids CONFIG GET. If such a server crashes it may come
 	// back with an old fence, and serve a slot that it has given away.
 	SkipDurabilityCheck bool
+	// SkipACLCheck lets keys move though other users than the library's may write, or the
+	// server hides its ACL. What they write to a key's old node is then lost.
+	SkipACLCheck bool
 	// Hooks are added to the store's connections, as for tracing or metrics.
 	Hooks []goredis.Hook
 	// Lazy leaves the server's check to the first call that reaches it, so that
@@ -49,6 +52,7 @@ type Store struct {
 	client   *goredis.Client
 	offline  *goredis.Client // never connects; it lends each Tx its methods
 	durable  bool            // the server must sync every write
+	skipACL  bool
 	checking singleflight.Group
 	checked  atomic.Pointer[commandTable] // nil until the server has passed its check
 	scripts  sync.Map                     // the SHA-1 of an application's script, to its guarded script
@@ -86,7 +90,7 @@ func NewStore(ctx context.Context, options *goredis.Options, cfg Config) (*Store
 	own := *options
 	own.MaxRetries, own.ContextTimeoutEnabled, own.Protocol = -1, true, 2
 	own.MaintNotificationsConfig = noMaintenance()
-	s := &Store{options: own, client: goredis.NewClient(&own), offline: newOfflineClient(), durable: !cfg.SkipDurabilityCheck}
+	s := &Store{options: own, client: goredis.NewClient(&own), offline: newOfflineClient(), durable: !cfg.SkipDurabilityCheck, skipACL: cfg.SkipACLCheck}
 	for _, hook := range cfg.Hooks {
 		s.client.AddHook(hook)
 	}

@@ -46,6 +46,7 @@ var adviceByError = []struct {
 	next string
 }{
 	{topology.ErrNotFound, "Check --topology and --cluster. To begin a cluster there, run shardctl init."},
+	{migrate.ErrOldPlan, "Nothing was changed. shardctl rollback --earlier --dry-run shows what undoing that plan would move."},
 	{migrate.ErrNoPlan, "Run shardctl recover to end any move, and then the command that began it."},
 	{migrate.ErrBusy, "Follow it with shardctl status --watch, or end it with shardctl abort."},
 	{migrate.ErrStopped, "Someone ran shardctl abort."},
@@ -99,6 +100,7 @@ func shellWords(node string) migrate.Wording {
 		migrate.RemedyCopyReference:  "shardctl exec finishes a schema change, and shardctl copy-reference ID copies reference rows",
 		migrate.RemedyCheck:          "run shardctl check",
 		migrate.RemedyRecover:        "run shardctl recover",
+		migrate.RemedyStop:           "run shardctl abort",
 		migrate.RemedyResume:         "shardctl resume goes on, and shardctl recover frees its slots at once",
 		migrate.RemedyReaddress:      "if it has a new address, run shardctl readdress " + node + "=ADDR",
 		migrate.RemedyWriteOff:       "run shardctl write-off " + node,

@@ -24,9 +24,10 @@ type app struct {
 	interactive    bool // someone can answer a question
 	columns        int  // of stdout, or 0 unless it is a terminal
 
-	topology, cluster, dsn, layoutFile         string
-	json, yes, dryRun, verbose, skipDurability bool
-	tuning                                     migrate.Config
+	topology, cluster, dsn, layoutFile string
+	json, yes, dryRun, verbose         bool
+	skipDurability, skipACL            bool
+	tuning                             migrate.Config
 
 	sizesOnly  bool   // the command has no use for the load
 	listHeader string // the first line of --nodes, if it was taken for a header
@@ -81,6 +82,7 @@ Keys are grouped in slots, and each slot is on one node. The topology says which
 	flags.BoolVar(&a.dryRun, "dry-run", false, "show what would be done, and change nothing")
 	flags.BoolVarP(&a.verbose, "verbose", "v", false, "log each step to standard error")
 	flags.BoolVar(&a.skipDurability, "skip-durability-check", false, "accept servers that a crash could set back, and so give a slot two owners")
+	flags.BoolVar(&a.skipACL, "skip-acl-check", false, "move Redis keys without proof that only the library's users may write; others' writes can be lost")
 
 	for _, group := range []struct {
 		title    string

@@ -31,7 +31,7 @@ type shell struct {
 }
 
 func newShell(t testing.TB) *shell {
-	return &shell{t: t, env: map[string]string{"SHARDCTL_TOPOLOGY": filepath.Join(t.TempDir(), "topology.json"), "SHARDCTL_DSN": "redis://{addr}"}}
+	return &shell{t: t, env: map[string]string{"SHARDCTL_TOPOLOGY": filepath.Join(t.TempDir(), "topology.json"), "SHARDCTL_DSN": "redis://sharding:secret@{addr}"}}
 }
 
 func (s *shell) runIn(ctx context.Context, args ...string) int {
@@ -62,7 +62,7 @@ func (s *shell) save(layout sharding.Rebalancer) string {
 
 func TestATerminalIsAskedAndShownBars(t *testing.T) {
 	t.Parallel()
-	s, addr := newShell(t), testserver.Redis(t).Addr
+	s, addr := newShell(t), testserver.Redis(t, testserver.RedisOneWriter...).Addr
 	s.run(0, "init", "a="+addr+"/0")
 	s.typed = "\n"
 	assert.Contains(t, s.run(exitFailed, "add", "b="+addr+"/1"), "Go ahead? [y/N]")
@@ -93,7 +93,7 @@ func TestAnInterruptedCommandSaysSo(t *testing.T) {
 func TestNamesAndKeysCannotSteerATerminal(t *testing.T) {
 	t.Parallel()
 	const steering = "\x1b[2J\u009b2J\r\nforged\u202e\x7f\a"
-	s, addr := newShell(t), testserver.Redis(t).Addr
+	s, addr := newShell(t), testserver.Redis(t, testserver.RedisOneWriter...).Addr
 	layout, err := sharding.NewSlots([]sharding.Node{{ID: "a" + steering, Addr: addr + "/0"}, {ID: "b", Addr: addr + "/1"}})
 	require.NoError(t, err)
 	file := s.save(layout)
@@ -231,7 +231,7 @@ func TestTheReferenceHasEveryCommandAndFlag(t *testing.T) {
 
 // hundredNodes makes a cluster of which one node hangs, and returns a way to list those that status calls down.
 func hundredNodes(t testing.TB, slots string) (down func() []string) {
-	s, healthy, hung := newShell(t), testserver.Redis(t, "--databases", "99"), testserver.Redis(t)
+	s, healthy, hung := newShell(t), testserver.Redis(t, append([]string{"--databases", "99"}, testserver.RedisOneWriter...)...), testserver.Redis(t, testserver.RedisOneWriter...)
 	args := []string{"init", "--slots", slots, "hung=" + hung.Addr}
 	for i := range 99 {
 		args = append(args, fmt.Sprintf("n%d=%s/%d", i, healthy.Addr, i))

@@ -136,10 +136,8 @@ func (a *app) begin(ctx context.Context, c *cluster, layout sharding.Rebalancer,
 	if err != nil {
 		return err
 	}
-	err = a.showObstacles(problems, func(p migrate.Problem) bool { // these can wait until the first move
-		return p.Kind == migrate.KindUndeclared || p.Kind == migrate.KindCollision || p.Kind == migrate.KindOversized
-	})
-	if err != nil {
+	later := slices.ContainsFunc(problems, func(p migrate.Problem) bool { return !p.Warning && p.Kind.OnlyStopsMoves() })
+	if err := a.showObstacles(problems, func(p migrate.Problem) bool { return p.Kind.OnlyStopsMoves() }); err != nil {
 		return err
 	}
 	return a.unlessDry(func() error {
@@ -155,6 +153,9 @@ func (a *app) begin(ctx context.Context, c *cluster, layout sharding.Rebalancer,
 		a.showRule("is", layout)
 		if c.engine.sql != nil {
 			a.say(adoptNext)
+		}
+		if later {
+			a.say("No node can be added, and no key moved, until shardctl check finds no problem.")
 		}
 		return nil
 	})

@@ -78,7 +78,7 @@ func (a *app) openRedis(node sharding.Node) (migrate.Store, error) {
 		return nil, err
 	}
 	options.DialerRetries = 1 // the mover tries again, and a timeout would hide why a dial fails
-	store, err := redis.NewStore(context.Background(), options, redis.Config{Lazy: true, SkipDurabilityCheck: a.skipDurability})
+	store, err := redis.NewStore(context.Background(), options, redis.Config{Lazy: true, SkipDurabilityCheck: a.skipDurability, SkipACLCheck: a.skipACL})
 	if err != nil {
 		return nil, err
 	}

@@ -34,18 +34,47 @@ Limits such as --bytes-per-second are not saved with a plan, so give them again.
 }
 
 func (a *app) rollbackCommand() *cobra.Command {
-	cmd := command("rollback", `Go back to where the last plan began, however far it got
+	var earlier bool
+	cmd := command("rollback [ID=ADDR...]", `Go back to where the last plan began, however far it got
 
 Keys move back live, with what was written meanwhile. That is itself a plan: resume
-finishes it, and a second rollback undoes it.`, cobra.NoArgs, a.onCluster(func(ctx context.Context, c *cluster, _ []string) error {
+finishes it, and a second rollback undoes it. Name any node that left, and has had
+a new address since.`, cobra.ArbitraryArgs, a.onCluster(func(ctx context.Context, c *cluster, args []string) error {
 		plan, err := c.ReversePlan(ctx)
+		if errors.Is(err, migrate.ErrOldPlan) && earlier {
+			plan, _, err = c.SavedPlan(ctx)
+			if err == nil {
+				plan.To = plan.From
+			}
+		}
 		if err != nil {
 			return err
 		}
+		to, err := withReturning(plan.To, c.doc.Layout.Nodes(), args)
+		if err == nil {
+			plan, err = sharding.Diff(c.doc.Layout, to)
+		}
+		if err != nil {
+			return refused(err)
+		}
 		return a.carryOut(ctx, c, plan)
 	}))
+	cmd.Flags().BoolVar(&earlier, "earlier", false, "undo a plan that finished over an hour ago, or before a later command failed")
 	a.registerTuning(cmd)
 	return cmd
+}
+
+// withReturning gives new addresses to nodes that are in the layout, and no longer members.
+func withReturning(layout sharding.Rebalancer, members []sharding.Node, args []string) (sharding.Rebalancer, error) {
+	nodes, err := parseNodes(args, members)
+	if err == nil {
+		err = requireAddresses(nodes)
+	}
+	doc := topology.Document{Layout: layout}
+	for i := 0; err == nil && i < len(nodes); i++ {
+		doc, err = doc.Readdress(nodes[i].ID, nodes[i].Addr)
+	}
+	return doc.Layout, err
 }
 
 func (a *app) showUnderWay(c *cluster) {
@@ -131,7 +160,9 @@ It leaves a live mover alone. Any number may run.`, cobra.NoArgs, func(ctx conte
 // problemsOf returns what is wrong with one node's fences.
 func problemsOf(ctx context.Context, mover *migrate.Mover, id string) ([]migrate.Problem, error) {
 	status, err := mover.Status(ctx)
-	return slices.DeleteFunc(status.Problems, func(p migrate.Problem) bool { return p.Node != id || p.Kind == migrate.KindStuck }), err
+	return slices.DeleteFunc(status.Problems, func(p migrate.Problem) bool {
+		return p.Node != id || p.Kind == migrate.KindStuck || p.Kind == migrate.KindDiverged || p.Kind.OnlyStopsMoves()
+	}), err
 }
 
 func (a *app) writeOffCommand() *cobra.Command {
@@ -194,7 +225,7 @@ No key moves. It first checks that the server there has this node's fences.`, co
 		}
 		old, err := findNode(members, node.ID)
 		if err != nil {
-			return err
+			return then(err, "Only members have an address. To bring back a node that has left, give its new address to shardctl rollback or shardctl add.")
 		}
 		if _, err := parseNodes(args, absent(members, []sharding.Node{old})); err != nil { // another's address
 			return err

@@ -71,6 +71,9 @@ func (a *app) planCommand(use, help string, args cobra.PositionalArgs, plan plan
 			if c, err = a.existing(ctx); err == nil {
 				from = c.doc.Layout
 			}
+			if err == nil && a.yes && !a.dryRun { // a script may answer any failure with a rollback
+				err = c.Supersede(ctx, nil)
+			}
 		}
 		if err != nil {
 			return err

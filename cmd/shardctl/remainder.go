@@ -23,7 +23,11 @@ func remod(_ context.Context, _ *cluster, from sharding.Rebalancer, args []strin
 		if err != nil {
 			return nil, err
 		}
-		for i := range nodes {
+		for i, node := range nodes {
+			if indexOf(from.Nodes(), node.ID) >= 0 && indexOf(slots.Nodes(), node.ID) < 0 {
+				return nil, then(fmt.Errorf("node %s is set aside for isolated keys", name(node.ID)),
+					"Nothing was changed. Leave it out, and it keeps them; or first return them with shardctl rejoin.")
+			}
 			nodes[i].Weight = 0 // a remainder gives each the same
 		}
 		options, err := hashOptions(hashOf(slots))

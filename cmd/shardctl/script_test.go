@@ -60,8 +60,8 @@ var (
 	postgresKind = kind{"postgres", "postgres", func(t testing.TB) *testserver.Server { return testserver.Postgres(t, "max_connections=400") }}
 	mariaDBKind  = kind{"mysql", "root", func(t testing.TB) *testserver.Server { return testserver.MariaDB(t) }}
 	mySQLKind    = kind{"mysql", "root", func(t testing.TB) *testserver.Server { return testserver.MySQL(t) }}
-	redisKind    = kind{"redis", "", func(t testing.TB) *testserver.Server {
-		return testserver.Redis(t, "--appendonly", "yes", "--appendfsync", "always")
+	redisKind    = kind{"redis", "sharding:secret", func(t testing.TB) *testserver.Server {
+		return testserver.Redis(t, append([]string{"--appendonly", "yes", "--appendfsync", "always"}, testserver.RedisOneWriter...)...)
 	}}
 )
 
@@ -207,7 +207,7 @@ func (w *world) topology(ts *testscript.TestScript, args []string) error {
 func (w *world) query(ts *testscript.TestScript, args []string) error {
 	addr := w.addrs[args[0]]
 	if w.scheme == "redis" {
-		client := goredis.NewClient(&goredis.Options{Addr: addr})
+		client := goredis.NewClient(&goredis.Options{Addr: addr, Username: "sharding", Password: "secret"})
 		defer func() { _ = client.Close() }()
 		var command []any
 		for _, arg := range args[1:] {

@@ -52,8 +52,9 @@ func TestEtcdAndRedisOverTLS(t *testing.T) {
 	s := newShell(t)
 	s.env["SHARDCTL_TOPOLOGY"], s.env["SHARDCTL_DSN"] = "etcds://"+etcd.Addr+"/shop"+files, "rediss://{addr}"+files
 	s.run(0, "init", "a="+redis.Addr+"/0")
-	s.run(0, "add", "b="+redis.Addr+"/1", "--yes")
-	s.run(0, "verify")
+	assert.Contains(t, s.run(exitProblems, "add", "b="+redis.Addr+"/1", "--yes"), "ACL SETUSER default off")
+	s.run(0, "add", "b="+redis.Addr+"/1", "--yes", "--skip-acl-check")
+	s.run(0, "verify", "--skip-acl-check")
 
 	assert.Contains(t, s.run(exitProblems, "status", "--dsn", "rediss://{addr}"), "unknown authority")
 	assert.Contains(t, s.run(exitUsage, "status", "--topology", "etcds://"+etcd.Addr+"/shop?cacert="+key), "no PEM certificate")

@@ -181,7 +181,7 @@ func (w *world) dump(ts *testscript.TestScript, args []string) error {
 		case "mysql":
 			cmd = exec.Command("mariadb-dump", "--no-defaults", "--skip-dump-date", "--hex-blob", "-uroot", "-h127.0.0.1", "-P"+port, database)
 		default:
-			client := goredis.NewClient(&goredis.Options{Addr: host})
+			client := goredis.NewClient(&goredis.Options{Addr: host, Username: "sharding", Password: "secret"})
 			changes, err := client.InfoMap(w.t.Context(), "persistence").Result()
 			if err = errors.Join(err, client.Close()); err != nil {
 				return err

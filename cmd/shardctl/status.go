@@ -63,7 +63,8 @@ func (a *app) statusCommand() *cobra.Command {
 	var interval time.Duration
 	cmd := command("status", `Show the nodes, the moves under way, and what needs a person
 
-It exits with 0 only if nothing does.`, cobra.NoArgs, a.onCluster(func(ctx context.Context, c *cluster, _ []string) error {
+It exits with 0 only if nothing does: the nodes answer, and agree on schema, guards and
+reference rows, and no plan or migration is half done.`, cobra.NoArgs, a.onCluster(func(ctx context.Context, c *cluster, _ []string) error {
 		if watch {
 			return a.watch(ctx, c, interval)
 		}

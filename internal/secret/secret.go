@@ -4,6 +4,7 @@ package secret
 import (
 	"fmt"
 	"regexp"
+	"strings"
 
 	"github.com/sharding/sharding"
 )
@@ -37,7 +38,7 @@ func RedactAddress(addr string) string {
 }
 
 // In reports whether an address, a URL or a driver's DSN has a password.
-func In(addr string) bool { return RedactAddress(addr) != addr }
+func In(addr string) bool { return strings.ContainsAny(addr, "@=") && RedactAddress(addr) != addr }
 
 // CheckNodes refuses a password in the address of a node that is about to be
 // saved, unless the node was saved with that very address before.

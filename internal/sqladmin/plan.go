@@ -14,6 +14,9 @@ import (
 // it interleaves IDs if nodes join or would repeat each other's, and prepares the new nodes.
 func Run(ctx context.Context, e Engine, mover *migrate.Mover, dsn func(sharding.Node) string, plan *sharding.Plan) error {
 	doc, err := mover.Topology(ctx)
+	if err == nil {
+		err = mover.Supersede(ctx, plan)
+	}
 	if err != nil {
 		return err
 	}

@@ -116,6 +116,9 @@ func (t *Topology) Load(ctx context.Context) (topology.Document, error) {
 
 // CompareAndSwap implements [topology.Store].
 func (t *Topology) CompareAndSwap(ctx context.Context, next topology.Document) error {
+	if err := topology.CheckAddresses(ctx, t, next); err != nil {
+		return err
+	}
 	data, err := next.MarshalJSON()
 	if err != nil {
 		return t.wrap(err)

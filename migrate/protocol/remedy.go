@@ -21,6 +21,7 @@ const (
 	RemedyCopyReference Remedy = "copy-reference"
 	RemedyCheck         Remedy = "check"
 	RemedyRecover       Remedy = "recover"
+	RemedyStop          Remedy = "stop"
 	RemedyResume        Remedy = "resume"
 	RemedyReaddress     Remedy = "readdress"
 	RemedyWriteOff      Remedy = "write-off"
@@ -54,6 +55,7 @@ var inGo = Wording{
 	RemedyCopyReference:  "call CopyReference",
 	RemedyCheck:          "call Mover.Check",
 	RemedyRecover:        "call Mover.Recover",
+	RemedyStop:           "call Mover.Stop",
 	RemedyResume:         "call Mover.Resume",
 	RemedyReaddress:      "give Document.Readdress to topology.Update",
 	RemedyWriteOff:       "call Mover.WriteOff",

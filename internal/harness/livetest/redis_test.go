@@ -33,7 +33,7 @@ func redisKind(durable bool) kind[redis.Tx, *redis.Store] {
 			return testserver.Redis(tb).Addr
 		},
 		open: func(ctx context.Context, addr string) (*redis.Store, error) {
-			return redis.NewStore(ctx, redisOptions(addr), redis.Config{SkipDurabilityCheck: !durable})
+			return redis.NewStore(ctx, redisOptions(addr), redis.Config{SkipDurabilityCheck: !durable, SkipACLCheck: true})
 		},
 		close: func(s *redis.Store) { _ = s.Close() },
 		put: func(ctx context.Context, tx redis.Tx, key, value string) error {

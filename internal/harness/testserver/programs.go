@@ -4,6 +4,7 @@ import (
 	"net"
 	"slices"
 	"syscall"
+	"strings"
 	"testing"
 )
 
@@ -52,3 +53,6 @@ func Promtool(t testing.TB) string {
 	t.Helper()
 	return find(t, "prometheus", "promtool")
 }
+
+// RedisOneWriter are arguments for [Redis] after which its only user is "sharding", with the password "secret".
+var RedisOneWriter = strings.Fields("--user default off ~* &* +@all --user sharding on >secret ~* &* +@all")

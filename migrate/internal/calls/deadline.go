@@ -64,30 +64,3 @@ func Outlasting(ctx context.Context) (context.Context, context.CancelFunc) {
 	})
 	return longer, func() { stop(); cancel() }
 }
-
-// A Watchdog ends an operation of any length when its store falls silent.
-type Watchdog struct {
-	timer *time.Timer
-	limit time.Duration
-}
-
-// Watched runs op, and cancels it if limit passes without a call of the watchdog's Pause.
-func Watched(ctx context.Context, limit time.Duration, op func(context.Context, Watchdog) error) error {
-	silence := fmt.Errorf("%w: no answer for %v", protocol.ErrUnreachable, limit)
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	timer := time.AfterFunc(limit, func() { cancel(silence) })
-	defer timer.Stop()
-	err := op(ctx, Watchdog{timer, limit})
-	if err != nil && errors.Is(context.Cause(ctx), silence) {
-		return fmt.Errorf("%w (%s)", silence, err.Error())
-	}
-	return err
-}
-
-// Pause runs work that is the caller's own, and so must not count against the store.
-func (w Watchdog) Pause(work func() error) error {
-	w.timer.Stop()
-	defer w.timer.Reset(w.limit)
-	return work()
-}

@@ -123,7 +123,7 @@ func (fl *Fleet) connect(key, member sharding.Node, o *opening) {
 	o.err = panics.Catch(func() error {
 		s, err := fl.open(member)
 		if err == nil {
-			o.node = newNode(member, s, fl.Config.CallTimeout)
+			o.node = fl.newNode(member, s)
 		}
 		return err
 	})

@@ -20,6 +20,7 @@ import (
 type Node struct {
 	ID, addr string
 	Store    protocol.Store
+	fleet    *Fleet
 	Timeout  time.Duration
 
 	// What the store offers beyond Store; nil where it does not.
@@ -34,8 +35,8 @@ type Node struct {
 	SlotsPerMove int // 0 if it has no preference
 }
 
-func newNode(member sharding.Node, s protocol.Store, timeout time.Duration) *Node {
-	n := &Node{ID: member.ID, addr: member.Addr, Store: s, Timeout: timeout}
+func (fl *Fleet) newNode(member sharding.Node, s protocol.Store) *Node {
+	n := &Node{ID: member.ID, addr: member.Addr, Store: s, fleet: fl, Timeout: fl.Config.CallTimeout}
 	n.versioned, _ = s.(protocol.Versioned)
 	n.stamper, _ = s.(protocol.Stamper)
 	n.Replicated, _ = s.(protocol.Replicated)
@@ -52,12 +53,24 @@ func newNode(member sharding.Node, s protocol.Store, timeout time.Duration) *Nod
 
 // Call makes a short call, which must be safe to repeat.
 func (n *Node) Call(ctx context.Context, doing string, op func(context.Context) error) error {
-	return n.CallWithin(ctx, n.Timeout, doing, op)
+	return n.Failure(doing, calls.RetryWithin(ctx, n.Timeout, op))
 }
 
-// CallWithin is Call with another time limit.
-func (n *Node) CallWithin(ctx context.Context, limit time.Duration, doing string, op func(context.Context) error) error {
-	return n.Failure(doing, calls.RetryWithin(ctx, limit, op))
+// LongCall is Call for one that may take as long as a batch.
+func (n *Node) LongCall(ctx context.Context, doing string, op func(context.Context) error) error {
+	return n.Failure(doing, n.paced(ctx, n.BatchTimeout(), Unpaced, func(ctx context.Context, _ Pacer) error { return op(ctx) }))
+}
+
+// patience waits for limit, unless the node has failed over meanwhile.
+func (n *Node) patience(limit time.Duration) calls.Patience {
+	return calls.Patience{Limit: limit, Doubt: n.Timeout / 2, Readdressed: func(ctx context.Context) bool {
+		c, err := n.fleet.Load(ctx)
+		if err != nil {
+			return false
+		}
+		member, known := c.Table.Node(n.ID)
+		return known && member.Addr != n.addr
+	}}
 }
 
 // Failure adds to an error the node's name, and what it was doing.
@@ -90,7 +103,7 @@ func (n *Node) Upgrade(ctx context.Context) error {
 	if n.versioned == nil {
 		return nil
 	}
-	return n.CallWithin(ctx, n.BatchTimeout(), "upgrading", n.versioned.Upgrade)
+	return n.LongCall(ctx, "upgrading", n.versioned.Upgrade)
 }
 
 // Fences reads the store's fences.
@@ -176,7 +189,7 @@ func (n *Node) Evict(ctx context.Context, epoch uint64) error {
 // for each, and the time spent in fn does not count.
 func Stream[T any](ctx context.Context, n *Node, doing string, stream func(context.Context) iter.Seq2[T, error], fn func(T) error) error {
 	var fnErr error
-	err := calls.Watched(ctx, n.BatchTimeout(), func(ctx context.Context, dog calls.Watchdog) error {
+	err := calls.Watched(ctx, n.patience(n.BatchTimeout()), func(ctx context.Context, dog calls.Watchdog) error {
 		for item, err := range stream(ctx) {
 			if err != nil {
 				return err
@@ -222,7 +235,7 @@ func (n *Node) Purge(ctx context.Context, scope protocol.Scope, epoch uint64, pa
 	if n.versioned == nil {
 		limit = n.BatchTimeout()
 	}
-	return n.Failure("purging", paced(ctx, limit, pace, func(ctx context.Context, pace Pacer) error {
+	return n.Failure("purging", n.paced(ctx, limit, pace, func(ctx context.Context, pace Pacer) error {
 		scope.Pace = pace
 		return n.Store.Purge(ctx, scope, epoch)
 	}))
@@ -233,7 +246,7 @@ func (n *Node) Recut(ctx context.Context, cut protocol.Cut, pace Pacer) error {
 	if n.Cutter == nil {
 		return cluster.Blame(n.ID, ErrCannotCut)
 	}
-	err := paced(ctx, n.BatchTimeout(), pace, func(ctx context.Context, pace Pacer) error {
+	err := n.paced(ctx, n.BatchTimeout(), pace, func(ctx context.Context, pace Pacer) error {
 		cut.Pace = pace
 		return n.Cutter.Recut(ctx, cut)
 	})
@@ -260,8 +273,8 @@ func Unpaced(context.Context, int) error { return nil }
 
 // paced retries a long operation whose every step must take less than limit. op is
 // to call its pacer after each, and the time spent in pace does not count.
-func paced(ctx context.Context, limit time.Duration, pace Pacer, op func(context.Context, Pacer) error) error {
-	return calls.Watched(ctx, limit, func(ctx context.Context, dog calls.Watchdog) error {
+func (n *Node) paced(ctx context.Context, limit time.Duration, pace Pacer, op func(context.Context, Pacer) error) error {
+	return calls.Watched(ctx, n.patience(limit), func(ctx context.Context, dog calls.Watchdog) error {
 		paused := func(ctx context.Context, rows int) error { return dog.Pause(func() error { return pace(ctx, rows) }) }
 		return calls.Retry(ctx, func() error { return op(ctx, paused) })
 	})

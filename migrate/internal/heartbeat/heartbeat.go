@@ -111,6 +111,7 @@ func Hold(ctx context.Context, fl *fleet.Fleet, mode Mode, meter *progress.Meter
 		stop()
 		<-stopped
 	}()
+	evictExclusive(jobCtx, fl, p.displaced)
 	err := job(jobCtx)
 	if cause := context.Cause(jobCtx); err != nil && ctx.Err() == nil && cause != nil {
 		return fmt.Errorf("%w: %w", cause, err)
@@ -135,11 +136,12 @@ var errUnknownMover = fmt.Errorf("%w: a move is under way, and its mover gives n
 
 // A beater keeps one mover's heartbeat.
 type beater struct {
-	fleet   *fleet.Fleet
-	meter   *progress.Meter
-	mode    Mode
-	own     Beat
-	version uint64 // of the note, as last seen
+	fleet     *fleet.Fleet
+	meter     *progress.Meter
+	mode      Mode
+	own       Beat
+	displaced Beat   // the one that own replaced
+	version   uint64 // of the note, as last seen
 }
 
 func (p *beater) claim(ctx context.Context) error {
@@ -157,6 +159,7 @@ func (p *beater) claim(ctx context.Context) error {
 		}
 		p.version = version
 		if err := p.swap(ctx); !errors.Is(err, topology.ErrConflict) {
+			p.displaced = h
 			return err
 		}
 	}
@@ -195,7 +198,7 @@ func (p *beater) renew(ctx context.Context, interrupt context.CancelCauseFunc) e
 	switch {
 	case err != nil:
 		return err
-	case h.ID == p.own.ID && h.Stop:
+	case h.ID == p.own.ID && (h.Stop || h.Ended):
 		p.own.Stop = true
 		interrupt(protocol.ErrStopped)
 	case h.ID != p.own.ID && (h.Exclusive && !h.Ended || p.mode != TakeOver):
@@ -227,6 +230,7 @@ func Stop(ctx context.Context, fl *fleet.Fleet, cleanUp func(context.Context) er
 			return err
 		}
 		if !alive {
+			evictExclusive(ctx, fl, h)
 			return errors.Join(cleanUp(ctx), markEnded(ctx, fl, h, version))
 		}
 	}
@@ -242,4 +246,33 @@ func markEnded(ctx context.Context, fl *fleet.Fleet, h Beat, version uint64) err
 		return err
 	}
 	return nil
+}
+
+// evictExclusive frees the locks of a migration or the like whose process has fallen silent.
+// A node that fails is only logged, since the work that follows must be able to do without it.
+func evictExclusive(ctx context.Context, fl *fleet.Fleet, silent Beat) {
+	if silent.Absent() || !silent.Exclusive {
+		return
+	}
+	fl.Config.Logger.Warn("ending the work of a process that is dead or paused", "pid", silent.PID, "host", silent.Host)
+	c, err := fl.Load(ctx)
+	if err == nil {
+		err = fl.OnEach(ctx, c.Layout.Nodes(), func(_ int, n *fleet.Node) error { return n.Evict(ctx, protocol.ExclusiveWork) })
+	}
+	if err != nil {
+		fl.Config.Logger.Warn("could not end what that process left open", "error", err)
+	}
+}
+
+// EndSilentWork ends exclusive work if its heart has stopped. It takes five seconds to be sure.
+func EndSilentWork(ctx context.Context, fl *fleet.Fleet) error {
+	if h, _, err := Read(ctx, fl); err != nil || !h.Exclusive {
+		return err
+	}
+	h, version, alive, err := Await(ctx, fl, deadAfter)
+	if err != nil || alive || !h.Exclusive {
+		return err
+	}
+	evictExclusive(ctx, fl, h)
+	return markEnded(ctx, fl, h, version)
 }

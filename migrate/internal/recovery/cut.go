@@ -3,6 +3,7 @@ package recovery
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/sharding/sharding"
 	"github.com/sharding/sharding/internal/cluster"
@@ -14,7 +15,22 @@ import (
 )
 
 // SettleCut has every store follow the document's cut, and then removes it.
+// It follows a node that fails over meanwhile.
 func SettleCut(ctx context.Context, fl *fleet.Fleet, c *cluster.State, meter *progress.Meter) error {
+	for {
+		failure := settleCut(ctx, fl, c, meter)
+		if !errors.Is(failure, protocol.ErrUnreachable) {
+			return failure
+		}
+		now, err := fl.Load(ctx)
+		if err != nil || now.Cut() == nil || slices.Equal(now.Layout.Nodes(), c.Layout.Nodes()) {
+			return failure
+		}
+		c = now
+	}
+}
+
+func settleCut(ctx context.Context, fl *fleet.Fleet, c *cluster.State, meter *progress.Meter) error {
 	epoch := c.Cut().Epoch
 	g := meter.Gauge(topology.Move{Epoch: epoch})
 	defer g.Close()

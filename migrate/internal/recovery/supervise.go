@@ -87,6 +87,7 @@ func (s *supervisor) round(ctx context.Context) error {
 			s.fail(ctx, panics.Catch(func() error { return check(seen) }))
 		}()
 	}
+	start(cluster.MoveID{Epoch: protocol.ExclusiveWork}, func(*suspect) error { return heartbeat.EndSilentWork(ctx, s.fleet) })
 	for _, move := range c.Moves {
 		if !live.Reached(cluster.IDOf(move), protocol.StepPurging) {
 			start(cluster.IDOf(move), func(seen *suspect) error { return s.checkMove(ctx, c, move, seen) })

@@ -89,7 +89,7 @@ func (t *transfer) patch(ctx context.Context) (changes int, err error) {
 }
 
 func (t *transfer) marks(ctx context.Context, scope protocol.Scope, limit int) (marks []protocol.Mark, err error) {
-	err = t.source.CallWithin(ctx, t.source.BatchTimeout(), "reading its marks", func(ctx context.Context) (err error) {
+	err = t.source.LongCall(ctx, "reading its marks", func(ctx context.Context) (err error) {
 		marks, err = t.source.Store.Marks(ctx, scope, t.move.Epoch, limit)
 		return err
 	})
@@ -111,7 +111,7 @@ func (t *transfer) recopy(ctx context.Context, marks []protocol.Mark) error {
 	if err != nil {
 		return err
 	}
-	err = t.source.CallWithin(ctx, t.source.BatchTimeout(), "clearing its marks", func(ctx context.Context) error {
+	err = t.source.LongCall(ctx, "clearing its marks", func(ctx context.Context) error {
 		return t.source.Store.Unmark(ctx, t.scope, t.move.Epoch, marks)
 	})
 	if err != nil {

@@ -239,7 +239,7 @@ func (t *transfer) send(ctx context.Context, batch protocol.Batch) error {
 	t.seq++
 	scope := t.scope
 	scope.Expect.Batch = t.applied
-	err := t.target.CallWithin(ctx, t.target.BatchTimeout(), "importing", func(ctx context.Context) error {
+	err := t.target.LongCall(ctx, "importing", func(ctx context.Context) error {
 		return t.target.Store.Import(ctx, scope, t.move.Epoch, t.seq, batch)
 	})
 	if err == nil {
