@@ -149,6 +149,9 @@ func (c *conn) QueryContext(ctx context.Context, query string, args []driver.Nam
 		}
 		return newRows(source, nil, nil), nil
 	}
+	if r.All {
+		return c.cluster.queryAll(ctx, query, args)
+	}
 	if r.Key == "" && c.cluster.dialect.NeedsNoKey(query) {
 		text, err := ask(ctx, c, func(ctx context.Context, s *session) (string, error) { return s.Text(ctx, query) })
 		if err != nil {
@@ -259,14 +262,6 @@ func (c *conn) Ping(ctx context.Context) error {
 	return err
 }
 
-func (c *conn) PrepareContext(ctx context.Context, query string) (driver.Stmt, error) {
-	inputs, err := ask(ctx, c, func(ctx context.Context, s *session) (int, error) { return s.Describe(ctx, query) })
-	if err != nil {
-		return nil, err
-	}
-	return &statement{conn: c, query: query, inputs: inputs}, nil
-}
-
 // CheckNamedValue leaves arguments to the session that they will reach.
 func (*conn) CheckNamedValue(*driver.NamedValue) error { return nil }
 
@@ -285,29 +280,4 @@ func (c *conn) Close() error {
 	return nil
 }
 
-func (c *conn) Prepare(query string) (driver.Stmt, error) {
-	return c.PrepareContext(context.Background(), query)
-}
-
 func (*conn) Begin() (driver.Tx, error) { return nil, ErrNoKey }
-
-// A statement is only its text, since each use may go to another node. It is
-// the sessions that keep prepared statements.
-type statement struct {
-	conn   *conn
-	query  string
-	inputs int
-}
-
-func (s *statement) ExecContext(ctx context.Context, args []driver.NamedValue) (driver.Result, error) {
-	return s.conn.ExecContext(ctx, s.query, args)
-}
-
-func (s *statement) QueryContext(ctx context.Context, args []driver.NamedValue) (driver.Rows, error) {
-	return s.conn.QueryContext(ctx, s.query, args)
-}
-
-func (s *statement) NumInput() int                            { return s.inputs }
-func (*statement) Close() error                               { return nil }
-func (*statement) Exec([]driver.Value) (driver.Result, error) { return nil, ErrNoKey }
-func (*statement) Query([]driver.Value) (driver.Rows, error)  { return nil, ErrNoKey }

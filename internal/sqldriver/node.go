@@ -85,13 +85,16 @@ func (n *node) Do(ctx context.Context, call migrate.Call, fn func(*sql.Tx) error
 // View implements [migrate.Guard].
 func (n *node) View(ctx context.Context, scope migrate.Scope, fn func(*sql.Tx) error) error {
 	to := destination{n, Admission{Call: migrate.Call{Keyspace: scope.Keyspace}, Slots: scope.Slots, Keys: scope.Keys, Covered: scope.Covered}}
-	r := RequestOf(ctx)
-	r.ReadOnly = true
-	return to.transact(WithRequest(ctx, r), fn)
+	return to.transact(readOnly(ctx), fn)
+}
+
+// in returns a context whose statement or transaction goes to the destination.
+func (to destination) in(ctx context.Context) context.Context {
+	return context.WithValue(ctx, destinationKey{}, to)
 }
 
 func (to destination) transact(ctx context.Context, fn func(*sql.Tx) error) error {
-	tx, err := to.node.cluster.db.BeginTx(context.WithValue(ctx, destinationKey{}, to), nil)
+	tx, err := to.node.cluster.db.BeginTx(to.in(ctx), nil)
 	if err != nil {
 		return err
 	}

@@ -15,6 +15,7 @@ var (
 // A Request is what a context says about its statements.
 type Request struct {
 	Key       string
+	All       bool // it is for every key
 	ReadOnly  bool
 	Standby   bool
 	Staleness time.Duration
@@ -31,4 +32,10 @@ func RequestOf(ctx context.Context) Request {
 // WithRequest returns a context whose statements are routed by r.
 func WithRequest(ctx context.Context, r Request) context.Context {
 	return context.WithValue(ctx, requestKey{}, r)
+}
+
+func readOnly(ctx context.Context) context.Context {
+	r := RequestOf(ctx)
+	r.ReadOnly = true
+	return WithRequest(ctx, r)
 }

@@ -90,7 +90,7 @@ const (
 
 // Mode returns how to serve a read. Without ok, the summary cannot tell: call [ModeOf].
 func (s Summary) Mode(scope migrate.Scope) (_ Mode, ok bool) {
-	return s.hiding(), s.Served == Digest(scope.Slots)
+	return s.hiding(), s.Served == Digest(scope.Slots) && !Narrowed(scope)
 }
 
 func (s Summary) hiding() Mode {
@@ -119,7 +119,7 @@ func ModeOf(scope migrate.Scope, summary Summary, slots []Slot) (Mode, error) {
 	switch {
 	case admitted < len(scope.Slots):
 		return 0, fmt.Errorf("%w: only %d of %d slots are served here", migrate.ErrFenced, admitted, len(scope.Slots))
-	case others:
+	case others || Narrowed(scope):
 		return ByKeys, nil
 	}
 	return summary.hiding(), nil
