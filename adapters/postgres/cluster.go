@@ -27,8 +27,8 @@ func WriteReference(ctx context.Context, mover *migrate.Mover, name, sql string,
 	return sqladmin.Migrate(ctx, engine, mover, sqladmin.Script{Kind: sqladmin.ReferenceWrite, Name: name, SQL: sql, Args: args})
 }
 
-// Backfill is [Migrate] for one statement over many rows, which it runs for a few slots
-// at a time, each in a short transaction. It must keep to them, with "sharding_slot = ANY($1)".
+// Backfill is [Migrate] for one statement over many rows. It runs the statement for each key
+// as a guarded call would, a few keys to a short transaction, so the statement needs no filter.
 func Backfill(ctx context.Context, mover *migrate.Mover, name, sql string) error {
 	return sqladmin.Migrate(ctx, engine, mover, sqladmin.Script{Kind: sqladmin.Backfill, Name: name, SQL: sql})
 }

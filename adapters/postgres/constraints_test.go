@@ -15,7 +15,7 @@ const ledgerDDL = `CREATE TABLE currencies (code text PRIMARY KEY); INSERT INTO 
 
 func (s *Suite) TestConstraintsHoldOnTheTarget() {
 	const (
-		theirs   = `INSERT INTO items (key, id, sharding_slot, rank, low) VALUES ('theirs', 99, 99, 7, 100)`
+		theirs   = `INSERT INTO items (key, id, rank, low) VALUES ('other', 99, 7, 100)`
 		noEuro   = `DELETE FROM currencies WHERE code = 'EUR';`
 		dropKeys = `ALTER TABLE items DROP CONSTRAINT own, DROP CONSTRAINT known;`
 		notValid = dropKeys + `ALTER TABLE items ADD CONSTRAINT own FOREIGN KEY (parent) REFERENCES items NOT VALID,
@@ -33,11 +33,12 @@ func (s *Suite) TestConstraintsHoldOnTheTarget() {
 	} {
 		for _, how := range []string{"copied", "patched"} {
 			s.Run(name+" "+how, func() {
-				p := s.pair(ledgerDDL, items)
+				p := s.pair(ledgerDDL, items, reference("currencies"))
+				p.slots = []int{s.layout.Slot("k")}
 				p.a.exec(c.source)
 				p.b.exec(c.target)
 				insert := func() {
-					p.a.write("k", `SET LOCAL session_replication_role = replica; INSERT INTO items VALUES ('k', 1, `+c.row+`)`)
+					p.a.write("k", `RESET ROLE; SET LOCAL session_replication_role = replica; INSERT INTO items VALUES ('k', 1, `+c.row+`)`)
 				}
 				if how == "patched" {
 					p.at(beforeFreeze, insert)
@@ -71,7 +72,7 @@ func (s *Suite) TestPurgeDoesNotCascadeToARowThatArrivesLate() {
 	s.Require().NoError(d.store.Advance(ctx, parent, migrate.Fence{Epoch: 2, State: migrate.Gone}))
 	purged := make(chan error, 1)
 	s.Require().NoError(pgx.BeginFunc(ctx, d.pool, func(tx pgx.Tx) error {
-		must(tx.Exec(ctx, `INSERT INTO lines VALUES (1, 2, '', $1)`, s.layout.Slot("2")))
+		must(tx.Exec(ctx, `SET LOCAL sharding.call = 'm'; INSERT INTO lines VALUES (1, 2, '')`))
 		go func() { purged <- d.store.Purge(ctx, parent, 2) }()
 		d.awaitBlocked(purged)
 		return nil

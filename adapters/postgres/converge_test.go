@@ -38,13 +38,13 @@ func (s *Suite) TestSetupAfterARestoredSchema() {
 			b = b.setup(accounts)
 			f.spread("b")
 			s.Empty(must(f.mover.Verify(s.T().Context())))
-			s.Equal("5 2", b.text(`SELECT count(*) || ' ' || (SELECT count(*) FROM pg_index WHERE indrelid = 'accounts'::regclass) FROM accounts`))
-			s.ErrorIs(b.tryWrite("1", `DELETE FROM accounts`), migrate.ErrWrongSlot)
+			b.write("1", `DELETE FROM accounts`)
+			s.Equal("4", b.text(`SELECT count(*)::text FROM accounts`))
 		})
 	}
 }
 
-func (s *Suite) TestRestoredRowsGetTheSlotsOfTheirNewLayout() {
+func (s *Suite) TestRestoredRowsAreAdoptedUnderTheirNewLayout() {
 	old, d := s.serving(accountsDDL, accounts), s.database(s.T(), ``)
 	old.addAccounts(20)
 	d.restore(old.dump("--exclude-schema=sharding"))
@@ -56,41 +56,19 @@ func (s *Suite) TestRestoredRowsGetTheSlotsOfTheirNewLayout() {
 	f.requireSound()
 }
 
-func (s *Suite) TestRebuiltTableIsRefusedUntilSetupTakesIt() {
-	const swap = `; DROP TABLE accounts; ALTER TABLE fresh RENAME TO accounts`
-	const like = `CREATE TABLE fresh (LIKE accounts INCLUDING ALL); INSERT INTO fresh TABLE accounts`
-	for name, rebuild := range map[string]string{
-		"like":              like + swap,
-		"as a query":        `CREATE TABLE fresh AS TABLE accounts` + swap,
-		"without its slots": `CREATE TABLE fresh AS SELECT account, name FROM accounts` + swap,
-	} {
-		s.Run(name, func() {
-			f, a, b := s.fleetOfTwo(accountsDDL, accounts)
-			a.addAccounts(5)
-			a.exec(rebuild)
-			s.ErrorContains(f.run("b"), `"accounts" has taken the place of a sharded table`)
-			if a.setup(accounts); name != "like" {
-				s.Require().NoError(a.store.Adopt(s.T().Context(), s.layout))
-			}
-			f.spread("b")
-			s.Equal("5", b.text(`SELECT count(*)::text FROM accounts`))
-			s.Equal("1", a.text(`SELECT count(*)::text FROM sharding.tables`))
-		})
-	}
-}
-
-func (s *Suite) TestSetupMendsTriggersAndAdoptTheIndex() {
+func (s *Suite) TestSetupMendsTheGuard() {
 	f, a, _ := s.fleetOfTwo(accountsDDL, accounts)
 	a.addAccounts(3)
-	a.exec(`DROP TRIGGER sharding_old ON accounts; ALTER TABLE accounts DISABLE TRIGGER sharding_new, ALTER sharding_slot DROP DEFAULT;
-		DROP INDEX accounts_sharding_slot_account_idx`)
-	s.ErrorContains(f.run("b"), "needs its triggers")
-	a.setup(accounts)
-	s.ErrorIs(a.tryWrite("1", `DELETE FROM accounts WHERE account = 2`), migrate.ErrWrongSlot)
-	a.write("7", `INSERT INTO accounts VALUES (7)`)
-	requireProblems(s.T(), f.check("b"), "has lost its index")
-	s.Require().NoError(a.store.Adopt(s.T().Context(), s.layout))
-	s.Empty(f.check("b"))
+	for _, damage := range []string{
+		`DROP TRIGGER sharding_delete ON accounts`, `ALTER TABLE accounts DISABLE TRIGGER sharding_strict`,
+		`DROP POLICY sharding_key ON accounts`, `ALTER TABLE accounts DISABLE ROW LEVEL SECURITY`,
+	} {
+		a.exec(damage)
+		s.ErrorContains(f.run("b"), "has lost its guard", damage)
+		a.setup(accounts)
+		s.Empty(f.check("b"), damage)
+		s.Equal("1", a.read("1", `SELECT count(*)::text FROM accounts`), damage)
+	}
 }
 
 func (s *Suite) TestDeclarations() {
@@ -105,58 +83,6 @@ func (s *Suite) TestDeclarations() {
 	}
 	a.exec(`ALTER TABLE plans RENAME TO tariffs; ALTER TABLE accounts RENAME TO clients`)
 	s.Empty(must(f.mover.Check(s.T().Context(), nil)), "a declaration follows its table")
-}
-
-func (s *Suite) TestAdoptAFleet() {
-	const ddl = `CREATE TABLE items (key text, n serial); CREATE TABLE others (key int PRIMARY KEY);`
-	ctx, others := s.T().Context(), postgres.Table{Name: "others", Key: "key"}
-	rule := must(sharding.NewSlots(sharding.Nodes("a", "b"), sharding.WithSlotCount(2), sharding.WithHash(sharding.Decimal)))
-	var dbs []*database
-	for _, id := range []string{"a", "b"} {
-		d := s.database(s.T(), ddl)
-		for slot := range 2 {
-			if rule.Locate(fmt.Sprint(slot)) == id {
-				d.exec(fmt.Sprintf(`INSERT INTO others SELECT generate_series(%[1]d, 2500, 2); INSERT INTO items SELECT %[1]d FROM generate_series(1, 1200)`, slot))
-			}
-		}
-		d.layout = rule
-		dbs = append(dbs, d.setup(items, others))
-	}
-	f := newFleet(dbs...)
-	a, stray := dbs[0], f.keyOn("b")
-	a.exec(`INSERT INTO items SELECT $1::text FROM generate_series(1, 1100) UNION ALL VALUES ('guest'), ('-2'), (NULL)`, stray)
-
-	s.Require().NoError(dbs[1].store.Adopt(ctx, rule))
-	err := a.store.Adopt(ctx, rule)
-	s.ErrorIs(err, postgres.ErrSchema)
-	s.ErrorContains(err, `has 1100 rows whose key belongs to another node, such as "`+stray)
-	s.ErrorContains(err, `has 2 rows whose key the layout cannot place, such as "-2", "guest"`)
-	s.ErrorContains(err, `has 1 rows whose key is null`)
-	s.Equal("2303 1200", a.text(`SELECT count(*) || ' ' || count(sharding_slot) FROM items`))
-	s.ErrorContains(f.run("b"), "call Store.Adopt")
-
-	a.exec(`DELETE FROM items WHERE sharding_slot IS NULL`)
-	s.Require().NoError(a.store.Adopt(ctx, rule))
-	f.requireSound()
-}
-
-func (s *Suite) TestAdoptOutlastsTheRolesTimeLimits() {
-	d := s.serving(itemsDDL+`; INSERT INTO items VALUES ('k', 'v')`, items)
-	limits := "pool_max_conns=1&statement_timeout=1500&lock_timeout=1500"
-	if d.text(`SHOW server_version_num`) >= "170000" {
-		limits += "&transaction_timeout=1500"
-	}
-	limited := d.with(limits)
-	commit := d.hold("held", "v") // the index build waits for it
-	done := make(chan error, 1)
-	go func() { done <- limited.store.Adopt(s.T().Context(), s.layout) }()
-	for d.text(`SELECT count(*)::text FROM pg_stat_activity WHERE query LIKE 'CREATE INDEX%' AND state = 'active' AND now() - query_start > '1600ms'`) == "0" {
-		s.Require().Empty(done)
-		time.Sleep(20 * time.Millisecond)
-	}
-	commit()
-	s.NoError(<-done)
-	s.Equal("1500ms", limited.text(`SHOW statement_timeout`))
 }
 
 func TestAutovacuumStarvesNeitherSetupNorAdopt(t *testing.T) {
@@ -177,12 +103,11 @@ func TestAutovacuumStarvesNeitherSetupNorAdopt(t *testing.T) {
 	whileVacuuming(func(ctx context.Context) error { return postgres.Setup(ctx, d.pool, items) })
 	d = d.with("")
 	d.advance(1, migrate.Serving)
-	d.exec(`CREATE INDEX ON items (sharding_slot, (key::text COLLATE "C"))`) // or Adopt's own build would displace the vacuum
 	whileVacuuming(func(ctx context.Context) error { return d.store.Adopt(ctx, d.layout) })
 }
 
 func (s *Suite) TestTeardownLeavesWhatSetupFound() {
-	ctx, d := s.T().Context(), s.database(s.T(), partitionedDDL+accountsDDL+`CREATE TABLE plans (id int); INSERT INTO items VALUES ('k', 'v')`)
+	ctx, d := s.T().Context(), s.database(s.T(), partitionedDDL+accountsDDL+`CREATE TABLE plans (id int); CREATE TABLE other (); INSERT INTO items VALUES ('k', 'v')`)
 	withoutKeys := func(dump string) string { return restrictions.ReplaceAllString(dump, "") }
 	before := withoutKeys(d.dump())
 	d = d.setup(items, postgres.Table{Name: "accounts", Key: "account", Ordered: true}, reference("plans"))

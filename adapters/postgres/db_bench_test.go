@@ -41,7 +41,7 @@ func BenchmarkBesidePgBouncer(b *testing.B) {
 	c := prepareSQLCluster(b, server, 1, ddl, postgres.Table{Name: "accounts", Key: "id"})
 	require.NoError(b, c.mover.Init(b.Context(), must(sharding.NewSlots(c.nodes))))
 	sharded := c.open(postgres.DBConfig{MaxConns: benchClients})
-	name, _ := newSQLDatabase(b, server, ddl)
+	name, plain := newSQLDatabase(b, server, ddl)
 	direct := func(label, url string) benchRoute {
 		db := must(sql.Open("pgx", url))
 		db.SetMaxIdleConns(benchClients)
@@ -61,8 +61,9 @@ func BenchmarkBesidePgBouncer(b *testing.B) {
 		for id := range benchAccounts {
 			must(route.db.ExecContext(route.mark(b.Context(), strconv.Itoa(id)), `INSERT INTO accounts VALUES ($1, 0)`, id))
 		}
-		must(route.db.ExecContext(route.mark(b.Context(), "0"), `ANALYZE`))
 	}
+	must(plain.Exec(b.Context(), `ANALYZE`))
+	must(c.pools["a"].Exec(b.Context(), `ANALYZE`))
 
 	read := func(ctx context.Context, db *sql.DB, id int) error {
 		_, err := scalar[int64](ctx, db, `SELECT balance FROM accounts WHERE id = $1`, id)

@@ -28,7 +28,7 @@ func (s *Suite) TestOpenDBBehavesAsPgxDoes() {
 
 	compare := func(t *testing.T, url func(string) string, mode string) {
 		for _, pool := range c.pools {
-			must(pool.Exec(t.Context(), `DELETE FROM items; DELETE FROM seats`))
+			must(pool.Exec(t.Context(), `SET LOCAL sharding.maintenance = on; DELETE FROM items; DELETE FROM seats`))
 		}
 		must(plain.Exec(t.Context(), `DELETE FROM items; DELETE FROM seats`))
 		mode = "&default_query_exec_mode=" + mode

@@ -44,7 +44,7 @@ func TestStandbyReads(t *testing.T) {
 	client := must(shardsql.Client(db))
 	require.Equal(t, []bool{true}, must(migrate.Scatter(shardsql.WithStandby(t.Context(), time.Hour), client,
 		func(ctx context.Context, tx *sql.Tx, _ []int) (bool, error) {
-			return scalar[bool](ctx, tx, `SELECT pg_is_in_recovery() /* no sharding_slot */`)
+			return scalar[bool](ctx, tx, `SELECT pg_is_in_recovery()`)
 		})))
 
 	// Reading a key of each node shows both standbys to be within an hour of their primaries.

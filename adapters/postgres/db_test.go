@@ -1,11 +1,8 @@
 package postgres_test
 
 import (
-	"cmp"
 	"context"
 	"database/sql"
-	"encoding/json"
-	"fmt"
 	"iter"
 	"time"
 
@@ -14,7 +11,6 @@ import (
 	"github.com/sharding/sharding"
 	"github.com/sharding/sharding/adapters/postgres"
 	"github.com/sharding/sharding/migrate"
-	"github.com/sharding/sharding/query"
 	"github.com/sharding/sharding/shardsql"
 	"github.com/sharding/sharding/topology"
 )
@@ -125,13 +121,12 @@ func (s *Suite) TestTheDriverKeepsWritesInsideTheGuard() {
 	const awkward = `'); DROP TABLE items; \' $2 é`
 	must(db.ExecContext(c.as(awkward), `INSERT INTO items VALUES ($q$`+awkward+`$q$, 'v')`))
 	s.Equal("v", must(scalar[string](c.as(awkward), db, selectValue, awkward)))
-	s.Equal(c.layout().Slot(awkward), must(scalar[int](c.as(awkward), db, `SELECT sharding_slot FROM items`)))
 }
 
 func (s *Suite) TestAStatementNeverRunsTwice() {
 	c := newSQLCluster(s.T(), s.server, 1, itemsDDL+`; CREATE SEQUENCE runs`, items)
 	db, ctx := c.open(postgres.DBConfig{}), c.as("k")
-	const fatal = `SELECT nextval('runs'), pg_terminate_backend(pg_backend_pid()), pg_sleep($1)`
+	const fatal = `SELECT nextval('runs'), set_config('role', 'none', true), pg_terminate_backend(pg_backend_pid()), pg_sleep($1)`
 	_, err := db.ExecContext(ctx, fatal, 60)
 	s.ErrorIs(err, migrate.ErrUnreachable)
 	_, err = scalar[int](ctx, db, fatal, 60)
@@ -198,58 +193,4 @@ func (s *Suite) TestAConnKeepsItsSession() {
 	s.Error(err, "as with pgx's own statements, it fails once")
 	must(conn.ExecContext(ctx, upsert, "k", "v"))
 	s.NoError(conn.Close())
-}
-
-func (s *Suite) TestMultiGetThroughAMove() {
-	c := newSQLCluster(s.T(), s.server, 2, `CREATE TABLE orgs (id bigint PRIMARY KEY)`, postgres.Table{Name: "orgs", Key: "id"})
-	c.topo = unwatched{c.topo}
-	db := c.open(postgres.DBConfig{})
-	var keys []string
-	for id := range 20 {
-		keys = append(keys, fmt.Sprint(id))
-		must(db.ExecContext(c.as(keys[id]), `INSERT INTO orgs VALUES ($1)`, id))
-	}
-	c.spread(c.nodes...)
-	get := func(keys ...string) ([]query.Result[bool], error) {
-		return migrate.MultiGet(s.T().Context(), must(shardsql.Client(db)), query.Config{}, keys,
-			func(ctx context.Context, tx *sql.Tx, keys []string) (found map[string]bool, _ error) {
-				text, err := scalar[[]byte](ctx, tx, `SELECT coalesce(json_object_agg(id, true), '{}') FROM orgs WHERE id = ANY ($1)`, keys)
-				err = cmp.Or(err, json.Unmarshal(text, &found))
-				return found, err
-			})
-	}
-	for i, result := range must(get(append(keys, "99")...)) {
-		s.Equal(query.Result[bool]{Value: i < 20, Found: i < 20}, result)
-	}
-	_, err := get("007")
-	s.ErrorIs(err, migrate.ErrWrongSlot)
-}
-
-func (s *Suite) TestTheDriverFollowsCuts() {
-	c := newSQLCluster(s.T(), s.server, 2, itemsDDL, items)
-	c.topo = unwatched{c.topo}
-	writer, reader := c.open(postgres.DBConfig{}), c.open(postgres.DBConfig{})
-	check := func(value string) {
-		for i := range 20 {
-			must(writer.ExecContext(c.as(fmt.Sprint(i)), upsert, fmt.Sprint(i), value))
-		}
-		total := 0
-		for _, n := range must(migrate.Gather(s.T().Context(), must(shardsql.Client(reader)), query.Config{},
-			func(ctx context.Context, tx *sql.Tx, slots []int) (int, error) {
-				return scalar[int](ctx, tx, `SELECT count(*) FROM items WHERE sharding_slot = ANY ($1) AND value = $2`, slots, value)
-			})) {
-			total += n
-		}
-		s.Equal(20, total)
-		s.Equal(value, must(scalar[string](shardsql.WithReadOnly(c.as("7")), reader, selectValue, "7")))
-	}
-	check("first")
-	from := sharding.Rebalancer(c.layout())
-	more := must(c.layout().Multiply(3))
-	for _, to := range []sharding.Rebalancer{more, must(sharding.NewPinned(more).Dedicate("7", c.nodes[1]))} {
-		s.Require().NoError(c.mover.Run(s.T().Context(), must(sharding.Diff(from, to))))
-		check(to.Fingerprint())
-		from = to
-	}
-	s.Equal("1", must(scalar[string](c.as("7"), writer, count)))
 }

@@ -47,8 +47,8 @@ func ExampleOpenDB_acrossShards() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	count := func(ctx context.Context, tx *sql.Tx, slots []int) (n int, err error) {
-		err = tx.QueryRowContext(ctx, `SELECT count(*) FROM events WHERE sharding_slot = ANY ($1)`, slots).Scan(&n)
+	count := func(ctx context.Context, tx *sql.Tx, _ []int) (n int, err error) {
+		err = tx.QueryRowContext(ctx, `SELECT count(*) FROM events`).Scan(&n)
 		return n, err
 	}
 	counts, err := migrate.Gather(ctx, cluster, query.Config{Partial: true}, count)

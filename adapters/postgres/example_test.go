@@ -58,7 +58,7 @@ func ExamplePrepareNodes() {
 func ExampleMigrate() {
 	err := postgres.Migrate(ctx, mover, "0042", `ALTER TABLE orders ADD cents bigint`)
 	if err == nil {
-		err = postgres.Backfill(ctx, mover, "0043", `UPDATE orders SET cents = total * 100 WHERE sharding_slot = ANY ($1)`)
+		err = postgres.Backfill(ctx, mover, "0043", `UPDATE orders SET cents = total * 100`)
 	}
 	if err == nil {
 		err = postgres.WriteReference(ctx, mover, "gold plan", `INSERT INTO plans (name) VALUES ($1)`, "gold")
@@ -131,8 +131,8 @@ func ExampleTx_CommitBatch() {
 }
 
 func ExampleStore_View() {
-	counts, err := migrate.Gather(ctx, client, query.Config{}, func(ctx context.Context, tx *postgres.Tx, slots []int) (n int, err error) {
-		err = tx.QueryRow(ctx, `SELECT count(*) FROM orders WHERE sharding_slot = ANY ($1)`, slots).Scan(&n)
+	counts, err := migrate.Gather(ctx, client, query.Config{}, func(ctx context.Context, tx *postgres.Tx, _ []int) (n int, err error) {
+		err = tx.QueryRow(ctx, `SELECT count(*) FROM orders`).Scan(&n)
 		return n, err
 	})
 	fmt.Println(counts, err)

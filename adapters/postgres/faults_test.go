@@ -23,7 +23,7 @@ import (
 
 const logDDL = itemsDDL + `; CREATE TABLE log (key text, op text)`
 
-var logged = []postgres.Table{items, {Name: "log", Key: "key"}}
+var logged = []postgres.Table{tagged, {Name: "log", Key: "key"}}
 
 // fillLog writes more than one batch of items, which are copied before the log.
 func (d *database) fillLog() {
@@ -42,7 +42,7 @@ func (s *Suite) TestSchemaChangeAbortsAMove() {
 		"rewrite behind the copy":  {when: whileCopying, ddl: `ALTER TABLE log ALTER op TYPE varchar(200)`},
 		"column on the source":     {when: beforeFreeze, ddl: `ALTER TABLE log ADD extra int DEFAULT 1`},
 		"column off the target":    {when: beforeFreeze, target: true, ddl: `ALTER TABLE log DROP op`},
-		"triggers off for a while": {when: beforeFreeze, ddl: `ALTER TABLE log DISABLE TRIGGER sharding_new; UPDATE log SET op = ''; ALTER TABLE log ENABLE ALWAYS TRIGGER sharding_new`},
+		"triggers off for a while": {when: beforeFreeze, ddl: `ALTER TABLE log DISABLE TRIGGER sharding_strict; UPDATE log SET op = ''; ALTER TABLE log ENABLE ALWAYS TRIGGER sharding_strict`},
 	} {
 		s.Run(name, func() {
 			p := s.pair(logDDL, logged...)

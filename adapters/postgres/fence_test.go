@@ -46,7 +46,7 @@ func (s *Suite) TestGuardDoesNotTrustAnOldSnapshot() {
 			must(tx.Exec(ctx, `SELECT pg_advisory_xact_lock(1936224868, $1)`, s.layout.Slot("k")))
 			go func() { result <- writer.tryWrite("k", upsert, "k", "v") }()
 			d.awaitBlocked(result)
-			return second(tx.Exec(ctx, `UPDATE sharding.fences SET state = 'frozen'`))
+			return second(tx.Exec(ctx, `UPDATE sharding.fences SET state = 'frozen', gate = NULL`))
 		}))
 		s.ErrorIs(<-result, migrate.ErrFenced, isolation)
 	}

@@ -5,6 +5,8 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/stretchr/testify/require"
+
 	"github.com/sharding/sharding/adapters/postgres"
 	"github.com/sharding/sharding/migrate"
 	"github.com/sharding/sharding/topology"
@@ -27,6 +29,13 @@ func (s *Suite) restore(fixture string) *pair {
 	return p
 }
 
+func (p *pair) adopt() {
+	table := must(must(p.topo.Load(p.t.Context())).Table())
+	for _, d := range []*database{p.a, p.b} {
+		require.NoError(p.t, d.store.Adopt(p.t.Context(), table))
+	}
+}
+
 func (s *Suite) TestHalfFinishedMovesOpenAndFinish() {
 	ctx := s.T().Context()
 	for _, fixture := range []string{"format1-midmove", "format2-midmove"} {
@@ -42,11 +51,20 @@ func (s *Suite) TestHalfFinishedMovesOpenAndFinish() {
 					}))
 				}
 			}
+			addLines()
+			s.ErrorIs(p.move(), postgres.ErrSchema)
+			s.Equal("0", p.a.text(`SELECT count(*)::text FROM lines JOIN users ON id = buyer WHERE lines.sharding_slot <> users.sharding_slot`))
+			p.adopt()
 			s.Require().NoError(p.at(beforeFreeze, addLines).move())
 			s.Equal("0 0 0", p.a.text(shopCounts))
-			s.Equal("12 12 24", p.b.text(shopCounts))
+			s.Equal("12 12 36", p.b.text(shopCounts))
 			s.Equal("5", p.b.text(`SELECT count(*)::text FROM lines WHERE note = 'marked'`))
-			s.Equal("2", p.b.text(`SELECT format::text FROM sharding.store`))
+			const objects = `SELECT string_agg(name, ' ' ORDER BY name) FROM (
+				SELECT concat(attrelid::regclass, '.', attname) FROM pg_attribute JOIN pg_class c ON c.oid = attrelid
+				WHERE relkind = 'r' AND attnum > 0 AND NOT attisdropped AND relnamespace::regnamespace::text IN ('public', 'sharding')
+				UNION SELECT concat(oid::regprocedure, md5(prosrc)) FROM pg_proc WHERE pronamespace = 'sharding'::regnamespace
+				UNION SELECT tgname FROM pg_trigger WHERE NOT tgisinternal) objects (name)`
+			s.Equal(s.serving(shopDDL, shop...).text(objects), p.b.text(objects), "it ends as a new database begins")
 		})
 	}
 }
@@ -55,13 +73,13 @@ func (s *Suite) TestAnUpgradeKeepsAMoversRights() {
 	ctx, p := s.T().Context(), s.restore("format1-midmove")
 	_, mover := p.a.roles("older", "users, orders, lines", p.b)
 	s.Require().NoError(p.mover().Upgrade(ctx))
-	s.Equal("8", p.a.text(`SELECT count(scheme)::text FROM sharding.fences WHERE state = 'serving'`), "for the quick guard")
+	p.adopt()
 
 	p.a, p.b = p.a.with("user="+mover), p.b.with("user="+mover)
 	s.Require().NoError(p.move(), "with the rights that the first release needed")
 	s.Equal("12 12 12", p.b.text(shopCounts))
 
-	p.b.exec(`UPDATE sharding.store SET format = 3`)
+	p.b.exec(`UPDATE sharding.store SET version = 4`)
 	s.ErrorIs(second(postgres.NewStore(ctx, p.b.pool, lax)), postgres.ErrFormat)
 }
 
@@ -84,12 +102,13 @@ func (s *Suite) TestFormat1IsRefusedUntilItIsUpgraded() {
 	s.ElementsMatch([]string{"marked", "new"}, keys)
 
 	d.advance(2, migrate.Serving)
+	s.Require().NoError(d.store.Adopt(ctx, s.layout))
 	d.exec(`UPDATE sharding.fences SET epoch = 1`) // moveTo starts a new topology
 	target := s.database(s.T(), itemsDDL).setup(items)
 	s.NoError(d.moveTo(target, nil))
 	s.Equal("3", target.text(count))
 
-	d.exec(`UPDATE sharding.store SET format = 3`)
+	d.exec(`UPDATE sharding.store SET version = 4`)
 	s.ErrorIs(second(postgres.NewStore(s.T().Context(), d.pool, lax)), postgres.ErrFormat)
 	s.ErrorIs(postgres.Setup(s.T().Context(), d.pool, items), postgres.ErrFormat)
 }

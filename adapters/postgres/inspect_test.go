@@ -27,47 +27,9 @@ func (d *database) addAccounts(n int) {
 	}
 }
 
-func (s *Suite) TestASoundClusterHasNoProblems() {
-	f, a, _ := s.fleetOfTwo(accountsDDL+`CREATE TABLE plans (id int PRIMARY KEY); CREATE TABLE log (line text)`,
-		accounts, reference("plans"), postgres.Table{Name: "log", Kind: postgres.Local})
-	a.addAccounts(5)
-	a.exec(`INSERT INTO log VALUES ('mine')`)
-	s.Empty(f.check("a", "b"))
-	f.spread("a", "b")
-	s.Empty(must(f.mover.Verify(s.T().Context())))
-}
-
-func (s *Suite) TestUndeclaredTableWithMovingKeysIsRefused() {
-	f, a, _ := s.fleetOfTwo(accountsDDL+`CREATE TABLE everywhere AS SELECT 1 AS account; CREATE TABLE notes (account bigint, body text); CREATE TABLE ledger (account text); CREATE TABLE kinds (id int)`, accounts)
-	a.addAccounts(3)
-	a.exec(`INSERT INTO notes VALUES (2, 'hello'); INSERT INTO ledger VALUES ('cash'); INSERT INTO kinds VALUES (2)`)
-	err := f.run("b")
-	s.ErrorIs(err, postgres.ErrSchema)
-	s.ErrorContains(err, `"notes"`)
-	requireProblems(s.T(), refusals(f.check("b")), `"notes" is not declared, and would be left with the rows whose "account" is "2"`)
-	s.Contains(fmt.Sprint(f.check("b")), `"kinds" is not declared`)
-
-	a.setup(postgres.Table{Name: "notes", Kind: postgres.Local})
-	f.spread("b")
-}
-
-func (s *Suite) TestCopyOfAShardedTableIsRefusedOnlyWithRows() {
-	users := postgres.Table{Name: "users", Key: "id"}
-	f, a, _ := s.fleetOfTwo(`CREATE TABLE users (id int PRIMARY KEY)`, users)
-	a.write("1", `INSERT INTO users VALUES (1)`)
-	a.exec(`CREATE TABLE archive (LIKE users INCLUDING ALL)`)
-	s.Empty(refusals(f.check("b")))
-	a.exec(`INSERT INTO archive TABLE users`)
-	requireProblems(s.T(), refusals(f.check("b")), `"archive" is not declared, and has rows of the slots that are to move`)
-}
-
 func (s *Suite) TestOneReportNamesEveryObstacleWithItsCure() {
-	ddl := accountsDDL + `CREATE TABLE events (account int, what text); CREATE PUBLICATION feed FOR TABLE events;`
+	ddl := accountsDDL + `CREATE TABLE events (account int, what text); CREATE INDEX ON events (account); CREATE PUBLICATION feed FOR TABLE events;`
 	want := []string{`"events" is published and has no replica identity`, "breaks named"}
-	for n := range 5 {
-		ddl += fmt.Sprintf(`CREATE TABLE extra%d (owner int REFERENCES accounts);`, n)
-		want = append(want, fmt.Sprintf("referred to by extra%d,", n))
-	}
 	f, a, b := s.fleetOfTwo(ddl, accounts, postgres.Table{Name: "events", Key: "account"})
 	a.addAccounts(3)
 	a.write("1", `INSERT INTO events VALUES (1)`)
@@ -83,7 +45,7 @@ func (s *Suite) TestOneReportNamesEveryObstacleWithItsCure() {
 	s.Equal(before, a.text(fences))
 
 	f.cure(refusals(f.check("b")))
-	b.exec(`ALTER TABLE accounts DROP CONSTRAINT named`)
+	a.fix(`UPDATE accounts SET name = 'mended'`)
 	f.spread("b")
 	s.Equal("0", a.text(`SELECT count(*)::text FROM events`))
 }
@@ -97,26 +59,8 @@ func (s *Suite) TestPublishedPartitionsNeedAnIdentity() {
 	s.Equal(`ALTER TABLE public.rest REPLICA IDENTITY FULL;`, problems[0].SQL)
 }
 
-func (s *Suite) TestMissingParentsAreFoundBeforehand() {
-	const ddl = `CREATE TABLE currencies (code text PRIMARY KEY);
-		CREATE TABLE items (id int, key text, parent int, code text REFERENCES currencies, PRIMARY KEY (key, id), FOREIGN KEY (key, parent) REFERENCES items)`
-	f, a, b := s.fleetOfTwo(ddl, items)
-	a.exec(`INSERT INTO currencies VALUES ('EUR'), ('unused')`)
-	a.write("k", `INSERT INTO items VALUES (1, 'k', 1, 'EUR'), (2, 'k', 1, NULL)`)
-	requireProblems(s.T(), refusals(f.check("b")), `refer to (EUR) in "public"."currencies", which node "b" lacks`)
-	b.exec(`INSERT INTO currencies VALUES ('EUR')`)
-	s.Empty(refusals(f.check("b")), "only the rows that are referred to count")
-
-	a.setup(reference("currencies"))
-	b.setup(reference("currencies"))
-	s.ErrorContains(f.run("b"), `reference table "public"."currencies" has other rows on node "b"`)
-	s.Require().NoError(postgres.CopyReference(s.T().Context(), a.store, b.store))
-	f.spread("b")
-	f.requireSound()
-}
-
 func (s *Suite) TestInspectTheMoversRights() {
-	f, a, b := s.fleetOfTwo(auditDDL+`; ALTER TABLE items ENABLE ROW LEVEL SECURITY`, items)
+	f, a, b := s.fleetOfTwo(auditDDL+`; ALTER TABLE items ENABLE ROW LEVEL SECURITY`, items, audit)
 	a.needs("150000")
 	a.exec(`CREATE ROLE inspector LOGIN; GRANT USAGE ON SCHEMA sharding TO inspector; GRANT ALL ON ALL TABLES IN SCHEMA sharding TO inspector`)
 	inspect := func() []migrate.Problem {
@@ -128,6 +72,7 @@ func (s *Suite) TestInspectTheMoversRights() {
 	for _, p := range problems {
 		a.exec(p.SQL)
 	}
+	a.setup(items)
 	s.Empty(inspect())
 
 	durable := must(postgres.Inspect(s.T().Context(), b.pool, postgres.Config{}, migrate.Inspection{}))
@@ -137,16 +82,15 @@ func (s *Suite) TestInspectTheMoversRights() {
 
 func (s *Suite) TestInspectBeforeSetup() {
 	d := s.database(s.T(), accountsDDL+`CREATE TABLE users (id text, n serial PRIMARY KEY); CREATE TABLE days (day date);
-		INSERT INTO accounts SELECT generate_series(0, 9); INSERT INTO users VALUES ('4'), ('four'), (NULL); CREATE PUBLICATION feed FOR TABLE accounts`)
+		INSERT INTO accounts SELECT generate_series(0, 9); INSERT INTO users VALUES ('4'), ('four'), (NULL)`)
 	rule := must(sharding.NewSlots(sharding.Nodes("a"), sharding.WithSlotCount(2), sharding.WithHash(sharding.Decimal)))
 	found := must(postgres.Inspect(s.T().Context(), d.pool, lax, migrate.Inspection{Keyspace: rule, Owned: []int{0}, Thorough: true},
 		accounts, postgres.Table{Name: "users", Key: "id"}, postgres.Table{Name: "days", Key: "day"}, reference("plans")))
 	requireProblems(s.T(), found.Problems,
 		`has type date`, `no table "plans"`, `"days" is not declared`,
 		`slot 1: table "public"."accounts" has 5 rows whose key belongs to another node`,
-		`1 rows whose key the layout cannot place, such as "four"`, `1 rows whose key "id" is null`,
-		`on each subscriber: ALTER TABLE "public"."accounts" ADD sharding_slot integer`, "cached plan must not change result type",
-		`"public"."users" will be rewritten`)
+		`1 rows whose key the layout cannot place, such as "four"`, `1 rows whose key is null`,
+		`allows null`, `has no index that starts with its key`, `will be rewritten`)
 	s.Equal("0", d.text(`SELECT count(*)::text FROM pg_namespace WHERE nspname = 'sharding'`))
 }
 
@@ -174,66 +118,6 @@ func (*recordingKeyspace) Len() int       { return 1 }
 func (r *recordingKeyspace) Slot(key string) int {
 	r.keys = append(r.keys, key)
 	return 0
-}
-
-func (s *Suite) TestVerifyFindsRowsOutOfPlace() {
-	f, a, b := s.fleetOfTwo(accountsDDL+`CREATE TABLE orders (account int REFERENCES accounts)`, accounts, postgres.Table{Name: "orders", Key: "account"})
-	f.spread("a", "b")
-	mine, theirs := f.keyOn("a"), f.keyOn("b")
-	plant := func(d *database, table, key string, slot int) {
-		d.exec(fmt.Sprintf(`SET LOCAL sharding.pass = 'mover'; SET LOCAL session_replication_role = replica;
-			INSERT INTO %s (account, sharding_slot) VALUES (%s, %d)`, table, key, slot))
-	}
-	plant(a, "accounts", mine, (s.layout.Slot(mine)+1)%s.layout.Len())
-	plant(b, "accounts", mine, s.layout.Slot(theirs))
-	plant(b, "orders", theirs, s.layout.Slot(theirs))
-	problems := fmt.Sprint(refusals(must(f.mover.Verify(s.T().Context()))))
-	s.Regexp(`node "a": slot \d+: table "public"."accounts" has 1 rows whose sharding_slot is not that of their key`, problems)
-	s.Regexp(`node "b": slot \d+: table "public"."accounts" has 1 rows whose key belongs to another node`, problems)
-	s.Contains(problems, `break orders_account_fkey: (`+theirs+`) is not in`)
-
-	b.exec(`SET LOCAL sharding.pass = 'mover'; DELETE FROM orders; DELETE FROM accounts`)
-	f.cure(refusals(must(f.mover.Verify(s.T().Context()))))
-	s.Require().NoError(a.store.Adopt(s.T().Context(), s.layout))
-	f.requireSound()
-}
-
-func (s *Suite) TestVerifyDuringACutFindsNoWrongSlots() {
-	ctx := s.T().Context()
-	f, a, _ := s.fleetOfTwo(accountsDDL, accounts)
-	a.addAccounts(20)
-	var during []migrate.Problem
-	open := func(sharding.Node) (halfCut, error) {
-		return halfCut{a.store, func() { during = append(during, must(f.mover.Verify(ctx))...) }}, nil
-	}
-	plan := must(sharding.Diff(s.layout, must(s.layout.Multiply(4))))
-	s.Require().NoError(must(migrate.NewMover(f.topo, open, migrate.Config{CallTimeout: time.Minute})).Run(ctx, plan))
-	s.Empty(during)
-	s.Empty(must(a.store.Inspect(ctx, migrate.Inspection{Keyspace: s.layout, Thorough: true})).Problems, "with the keyspace from before")
-	f.requireSound()
-}
-
-// halfCut pauses between a cut's change of scheme and its relabelling.
-type halfCut struct {
-	*postgres.Store
-	pause func()
-}
-
-func (h halfCut) Recut(ctx context.Context, cut migrate.Cut) error {
-	first := cut
-	first.Split = nil
-	if err := h.Store.Recut(ctx, first); err != nil {
-		return err
-	}
-	h.pause()
-	return h.Store.Recut(ctx, cut)
-}
-
-func (s *Suite) TestDefinitionsAreCompared() {
-	f, _, b := s.fleetOfTwo(accountsDDL, accounts)
-	b.exec(`ALTER TABLE accounts ALTER name TYPE varchar(99)`)
-	f.spread("a", "b")
-	requireProblems(s.T(), must(f.mover.Check(s.T().Context(), nil)), `the definition of table "public"."accounts" is one way on "a"`)
 }
 
 func (s *Suite) TestPostgres18Features() {

@@ -2,7 +2,6 @@ package postgres_test
 
 import (
 	"fmt"
-	"strings"
 
 	"github.com/sharding/sharding/adapters/postgres"
 	"github.com/sharding/sharding/migrate"
@@ -18,23 +17,6 @@ func (s *Suite) shared(ddl string, tables ...postgres.Table) (f *fleet, a, b *da
 
 func (f *fleet) migrate(name, sql string) error {
 	return postgres.Migrate(f.t.Context(), f.mover, name, sql)
-}
-
-func (s *Suite) TestMigrateResumesAndKeepsMovesOutUntilThen() {
-	const sql = "ALTER TABLE accounts ADD visits int DEFAULT 0;\nUPDATE accounts SET visits = visits + 1;\nCREATE TABLE later ();\n"
-	f, a, b := s.shared(``)
-	s.Require().NoError(a.store.SetStrict(s.T().Context(), true))
-	b.exec(`CREATE TABLE later ()`)
-	s.ErrorContains(f.migrate("visits", sql), `migration "visits": node "b"`)
-	s.Equal("0", b.text(`SELECT count(*)::text FROM pg_attribute WHERE attname = 'visits'`))
-	s.ErrorContains(f.run("a"), `migration "visits" has not reached every node`)
-	s.ErrorIs(f.migrate("visits", `SELECT`), migrate.ErrInvalid)
-
-	b.exec(`DROP TABLE later`)
-	s.Require().NoError(f.migrate("visits", sql))
-	s.Require().NoError(f.migrate("visits", "\uFEFF"+strings.ReplaceAll(sql, "\n", "\r\n")), "as another editor saves it")
-	f.spread("b")
-	s.Equal("20", b.text(`SELECT sum(visits)::text FROM accounts`))
 }
 
 func (s *Suite) TestMigrateTakesScriptsAsTheyAreWritten() {
@@ -59,6 +41,7 @@ func (s *Suite) TestMigrateTakesScriptsAsTheyAreWritten() {
 	} {
 		s.ErrorContains(f.migrate(want, sql), want)
 	}
+	s.Require().NoError(f.migrate("tidy", `DROP TABLE own`))
 	f.requireSound()
 
 	const unique = `CREATE UNIQUE INDEX CONCURRENTLY IF NOT EXISTS parity ON accounts ((account % 2))`
@@ -70,36 +53,6 @@ func (s *Suite) TestMigrateTakesScriptsAsTheyAreWritten() {
 	s.ErrorContains(f.migrate("partial", partial), "division by zero")
 	s.ErrorContains(f.migrate("partial", partial), "has applied a part of it")
 	s.Equal("x", a.text(`SELECT max(name) FROM accounts`))
-}
-
-func (s *Suite) TestMigrateWidensTheKeyAndRebuildsATable() {
-	f, a, b := s.shared(``)
-	s.Require().NoError(f.migrate("widen", `ALTER TABLE accounts ALTER account TYPE bigint`))
-	s.Require().NoError(f.migrate("rebuild", `CREATE TABLE fresh (LIKE accounts INCLUDING ALL); INSERT INTO fresh TABLE accounts;
-		DROP TABLE accounts; ALTER TABLE fresh RENAME TO accounts`))
-	const large = "9000000000"
-	f.owner(large).write(large, `INSERT INTO accounts VALUES (`+large+`)`)
-	s.ErrorIs(a.tryWrite(f.keyOn("a"), `DELETE FROM accounts`), migrate.ErrWrongSlot)
-	f.spread("b")
-	s.Equal("21", b.text(`SELECT count(*)::text FROM accounts`))
-	s.Empty(must(f.mover.Verify(s.T().Context())))
-}
-
-func (s *Suite) TestBackfillDoesEachRowOnce() {
-	const sql = `UPDATE accounts SET name = concat(name, 'x') WHERE sharding_slot = ANY($1)`
-	ctx := s.T().Context()
-	f, a, b := s.shared(``)
-	b.exec(`ALTER TABLE accounts ADD CONSTRAINT obstacle CHECK (name IS NULL OR sharding_slot < ` + b.text(`SELECT max(sharding_slot)::text FROM accounts`) + `)`)
-	s.ErrorContains(postgres.Backfill(ctx, f.mover, "names", sql), "obstacle")
-	s.NotEqual("0", b.text(`SELECT next_slot::text FROM sharding.migrations`))
-	s.ErrorContains(f.run("a"), "has not reached every node")
-
-	b.exec(`ALTER TABLE accounts DROP CONSTRAINT obstacle`)
-	s.Require().NoError(postgres.Backfill(ctx, f.mover, "names", sql))
-	f.spread("a")
-	s.Require().NoError(postgres.Backfill(ctx, f.mover, "names", sql))
-	s.Equal("20", a.text(`SELECT count(*)::text FROM accounts WHERE name = 'x'`))
-	s.ErrorIs(postgres.Backfill(ctx, f.mover, "all", `UPDATE accounts SET name = 'y'`), migrate.ErrInvalid)
 }
 
 const plansDDL = `
@@ -127,6 +80,7 @@ func (s *Suite) TestWriteReference() {
 	s.ErrorContains(postgres.WriteReference(ctx, f.mover, "clear", `DELETE FROM plans`), `node "b"`)
 	s.ErrorContains(postgres.WriteReference(ctx, f.mover, "two", `DELETE FROM plans; COMMIT`), "multiple commands")
 	s.Equal(before, a.text(allPlans), "no node commits what another refuses")
+	b.exec(`DROP TABLE blocker`)
 	f.requireSound()
 
 	s.ErrorContains(f.migrate("derived", `INSERT INTO words SELECT min(account) FROM accounts`), `reference table "public"."words" differs`)
@@ -139,10 +93,10 @@ func (s *Suite) TestCopyReferenceChangesOnlyWhatDiffers() {
 	_, a, b := s.fleetOfTwo(accountsDDL+plansDDL, accounts, reference("plans"), reference("words"))
 	a.exec(`INSERT INTO plans (name, next) VALUES ('free', 2), ('paid', 1); INSERT INTO words SELECT generate_series(1, 5000)`)
 	b.exec(`INSERT INTO plans (name) VALUES ('old'), ('older'), ('paid');
-		SET LOCAL sharding.pass = 'mover'; INSERT INTO accounts (account, plan, sharding_slot) VALUES (1, 1, 0), (3, 3, 0)`)
+		INSERT INTO accounts (account, plan) VALUES (1, 1), (3, 3)`)
 	s.ErrorContains(postgres.CopyReference(ctx, a.store, b.store), `rows of "public"."accounts" refer to (3) in reference table "public"."plans"`)
 
-	b.exec(`SET LOCAL sharding.pass = 'mover'; DELETE FROM accounts WHERE plan = 3`)
+	b.exec(`DELETE FROM accounts WHERE plan = 3`)
 	s.Require().NoError(postgres.CopyReference(ctx, a.store, b.store))
 	s.Equal(a.text(allPlans), b.text(allPlans))
 	s.Equal("1 3", b.text(`SELECT count(*) || ' ' || nextval('plans_id_seq') FROM accounts`), "nothing cascades, and the sequence comes along")

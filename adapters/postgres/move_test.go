@@ -82,7 +82,7 @@ const shopDDL = `
 	CREATE TABLE lines (order_id int REFERENCES orders ON DELETE CASCADE, buyer int, note text);
 	CREATE INDEX ON lines (order_id);`
 
-var shop = []postgres.Table{{Name: "lines", Key: "buyer"}, {Name: "orders", Key: "user_id"}, {Name: "users", Key: "id"}}
+var shop = []postgres.Table{{Name: "lines", Key: "buyer"}, {Name: "orders", Key: "user_id", Distinct: []string{"id"}}, {Name: "users", Key: "id"}}
 
 func (d *database) addUser(id, lines int) {
 	d.t.Helper()
@@ -94,14 +94,14 @@ const shopCounts = `SELECT concat_ws(' ', (SELECT count(*) FROM users), (SELECT 
 
 func (s *Suite) TestParentsAndChildren() {
 	source, target := s.serving(shopDDL, shop...), s.database(s.T(), shopDDL).setup(shop...)
-	source.addUser(1, 12_000) // more than a batch, and more than a step of the purge
+	source.addUser(1, 21_000) // more than a batch, and more than a step of the purge
 	source.addUser(2, 1)
 	s.Require().NoError(source.moveTo(target, func() {
 		source.write("1", `INSERT INTO orders VALUES (10, 1)`)
 		source.write("2", `DELETE FROM orders WHERE id = 2; DELETE FROM users WHERE id = 2`)
 		source.addUser(3, 5)
 	}))
-	s.Equal("2 3 12005", target.text(shopCounts))
+	s.Equal("2 3 21005", target.text(shopCounts))
 	s.Equal("0 0 0", source.text(shopCounts))
 }
 
@@ -121,7 +121,7 @@ func (s *Suite) TestReferenceBetweenKeysStopsMoveAndPurge() {
 
 func (s *Suite) TestCircularReferences() {
 	const ddl = `CREATE TABLE posts (id int PRIMARY KEY, key text, parent int REFERENCES posts, body text); CREATE INDEX ON posts (parent)`
-	posts := postgres.Table{Name: "posts", Key: "key"}
+	posts := postgres.Table{Name: "posts", Key: "key", Distinct: []string{"id"}}
 	source, target := s.serving(ddl, posts), s.database(s.T(), ddl).setup(posts)
 	source.write("k", `INSERT INTO posts SELECT i, 'k', i % 12000 + 1, repeat('x', 100) FROM generate_series(1, 12000) i`)
 	s.Require().NoError(source.moveTo(target, nil))
@@ -132,10 +132,12 @@ const auditDDL = itemsDDL + `; CREATE TABLE audit (op text);
 	CREATE FUNCTION audit() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN INSERT INTO audit VALUES (TG_OP); RETURN NULL; END $$;
 	CREATE TRIGGER audit AFTER INSERT OR UPDATE OR DELETE ON items FOR EACH ROW EXECUTE FUNCTION audit()`
 
+var audit = postgres.Table{Name: "audit", Kind: postgres.Local}
+
 const audited = `SELECT coalesce(string_agg(op, ' '), '') FROM audit`
 
 func (s *Suite) TestUserTriggersDoNotSeeAMove() {
-	source, target := s.serving(auditDDL, items), s.database(s.T(), auditDDL).setup(items)
+	source, target := s.serving(auditDDL, items, audit), s.database(s.T(), auditDDL).setup(items, audit)
 	source.write("k", upsert, "k", "v")
 	s.Require().NoError(source.moveTo(target, func() { source.write("k", upsert, "k", "w") }))
 	s.Equal("INSERT UPDATE", source.text(audited))
@@ -149,9 +151,8 @@ func (s *Suite) TestPrivileges() {
 	const grants = `GRANT ALL ON items, audit TO app, mover;
 		GRANT USAGE ON SCHEMA sharding TO app, mover;
 		GRANT SELECT ON sharding.store, sharding.fences TO app;
-		GRANT INSERT ON sharding.marks TO app;
 		GRANT SELECT, INSERT, UPDATE, DELETE ON ALL TABLES IN SCHEMA sharding TO mover`
-	source, target := s.serving(auditDDL, items), s.database(s.T(), auditDDL).setup(items)
+	source, target := s.serving(auditDDL, items, audit), s.database(s.T(), auditDDL).setup(items, audit)
 	source.exec(grants)
 	target.exec(grants)
 	app, from, to := source.with("user=app"), source.with("user=mover"), target.with("user=mover")
@@ -166,11 +167,11 @@ func (s *Suite) TestPrivileges() {
 	}
 	source.exec(`GRANT SET ON PARAMETER session_replication_role TO mover`)
 
-	source.exec(`ALTER TABLE items ENABLE ROW LEVEL SECURITY`)
+	source.exec(`CREATE POLICY none ON items USING (false)`)
 	for _, err := range from.store.Export(s.T().Context(), from.all()) {
 		s.ErrorContains(err, "row-level security")
 	}
-	source.exec(`ALTER TABLE items DISABLE ROW LEVEL SECURITY`)
+	source.exec(`DROP POLICY none ON items`)
 
 	s.Require().NoError(from.moveTo(to, func() { app.write("k", upsert, "k", "w") }))
 	s.Equal("w", target.text(`SELECT value FROM items`))
@@ -204,12 +205,11 @@ func (s *Suite) TestMoveThatWouldDoHarmAborts() {
 		"sequence below":       {target: `ALTER SEQUENCE items_id_seq MINVALUE -9 MAXVALUE 0 START -9 RESTART`},
 		"same sequence":        {want: `items_id_seq would later repeat 1 in column "id"`},
 		"descending sequence":  {target: `ALTER SEQUENCE items_id_seq INCREMENT -3 RESTART 7`, want: "would later repeat 1"},
-		"unique value taken":   {target: apart + `INSERT INTO items (key, value, id, sharding_slot) VALUES ('x', 'v', 1, 99)`, want: "items_id_key"},
 		"missing column":       {source: `ALTER TABLE items ADD extra int`, target: apart, want: `has columns "extra", "id"`},
-		"narrower column":      {target: apart + `ALTER TABLE items ALTER price TYPE numeric(5, 1)`, want: `key "k"`},
+		"narrower column":      {target: apart + `ALTER TABLE items ALTER price TYPE numeric(5, 1)`, want: `numeric(5,1) on the target`},
 		"missing table":        {target: `ALTER TABLE items RENAME TO others`, want: `but the target "public"."others" by "key"`},
-		"unsharded child":      {source: `CREATE TABLE child (key text REFERENCES items ON DELETE CASCADE)`, want: "referred to by child"},
-		"disabled trigger":     {source: `ALTER TABLE items DISABLE TRIGGER sharding_old`, want: "needs its triggers"},
+		"unsharded child":      {source: `CREATE TABLE child (key text REFERENCES items ON DELETE CASCADE)`, want: `shard it by "key"`},
+		"disabled trigger":     {source: `ALTER TABLE items DISABLE TRIGGER sharding_delete`, want: "needs its triggers"},
 		"inheritance":          {source: `CREATE TABLE child () INHERITS (items)`, want: "inherit"},
 	} {
 		s.Run(name, func() {
@@ -268,7 +268,7 @@ func (s *Suite) TestEqualKeysOfDifferentSpellingStopAMove() {
 				CREATE TABLE items (key %[1]s REFERENCES users ON DELETE CASCADE)`, keyType)
 			d := s.serving(ddl, postgres.Table{Name: "users", Key: "key"}, items)
 			d.write(keys[0], `INSERT INTO users VALUES ($1::text::`+keyType+`)`, keys[0])
-			d.exec(fmt.Sprintf(`SET LOCAL sharding.pass = 'mover'; INSERT INTO items VALUES ('%s', %d)`, keys[1], s.layout.Slot(keys[1])))
+			d.plant(`INSERT INTO items VALUES ('` + keys[1] + `')`)
 			parent := migrate.Scope{Keyspace: s.layout, Slots: []int{s.layout.Slot(keys[0])}}
 			s.Require().NotEqual(parent.Slots[0], s.layout.Slot(keys[1]))
 
@@ -285,7 +285,7 @@ func (s *Suite) TestEqualKeysOfDifferentSpellingStopAMove() {
 func (s *Suite) TestTableShardedOnOneSideStopsAMove() {
 	const ddl = itemsDDL + `; CREATE TABLE notes (key text)`
 	source, target := s.serving(ddl, items), s.database(s.T(), ddl).setup(items, postgres.Table{Name: "notes", Key: "key"})
-	source.write("k", `INSERT INTO items VALUES ('k', 'v'); INSERT INTO notes VALUES ('k')`)
+	source.exec(`INSERT INTO items VALUES ('k', 'v'); INSERT INTO notes VALUES ('k')`)
 	err := source.moveTo(target, nil)
 	s.ErrorIs(err, postgres.ErrSchema, "the note would be left behind")
 	s.ErrorContains(err, `"notes"`)
@@ -294,19 +294,19 @@ func (s *Suite) TestTableShardedOnOneSideStopsAMove() {
 func (s *Suite) TestUpdateTriggerLeavesForeignKeysChecked() {
 	const ddl = `CREATE TABLE kinds (name text PRIMARY KEY); CREATE TABLE items (key text, value text REFERENCES kinds);
 		CREATE TRIGGER touch BEFORE UPDATE ON items FOR EACH ROW EXECUTE FUNCTION suppress_redundant_updates_trigger()`
-	source, target := s.serving(ddl, items), s.database(s.T(), ddl).setup(items)
-	source.write("k", `INSERT INTO kinds VALUES ('v'); INSERT INTO items VALUES ('k', 'v')`)
-	s.ErrorContains(source.moveTo(target, nil), "items_value_fkey")
+	p := s.pair(ddl, items)
+	p.a.exec(`INSERT INTO kinds VALUES ('v'); INSERT INTO items VALUES ('k', 'v')`)
+	s.ErrorContains(p.move(), "items_value_fkey")
 }
 
 func (s *Suite) TestPurgeOutlastsARival() {
 	ctx, d := s.T().Context(), s.serving(shopDDL, shop...)
-	d.addUser(1, 10_001)
+	d.addUser(1, 20_001)
 	d.exec(`ALTER TABLE lines DROP CONSTRAINT lines_order_id_fkey`) // no cascade comes to its aid
 	d.advance(2, migrate.Gone)
 	done := make(chan error, 1)
 	s.Require().NoError(pgx.BeginFunc(ctx, d.pool, func(rival pgx.Tx) error {
-		must(rival.Exec(ctx, `SET LOCAL sharding.pass = 'mover'; DELETE FROM lines WHERE ctid <> (SELECT max(ctid) FROM lines)`))
+		must(rival.Exec(ctx, `SET LOCAL sharding.call = 'm'; DELETE FROM lines WHERE ctid <> (SELECT max(ctid) FROM lines)`))
 		go func() { done <- d.store.Purge(ctx, d.all(), 2) }()
 		d.awaitBlocked(done)
 		return nil

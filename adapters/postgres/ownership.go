@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/sharding/sharding/adapters/postgres/internal/confine"
 	"github.com/sharding/sharding/adapters/postgres/internal/pgdb"
 	"github.com/sharding/sharding/ownership"
 	"github.com/sharding/sharding/ownership/sqlstore"
@@ -50,7 +51,7 @@ func SetupTokens[Result any](ctx context.Context, exec func(context.Context, str
 		slot  integer,
 		token bigint NOT NULL,
 		PRIMARY KEY (grp, slot)
-	)`))
+	)`)+`; `+confine.GrantTokensSQL)
 	return pgdb.Wrap(err)
 }
 

@@ -26,6 +26,7 @@ type pair struct {
 	a, b  *database
 	topo  topology.Store
 	cfg   migrate.Config
+	slots []int // those that are to move; nil means all
 	mu    sync.Mutex
 	hooks map[moment]func()
 }
@@ -84,7 +85,16 @@ func (p *pair) layout() sharding.Rebalancer {
 	return must(p.topo.Load(p.t.Context())).Layout
 }
 
-func (p *pair) plan() *sharding.Plan { return must(p.layout().Rebalance(sharding.Nodes("b"))) }
+func (p *pair) plan() *sharding.Plan {
+	if p.slots == nil {
+		return must(p.layout().Rebalance(sharding.Nodes("b")))
+	}
+	to := must(p.layout().(*sharding.Slots).WithNodes(sharding.Nodes("a", "b")))
+	for _, slot := range p.slots {
+		to = must(to.Assign(sharding.SlotRange{First: slot, Last: slot, Owners: []string{"b"}}))
+	}
+	return must(sharding.Diff(p.layout(), to))
+}
 
 // move takes every slot to "b". If that succeeds, every hook must have run.
 func (p *pair) move() error {

@@ -2,6 +2,7 @@ package postgres_test
 
 import (
 	"fmt"
+	"strings"
 
 	"github.com/sharding/sharding/adapters/postgres"
 	"github.com/sharding/sharding/internal/harness/seeded"
@@ -47,7 +48,10 @@ func (s *Suite) TestOnlyChangedRowsAreSent() {
 	}
 	p.a.advance(2, migrate.Gone)
 	p.b.advance(2, migrate.Serving)
-	s.Equal("\n\n", p.a.contents("sharding.changes")+p.b.contents("sharding.changes"))
+	s.Require().NoError(p.a.store.Purge(s.T().Context(), r.scope, 2))
+	for _, d := range []*database{p.a, p.b} {
+		s.Empty(strings.TrimSpace(d.contents("sharding.changes", "sharding.moving", "sharding.moves")))
+	}
 }
 
 func (s *Suite) TestAbandonedRoundsAreMadeGood() {
@@ -122,16 +126,17 @@ func (s *Suite) TestPatchesOfPartitions() {
 	p.a.write("k", `INSERT INTO items VALUES ('k', 1), ('k', 2), ('k', 11), ('k', 12)`)
 	p.at(beforeFreeze, func() {
 		p.a.write("k", `UPDATE items SET n = 13 WHERE n = 1; DELETE FROM high WHERE n = 12`)
-		s.ErrorContains(p.a.try(`TRUNCATE high`), "during a move")
+		s.ErrorContains(p.a.try(`TRUNCATE high`), "only in a guarded call")
 	}).requireFaithfulMove("items")
 }
 
 func (s *Suite) TestPatchLeavesTheTargetsOwnRowAlone() {
 	p := s.pair(blogDDL, blog...)
-	p.b.exec(`INSERT INTO posts (key, id, sharding_slot) VALUES ('theirs', 1, 99)`)
+	p.slots = []int{s.layout.Slot("k")}
+	p.b.exec(`INSERT INTO posts (key, id) VALUES ('other', 1)`)
 	err := p.at(beforeFreeze, func() { p.a.write("k", `INSERT INTO posts VALUES ('k', 1)`) }).move()
 	s.ErrorContains(err, "posts_pkey")
-	s.Equal("theirs", p.b.text(`SELECT string_agg(key, '') FROM posts`))
+	s.Equal("other", p.b.text(`SELECT string_agg(key, '') FROM posts`))
 }
 
 func (s *Suite) TestPatchIsReadBack() {
@@ -173,6 +178,7 @@ func (s *Suite) TestMoverWithFewRights() {
 	writer.write("k", fillBlog)
 	p.at(beforeFreeze, func() { writer.write("k", `UPDATE posts SET slug = 'new' WHERE id = 1`) }).requireFaithfulMove(blogTables...)
 
+	a.needs("150000")
 	a.exec(`GRANT SET ON PARAMETER session_replication_role TO ` + mover)
 	s.True(must(p.a.store.Features(ctx)).Patches)
 }

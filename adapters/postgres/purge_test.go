@@ -3,6 +3,7 @@ package postgres_test
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"sync/atomic"
 
@@ -14,23 +15,31 @@ import (
 )
 
 func (s *Suite) TestGentlePurgeTakesSmallSteps() {
-	const ddl = `CREATE TABLE items (key text, value text)`
-	for way, d := range map[string]*database{"by the index": s.serving(ddl, items), "by pages": s.pair(ddl, items).a} {
-		d.exec(`SET LOCAL sharding.pass = 'mover';
-			INSERT INTO items SELECT nullif(i % 700, 0), repeat('x', 150), i % 4 FROM generate_series(1, 6000) i`)
-		var deleted int
-		scope := migrate.Scope{Keyspace: s.layout, Slots: []int{0, 1, 3}, Gentle: true, Pace: func(_ context.Context, rows int) error {
+	for way, c := range map[string]struct{ index, filler string }{
+		"by the index": {`; CREATE INDEX ON items (key)`, `repeat('x', 1900)`},
+		"by blocks":    {``, `repeat('x', 150)`},
+	} {
+		d := s.serving(`CREATE TABLE items (key text, value text)`+c.index, items)
+		d.exec(`INSERT INTO items SELECT CASE WHEN i % 3 = 0 THEN 7 ELSE nullif(i % 700, 0) END, ` + c.filler + ` FROM generate_series(1, 3000) i`)
+		var deleted, doomed int
+		scope := migrate.Scope{Keyspace: s.layout, Slots: slices.Compact(slices.Sorted(slices.Values([]int{0, 1, 3, s.layout.Slot("7")}))), Gentle: true}
+		scope.Pace = func(_ context.Context, rows int) error {
 			s.LessOrEqual(rows, 500, way)
 			s.Zero(d.pool.Stat().AcquiredConns(), way)
-			if deleted += rows; deleted > 1000 && deleted-rows <= 1000 {
-				d.exec(`VACUUM FULL items`) // moves the remaining rows to pages that are done
+			if deleted += rows; deleted > 600 && deleted-rows <= 600 {
+				d.exec(`VACUUM FULL items`) // moves the remaining rows to blocks that are done
 			}
 			return nil
-		}}
+		}
+		for key := range strings.FieldsSeq(d.text(`SELECT string_agg(key, ' ') FROM items`)) {
+			if slices.Contains(scope.Slots, s.layout.Slot(key)) {
+				doomed++
+			}
+		}
 		s.Require().NoError(d.store.Advance(s.T().Context(), scope, migrate.Fence{Epoch: 2, State: migrate.Gone}))
 		s.Require().NoError(d.store.Purge(s.T().Context(), scope, 2))
-		s.Equal(4500, deleted, way)
-		s.Equal("1500 {2}", d.text(`SELECT concat(count(*), ' ', array_agg(DISTINCT sharding_slot)) FROM items`), way)
+		s.Equal(doomed, deleted, way)
+		s.Equal(fmt.Sprint(3000-doomed), d.text(count), way)
 	}
 }
 

@@ -42,8 +42,9 @@ var engine = admin.Engine{DBOf: func(store migrate.Store) *pgdb.DB {
 
 func (s *Store) database() sqladmin.Database { return engine.Database(s.db) }
 
-// Setup prepares a database: it installs the fence tables, and gives each sharded table the
-// column sharding_slot and triggers. If any of them has rows, the database then needs [Store.Adopt].
+// Setup prepares a database: it installs the fence tables, and gives each sharded table
+// triggers that check a guarded call's writes. A running application notices nothing. If
+// any of the tables has rows, the database then needs [Store.Adopt].
 //
 // The database remembers its tables, so Setup may be called later with more. A
 // repeat mends what a restore, a rebuilt table or a dropped trigger has undone.
@@ -66,13 +67,12 @@ func (s *Store) Inspect(ctx context.Context, in migrate.Inspection) (migrate.Fin
 	return sqladmin.Inspect(ctx, engine, s.database(), in, nil)
 }
 
-// Adopt indexes and fills in the slots of the rows that a database had before
-// [Setup], in short transactions. Call it after Mover.Init has given this
-// database their slots, and once every writer uses guarded calls: from then on
-// an insert without a slot fails. If it is interrupted, call it again.
+// Adopt checks that the database's keys belong to it, confines each guarded call to its
+// key's rows, and refuses writes outside one. It changes no row. Call it after
+// Mover.Init has given the database its slots, and once every writer uses guarded calls.
 //
-// Rows whose key is null, misspelt or another node's stay as they are. Adopt
-// reports them with [ErrSchema], and nothing moves until it has succeeded.
+// It reports with [ErrSchema] the rows whose key is null, misspelt or another
+// node's, and whatever is in the way of confinement. Nothing moves until it has succeeded.
 func (s *Store) Adopt(ctx context.Context, keyspace migrate.Keyspace) error {
 	return sqladmin.Adopt(ctx, s.database(), s, keyspace)
 }

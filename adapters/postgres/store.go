@@ -8,7 +8,6 @@ package postgres
 
 import (
 	"context"
-	"sync/atomic"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -37,9 +36,8 @@ type Config struct {
 // and a [migrate.Guard]. It is safe for concurrent use.
 type Store struct {
 	*moverSide
-	db       *pgdb.DB
-	keyTypes atomic.Pointer[guard.KeyTypes] // nil until the first guarded call
-	load     guard.LoadSample
+	db   *pgdb.DB
+	load guard.LoadSample
 }
 
 type moverSide = transfer.Store
@@ -78,10 +76,10 @@ func NewStore(ctx context.Context, pool *pgxpool.Pool, cfg Config) (*Store, erro
 func (s *Store) Close() { s.db.Pool.Close() }
 
 // SetStrict makes the database refuse every change to a sharded table that is
-// made outside a guarded call, or allows them again.
+// made outside a guarded call, as [Store.Adopt] does, or allows them again.
 func (s *Store) SetStrict(ctx context.Context, strict bool) error {
 	return s.db.Transact(ctx, pgdb.Writing, func(tx pgx.Tx) error {
-		_, err := tx.Exec(ctx, `UPDATE sharding.store SET is_strict = $1`, strict)
+		_, err := tx.Exec(ctx, `UPDATE sharding.store SET strict_mode = $1`, strict)
 		return err
 	})
 }

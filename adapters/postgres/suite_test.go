@@ -41,8 +41,9 @@ func (s *Suite) SetupSuite() {
 const itemsDDL = `CREATE TABLE items (key text PRIMARY KEY, value text NOT NULL)`
 
 var (
-	items = postgres.Table{Name: "items", Key: "key"}
-	lax   = postgres.Config{SkipDurabilityCheck: true}
+	items  = postgres.Table{Name: "items", Key: "key"}
+	tagged = postgres.Table{Name: "items", Key: "key", HashTags: true}
+	lax    = postgres.Config{SkipDurabilityCheck: true}
 )
 
 const (
@@ -71,8 +72,8 @@ func (s *Suite) TestConformance() {
 			_, err := tx.ExecCommit(ctx, `DELETE FROM items WHERE key = $1`, key)
 			return err
 		},
-		List: func(ctx context.Context, tx *postgres.Tx, slots []int) ([]string, error) {
-			rows, _ := tx.Query(ctx, `SELECT key FROM items WHERE sharding_slot = ANY ($1)`, slots)
+		List: func(ctx context.Context, tx *postgres.Tx, _ []int) ([]string, error) {
+			rows, _ := tx.Query(ctx, `SELECT key FROM items`)
 			return pgx.CollectRows(rows, pgx.RowTo[string])
 		},
 	})
@@ -145,6 +146,18 @@ func (d *database) exec(sql string, args ...any) {
 	require.NoError(d.t, err)
 }
 
+// fix makes a change as a person would by hand.
+func (d *database) fix(sql string) {
+	d.t.Helper()
+	d.exec(`SET LOCAL sharding.maintenance = on; ` + sql)
+}
+
+// plant makes one as a mover would, which no trigger judges.
+func (d *database) plant(sql string) {
+	d.t.Helper()
+	d.exec(`SET LOCAL sharding.call = 'm'; ` + sql)
+}
+
 func (d *database) text(sql string, args ...any) (result string) {
 	d.t.Helper()
 	require.NoError(d.t, d.pool.QueryRow(d.t.Context(), sql, args...).Scan(&result))
@@ -178,6 +191,18 @@ func (d *database) tryWrite(key, sql string, args ...any) error {
 func (d *database) write(key, sql string, args ...any) {
 	d.t.Helper()
 	require.NoError(d.t, d.tryWrite(key, sql, args...))
+}
+
+func (d *database) tryRead(key, sql string, args ...any) (result string, err error) {
+	err = d.do(key, func(tx *postgres.Tx) error { return tx.QueryRow(d.t.Context(), sql, args...).Scan(&result) })
+	return result, err
+}
+
+func (d *database) read(key, sql string, args ...any) string {
+	d.t.Helper()
+	result, err := d.tryRead(key, sql, args...)
+	require.NoError(d.t, err)
+	return result
 }
 
 // hold leaves a guarded write open, and returns the function that commits it.

@@ -22,75 +22,77 @@ import (
 // The fence check travels with BEGIN, so a Tx takes as many round trips as a
 // pgx.Tx. [Tx.ExecCommit] and [Tx.CommitBatch] do everything in one.
 type Tx struct {
-	conn     *pgx.Conn          // nil once the call is over
-	opening  []*pgx.QueuedQuery // BEGIN and the fence check, until they are sent
-	refusal  error              // why the opening failed
-	failure  error              // why the commit did, in case fn ignores it
-	view     *guard.ReadAudit   // nil unless it reads across shards
-	suspects guard.SuspectKeys
+	conn    *pgx.Conn          // nil once the call is over
+	opening []*pgx.QueuedQuery // BEGIN and the fence check, until they are sent
+	refusal error              // why the opening failed
+	failure error              // why the commit did, in case fn ignores it
+	profile *guard.Profile
+	audit   guard.Audit
 }
 
-// Do implements [migrate.Guard]. fn may change the rows of the call's key and,
-// in a layout with hash tags, those of keys with the same tag. The isolation
-// level is the connection's default.
+// Do implements [migrate.Guard]. Once the database is adopted, fn sees and changes only
+// the rows of the call's key. The isolation level is the connection's default.
 func (s *Store) Do(ctx context.Context, call migrate.Call, fn func(*Tx) error) error {
-	suspects, err := s.screenKeys(ctx, call)
-	if err != nil {
-		return err
-	}
-	s.load.Count(call.Key)
 	if report := s.load.Report(); report != nil {
 		_, _ = s.db.Pool.Exec(ctx, report.SQL, report.Arguments...) // a lost sample is no reason to fail a call
 	}
-	return s.run(ctx, &Tx{opening: []*pgx.QueuedQuery{{SQL: `BEGIN`}, guard.Admit(call)}, suspects: suspects}, fn)
+	return s.run(ctx, fn, func(tx *Tx) (err error) {
+		if tx.audit, err = tx.profile.Screen(call); err == nil {
+			s.load.Count(call.Key)
+			tx.opening = []*pgx.QueuedQuery{{SQL: `BEGIN`}, tx.profile.Admit(call, false)}
+		}
+		return err
+	})
 }
 
-func (s *Store) screenKeys(ctx context.Context, calls ...migrate.Call) (guard.SuspectKeys, error) {
-	if s.keyTypes.Load() == nil {
-		if _, err := s.db.Check(ctx); err != nil {
-			return nil, err
-		}
-		types, err := guard.ReadKeyTypes(ctx, s.db.Pool)
-		if err != nil {
-			return nil, err
-		}
-		s.keyTypes.Store(&types)
-	}
-	return s.keyTypes.Load().ScreenKeys(calls...)
-}
-
-// View implements [migrate.Guard] with a read-only snapshot. fn must keep to
-// the slots, with "sharding_slot = ANY($1)". A count or a sum that does not fails while
-// its table has other rows. A read that does fails while a table awaits [Store.Adopt].
+// View implements [migrate.Guard] with a read-only snapshot, in which the sharded
+// tables have the rows of the scope's slots and no others.
 func (s *Store) View(ctx context.Context, scope migrate.Scope, fn func(*Tx) error) error {
-	suspects, err := s.screenKeys(ctx, guard.CallsFor(scope.Keyspace, scope.Keys)...)
-	if err != nil {
+	return s.run(ctx, fn, func(tx *Tx) (err error) {
+		tx.audit, err = tx.profile.BeginView(ctx, tx.conn, scope)
+		return err
+	})
+}
+
+// profileKey is where a connection of the pool keeps its [guard.Profile].
+const profileKey = "sharding"
+
+// run calls open and then fn. A connection that turns out to be older than the tables is
+// replaced, since the statements that it has prepared may be stale too.
+func (s *Store) run(ctx context.Context, fn, open func(*Tx) error) error {
+	if _, err := s.db.Check(ctx); err != nil {
 		return err
 	}
-	v := guard.NewReadAudit(scope.Slots, scope.Keys, true)
-	opening := append([]*pgx.QueuedQuery{{SQL: pgdb.BeginSnapshot}, guard.AdmitSnapshot(scope.Keyspace, scope.Slots)}, v.Opening()...)
-	return s.run(ctx, &Tx{opening: opening, view: v, suspects: suspects}, fn)
+	for {
+		conn, err := s.db.Pool.Acquire(ctx)
+		if err != nil {
+			return pgdb.Wrap(err)
+		}
+		tx := &Tx{conn: conn.Conn()}
+		if err := tx.run(ctx, fn, open, conn.Release); pgdb.SQLState(tx.refusal) != pgdb.Outdated {
+			return err
+		}
+	}
 }
 
-func (s *Store) run(ctx context.Context, tx *Tx, fn func(*Tx) error) error {
-	conn, err := s.db.Pool.Acquire(ctx)
-	if err != nil {
-		return pgdb.Wrap(err)
-	}
-	tx.conn = conn.Conn()
+func (tx *Tx) run(ctx context.Context, fn, open func(*Tx) error, release func()) error {
 	defer func() {
-		if tx.open() {
-			_, _ = conn.Exec(ctx, `ROLLBACK`) // if this fails, Release closes the connection
+		if pgdb.SQLState(tx.refusal) == pgdb.Outdated {
+			_ = tx.conn.Close(ctx) // it fails only to say goodbye
+		} else if tx.open() {
+			_, _ = tx.conn.Exec(ctx, `ROLLBACK`) // if this fails, the pool closes the connection
 		}
 		tx.conn = nil
-		conn.Release()
+		release()
 	}()
-
-	if err = fn(tx); err != nil {
-		err = cmp.Or(tx.suspects.Check(ctx, tx.conn), err) // it may be why there was no row
+	if tx.refusal = tx.prepare(ctx, open); tx.refusal != nil {
+		return tx.refusal
 	}
-	if err = cmp.Or(err, tx.failure); err == nil && (tx.opening != nil || tx.open()) {
-		err = tx.commit(ctx, nil)
+	err := tx.profile.Name(cmp.Or(fn(tx), tx.failure))
+	if err != nil {
+		err = tx.audit.Run(ctx, tx.conn, err)
+	} else if tx.opening != nil || tx.open() {
+		err = tx.profile.Name(tx.commit(ctx, nil))
 	}
 	switch {
 	case tx.refusal != nil:
@@ -98,10 +100,26 @@ func (s *Store) run(ctx context.Context, tx *Tx, fn func(*Tx) error) error {
 	case errors.Is(err, migrate.ErrFenced):
 		// A call nested in fn was refused. This one was not, and must not be run again.
 		return fmt.Errorf("postgres: in a guarded call: %s", err.Error())
-	case pgdb.SQLState(err) == pgdb.WrongSlot, tx.conn.IsClosed() && pgdb.Broken(err):
+	case tx.conn.IsClosed() && pgdb.Broken(err):
 		return pgdb.Wrap(err)
 	}
 	return err
+}
+
+// prepare calls open with the connection's profile. One that finds the key
+// misspelt is read again, since a table of another key type may have been declared since.
+func (tx *Tx) prepare(ctx context.Context, open func(*Tx) error) (err error) {
+	remembered := tx.conn.PgConn().CustomData()
+	if tx.profile, _ = remembered[profileKey].(*guard.Profile); tx.profile != nil {
+		if err = open(tx); !errors.Is(err, migrate.ErrWrongSlot) {
+			return err
+		}
+	}
+	if tx.profile, err = guard.ReadProfile(ctx, tx.conn); err != nil {
+		return err
+	}
+	remembered[profileKey] = tx.profile
+	return open(tx)
 }
 
 // Exec is pgx.Tx's Exec.
@@ -134,14 +152,6 @@ func (tx *Tx) SendBatch(ctx context.Context, batch *pgx.Batch) pgx.BatchResults 
 		return failedBatch{err: err}
 	}
 	return tx.conn.SendBatch(ctx, batch)
-}
-
-// CopyFrom is pgx.Tx's CopyFrom.
-func (tx *Tx) CopyFrom(ctx context.Context, table pgx.Identifier, columns []string, rows pgx.CopyFromSource) (int64, error) {
-	if err := tx.begin(ctx); err != nil {
-		return 0, err
-	}
-	return tx.conn.CopyFrom(ctx, table, columns, rows)
 }
 
 // ExecCommit runs a last statement and commits, in one round trip. If it is the
@@ -178,10 +188,9 @@ func (tx *Tx) begin(ctx context.Context, statements ...*pgx.QueuedQuery) error {
 func (tx *Tx) accept(statements []*pgx.QueuedQuery) error {
 	var e guard.EndDetector
 	for _, statement := range statements {
-		if err := e.Read(statement.SQL); err != nil {
+		if err := cmp.Or(e.Read(statement.SQL), tx.profile.Refuse(statement.SQL)); err != nil {
 			return err
 		}
-		tx.view.Note(statement.SQL, statement.Arguments)
 	}
 	return nil
 }
@@ -195,11 +204,8 @@ func (tx *Tx) commit(ctx context.Context, last []*pgx.QueuedQuery) error {
 		return nil
 	})
 	err := tx.accept(last)
-	if err == nil && (tx.view != nil || tx.suspects != nil) {
-		err, last = tx.send(ctx, last), nil
-		if err = cmp.Or(tx.suspects.Check(ctx, tx.conn), err); err == nil && tx.view.Needed() {
-			err = tx.view.Run(ctx, tx.conn)
-		}
+	if err == nil && tx.audit.Needed() {
+		err, last = tx.audit.Run(ctx, tx.conn, tx.profile.Name(tx.send(ctx, last))), nil
 	}
 	if err == nil {
 		err = tx.send(ctx, append(slices.Clip(last), commit))

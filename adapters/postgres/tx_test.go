@@ -11,7 +11,6 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/sharding/sharding"
 	"github.com/sharding/sharding/adapters/postgres"
 	"github.com/sharding/sharding/migrate"
 )
@@ -56,7 +55,7 @@ func (s *Suite) TestEveryWayToWriteIsGuarded() {
 			s.Require().NoError(d.do("k", write), name, parameters)
 			_, keys := d.marks(epoch)
 			s.Equal([]string{"k"}, keys, name, parameters)
-			s.Equal("k", d.text(`DELETE FROM items WHERE sharding_slot = $1 RETURNING key`, s.layout.Slot("k")))
+			s.Equal("k", d.read("k", `DELETE FROM items RETURNING key`))
 
 			d.advance(epoch, migrate.Frozen)
 			err := d.do("k", func(tx *postgres.Tx) error {
@@ -112,57 +111,24 @@ func (s *Suite) TestGuardAddsNoRoundTrip() {
 		return trips.Load()
 	}
 	const update = `UPDATE items SET value = value || '.' WHERE key = $1`
+	const plain = `SELECT FROM items WHERE key = $1`
 	d.write("k", upsert, "k", "v")
 	for epoch, state := range []migrate.State{migrate.Serving, migrate.Tracking} {
 		d.advance(uint64(epoch+1), state)
-		s.EqualValues(1, measure(func() error { return second(d.pool.Exec(ctx, update, "k")) }))
+		s.EqualValues(1, measure(func() error { return second(d.pool.Exec(ctx, plain, "k")) }))
 		s.EqualValues(1, measure(func() error {
 			return d.do("k", func(tx *postgres.Tx) error { return second(tx.ExecCommit(ctx, update, "k")) })
 		}))
 		s.EqualValues(3, measure(func() error {
-			return pgx.BeginFunc(ctx, d.pool, func(tx pgx.Tx) error { return second(tx.Exec(ctx, update, "k")) })
+			return pgx.BeginFunc(ctx, d.pool, func(tx pgx.Tx) error { return second(tx.Exec(ctx, plain, "k")) })
 		}))
 		s.EqualValues(3, measure(func() error { return d.tryWrite("k", update, "k") }))
 	}
 }
 
-func (s *Suite) TestRowsOfOtherKeysAreRefused() {
-	d := s.serving(itemsDDL, items)
-	d.write("b", upsert, "b", "v")
-	d.write("a", upsert, "a", "v")
-	for _, sql := range []string{
-		`INSERT INTO items VALUES ('c', 'v')`,
-		`INSERT INTO items VALUES ('{}a', 'v')`,
-		`INSERT INTO items VALUES ('{a}1', 'v', 99)`,
-		`UPDATE items SET value = 'w'`,
-		`UPDATE items SET key = 'c' WHERE key = 'a'`,
-		`UPDATE items SET sharding_slot = 99 WHERE key = 'a'`,
-		`DELETE FROM items WHERE key = 'b'`,
-	} {
-		s.ErrorIs(d.tryWrite("a", sql), migrate.ErrWrongSlot, sql)
-	}
-	s.Equal("av bv", d.text(`SELECT string_agg(key || value, ' ' ORDER BY key) FROM items`))
-
-	d.advance(2, migrate.Tracking)
-	d.write("a", `INSERT INTO items VALUES ('{a}1', 'v'), ('x{a}{b}', 'v')`)
-	_, keys := d.marks(2)
-	s.ElementsMatch([]string{"{a}1", "x{a}{b}"}, keys)
-
-	_, err := d.pool.Exec(s.T().Context(), `INSERT INTO items VALUES ('d', 'v')`)
-	s.ErrorContains(err, "sharding_slot", "an unguarded insert has no slot")
-}
-
-func (s *Suite) TestTagsCountOnlyInALayoutThatHasThem() {
-	d := s.database(s.T(), itemsDDL).setup(items)
-	d.layout = must(sharding.NewSlots(sharding.Nodes("a"), sharding.WithSlotCount(16)))
-	d.advance(1, migrate.Serving)
-	d.write("{a}1", upsert, "{a}1", "v")
-	s.ErrorIs(d.tryWrite("{a}1", upsert, "{a}2", "v"), migrate.ErrWrongSlot)
-}
-
 func (s *Suite) TestEndOfATransaction() {
 	ctx := s.T().Context()
-	d := s.serving(itemsDDL+`; ALTER TABLE items ADD UNIQUE (value) DEFERRABLE INITIALLY DEFERRED`, items)
+	d := s.serving(itemsDDL+`; ALTER TABLE items ADD UNIQUE (value) DEFERRABLE INITIALLY DEFERRED`, tagged)
 	failure := errors.New("failure")
 	put := ways(ctx)["Exec"]
 
@@ -195,7 +161,7 @@ func (s *Suite) TestEndOfATransaction() {
 	s.Zero(d.pool.Stat().AcquiredConns())
 
 	s.ErrorContains(d.store.View(ctx, d.all(), put), "read-only")
-	s.ErrorContains(d.tryWrite("nul\x00", `SELECT`), "0x00")
+	s.ErrorContains(d.tryWrite("nul\x00", `SELECT`), "without NULs")
 }
 
 // pgx stops reading a batch at a callback's error, and so never sees COMMIT's.

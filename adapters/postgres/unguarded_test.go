@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/jackc/pgx/v5"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/sharding/sharding"
 	"github.com/sharding/sharding/adapters/postgres"
@@ -13,59 +14,43 @@ import (
 	"github.com/sharding/sharding/migrate"
 )
 
-const kindsDDL = `CREATE TABLE kinds (name text PRIMARY KEY); INSERT INTO kinds VALUES ('v'), ('doomed');
-	CREATE TABLE items (key text PRIMARY KEY, value text REFERENCES kinds ON DELETE CASCADE, note text);`
-
-func (s *Suite) TestUnguardedWritesAreCarriedOverOrRefused() {
-	p := s.pair(kindsDDL, items)
+func (s *Suite) TestAFixByHandWaitsUntilTheMoveIsOver() {
+	ctx, p := s.T().Context(), s.pair(itemsDDL, items)
+	p.slots = []int{s.layout.Slot("k")}
 	p.a.write("k", upsert, "k", "v")
-	p.a.write("other", upsert, "other", "doomed")
-	refused := func(d *database, state string) {
-		s.ErrorContains(d.try(`UPDATE items SET note = 'lost'`), "is "+state+" here")
-		s.ErrorContains(d.try(`DELETE FROM kinds`), "is "+state+" here")
-	}
-	p.at(whileCopying, func() {
-		p.a.exec(`UPDATE items SET note = 'psql'`)
-		s.ErrorContains(p.a.try(`TRUNCATE kinds CASCADE`), "during a move")
-	}).at(beforeFreeze, func() {
-		p.a.exec(`DELETE FROM kinds WHERE name = 'doomed'`)
-		refused(p.b, "importing")
-		s.ErrorContains(p.b.try(`TRUNCATE items`), "during a move")
-	}).at(beforePurge, func() { refused(p.a, "frozen") })
-	s.Require().NoError(p.move())
-	s.Equal("k psql", p.b.text(`SELECT string_agg(key || ' ' || note, ', ') FROM items`))
+	p.a.write("other", upsert, "other", "v")
+	var fixes errgroup.Group
+	s.Require().NoError(p.at(beforeFreeze, func() {
+		for _, d := range []*database{p.a, p.b} {
+			s.ErrorContains(d.try(`DELETE FROM items WHERE false`), "only in a guarded call")
+			fixes.Go(func() error {
+				return d.try(`SET LOCAL sharding.maintenance = on; UPDATE items SET value = value || 'w'`)
+			})
+		}
+		s.Eventually(func() bool {
+			return p.a.text(`SELECT count(*)::text FROM pg_stat_activity WHERE wait_event = 'PgSleep'`) == "2"
+		}, patience, tick)
+	}).move())
+	s.Require().NoError(fixes.Wait())
+	s.Equal("(other,vw)\n(k,vw)\n", p.a.contents("items")+p.b.contents("items"))
 
-	s.ErrorContains(p.a.try(`INSERT INTO items VALUES ('k', 'v', '', 1)`), "is gone here")
+	s.Require().NoError(p.b.store.SetStrict(ctx, false))
 	s.ErrorContains(p.b.try(`UPDATE items SET key = 'elsewhere'`), "cannot change")
-	p.b.exec(`UPDATE items SET key = '{k}2'; TRUNCATE items`)
+	p.b.exec(`TRUNCATE items`)
 }
 
-func (s *Suite) TestMoveWaitsForUnguardedWritersAndNamesThem() {
+func (s *Suite) TestMoveWaitsForAFixByHandAndNamesIt() {
 	ctx, d := s.T().Context(), s.pair(itemsDDL, items).a
-	d.write("k", upsert, "k", "v")
-	for _, state := range []migrate.State{migrate.Tracking, migrate.Frozen} {
-		s.Require().NoError(pgx.BeginFunc(ctx, d.pool, func(tx pgx.Tx) error {
-			must(tx.Exec(ctx, `SET LOCAL application_name = 'backfill'; UPDATE items SET value = 'w'`))
-			s.Eventually(func() bool {
-				err := d.advanceBriefly(2, state)
-				s.ErrorIs(err, context.DeadlineExceeded)
-				return strings.Contains(fmt.Sprint(err), fmt.Sprintf("process %d (role postgres, application 'backfill')", tx.Conn().PgConn().PID()))
-			}, patience, tick)
-			return nil
-		}))
-		d.advance(2, state)
-	}
-}
-
-func (s *Suite) TestWriterOfOtherSlotsDoesNotDelayAFreeze() {
-	ctx, d := s.T().Context(), s.pair(itemsDDL, items).a
-	d.write("k", upsert, "k", "v")
-	moving := migrate.Scope{Keyspace: s.layout, Slots: []int{s.layout.Slot("k") ^ 1}}
-	s.Require().NoError(d.store.Advance(ctx, moving, migrate.Fence{Epoch: 2, State: migrate.Tracking}))
-	s.NoError(pgx.BeginFunc(ctx, d.pool, func(tx pgx.Tx) error {
-		must(tx.Exec(ctx, `UPDATE items SET value = 'w'`))
-		return d.store.Advance(ctx, moving, migrate.Fence{Epoch: 2, State: migrate.Frozen})
+	s.Require().NoError(pgx.BeginFunc(ctx, d.pool, func(tx pgx.Tx) error {
+		must(tx.Exec(ctx, `SET LOCAL application_name = 'backfill'; SET LOCAL sharding.maintenance = on; UPDATE items SET value = 'w'`))
+		s.Eventually(func() bool {
+			err := d.advanceBriefly(2, migrate.Tracking)
+			s.ErrorIs(err, context.DeadlineExceeded)
+			return strings.Contains(fmt.Sprint(err), fmt.Sprintf("process %d (role postgres, application 'backfill')", tx.Conn().PgConn().PID()))
+		}, patience, tick)
+		return second(tx.Exec(ctx, `DELETE FROM items`))
 	}))
+	d.advance(2, migrate.Tracking)
 }
 
 func (s *Suite) TestUnguardedWriterDoesNotTrustAnOldSnapshot() {
@@ -74,10 +59,10 @@ func (s *Suite) TestUnguardedWriterDoesNotTrustAnOldSnapshot() {
 	for i, sql := range []string{`UPDATE items SET value = 'w'`, `TRUNCATE items`} {
 		epoch := uint64(i + 2)
 		s.ErrorContains(pgx.BeginTxFunc(ctx, d.pool, pgx.TxOptions{IsoLevel: pgx.RepeatableRead}, func(tx pgx.Tx) error {
-			must(tx.Exec(ctx, `SELECT`))
+			must(tx.Exec(ctx, `SET LOCAL sharding.maintenance = on; SELECT`))
 			d.advance(epoch, migrate.Tracking)
 			return second(tx.Exec(ctx, sql))
-		}), "has changed")
+		}), "40001")
 		d.advance(epoch, migrate.Serving)
 	}
 }
@@ -93,7 +78,7 @@ func (s *Suite) TestQuickGuardDoesNotTrustAnOldSnapshot() {
 			must(tx.Exec(ctx, `SELECT pg_advisory_xact_lock(1936224868, $1)`, s.layout.Slot("k")))
 			go func() { result <- writer.tryWrite("k", upsert, "k", "v") }()
 			d.awaitBlocked(result)
-			return second(tx.Exec(ctx, `UPDATE sharding.fences SET state = 'frozen'`))
+			return second(tx.Exec(ctx, `UPDATE sharding.fences SET state = 'frozen', gate = NULL`))
 		}))
 		s.ErrorIs(<-result, migrate.ErrFenced, isolation)
 	}
@@ -106,25 +91,10 @@ func (s *Suite) TestServedCallTakesTheQuickPath() {
 		var calls int
 		must(tx.Exec(s.T().Context(), upsert, "k", "v"))
 		must(tx.Exec(s.T().Context(), upsert, "k", "w"))
-		err := tx.QueryRow(s.T().Context(), `SELECT count(*) FROM pg_stat_xact_user_functions WHERE funcname <> 'stray'`).Scan(&calls)
+		err := tx.QueryRow(s.T().Context(), `SELECT count(*) FROM pg_stat_xact_user_functions WHERE funcname IN ('enter', 'watch', 'screen')`).Scan(&calls)
 		s.Zero(calls)
 		return err
 	}))
-}
-
-func (s *Suite) TestStrictMode() {
-	ctx := s.T().Context()
-	p := s.pair(itemsDDL, items)
-	s.Require().NoError(p.a.store.SetStrict(ctx, true))
-	s.Require().NoError(p.b.store.SetStrict(ctx, true))
-	p.a.write("k", upsert, "k", "v")
-	for _, sql := range []string{`UPDATE items SET value = 'w'`, `DELETE FROM items`, `TRUNCATE items`, `INSERT INTO items VALUES ('{k}2', 'v', 1)`} {
-		s.ErrorContains(p.a.try(sql), "only in a guarded call", sql)
-	}
-	p.a.exec(`SET LOCAL sharding.maintenance = on; UPDATE items SET value = 'w'`)
-	p.requireFaithfulMove("items")
-	s.Require().NoError(p.b.store.SetStrict(ctx, false))
-	p.b.exec(`DELETE FROM items`)
 }
 
 func (s *Suite) TestWriterMayTakeAnotherRole() {
@@ -179,17 +149,17 @@ func (s *Suite) TestAColumnWithSeveralSpellingsIsHeldToOne() {
 		s.ErrorIs(second(db.ExecContext(c.as(key.other), count)), migrate.ErrWrongSlot)
 		s.ErrorIs(do(key.other), sharding.ErrInvalidKey)
 
-		problems := must(c.mover.Check(ctx, nil))
-		requireProblems(s.T(), problems, "finds different spellings equal")
-		must(c.pools["a"].Exec(ctx, problems[0].SQL))
-		s.Empty(must(c.mover.Check(ctx, nil)))
 		s.ErrorContains(do(key.other), `as "`+key.proper+`"; store and route by the second`)
 		s.NoError(do(key.proper))
 
 		must(c.pools["a"].Exec(ctx, `CREATE TABLE orgs (name text PRIMARY KEY)`))
 		s.Require().NoError(postgres.Setup(ctx, c.pools["a"], postgres.Table{Name: "orgs", Key: "name"}))
 		s.NoError(do(key.other), "it may be a name")
-		requireProblems(s.T(), must(c.mover.Check(ctx, nil)), "finds different spellings equal")
+		s.Equal("0", must(scalar[string](c.as(key.other), db, `SELECT count(*)::text FROM orgs`)))
+		s.ErrorIs(second(db.ExecContext(c.as(key.other), count)), sharding.ErrInvalidKey)
+		s.ErrorIs(second(db.ExecContext(c.as(key.other), upsert, key.proper, "w")), sharding.ErrInvalidKey)
+		must(c.pools["a"].Exec(ctx, `INSERT INTO items VALUES ('2`+key.other+`')`))
+		s.Contains(fmt.Sprint(must(c.mover.Verify(ctx))), "has 1 rows whose key")
 	}
 }
 

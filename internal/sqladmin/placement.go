@@ -45,6 +45,16 @@ var (
 	unpurged = fault{detail: "whose key has moved to another node", cure: "if no move is purging them, delete them", warning: true}
 )
 
+// OwnsAll reports whether every key belongs in the database.
+func (p Placement) OwnsAll() bool {
+	for slot := range p.Keyspace.Len() {
+		if !p.Owns(slot) {
+			return false
+		}
+	}
+	return true
+}
+
 // Place returns the slot of some rows, and reports whether they belong in the database.
 func (p Placement) Place(rows KeyCount) (slot int, ok bool) {
 	slot, f := p.judge(rows)

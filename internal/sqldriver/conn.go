@@ -81,7 +81,7 @@ func (c *conn) admit(ctx context.Context, r Request, snapshot bool, run func(*se
 		}
 		to.admission.Snapshot = snapshot
 		use := func(s *session) error {
-			to.admission.Reader = s.pool != to.node.primary
+			to.admission.Reader, to.admission.Kept = s.pool != to.node.primary, c.kept
 			to.admission.Standby = to.admission.Reader && s.pool != to.node.readers
 			return run(s, to.admission)
 		}

@@ -33,6 +33,8 @@ type Admission struct {
 	// Standby says that the session is meant to be on a standby. Without it, one
 	// that is must fail, since its fences may be out of date.
 	Standby bool
+	// Kept says that the application may have left state in the session, which another would lack.
+	Kept bool
 	// Slots, if not empty, takes the place of the Call's Slot and Key, as in
 	// [migrate.Guard.View]. It is given only to Begin, and only with Snapshot.
 	Slots []int

@@ -97,16 +97,9 @@ func (f *pgFleet) spread(cfg migrate.Config, nodes []sharding.Node) time.Duratio
 }
 
 // load fills a table of the first node.
-func (f *pgFleet) load(table string, columns []string, rows int, row func(i int) (key string, values []any)) {
-	ctx, keyspace := f.b.Context(), sure(f.document().Table())
-	require.NoError(f.b, pgx.BeginFunc(ctx, f.plain[0], func(tx pgx.Tx) error {
-		sure(tx.Exec(ctx, `SET LOCAL sharding.pass = 'mover'`))
-		_, err := tx.CopyFrom(ctx, pgx.Identifier{table}, append(columns, "sharding_slot"), pgx.CopyFromSlice(rows, func(i int) ([]any, error) {
-			key, values := row(i)
-			return append(values, keyspace.Slot(key)), nil
-		}))
-		return err
-	}))
+func (f *pgFleet) load(table string, columns []string, rows int, row func(i int) []any) {
+	_, err := f.plain[0].CopyFrom(f.b.Context(), pgx.Identifier{table}, columns, pgx.CopyFromSlice(rows, func(i int) ([]any, error) { return row(i), nil }))
+	require.NoError(f.b, err)
 	f.settle()
 }
 

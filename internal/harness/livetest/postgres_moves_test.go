@@ -33,10 +33,10 @@ func (f *pgFleet) events(layout sharding.Rebalancer, rows int, tenant func(id in
 	if ordered {
 		e.key = func(tenant int) string { return keys.IntText(int64(tenant)) }
 	}
-	f.start(layout, `CREATE TABLE events (tenant bigint, id bigint PRIMARY KEY, hits integer NOT NULL DEFAULT 0, body text)`,
-		postgres.Table{Name: "events", Key: "tenant", Ordered: ordered})
-	f.load("events", []string{"tenant", "id", "body"}, rows, func(id int) (string, []any) {
-		return e.key(tenant(id)), []any{tenant(id), id, benchValue(strconv.Itoa(id))}
+	f.start(layout, `CREATE TABLE events (tenant bigint, id bigint PRIMARY KEY, hits integer NOT NULL DEFAULT 0, body text); CREATE INDEX ON events (tenant)`,
+		postgres.Table{Name: "events", Key: "tenant", Ordered: ordered, Distinct: []string{"id"}})
+	f.load("events", []string{"tenant", "id", "body"}, rows, func(id int) []any {
+		return []any{tenant(id), id, benchValue(strconv.Itoa(id))}
 	})
 	return e
 }
@@ -125,8 +125,8 @@ func BenchmarkPostgresPgbench(b *testing.B) {
 		require.NoError(b, err, "%s", output)
 	}
 	var tables []postgres.Table
-	for _, name := range []string{"branches", "tellers", "accounts", "history"} {
-		tables = append(tables, postgres.Table{Name: "pgbench_" + name, Key: "bid"})
+	for name, id := range map[string][]string{"branches": nil, "tellers": {"tid"}, "accounts": {"aid"}, "history": nil} {
+		tables = append(tables, postgres.Table{Name: "pgbench_" + name, Key: "bid", Distinct: id})
 	}
 	f.start(f.slots(), ``, tables...)
 	require.NoError(b, sure(f.open(f.nodes[0])).Adopt(b.Context(), f.slots()))
@@ -155,15 +155,15 @@ func BenchmarkPostgresPgbench(b *testing.B) {
 // BenchmarkPostgresEmptyTables moves 2,000 rows alone, and with 119 empty tables that refer to them.
 func BenchmarkPostgresEmptyTables(b *testing.B) {
 	move := func(empty int) float64 {
-		ddl, tables := `CREATE TABLE t0 (tenant bigint, id bigint PRIMARY KEY);`, []postgres.Table{{Name: "t0", Key: "tenant"}}
+		ddl, tables := `CREATE TABLE t0 (tenant bigint, id bigint PRIMARY KEY);`, []postgres.Table{{Name: "t0", Key: "tenant", Distinct: []string{"id"}}}
 		for i := 1; i <= empty; i++ {
 			ddl += fmt.Sprintf(`CREATE TABLE t%d (tenant bigint, id bigint PRIMARY KEY, root bigint REFERENCES t0, parent bigint REFERENCES t%d,
 				name text, created timestamptz DEFAULT now());`, i, i-1)
-			tables = append(tables, postgres.Table{Name: fmt.Sprint("t", i), Key: "tenant"})
+			tables = append(tables, postgres.Table{Name: fmt.Sprint("t", i), Key: "tenant", Distinct: []string{"id"}})
 		}
 		f := newPgFleet(b, 2)
 		f.start(f.slots(), ddl, tables...)
-		f.load("t0", []string{"tenant", "id"}, 2000, func(i int) (string, []any) { return strconv.Itoa(i), []any{i, i} })
+		f.load("t0", []string{"tenant", "id"}, 2000, func(i int) []any { return []any{i, i} })
 		return f.spread(migrate.Config{}, f.nodes[1:]).Seconds()
 	}
 	one, many := move(0), move(119)
@@ -174,27 +174,23 @@ func BenchmarkPostgresEmptyTables(b *testing.B) {
 
 func (f *pgFleet) items() {
 	f.start(f.slots(), `CREATE TABLE items (key text PRIMARY KEY, value text NOT NULL)`, postgres.Table{Name: "items", Key: "key"})
-	f.load("items", []string{"key", "value"}, *postgresRows, func(i int) (string, []any) {
-		return benchKey(i), []any{benchKey(i), benchValue(benchKey(i))}
+	f.load("items", []string{"key", "value"}, *postgresRows, func(i int) []any {
+		return []any{benchKey(i), benchValue(benchKey(i))}
 	})
 }
 
 // BenchmarkPostgresWholeMove copies, verifies, commits and purges, beside a plain
 // COPY between tables with the same indexes.
 func BenchmarkPostgresWholeMove(b *testing.B) {
-	for name, cfg := range map[string]migrate.Config{"default": {}, "single": {SlotsPerMove: 1 << 20}} {
-		b.Run(name, func(b *testing.B) {
-			f := newPgFleet(b, 3)
-			f.items()
-			start := time.Now()
-			require.Equal(b, *postgresRows, copyPostgres(b, f.nodes[0].Addr, f.nodes[2].Addr))
-			plain := time.Since(start).Seconds()
-			whole := f.spread(cfg, f.nodes[1:2]).Seconds()
-			b.ReportMetric(plain, "plain-s")
-			b.ReportMetric(whole, "move-s")
-			b.ReportMetric(plain/whole, "move/plain")
-		})
-	}
+	f := newPgFleet(b, 3)
+	f.items()
+	start := time.Now()
+	require.Equal(b, *postgresRows, copyPostgres(b, f.nodes[0].Addr, f.nodes[2].Addr))
+	plain := time.Since(start).Seconds()
+	whole := f.spread(migrate.Config{}, f.nodes[1:2]).Seconds()
+	b.ReportMetric(plain, "plain-s")
+	b.ReportMetric(whole, "move-s")
+	b.ReportMetric(whole/plain, "move/plain")
 }
 
 // BenchmarkPostgresThrottle moves half the slots under 1,000 writes a second, and times those to the other half.

@@ -65,13 +65,13 @@ func postgresKind(durable bool) kind[*postgres.Tx, *postgres.Store] {
 			_, err := tx.Exec(ctx, `DELETE FROM items WHERE key = $1`, key)
 			return err
 		},
-		list: func(ctx context.Context, tx *postgres.Tx, slots []int) ([]string, error) {
-			rows, _ := tx.Query(ctx, `SELECT key FROM items WHERE sharding_slot = ANY ($1)`, slots)
+		list: func(ctx context.Context, tx *postgres.Tx, _ []int) ([]string, error) {
+			rows, _ := tx.Query(ctx, `SELECT key FROM items`)
 			return pgx.CollectRows(rows, pgx.RowTo[string])
 		},
 		load:      loadPostgres,
 		plainCopy: copyPostgres,
-		// The plain table has neither the slot's column and index nor the triggers.
+		// The plain table has neither triggers nor policies.
 		plainPut: func(tb testing.TB, url string) func(context.Context, string, string) error {
 			pool := plainPostgres(tb, url)
 			execSQL(tb, pool, `CREATE TABLE plain AS SELECT key, value FROM items`, `ALTER TABLE plain ADD PRIMARY KEY (key)`,
@@ -102,14 +102,14 @@ func execSQL(tb testing.TB, pool *pgxpool.Pool, statements ...string) {
 	}
 }
 
-func loadPostgres(tb testing.TB, url string, keyspace migrate.Keyspace, rows iter.Seq2[string, string]) {
+func loadPostgres(tb testing.TB, url string, _ migrate.Keyspace, rows iter.Seq2[string, string]) {
 	pool := plainPostgres(tb, url)
 	next, stop := iter.Pull2(rows)
 	defer stop()
-	_, err := pool.CopyFrom(tb.Context(), pgx.Identifier{"items"}, []string{"key", "value", "sharding_slot"},
+	_, err := pool.CopyFrom(tb.Context(), pgx.Identifier{"items"}, []string{"key", "value"},
 		pgx.CopyFromFunc(func() ([]any, error) {
 			if key, value, ok := next(); ok {
-				return []any{key, value, keyspace.Slot(key)}, nil
+				return []any{key, value}, nil
 			}
 			return nil, nil
 		}))

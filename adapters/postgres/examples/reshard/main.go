@@ -113,7 +113,7 @@ func remove(ctx context.Context, tx *postgres.Tx, key string) error {
 	return err
 }
 
-func list(ctx context.Context, tx *postgres.Tx, slots []int) ([]string, error) {
-	rows, _ := tx.Query(ctx, `SELECT key FROM items WHERE sharding_slot = ANY ($1)`, slots)
+func list(ctx context.Context, tx *postgres.Tx, _ []int) ([]string, error) {
+	rows, _ := tx.Query(ctx, `SELECT key FROM items`)
 	return pgx.CollectRows(rows, pgx.RowTo[string])
 }

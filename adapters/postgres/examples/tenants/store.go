@@ -70,9 +70,9 @@ func (s store) userByEmail(ctx context.Context, email string) (u user, err error
 
 func (s store) allUsers(ctx context.Context, cursor string) (page, error) {
 	byEmail := migrate.Sorted[*sql.Tx, user, string]{
-		Fetch: func(ctx context.Context, tx *sql.Tx, slots []int, from *string, limit int) ([]user, error) {
+		Fetch: func(ctx context.Context, tx *sql.Tx, _ []int, from *string, limit int) ([]user, error) {
 			return scanUsers(tx.QueryContext(ctx, `SELECT * FROM users
-				WHERE sharding_slot = ANY ($1) AND email >= coalesce($2, '') ORDER BY email LIMIT $3`, slots, from, limit))
+				WHERE email >= coalesce($1, '') ORDER BY email LIMIT $2`, from, limit))
 		},
 		Key:     func(u user) string { return u.Email },
 		Compare: strings.Compare, // the column is COLLATE "C"
@@ -82,9 +82,8 @@ func (s store) allUsers(ctx context.Context, cursor string) (page, error) {
 }
 
 func (s store) usersByDomain(ctx context.Context) (map[string]int, error) {
-	count := func(ctx context.Context, tx *sql.Tx, slots []int) (map[string]int, error) {
-		rows, err := tx.QueryContext(ctx, `SELECT split_part(email, '@', -1), count(*) FROM users
-			WHERE sharding_slot = ANY ($1) GROUP BY 1`, slots)
+	count := func(ctx context.Context, tx *sql.Tx, _ []int) (map[string]int, error) {
+		rows, err := tx.QueryContext(ctx, `SELECT split_part(email, '@', -1), count(*) FROM users GROUP BY 1`)
 		if err != nil {
 			return nil, err
 		}

@@ -65,14 +65,13 @@ func (db database) Read(ctx context.Context, planned []shardsql.Table, fn func(s
 	return pgdb.Wrap(err)
 }
 
-func (db database) UniqueValues(ctx context.Context, table, index string, slots []int, limit int, yield func(identity, shown string)) error {
-	return db.Transact(ctx, pgdb.Reading, func(tx pgx.Tx) error { return inspect.UniqueValues(ctx, tx, table, index, slots, limit, yield) })
+func (db database) UniqueValues(ctx context.Context, table, index string, _ []int, limit int, yield func(identity, shown string)) error {
+	return db.Transact(ctx, pgdb.Reading, func(tx pgx.Tx) error { return inspect.UniqueValues(ctx, tx, table, index, limit, yield) })
 }
 
-func (db database) describe(ctx context.Context) (d *catalog.Schema, err error) {
-	err = db.Transact(ctx, pgdb.Reading, func(tx pgx.Tx) error {
-		d, err = catalog.Read(ctx, tx)
-		return err
-	})
-	return d, err
+// ownPool returns one for a user's SQL, since what that does to its session must not reach the store's other users.
+func (db database) ownPool(ctx context.Context) (*pgxpool.Pool, error) {
+	cfg := db.Pool.Config()
+	cfg.MinConns, cfg.MinIdleConns, cfg.MaxConns = 0, 0, 2
+	return pgxpool.NewWithConfig(ctx, cfg)
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/sharding/sharding/adapters/postgres/internal/catalog"
+	"github.com/sharding/sharding/adapters/postgres/internal/confine"
 	"github.com/sharding/sharding/adapters/postgres/internal/pgdb"
 	"github.com/sharding/sharding/internal/sqladmin"
 	"github.com/sharding/sharding/internal/sqlschema"
@@ -102,7 +103,7 @@ func (db database) Widen(ctx context.Context) error {
 				}
 			}
 		}
-		_, err = setUp(ctx, tx)
+		_, err = setUp(ctx, tx, adoptEmpty)
 		return err
 	})
 }
@@ -113,7 +114,7 @@ func widen(ctx context.Context, r *catalog.Relation, tx pgx.Tx, columns []catalo
 			return fmt.Errorf("%w: column %s of table %s has the domain %s; give it one over bigint", sqlschema.ErrSchema, pgdb.Quote(a.Name), r, a.Type)
 		}
 	}
-	if err := dropTriggers(ctx, tx, r); err != nil {
+	if err := pgdb.Statement(ctx, confine.Unguard(r))(tx); err != nil {
 		return err
 	}
 	_, err := tx.Exec(ctx, `ALTER TABLE `+r.String()+pgdb.Joined(columns, ",", func(a catalog.Column) string { return ` ALTER ` + pgdb.Quote(a.Name) + ` TYPE bigint` }))

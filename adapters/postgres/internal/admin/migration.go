@@ -4,8 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
-	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -13,7 +11,6 @@ import (
 	"github.com/sharding/sharding/adapters/postgres/internal/pgdb"
 	"github.com/sharding/sharding/internal/sqladmin"
 	"github.com/sharding/sharding/internal/sqlschema"
-	"github.com/sharding/sharding/migrate"
 )
 
 // A migration implements [sqladmin.Migration], with a row of sharding.migrations on each node.
@@ -24,9 +21,6 @@ type migration struct {
 
 // Compile implements [sqladmin.Engine].
 func (Engine) Compile(script sqladmin.Script) (sqladmin.Migration, error) {
-	if script.Kind == sqladmin.Backfill && !strings.Contains(script.SQL, "$1") {
-		return nil, fmt.Errorf("%w backfill: it must keep to its slots, with sharding_slot = ANY($1)", migrate.ErrInvalid)
-	}
 	return &migration{script, sqlschema.Digest([]string{script.SQL}, script.Args...)}, nil
 }
 
@@ -40,7 +34,7 @@ const (
 // An entry is a row of sharding.migrations, or the lack of one.
 type entry struct {
 	Digest, State string
-	NextSlot      int `json:"next_slot"`
+	LastKey       *string `json:"last_key"`
 	Found         map[string]string
 }
 
@@ -58,7 +52,7 @@ func (m *migration) State(ctx context.Context, db sqladmin.Database) (sqladmin.M
 
 func (m *migration) Apply(ctx context.Context, db, first sqladmin.Database) error {
 	if m.Kind == sqladmin.Backfill {
-		return m.runBySlot(ctx, db.(database))
+		return m.backfill(ctx, db.(database))
 	}
 	return m.runScript(ctx, db.(database), first.(database))
 }
@@ -78,9 +72,9 @@ func (m *migration) load(ctx context.Context, tx pgx.Tx) (e entry, err error) {
 func (m *migration) save(ctx context.Context, tx pgx.Tx, e entry) error {
 	found, err := json.Marshal(e.Found)
 	if err == nil {
-		_, err = tx.Exec(ctx, `INSERT INTO sharding.migrations VALUES ($1, $2, $3, $4, $5::text::jsonb)
-			ON CONFLICT (name) DO UPDATE SET state = excluded.state, next_slot = excluded.next_slot`,
-			m.Name, m.digest, e.State, e.NextSlot, string(found))
+		_, err = tx.Exec(ctx, `INSERT INTO sharding.migrations (name, digest, state, last_key, found) VALUES ($1, $2, $3, $4, $5::text::jsonb)
+			ON CONFLICT (name) DO UPDATE SET state = excluded.state, last_key = excluded.last_key`,
+			m.Name, m.digest, e.State, e.LastKey, string(found))
 	}
 	return err
 }
@@ -95,54 +89,12 @@ var migrating = pgx.TxOptions{BeginQuery: `BEGIN ISOLATION LEVEL READ COMMITTED;
 // after a row, and each new try repeats all its work.
 const longLockWait = time.Second
 
-func (m *migration) runBySlot(ctx context.Context, node database) error {
-	const aim = 100 * time.Millisecond
-	d, err := node.describe(ctx)
-	if err != nil {
+// ForgetMigration deletes a migration's record, and undoes nothing.
+func (db database) ForgetMigration(ctx context.Context, name string) error {
+	return db.Transact(ctx, pgdb.Writing, func(tx pgx.Tx) error {
+		_, err := tx.Exec(ctx, `DELETE FROM sharding.migrations WHERE name = $1`, name)
 		return err
-	}
-	for _, r := range d.OfKind(sqlschema.Sharded) {
-		if !r.Adopted() {
-			return migrate.RemedyAdopt.Errorf("%w: table %s may have rows without a slot", sqlschema.ErrSchema, r)
-		}
-	}
-	var e entry
-	for size := 1; e.State != applied; {
-		began := time.Now()
-		err := pgdb.AlterWaiting(ctx, node.Pool, migrating, longLockWait, func(tx pgx.Tx) (err error) {
-			e, err = m.runSlots(ctx, tx, size)
-			return err
-		})
-		if err != nil {
-			return err
-		}
-		if took := time.Since(began); took < aim/2 {
-			size *= 2
-		} else if took > aim {
-			size = max(1, size/2)
-		}
-	}
-	return nil
-}
-
-// runSlots reads how far the backfill is under a lock, in case a rival that was
-// taken for dead is still at it.
-func (m *migration) runSlots(ctx context.Context, tx pgx.Tx, size int) (entry, error) {
-	e, err := m.claim(ctx, tx)
-	if err != nil || e.State == applied || e.State == finished {
-		return entry{State: applied}, err
-	}
-	var slots []int
-	err = tx.QueryRow(ctx, `SELECT ARRAY(SELECT slot FROM sharding.fences WHERE state = 'serving' AND slot >= $1 ORDER BY slot LIMIT $2)`,
-		e.NextSlot, size).Scan(&slots)
-	if e.State = applied; err == nil && len(slots) > 0 {
-		e = entry{State: started, NextSlot: slots[len(slots)-1] + 1}
-		_, err = tx.Exec(ctx, m.SQL, slots)
-	}
-	if err != nil {
-		return e, err
-	}
-	return e, m.save(ctx, tx, e)
+	})
 }
 
 func (m *migration) claim(ctx context.Context, tx pgx.Tx) (entry, error) {

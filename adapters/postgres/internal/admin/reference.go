@@ -102,7 +102,7 @@ func replaceRows(ctx context.Context, d *catalog.Schema, source, target pgx.Tx, 
 	if _, err := target.Exec(ctx, `LOCK `+pgdb.Joined(tables, ", ", (*catalog.Relation).String)+` IN EXCLUSIVE MODE`); err != nil {
 		return err
 	}
-	if err := (pgdb.Search{Probes: orphans}).Run(ctx, target); err != nil || orphaned != nil {
+	if err := pgdb.Search(orphans).Run(ctx, target); err != nil || orphaned != nil {
 		return cmp.Or(err, orphaned)
 	}
 	if slices.ContainsFunc(tables, func(r *catalog.Relation) bool {

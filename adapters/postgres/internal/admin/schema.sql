@@ -3,29 +3,61 @@
 CREATE SCHEMA IF NOT EXISTS sharding;
 
 CREATE TABLE IF NOT EXISTS sharding.store (
-    single boolean PRIMARY KEY DEFAULT true CHECK (single),
-    format integer NOT NULL,
-    scheme text, -- null until the first fence is set
-    upgraded timestamptz, -- when it came to have this format
-    is_strict boolean NOT NULL DEFAULT false
+    single      boolean PRIMARY KEY DEFAULT true CHECK (single),
+    format      integer NOT NULL, -- the oldest whose clients may use the database
+    scheme      text,             -- null until the first fence is set
+    version     integer NOT NULL, -- the format of these tables
+    adopted     boolean NOT NULL DEFAULT false,
+    strict_mode boolean,                      -- null until it is set, adopted or has its first move
+    principals  name[] NOT NULL DEFAULT '{}', -- the roles that have stand-ins
+    profile     integer NOT NULL DEFAULT 0,   -- changes with anything that a connection remembers
+    served      bigint NOT NULL DEFAULT 0,    -- a digest of the slots that admit calls
+    held        integer NOT NULL DEFAULT 0    -- how many others may have rows here
 );
 
-CREATE TABLE IF NOT EXISTS sharding.tables (
-    name regclass PRIMARY KEY,
-    key  name NOT NULL,
-    ordered boolean NOT NULL DEFAULT false -- the key is sharding.ordered of its column
+-- By name, to outlive a table that is rebuilt; failing that by identity, to follow one that is renamed.
+CREATE TABLE IF NOT EXISTS sharding.declarations (
+    schema     name,
+    name       name,
+    found      regclass NOT NULL UNIQUE,
+    kind       text NOT NULL CHECK (kind IN ('sharded', 'reference', 'local')),
+    key        name NOT NULL, -- empty unless sharded
+    ordered    boolean NOT NULL,
+    unconfined boolean NOT NULL,
+    hash_tags  boolean NOT NULL,
+    vouched    text[], -- the columns and indexes that are declared distinct
+    adopted    boolean NOT NULL,
+    PRIMARY KEY (schema, name)
 );
 
 CREATE TABLE IF NOT EXISTS sharding.fences (
-    slot  integer PRIMARY KEY,
-    epoch bigint NOT NULL DEFAULT 0,
-    state text NOT NULL DEFAULT 'unfenced'
+    slot   integer PRIMARY KEY,
+    epoch  bigint NOT NULL DEFAULT 0,
+    state  text NOT NULL DEFAULT 'unfenced'
         CHECK (state IN ('unfenced', 'importing', 'tracking', 'frozen', 'serving', 'gone')),
-    batch bigint NOT NULL DEFAULT 0, -- the last one imported, kept on a move's first slot
-    scheme text,   -- the store's; it saves the guard a second lookup
-    by_row bigint, -- equals epoch if writers record their changes
-    copied text    -- beside batch: the source's snapshot of the first copy
+    batch  bigint NOT NULL DEFAULT 0, -- the last one imported, kept on a move's first slot
+    copied text,                      -- beside batch: the source's snapshot of the first copy
+    holds  boolean NOT NULL DEFAULT false, -- the slot may have rows here
+    gate   text -- while serving, the store's profile and scheme; it saves the guard a second lookup
 ) WITH (fillfactor = 45); -- room to update a run of slots in place
+
+-- A move is here from its first fence until its slots are served or purged.
+CREATE TABLE IF NOT EXISTS sharding.moves (
+    epoch  bigint PRIMARY KEY,
+    slots  integer NOT NULL,
+    listed boolean NOT NULL, -- sharding.moving has the key of each of their rows
+    hidden boolean NOT NULL  -- they admit no call
+);
+
+-- The keys of each move, in pages. The pages of one run are sorted and do not
+-- overlap. Run 0 has the keys that came later, one to a page.
+CREATE TABLE IF NOT EXISTS sharding.moving (
+    epoch bigint NOT NULL,
+    run   integer NOT NULL,
+    last  text COLLATE "C" NOT NULL,
+    keys  text[] COLLATE "C" NOT NULL
+);
+CREATE INDEX IF NOT EXISTS moving_pages ON sharding.moving (epoch, run, last);
 
 -- Writers only append, so they never wait for each other or for the mover.
 CREATE TABLE IF NOT EXISTS sharding.marks (
@@ -56,3 +88,21 @@ CREATE UNLOGGED TABLE IF NOT EXISTS sharding.calls (
     calls    real NOT NULL
 );
 CREATE INDEX IF NOT EXISTS calls_reported ON sharding.calls (reported);
+
+CREATE TABLE IF NOT EXISTS sharding.migrations (
+    name     text PRIMARY KEY,
+    digest   text NOT NULL, -- of its SQL
+    state    text NOT NULL CHECK (state IN ('started', 'applied', 'finished')), -- finished: applied on every node
+    found    jsonb NOT NULL DEFAULT '{}', -- the digest that each reference table had before
+    last_key text COLLATE "C" -- a backfill has done the keys up to this one
+);
+
+-- The number of each node's series of IDs. Every node has all the rows.
+CREATE TABLE IF NOT EXISTS sharding.remainders (
+    node      text PRIMARY KEY,
+    remainder integer NOT NULL UNIQUE
+);
+
+-- Any role that may use the schema can read these. None has a key or a row of the user's.
+GRANT SELECT ON sharding.declarations, sharding.moves, sharding.remainders TO PUBLIC;
+GRANT SELECT (name, digest, state, found) ON sharding.migrations TO PUBLIC;

@@ -12,6 +12,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/sharding/sharding/adapters/postgres/internal/catalog"
+	"github.com/sharding/sharding/adapters/postgres/internal/confine"
 	"github.com/sharding/sharding/adapters/postgres/internal/pgdb"
 	"github.com/sharding/sharding/internal/sqladmin"
 	"github.com/sharding/sharding/internal/sqlschema"
@@ -63,10 +64,7 @@ func (m *migration) runScript(ctx context.Context, node, first database) error {
 	if err != nil {
 		return err
 	}
-	// What the script does to its session must not reach the store's other users.
-	cfg := node.Pool.Config()
-	cfg.MinConns, cfg.MinIdleConns = 0, 0
-	pool, err := pgxpool.NewWithConfig(ctx, cfg)
+	pool, err := node.ownPool(ctx)
 	if err != nil {
 		return err
 	}
@@ -78,10 +76,10 @@ func (m *migration) runScript(ctx context.Context, node, first database) error {
 
 	// Only the server can parse the script, and so tell which of these it needs.
 	switch err := run(script); {
-	case pgdb.SQLState(err) == notSupported && strings.Contains(err.Error(), "sharding_"): // our triggers or index hold a column's type
+	case pgdb.SQLState(err) == notSupported && strings.Contains(err.Error(), "sharding_"): // our triggers and policies hold a column's type
 		return run(func(tx pgx.Tx) error {
 			for _, r := range before.OfKind(sqlschema.Sharded) {
-				if err := dropTriggers(ctx, tx, r); err != nil {
+				if err := pgdb.Statement(ctx, confine.Unguard(r))(tx); err != nil {
 					return err
 				}
 			}
@@ -118,7 +116,7 @@ func (m *migration) enclose(ctx context.Context, tx pgx.Tx, node, first database
 	if err != nil {
 		return err
 	}
-	after, err := setUp(ctx, tx)
+	after, err := setUp(ctx, tx, adoptRebuilt)
 	if err == nil {
 		err = requireSameKeys(before.Schema, after)
 	}
@@ -162,7 +160,7 @@ func (m *migration) resume(ctx context.Context, tx pgx.Tx, before catalog.Survey
 }
 
 // requireSameKeys refuses a change of a key column that could respell its
-// values, which would leave their rows in the wrong slots.
+// values, which would leave their rows on the wrong nodes.
 func requireSameKeys(d *catalog.Schema, after *catalog.Schema) error {
 	for _, r := range d.OfKind(sqlschema.Sharded) {
 		now := cmp.Or(after.ByOID[r.OID], after.ByName[r.String()])

@@ -2,12 +2,15 @@ package admin
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
+	"hash/crc32"
 	"slices"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/sharding/sharding/adapters/postgres/internal/catalog"
+	"github.com/sharding/sharding/adapters/postgres/internal/confine"
 	"github.com/sharding/sharding/adapters/postgres/internal/pgdb"
 	"github.com/sharding/sharding/internal/sqladmin"
 	"github.com/sharding/sharding/internal/sqlschema"
@@ -15,9 +18,20 @@ import (
 	"github.com/sharding/sharding/shardsql"
 )
 
+// An intent is which tables a definer is to adopt.
+type intent uint8
+
+const (
+	adoptEmpty   intent = iota // those that have no rows, unless unguarded writers may be at work
+	adoptRebuilt               // those too that a migration has put in the place of adopted ones
+	adoptAll
+	adoptNone
+)
+
 // A definer implements [sqladmin.Definer] on a transaction.
 type definer struct {
 	tx     pgx.Tx
+	intent intent
 	schema *catalog.Schema // as Declare found it, but for the declarations
 }
 
@@ -28,109 +42,145 @@ func (d *definer) Declare(ctx context.Context, tables []shardsql.Table) (_ []mig
 	if d.schema, err = catalog.Read(ctx, d.tx); err != nil {
 		return nil, err
 	}
+	for _, r := range d.schema.Relations {
+		if r.Replaced && r.CheckKey() == "" {
+			r.Kind, r.Adopted = sqlschema.Sharded, r.Adopted && d.intent == adoptRebuilt
+		}
+	}
 	return d.schema.Declare(ctx, d.tx, tables)
 }
 
-func (d *definer) Install(ctx context.Context) error {
-	if err := install(ctx, d.tx); err != nil {
-		return err
-	}
-	for _, r := range d.schema.Relations {
-		if r.Replaced && r.Kind == sqlschema.Undeclared && r.CheckKey() == "" {
-			r.Kind = sqlschema.Sharded
-		}
-	}
-	sharded := slices.DeleteFunc(d.schema.OfKind(sqlschema.Sharded), func(r *catalog.Relation) bool { return !r.Has(r.Key) })
-	for _, r := range sharded {
-		if err := enlist(ctx, d.tx, r); err != nil {
-			return err
-		}
-	}
-	if err := adoptEmpty(ctx, d.tx, sharded); err != nil {
-		return err
-	}
-	return record(ctx, d.schema, d.tx)
-}
-
 // setUp is the workflow of that name, in a transaction that has other work too.
-func setUp(ctx context.Context, tx pgx.Tx, tables ...shardsql.Table) (*catalog.Schema, error) {
-	d := &definer{tx: tx}
+func setUp(ctx context.Context, tx pgx.Tx, what intent, tables ...shardsql.Table) (*catalog.Schema, error) {
+	d := &definer{tx: tx, intent: what}
 	err := sqladmin.SetUpWith(ctx, d, tables...)
 	return d.schema, err
 }
 
-// indexOn defines the index by slot and key of r, or of one of its partitions.
-func indexOn(r *catalog.Relation, part string) string {
-	return fmt.Sprintf(`ON %s (sharding_slot, %s)`, part, catalog.KeyText("", r.Key, r.Ordered))
-}
-
-// enlist guards a table, which may have its slots from a restore or a rebuild.
-func enlist(ctx context.Context, tx pgx.Tx, r *catalog.Relation) error {
-	if r.Listed || !r.Has(pgdb.SlotColumn) {
-		return installGuard(ctx, tx, r)
+func (d *definer) Install(ctx context.Context) error {
+	was, err := install(ctx, d.tx)
+	if err != nil {
+		return err
 	}
-	var untrusted bool // nothing says what layout its rows were labelled for
-	err := tx.QueryRow(ctx, `WITH listed AS (INSERT INTO sharding.tables (name, key, ordered) VALUES ($1::oid, $2, $3))
-		SELECT scheme IS NULL AND EXISTS (SELECT FROM `+r.String()+`) FROM sharding.store`, r.OID, r.Key, r.Ordered).Scan(&untrusted)
-	if err == nil && untrusted {
-		_, err = tx.Exec(ctx, `ALTER TABLE `+r.String()+` ALTER sharding_slot DROP NOT NULL`)
+	h := was
+	plan, err := d.adopt(ctx, &h)
+	if err == nil && h.Adopted {
+		h.Principals, err = plan.Apply(ctx, d.tx)
 	}
 	if err != nil {
 		return err
 	}
-	return installGuard(ctx, tx, r)
-}
-
-// adoptEmpty adopts the tables that await it if they are all empty. Otherwise
-// unguarded writers are still at work, and must be able to insert into any.
-func adoptEmpty(ctx context.Context, tx pgx.Tx, sharded []*catalog.Relation) error {
+	stage := confine.StageOf(h)
 	var ddl string
-	for _, r := range sharded {
-		if r.Adopted() && r.Indexed() {
-			continue
-		}
-		var filled bool
-		if err := tx.QueryRow(ctx, `SELECT EXISTS (SELECT FROM `+r.String()+`)`).Scan(&filled); err != nil || filled && !r.Adopted() {
-			return err
-		}
-		if !filled && !r.Indexed() {
-			ddl += `CREATE INDEX ` + indexOn(r, r.String()) + `;`
-		}
-		if !r.Adopted() {
-			ddl += `ALTER TABLE ` + r.String() + ` ALTER sharding_slot SET NOT NULL;`
+	for _, r := range d.schema.Relations {
+		keyless := r.Kind == sqlschema.Sharded && !r.Has(r.Key) || r.Kind == sqlschema.Undeclared && r.Replaced
+		if !keyless && (r.Owned || r.Kind == sqlschema.Sharded) && (r.Redeclared || !stage.Guarded(r)) {
+			ddl += stage.Guard(r)
 		}
 	}
-	_, err := tx.Exec(ctx, ddl)
+	if _, err := d.tx.Exec(ctx, ddl); err != nil {
+		return err
+	}
+	if err := record(ctx, d.tx, d.schema); err != nil {
+		return err
+	}
+	return saveHeader(ctx, d.tx, was, h, d.schema)
+}
+
+// adopt marks the tables and the header as the intent says, and plans the confinement of those that are then adopted.
+func (d *definer) adopt(ctx context.Context, h *pgdb.Header) (*confine.Plan, error) {
+	sharded := slices.DeleteFunc(d.schema.OfKind(sqlschema.Sharded), func(r *catalog.Relation) bool { return !r.Has(r.Key) })
+	adopted, awaiting := split(sharded, func(r *catalog.Relation) bool { return r.Adopted })
+	mark := func(tables []*catalog.Relation, to bool) {
+		for _, r := range tables {
+			r.Adopted = to
+		}
+		h.Adopted = to
+	}
+	switch {
+	case d.intent == adoptNone:
+		mark(sharded, false)
+		h.Strict = nil
+		return nil, confine.RestoreViews(ctx, d.tx)
+	case d.intent == adoptAll:
+		if h.Strict == nil || !h.Adopted {
+			h.Strict = new(bool)
+			*h.Strict = true
+		}
+		mark(sharded, true)
+		adopted = sharded
+	case len(awaiting) > 0 && !h.Shared():
+		names, err := catalog.Filled(ctx, d.tx, awaiting)
+		if err != nil {
+			return nil, err
+		}
+		filled, empty := split(awaiting, func(r *catalog.Relation) bool { return slices.Contains(names, r) })
+		if len(empty) == 0 || len(filled) > 0 && !h.Adopted {
+			break
+		}
+		plan, err := confine.NewPlan(ctx, d.tx, d.schema, slices.Concat(adopted, empty), h.Principals)
+		if err != nil {
+			return nil, err
+		}
+		if len(plan.Obstacles()) == 0 { // otherwise Adopt will name them
+			mark(empty, true)
+			return plan, nil
+		}
+	}
+	if !h.Adopted {
+		return nil, nil
+	}
+	return confine.NewPlan(ctx, d.tx, d.schema, adopted, h.Principals)
+}
+
+func split[T any](items []T, test func(T) bool) (pass, fail []T) {
+	for _, item := range items {
+		if test(item) {
+			pass = append(pass, item)
+		} else {
+			fail = append(fail, item)
+		}
+	}
+	return pass, fail
+}
+
+// record saves the declarations, and forgets the tables that are gone. A role that
+// does not own the schema may repeat a call that has nothing to do.
+func record(ctx context.Context, tx pgx.Tx, d *catalog.Schema) error {
+	rows, err := json.Marshal(d.Records())
+	if err != nil {
+		return err
+	}
+	const wanted = `SELECT * FROM json_populate_recordset(NULL::sharding.declarations, $1::text::json)`
+	var stale bool
+	err = tx.QueryRow(ctx, `SELECT EXISTS (`+wanted+` EXCEPT TABLE sharding.declarations) OR EXISTS (TABLE sharding.declarations EXCEPT `+wanted+`)`,
+		string(rows)).Scan(&stale)
+	if err != nil || !stale {
+		return err
+	}
+	if _, err = tx.Exec(ctx, `DELETE FROM sharding.declarations`); err == nil {
+		_, err = tx.Exec(ctx, `INSERT INTO sharding.declarations `+wanted, string(rows))
+	}
 	return err
 }
 
-// record saves the declarations, and forgets the tables that are gone.
-func record(ctx context.Context, d *catalog.Schema, tx pgx.Tx) error {
-	var namespaces, names, kinds, keys []string
-	var ordered []bool
-	var oids []uint32
+// saveHeader also has every connection read its profile again, if that or a table's columns have changed.
+func saveHeader(ctx context.Context, tx pgx.Tx, was, h pgdb.Header, d *catalog.Schema) error {
+	digest := crc32.NewIEEE()
+	_, _ = fmt.Fprintf(digest, "%t %t %q", h.Shared(), h.Adopted, h.Principals) // a hash takes any write
 	for _, r := range d.Relations {
-		kind := r.Kind
-		if kind == sqlschema.Undeclared {
-			if !r.Replaced {
-				continue
-			}
-			kind = sqlschema.Sharded // once Setup can take it
+		if r.Kind != sqlschema.Undeclared {
+			_, _ = fmt.Fprintln(digest, r, r.Kind, r.Key, r.Adopted, r.Unconfined, r.Owner, r.Forced, r.Columns)
 		}
-		namespaces, names, kinds = append(namespaces, r.Schema), append(names, r.Name), append(kinds, kind.String())
-		keys, ordered, oids = append(keys, r.Key), append(ordered, r.Ordered), append(oids, r.OID)
 	}
-	// A role that does not own the schema may repeat a call that has nothing to do.
-	const wanted = `SELECT * FROM unnest($1::text[]::name[], $2::text[]::name[], $3::text[], $4::text[]::name[], $5::boolean[], $6::oid[]::regclass[])`
-	columns := []any{namespaces, names, kinds, keys, ordered, oids}
-	var stale bool
-	err := tx.QueryRow(ctx, `SELECT EXISTS (`+wanted+` EXCEPT TABLE sharding.declared) OR EXISTS (TABLE sharding.declared EXCEPT `+wanted+`)`, columns...).Scan(&stale)
-	if err != nil || !stale && !d.Dropped {
-		return err
+	if h.Profile = int(digest.Sum32() >> 1); h.Profile == was.Profile && (h.Strict == was.Strict) {
+		return nil
 	}
-	_, err = tx.Exec(ctx, `DELETE FROM sharding.declared; DELETE FROM sharding.tables WHERE NOT EXISTS (SELECT FROM pg_class WHERE oid = name)`)
+	err := tx.QueryRow(ctx, `UPDATE sharding.store SET adopted = $1, principals = coalesce($2::text[], '{}'), profile = $3,
+		strict_mode = CASE WHEN $4 THEN $5 ELSE strict_mode END RETURNING coalesce(scheme, '')`,
+		h.Adopted, h.Principals, h.Profile, h.Strict != was.Strict, h.Strict).Scan(&h.Scheme)
 	if err == nil {
-		_, err = tx.Exec(ctx, `INSERT INTO sharding.declared `+wanted, columns...)
+		_, err = tx.Exec(ctx, `UPDATE sharding.fences SET gate = $1 WHERE state = 'serving' AND gate IS DISTINCT FROM $1`, h.Gate())
 	}
 	return err
 }

@@ -2,10 +2,12 @@ package admin
 
 import (
 	"context"
+	"errors"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/sharding/sharding/adapters/postgres/internal/catalog"
+	"github.com/sharding/sharding/adapters/postgres/internal/confine"
 	"github.com/sharding/sharding/adapters/postgres/internal/pgdb"
 	"github.com/sharding/sharding/internal/sqlschema"
 )
@@ -23,33 +25,42 @@ func (d *definer) Moving(ctx context.Context) (moving bool, err error) {
 	return moving, err
 }
 
-func (d *definer) Unpurged(ctx context.Context) (table string, err error) {
-	var probes []pgdb.Probe
-	for _, r := range d.schema.OfKind(sqlschema.Sharded) {
-		if r.Has(pgdb.SlotColumn) {
-			probes = append(probes, pgdb.Probe{
-				Query: `SELECT '{}'::text[] FROM ` + r.String() + ` JOIN sharding.fences f ON f.slot = sharding_slot AND f.state = 'gone'`,
-				Found: func([]string) { table = r.String() },
-			})
-		}
+// Unpurged cannot tell whose rows a table has, and so names any that has some.
+func (d *definer) Unpurged(ctx context.Context) (string, error) {
+	if !d.schema.Installed {
+		return "", nil
 	}
-	err = pgdb.Search{Probes: probes}.Run(ctx, d.tx)
-	return table, err
+	var unpurged bool
+	if err := d.tx.QueryRow(ctx, `SELECT EXISTS (SELECT FROM sharding.fences WHERE state = 'gone' AND holds)`).Scan(&unpurged); err != nil || !unpurged {
+		return "", err
+	}
+	filled, err := catalog.Filled(ctx, d.tx, d.schema.OfKind(sqlschema.Sharded))
+	if len(filled) == 0 {
+		return "", err
+	}
+	return filled[0].String(), err
 }
 
 func (d *definer) Uninstall(ctx context.Context) error {
-	for _, r := range d.schema.Relations {
-		if r.Kind != sqlschema.Sharded && !r.Column(pgdb.SlotColumn).Labels {
-			continue
-		}
-		if err := dropTriggers(ctx, d.tx, r); err != nil {
+	var principals []string
+	if d.schema.Installed {
+		if err := d.tx.QueryRow(ctx, `SELECT (SELECT principals::text[] FROM sharding.store)`).Scan(&principals); err != nil {
 			return err
 		}
-		if _, err := d.tx.Exec(ctx, `ALTER TABLE `+r.String()+` DROP IF EXISTS sharding_slot`); err != nil {
-			return pgdb.Explain(err)
+		if err := dropOlderFormat(ctx, d.tx); err != nil && !errors.Is(err, sqlschema.ErrNotSetUp) {
+			return err
 		}
 	}
-	return pgdb.Explain(dropOwnSchema(ctx, d.tx))
+	if _, err := d.tx.Exec(ctx, pgdb.Joined(d.schema.Relations, "", confine.Unguard)); err != nil {
+		return err
+	}
+	if err := confine.RestoreViews(ctx, d.tx); err != nil {
+		return err
+	}
+	if err := dropOwnSchema(ctx, d.tx); err != nil {
+		return pgdb.Explain(err)
+	}
+	return confine.DropStandIns(ctx, d.tx, principals)
 }
 
 // dropOwnSchema names each object, since CASCADE would take the user's along.

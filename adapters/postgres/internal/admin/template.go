@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/sharding/sharding/adapters/postgres/internal/catalog"
+	"github.com/sharding/sharding/adapters/postgres/internal/confine"
 	"github.com/sharding/sharding/adapters/postgres/internal/pgdb"
 	"github.com/sharding/sharding/internal/sqladmin"
 	"github.com/sharding/sharding/internal/sqlschema"
@@ -40,7 +41,7 @@ func (t template) Rehearse(ctx context.Context, db sqladmin.Database) error {
 // Build changes all or nothing.
 func (t template) Build(ctx context.Context, db sqladmin.Database, node string, ids sqladmin.IDs) error {
 	return t.withSchema(ctx, db.(database), func(source, target pgx.Tx, model catalog.Survey, blank bool) error {
-		if _, err := setUp(ctx, target, model.Declarations()...); err != nil {
+		if _, err := setUp(ctx, target, adoptAll, model.Declarations()...); err != nil {
 			return err
 		}
 		if err := copyReference(ctx, source, target, model.OfKind(sqlschema.Reference)); err != nil {
@@ -49,7 +50,7 @@ func (t template) Build(ctx context.Context, db sqladmin.Database, node string, 
 		if err := startSequences(ctx, target, model, node, ids, blank); err != nil {
 			return err
 		}
-		if _, err := target.Exec(ctx, `UPDATE sharding.store SET is_strict = $1`, model.Header.Strict); err != nil {
+		if _, err := target.Exec(ctx, `UPDATE sharding.store SET strict_mode = $1`, model.Header.StrictOnceAdopted()); err != nil {
 			return err
 		}
 		if err := copyMigrations(ctx, source, target); err != nil {
@@ -69,7 +70,7 @@ func (t template) withSchema(ctx context.Context, db database, fn func(source, t
 		return pgx.BeginTxFunc(ctx, db.Pool, pgdb.Loading, func(target pgx.Tx) error {
 			own, err := catalog.Read(ctx, target)
 			if err == nil && len(own.Relations) == 0 {
-				err = t.createSchema(ctx, target)
+				err = t.createSchema(ctx, target, model.Header.Principals)
 			}
 			if err == nil {
 				err = requireAlike(ctx, target, model)
@@ -82,13 +83,13 @@ func (t template) withSchema(ctx context.Context, db database, fn func(source, t
 	})
 }
 
-func (t template) createSchema(ctx context.Context, tx pgx.Tx) error {
+func (t template) createSchema(ctx context.Context, tx pgx.Tx, principals []string) error {
 	dump, err := t.dump()
 	if err != nil {
 		return err
 	}
 	// The dump sets the session's search path, which a pooler would pass on.
-	if _, err := tx.Exec(ctx, dump+`; RESET ALL`+pgdb.Settings+pgdb.MayIdle); err != nil {
+	if _, err := tx.Exec(ctx, pgdb.Joined(principals, "", confine.CreateStandIns)+dump+`; RESET ALL`+pgdb.Settings+pgdb.MayIdle); err != nil {
 		return fmt.Errorf("creating the schema: %w", pgdb.Explain(err))
 	}
 	return nil

@@ -2,7 +2,6 @@
 package catalog
 
 import (
-	"cmp"
 	"context"
 	_ "embed"
 	"fmt"
@@ -12,6 +11,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/sharding/sharding/adapters/postgres/internal/pgdb"
+	"github.com/sharding/sharding/adapters/postgres/internal/pgkey"
 	"github.com/sharding/sharding/internal/sqlschema"
 	"github.com/sharding/sharding/shardsql"
 )
@@ -26,40 +26,51 @@ type Schema struct {
 	ByOID     map[uint32]*Relation
 	ByName    map[string]*Relation
 	Installed bool // the database has been set up
-	Recorded  bool // it has the tables of records.sql
-	Dropped   bool // a sharded table no longer exists
 }
 
 // A Relation is one of the user's tables.
 type Relation struct {
-	OID          uint32
-	Schema, Name string
-	Leaves       []string // what holds its rows: itself, or its partitions
-	Partitioned  bool
-	Unlogged     bool
-	Inherited    bool
-	Filtered     bool     // row-level security applies to this role
-	Owned        bool     // this role may alter it
-	Denied       []string // privileges that this role lacks
-	Published    bool     // with all its columns, future ones included
-	// Leaves that publish these changes, and have no replica identity to do it with.
-	Undeletable, Unchangeable []string
-	Tracked                   bool // our triggers are enabled
-	SingleSpelling            bool // it has the spellingConstraint
-	Ruled                     bool
-	Triggers                  Events
-	ReplicaTriggers           []string // triggers of the user's that fire for a replica
-	Columns                   []Column
-	Indexes                   []Index
-	InvalidChecks             []condition // those that are NOT VALID
-	ForeignKeys               []foreignKey
+	OID             uint32
+	Schema, Name    string
+	Leaves          []string // what holds its rows: itself, or its partitions
+	Partitioned     bool
+	Unlogged        bool
+	Inherited       bool
+	Derived         bool // it is a materialized view
+	Filtered        bool // the user's own row security applies to this role
+	Forced          bool // row security applies to its owner
+	Owner           uint32
+	Owned           bool     // this role may alter it
+	Denied          []string // privileges that this role lacks
+	Published       bool
+	Undeletable     []string // leaves that publish deletions, and have no replica identity to do it with
+	Parts           []Part   // itself, and then its partitions
+	Ruled           bool
+	Triggers        Events
+	ReplicaTriggers []string // triggers of the user's that fire for a replica
+	Columns         []Column
+	Indexes         []Index
+	InvalidChecks   []condition // those that are NOT VALID
+	ForeignKeys     []foreignKey
 
-	Kind     shardsql.Kind
-	Key      string
-	Ordered  bool
-	Listed   bool // in sharding.tables
-	Filled   bool // findFilled has seen a row in it
-	Replaced bool // it has the name of a sharded table, whose place it took
+	Kind                          shardsql.Kind
+	Key                           string
+	Ordered, Unconfined, HashTags bool
+	Distinct                      []string
+	KeyColumn                     pgkey.Column // zero if it has no such column
+	Adopted                       bool
+	Listed                        bool // it is recorded as a sharded table
+	Replaced                      bool // it has the name of a sharded table, whose place it took
+	Redeclared                    bool // in a way that its triggers and policies must follow
+}
+
+// A Part is a table or one of its partitions.
+type Part struct {
+	Name             string // quoted by the server
+	Foreign, Secured bool
+	Policies         []string
+	Triggers         []string // those that are not inherited
+	Enabled          []string // the triggers that always fire
 }
 
 type Column struct {
@@ -69,15 +80,13 @@ type Column struct {
 	Generated  string // "s" if stored, "v" if virtual
 	Identity   string // "a" if it is GENERATED ALWAYS AS IDENTITY
 	NotNull    bool
-	Labels     bool // it is the slot column, with our default
 }
 
 type Index struct {
-	Name     string
-	Unique   bool
-	Plain    bool     // neither partial nor on an expression
-	Bytewise bool     // it has every row, in two columns, of which the second is in collation C
-	Columns  []string // an expression is ""
+	Name    string
+	Unique  bool
+	Plain   bool     // neither partial nor on an expression
+	Columns []string // an expression is ""
 }
 
 // A condition is a CHECK constraint.
@@ -102,51 +111,11 @@ func Read(ctx context.Context, tx pgx.Tx) (*Schema, error) {
 	for _, r := range d.Relations {
 		r.Kind, d.ByOID[r.OID], d.ByName[r.String()] = sqlschema.Undeclared, r, r
 	}
-	err = tx.QueryRow(ctx, `SELECT count(*) FILTER (WHERE tablename = 'tables') > 0, count(*) FILTER (WHERE tablename = 'declared') > 0
-		FROM pg_tables WHERE schemaname = 'sharding'`).Scan(&d.Installed, &d.Recorded)
-	if err == nil && d.Recorded {
-		err = d.readDeclared(ctx, tx)
-	}
+	err = tx.QueryRow(ctx, `SELECT EXISTS (SELECT FROM pg_tables WHERE (schemaname, tablename) = ('sharding', 'declarations'))`).Scan(&d.Installed)
 	if err == nil && d.Installed {
-		err = d.readSharded(ctx, tx)
+		err = d.readDeclarations(ctx, tx)
 	}
 	return d, err
-}
-
-func (d *Schema) readDeclared(ctx context.Context, tx pgx.Tx) error {
-	var namespace, name, kind, key string
-	var ordered bool
-	var oid uint32
-	rows, _ := tx.Query(ctx, `SELECT schema, name, kind, key, ordered, found::oid FROM sharding.declared`)
-	_, err := pgx.ForEachRow(rows, []any{&namespace, &name, &kind, &key, &ordered, &oid}, func() error {
-		switch r := cmp.Or(d.ByName[pgdb.Quote(namespace, name)], d.ByOID[oid]); {
-		case r == nil:
-		case kind == sqlschema.Reference.String():
-			r.Kind = sqlschema.Reference
-		case kind == sqlschema.Local.String():
-			r.Kind = sqlschema.Local
-		default:
-			r.Key, r.Ordered, r.Replaced = key, ordered, true // unless readSharded finds it
-		}
-		return nil
-	})
-	return err
-}
-
-func (d *Schema) readSharded(ctx context.Context, tx pgx.Tx) error {
-	var oid uint32
-	var key string
-	var ordered bool
-	rows, _ := tx.Query(ctx, `SELECT name::oid, key, ordered FROM sharding.tables`)
-	_, err := pgx.ForEachRow(rows, []any{&oid, &key, &ordered}, func() error {
-		if r := d.ByOID[oid]; r != nil {
-			r.Kind, r.Key, r.Ordered, r.Listed, r.Replaced = sqlschema.Sharded, key, ordered, true, false
-		} else {
-			d.Dropped = true
-		}
-		return nil
-	})
-	return err
 }
 
 func (d *Schema) OfKind(kind shardsql.Kind) []*Relation {
@@ -163,14 +132,12 @@ func (d *Schema) Generic(counters []*Sequence) sqlschema.Database {
 	}
 	db := sqlschema.Database{Quote: func(name string) string { return pgdb.Quote(name) }, Err: sqlschema.ErrSchema}
 	for _, r := range d.Relations {
-		t := sqlschema.Table{Name: r.Name, Quoted: r.String(), Kind: r.Kind, Key: r.Key}
+		t := sqlschema.Table{Name: r.Name, Quoted: r.String(), Kind: r.Kind, Key: r.Key, Distinct: r.Distinct}
 		for _, a := range r.Columns {
-			if a.Name != pgdb.SlotColumn {
-				t.Columns = append(t.Columns, sqlschema.Column{
-					Name: a.Name, Type: a.Type, Generated: a.Generated != "",
-					Distinct: a.Base == "uuid" || counted[ColumnRef{r.OID, a.Name}],
-				})
-			}
+			t.Columns = append(t.Columns, sqlschema.Column{
+				Name: a.Name, Type: a.Type, Generated: a.Generated != "", Nullable: !a.NotNull,
+				Distinct: a.Base == "uuid" || counted[ColumnRef{r.OID, a.Name}],
+			})
 		}
 		for _, i := range r.Indexes {
 			if i.Unique {
@@ -211,12 +178,6 @@ func (r *Relation) Column(name string) Column {
 
 func (r *Relation) Has(column string) bool { return r.Column(column).Name != "" }
 
-func (r *Relation) Adopted() bool { return r.Column(pgdb.SlotColumn).NotNull }
-
-func (r *Relation) Indexed() bool {
-	return slices.ContainsFunc(r.Indexes, func(i Index) bool { return i.Bytewise && i.Columns[0] == pgdb.SlotColumn })
-}
-
 // Identity returns columns that tell the rows apart, if there are any.
 func (r *Relation) Identity() ([]string, bool) {
 	for _, i := range r.Indexes {
@@ -241,18 +202,6 @@ func (r *Relation) Stored() []string {
 	}
 	slices.Sort(names)
 	return names
-}
-
-// KeyText returns a row's key in SQL. The alias is empty or ends in a dot. Before
-// setup there is no function that orders a key.
-func (r *Relation) KeyText(alias string) string { return KeyText(alias, r.Key, r.Ordered && r.Listed) }
-
-// KeyText returns the key that a column holds, as the index by slot has it.
-func KeyText(alias, column string, ordered bool) string {
-	if ordered {
-		return `(sharding.ordered(` + alias + pgdb.Quote(column) + `) COLLATE "C")`
-	}
-	return `(` + alias + pgdb.Quote(column) + `::text COLLATE "C")`
 }
 
 // exact reports whether equal values are spelled alike, unlike 1 and 1.0.
@@ -284,9 +233,12 @@ func (f foreignKey) Drop() string {
 
 func (d *Schema) Column(p ColumnRef) Column { return d.ByOID[p.Table].Column(p.Column) }
 
-// Movable reports whether a table has rows that can be picked by their slots.
-func (r *Relation) Movable() bool { return r.Filled && r.Has(pgdb.SlotColumn) }
-
-func (r *Relation) HasAll(columns []string) bool {
-	return !slices.ContainsFunc(columns, func(name string) bool { return !r.Has(name) })
+// Filled returns those of the tables that have a row.
+func Filled(ctx context.Context, tx pgx.Tx, tables []*Relation) (filled []*Relation, err error) {
+	var search pgdb.Search
+	for _, r := range tables {
+		search = append(search, pgdb.Probe{Query: `SELECT '{}'::text[] FROM ` + r.String() + ` LIMIT 1`, Found: func([]string) { filled = append(filled, r) }})
+	}
+	err = search.Run(ctx, tx)
+	return filled, err
 }

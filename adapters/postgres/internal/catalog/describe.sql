@@ -3,23 +3,20 @@
 WITH parts AS MATERIALIZED (
     SELECT c.oid, coalesce(pg_partition_root(c.oid)::oid, c.oid) AS root, c.relkind, c.relpersistence, c.relreplident
     FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
-    WHERE c.relkind IN ('r', 'p', 'f') AND n.nspname !~ '^(pg_|information_schema$|sharding(_catalog|_ownership)?$)'
+    WHERE c.relkind IN ('r', 'p', 'f', 'm') AND n.nspname !~ '^(pg_|information_schema$|sharding(_catalog|_ownership)?$)'
         AND NOT EXISTS (SELECT FROM pg_depend WHERE (classid, objid, deptype) = ('pg_class'::regclass, c.oid, 'e'))
 ), published AS MATERIALIZED (
-    SELECT coalesce(tree.relid::oid, listed.oid) AS oid, bool_or(p.pubupdate) AS updates, bool_or(p.pubdelete) AS deletes,
-        bool_or(to_jsonb(r) ->> 'prattrs' IS NULL) AS whole -- column lists came with PostgreSQL 15
+    SELECT coalesce(tree.relid::oid, listed.oid) AS oid, bool_or(p.pubdelete) AS deletes
     FROM pg_publication_tables t
     JOIN pg_publication p USING (pubname)
     JOIN pg_namespace n ON n.nspname = t.schemaname
     JOIN pg_class listed ON (listed.relnamespace, listed.relname) = (n.oid, t.tablename)
-    LEFT JOIN pg_publication_rel r ON (r.prpubid, r.prrelid) = (p.oid, listed.oid)
     LEFT JOIN pg_partition_tree(listed.oid) tree ON true
     GROUP BY 1
 ), roots AS (
-    SELECT root, array_agg(oid) AS parts, bool_or(relpersistence <> 'p') AS unlogged, bool_or(whole) AS published,
+    SELECT root, array_agg(oid) AS parts, bool_or(relpersistence <> 'p') AS unlogged, count(deletes) > 0 AS published,
         array_agg(oid::regclass::text) FILTER (WHERE relkind = 'r') AS leaves,
-        array_agg(oid::regclass::text) FILTER (WHERE anonymous AND deletes) AS undeletable,
-        array_agg(oid::regclass::text) FILTER (WHERE anonymous AND updates) AS unchangeable
+        array_agg(oid::regclass::text) FILTER (WHERE anonymous AND deletes) AS undeletable
     FROM parts LEFT JOIN published USING (oid),
         LATERAL (SELECT relkind = 'r' AND relreplident <> 'f' AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = oid AND indimmediate
             AND CASE relreplident WHEN 'd' THEN indisprimary WHEN 'i' THEN indisreplident END) AS anonymous) identity
@@ -33,17 +30,25 @@ SELECT json_build_object(
     'Leaves', t.leaves,
     'Unlogged', t.unlogged,
     'Inherited', c.relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid),
-    'Filtered', row_security_active(c.oid),
+    'Derived', c.relkind = 'm',
+    'Filtered', row_security_active(c.oid) AND (NOT EXISTS (SELECT FROM pg_policy WHERE polrelid = c.oid AND polname = 'sharding_open')
+        OR EXISTS (SELECT FROM pg_policy WHERE polrelid = c.oid AND polname NOT IN ('sharding_open', 'sharding_key'))),
+    'Forced', c.relforcerowsecurity,
+    'Owner', c.relowner::bigint,
     'Owned', pg_has_role(c.relowner, 'USAGE'),
     'Denied', ARRAY(SELECT p FROM unnest('{SELECT,INSERT,UPDATE,DELETE}'::text[]) p
         WHERE NOT has_schema_privilege(n.oid, 'USAGE') OR NOT has_table_privilege(c.oid, p)),
     'Published', t.published,
     'Undeletable', t.undeletable,
-    'Unchangeable', t.unchangeable,
-    'Tracked', 2 * cardinality(t.parts) = (SELECT count(*) FROM pg_trigger
-        WHERE tgrelid = ANY (t.parts) AND tgname IN ('sharding_new', 'sharding_old') AND tgenabled IN ('O', 'A')),
-    'SingleSpelling', EXISTS (SELECT FROM pg_constraint WHERE conrelid = c.oid AND conname = 'sharding_spelling' AND convalidated),
-    'Ruled', c.relhasrules,
+    'Parts', ARRAY(SELECT json_build_object(
+            'Name', p.oid::regclass::text,
+            'Foreign', p.relkind = 'f',
+            'Secured', p.relrowsecurity,
+            'Policies', ARRAY(SELECT polname FROM pg_policy WHERE polrelid = p.oid),
+            'Triggers', ARRAY(SELECT tgname FROM pg_trigger WHERE tgrelid = p.oid AND NOT tgisinternal AND tgparentid = 0),
+            'Enabled', ARRAY(SELECT tgname FROM pg_trigger WHERE tgrelid = p.oid AND tgenabled = 'A'))
+        FROM pg_class p WHERE p.oid = ANY (t.parts) ORDER BY p.oid <> c.oid, p.oid),
+    'Ruled', c.relhasrules AND c.relkind <> 'm',
     'Triggers', (SELECT bit_or(tgtype) FROM pg_trigger g JOIN pg_proc f ON f.oid = tgfoid
         WHERE tgrelid = ANY (t.parts) AND NOT tgisinternal AND tgenabled = 'O' AND f.pronamespace::regnamespace::text <> 'sharding'),
     'ReplicaTriggers', ARRAY(SELECT DISTINCT tgname FROM pg_trigger g JOIN pg_proc f ON f.oid = tgfoid
@@ -54,8 +59,6 @@ SELECT json_build_object(
             -- A domain has its base type's output function.
             'Base', (SELECT regexp_replace(proname, '_?out$', '') FROM pg_proc WHERE oid = y.typoutput),
             'Loose', EXISTS (SELECT FROM pg_collation WHERE oid = a.attcollation AND NOT collisdeterministic),
-            'Labels', a.attname = 'sharding_slot' AND EXISTS (SELECT FROM pg_attrdef
-                WHERE (adrelid, adnum) = (c.oid, a.attnum) AND pg_get_expr(adbin, adrelid) LIKE '%''sharding.slot''%'),
             'Generated', a.attgenerated::text,
             'Identity', a.attidentity::text,
             'NotNull', a.attnotnull)
@@ -65,7 +68,6 @@ SELECT json_build_object(
             'Name', (SELECT relname FROM pg_class WHERE oid = i.indexrelid),
             'Unique', i.indisunique,
             'Plain', i.indpred IS NULL AND i.indexprs IS NULL,
-            'Bytewise', i.indpred IS NULL AND i.indnatts = 2 AND i.indcollation[1] = '"C"'::regcollation,
             'Columns', ARRAY(SELECT coalesce(attname, '') FROM unnest(i.indkey[:i.indnkeyatts - 1]) WITH ORDINALITY k (number, place)
                 LEFT JOIN pg_attribute ON (attrelid, attnum) = (c.oid, k.number) ORDER BY place))
         FROM pg_index i WHERE i.indrelid = c.oid AND i.indisvalid ORDER BY i.indisprimary DESC, i.indexrelid::regclass::text),

@@ -37,9 +37,9 @@ func TakeSurvey(ctx context.Context, tx pgx.Tx, tables ...shardsql.Table) (s Sur
 	if s.Schema, err = Read(ctx, tx); err != nil {
 		return s, err
 	}
-	if s.Recorded {
+	if s.Installed {
 		err = tx.QueryRow(ctx, `SELECT json_build_object('Complete', EXISTS (TABLE sharding.remainders), 'Entries', ARRAY(
-			SELECT json_build_object('Name', name, 'Finished', state = 'finished', 'Forget', format('DELETE FROM sharding.migrations WHERE name = %L;', name))
+			SELECT json_build_object('Name', name, 'Finished', state = 'finished')
 			FROM sharding.migrations ORDER BY name))`).Scan(&s.Ledger)
 		if err != nil {
 			return s, err
@@ -70,5 +70,5 @@ func DigestRows(ctx context.Context, tx pgx.Tx, tables []*Relation) (map[string]
 			})
 		}
 	}
-	return digests, (pgdb.Search{Probes: probes}).Run(ctx, tx)
+	return digests, pgdb.Search(probes).Run(ctx, tx)
 }

@@ -43,6 +43,20 @@ func MayCommitWithin(sql string) bool {
 	return false
 }
 
+// changesSchema reports whether SQL starts with DDL. A temporary table is no part of the schema,
+// and only the server can tell whether one is what is dropped or indexed: that counts if doubtful is set.
+func changesSchema(sql string, doubtful bool) bool {
+	for words := range openings(sql) {
+		switch {
+		case !isOneOf(words[0], "CREATE", "ALTER", "DROP", "GRANT", "REVOKE", "COMMENT", "REFRESH"):
+		case strings.Contains(strings.ToLower(sql), "pg_temp."), isOneOf(words[1], "TEMP", "TEMPORARY", "LOCAL", "GLOBAL"):
+		case doubtful || !isOneOf(words[0], "DROP") && !isOneOf(words[1], "INDEX", "UNIQUE"):
+			return true
+		}
+	}
+	return false
+}
+
 func isOneOf(word string, keywords ...string) bool {
 	return slices.ContainsFunc(keywords, func(keyword string) bool { return len(word) == len(keyword) && strings.EqualFold(word, keyword) })
 }

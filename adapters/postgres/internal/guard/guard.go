@@ -1,5 +1,5 @@
 // Package guard admits an application's calls to a database: the statements that
-// check a fence, the functions and triggers behind them, and the spelling of keys.
+// check a fence, and the functions, policies and triggers that keep a call to its rows.
 package guard
 
 import _ "embed"
@@ -8,6 +8,9 @@ var (
 	// FunctionsSQL defines what admits a transaction.
 	//go:embed guard.sql
 	FunctionsSQL string
+	// PoliciesSQL defines what a confined table's policies call.
+	//go:embed policies.sql
+	PoliciesSQL string
 	// TriggersSQL defines what a sharded table's triggers run.
 	//go:embed triggers.sql
 	TriggersSQL string

@@ -1,5 +1,5 @@
--- The functions that admit a transaction. Advisory locks of the class 1936224868
--- exclude nobody: they announce a transaction to the mover, which watches pg_locks.
+-- The functions that admit a transaction. Advisory locks of the class 1936224868 announce
+-- one to the mover, which watches pg_locks. The setting sharding.call is described in call.go.
 
 -- Proves that the snapshot's fence is current by locking its row, and undoes that
 -- at once so that the mover does not starve. The lock takes the right to update.
@@ -14,101 +14,92 @@ EXCEPTION
         RAISE 'the fence of slot % has changed', call_slot USING ERRCODE = 'SH001';
 END $$;
 
--- Refuses another scheme. One that differs only by a cut needs just a refresh.
-CREATE OR REPLACE FUNCTION sharding.refuse_scheme(known_scheme text, call_scheme text) RETURNS void
+-- The role whose stand-ins the current one must take, or null if the policies bind it as it is.
+CREATE OR REPLACE FUNCTION sharding.principal() RETURNS name
 LANGUAGE plpgsql STABLE AS $$
+DECLARE
+    chosen name;
 BEGIN
-    RAISE 'the database has scheme %, not %', known_scheme, call_scheme USING ERRCODE =
-        CASE regexp_replace(known_scheme, '#[0-9]*$', '') WHEN regexp_replace(call_scheme, '#[0-9]*$', '') THEN 'SH001' ELSE 'SH002' END;
+    IF NOT EXISTS (SELECT FROM sharding.declarations JOIN pg_class c ON c.oid = declarations.found
+        WHERE adopted AND NOT unconfined AND relrowsecurity AND NOT row_security_active(c.oid)) THEN
+        RETURN NULL;
+    END IF;
+    SELECT p.name INTO chosen FROM sharding.store, unnest(principals) WITH ORDINALITY p (name, place)
+    JOIN pg_roles own ON own.rolname = p.name
+    JOIN pg_roles stand_in ON stand_in.rolname = 'sharding_call_' || p.name
+    WHERE pg_has_role(own.oid, 'USAGE') AND pg_has_role(stand_in.oid, 'MEMBER') ORDER BY p.name <> current_user, place LIMIT 1;
+    IF chosen IS NULL THEN
+        RAISE 'role % passes by row security, and has no stand-in here that does not', current_user USING ERRCODE = 'SH007';
+    END IF;
+    RETURN chosen;
 END $$;
 
--- Admits the current transaction to one key. Most calls are admitted without it,
--- by the statement in admission.go.
-CREATE OR REPLACE FUNCTION sharding.admit(call_scheme text, call_slot integer, call_key text) RETURNS void
-LANGUAGE plpgsql VOLATILE AS $$
+-- Takes a stand-in for the rest of the transaction, and keeps "$user" in the search path as it was.
+CREATE OR REPLACE FUNCTION sharding.stand_in(role_name text) RETURNS void
+LANGUAGE plpgsql AS $$
 DECLARE
-    known_scheme text;
-    slot_state   text;
-    row_epoch    bigint;
-    settled      boolean;
-    unused       text; -- an assignment is much cheaper than PERFORM
+    unused text; -- an assignment is much cheaper than PERFORM
 BEGIN
-    -- The lock must come before the snapshot of the SELECT, which is why they are two statements.
-    unused := pg_advisory_xact_lock_shared(1936224868, call_slot);
-    SELECT s.scheme, f.state, CASE f.by_row WHEN f.epoch THEN f.epoch END, f.xmax = 0 INTO known_scheme, slot_state, row_epoch, settled
+    IF to_regnamespace(quote_ident(current_user)) IS NOT NULL THEN
+        unused := set_config('search_path', replace(current_setting('search_path'), '"$user"', quote_ident(current_user)), true);
+    END IF;
+    unused := set_config('role', role_name, true);
+END $$;
+
+-- Admits the current transaction to one key. Most calls are admitted without it, by the
+-- statements in admission.go. A snapshot needs no lock: its fences and rows are of one instant.
+CREATE OR REPLACE FUNCTION sharding.enter(call_gate text, call_slot integer, call text, login text, role_name text, snapshot boolean) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    call_scheme text := substr(call_gate, strpos(call_gate, ' ') + 1);
+    known       record;
+    unused      text;
+BEGIN
+    -- The locks must come before the snapshot of the SELECT, which is why they are statements of their own.
+    IF NOT snapshot THEN
+        unused := pg_advisory_xact_lock_shared(1936224868, call_slot);
+    END IF;
+    IF NOT pg_try_advisory_xact_lock_shared(1936224868, -4) THEN
+        RAISE 'the tables are being altered' USING ERRCODE = 'SH001';
+    END IF;
+    SELECT s.scheme, s.profile, coalesce(f.state, 'unfenced') AS state, f.epoch, f.xmax = 0 AS settled INTO known
     FROM sharding.store s LEFT JOIN sharding.fences f ON f.slot = call_slot;
 
-    IF known_scheme <> call_scheme THEN
-        unused := sharding.refuse_scheme(known_scheme, call_scheme);
-    ELSIF slot_state IS NULL OR slot_state NOT IN ('serving', 'tracking') THEN
-        RAISE 'slot % is %', call_slot, coalesce(slot_state, 'unfenced') USING ERRCODE = 'SH001';
+    IF known.scheme <> call_scheme THEN -- one that differs only by a cut needs just a refresh
+        RAISE 'the database has scheme %, not %', known.scheme, call_scheme USING ERRCODE =
+            CASE regexp_replace(known.scheme, '#[0-9]*$', '') WHEN regexp_replace(call_scheme, '#[0-9]*$', '') THEN 'SH001' ELSE 'SH002' END;
+    ELSIF known.state IS NULL OR known.state NOT IN ('serving', 'tracking') THEN
+        RAISE 'slot % is %', call_slot, known.state USING ERRCODE = 'SH001';
+    ELSIF known.profile || ' ' || call_scheme <> call_gate THEN
+        RAISE 'the tables have changed since the connection read them' USING ERRCODE = 'SH005';
     END IF;
 
     -- Here the snapshot is older than the lock. A reader's fence and rows are of one instant all the same.
-    IF NOT settled AND current_setting('transaction_isolation') IN ('repeatable read', 'serializable')
+    IF NOT known.settled AND current_setting('transaction_isolation') IN ('repeatable read', 'serializable')
         AND current_setting('transaction_read_only') = 'off' THEN
         unused := sharding.confirm(call_slot);
     END IF;
 
-    -- The triggers let a row by, without a call, if its slot and key equal the pass.
-    unused := set_config('sharding.slot', call_slot::text, true);
-    IF slot_state = 'serving' THEN
-        unused := set_config('sharding.pass', call_slot || ' ' || call_key, true);
-    ELSE
-        unused := set_config('sharding.pass', 'none', true) || set_config('sharding.key', call_key, true)
-            || set_config('sharding.tracking', coalesce(row_epoch, 0)::text, true);
+    IF known.state = 'tracking' THEN
+        call := overlay(call PLACING 't' FROM 3);
+        unused := set_config('sharding.epoch', known.epoch::text, true);
+    END IF;
+    unused := set_config('sharding.call', call, true);
+    IF current_user <> login THEN -- the session has taken another role since
+        role_name := 'sharding_call_' || sharding.principal();
+    END IF;
+    IF role_name <> '' THEN
+        unused := sharding.stand_in(role_name);
     END IF;
 END $$;
 
--- Admits a read-only snapshot to many slots. It needs no lock: the fences and
--- the rows are those of one instant.
-CREATE OR REPLACE FUNCTION sharding.admit_view(call_scheme text, call_slots integer[]) RETURNS void
-LANGUAGE plpgsql STABLE AS $$
-DECLARE
-    known_scheme text := (SELECT scheme FROM sharding.store);
-BEGIN
-    IF known_scheme <> call_scheme THEN
-        PERFORM sharding.refuse_scheme(known_scheme, call_scheme);
-    ELSIF (SELECT count(*) FROM sharding.fences
-           WHERE slot = ANY (call_slots) AND state IN ('serving', 'tracking')) < cardinality(call_slots) THEN
-        RAISE 'not every slot is served here' USING ERRCODE = 'SH001';
-    END IF;
-END $$;
-
--- Admits a row that is changed outside a guarded call, by the fence of its slot.
--- It returns null if the change need not be marked, and otherwise the epoch
--- under which to record the row, or 0 if marking the key is enough.
---
--- A lock for each slot would fill the lock table. All such writers hold lock -2,
--- which the start of a move waits for, and those that mark also hold -3, for the freeze.
-CREATE OR REPLACE FUNCTION sharding.admit_unguarded(relation regclass, row_slot integer) RETURNS bigint
-LANGUAGE plpgsql VOLATILE AS $$
-DECLARE
-    known  record;
-    unused text;
-BEGIN
-    FOR announcement IN REVERSE -2..-3 LOOP
-        unused := pg_advisory_xact_lock_shared(1936224868, announcement);
-        SELECT s.is_strict AND current_setting('sharding.maintenance', true) IS DISTINCT FROM 'on' AS is_strict,
-            s.scheme IS NOT NULL AS enforced, coalesce(f.state, 'unfenced') AS state,
-            CASE f.by_row WHEN f.epoch THEN f.epoch ELSE 0 END AS row_epoch, f.xmax = 0 AS settled
-        INTO known FROM sharding.store s LEFT JOIN sharding.fences f ON f.slot = row_slot;
-        EXIT WHEN known.state IS DISTINCT FROM 'tracking';
-    END LOOP;
-
-    IF known.is_strict THEN
-        RAISE 'table % may be changed only in a guarded call', relation USING ERRCODE = 'SH004';
-    ELSIF row_slot IS NULL THEN -- the table has yet to be adopted
-        RETURN NULL;
-    ELSIF known.state = 'frozen' OR known.enforced AND known.state NOT IN ('serving', 'tracking') THEN
-        RAISE 'a row of % is in slot %, which is % here', relation, row_slot, known.state
-            USING ERRCODE = 'SH004', HINT = 'Make the change on the node that owns the key, or in a guarded call.';
-    END IF;
-    IF NOT known.settled AND current_setting('transaction_isolation') IN ('repeatable read', 'serializable') THEN
-        unused := sharding.confirm(row_slot);
-    END IF;
-    RETURN CASE known.state WHEN 'tracking' THEN known.row_epoch END;
-END $$;
+-- Has the policies hide the keys of the moves whose slots admit no call. A short
+-- list is handed to them, and a long one is searched for each row.
+CREATE OR REPLACE FUNCTION sharding.hide_moving() RETURNS text
+LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    SELECT CASE WHEN count(*) > 20000 THEN 'l' ELSE 'f-' || coalesce(json_object_agg(key, 0), '{}') END
+    FROM (SELECT unnest(keys) FROM sharding.moving WHERE epoch IN (SELECT epoch FROM sharding.moves WHERE hidden) LIMIT 20001) few (key)
+$$;
 
 -- Takes an instance's sample of its calls, and forgets old ones.
 CREATE OR REPLACE FUNCTION sharding.report(keys text[], calls_each real) RETURNS void
@@ -117,3 +108,6 @@ LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
         WHERE reported < now() - interval '1 minute' ORDER BY reported LIMIT 256 FOR UPDATE SKIP LOCKED));
     INSERT INTO sharding.calls (key, calls) SELECT key, count(*) * calls_each FROM unnest(keys) key GROUP BY key;
 $$;
+
+-- Every caller needs these, even where new functions are not public by default.
+GRANT EXECUTE ON FUNCTION sharding.confirm, sharding.principal, sharding.stand_in, sharding.enter, sharding.hide_moving, sharding.report TO PUBLIC;

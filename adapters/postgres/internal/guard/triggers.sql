@@ -1,49 +1,14 @@
--- What the triggers on a sharded table run. They run as the schema's owner, so
+-- What the triggers on the user's tables run. They run as the schema's owner, so
 -- that a writer needs no rights here, whichever role it has taken.
 
--- The part of a key that is hashed.
-CREATE OR REPLACE FUNCTION sharding.hashed(key text) RETURNS text
-LANGUAGE sql STABLE AS $$
-    SELECT coalesce(substring(key FROM '^[^{]*[{]([^}]+)[}]'), key) FROM sharding.store WHERE scheme LIKE '%+tags/%'
-    UNION ALL
-    SELECT key FROM sharding.store WHERE scheme NOT LIKE '%+tags/%'
-$$;
-
--- The keys of an ordered table: keys.IntText and keys.TimeText. Indexes hold them.
--- None calls another, since the writer's role may be unable to see this schema.
-CREATE OR REPLACE FUNCTION sharding.ordered(value bigint) RETURNS text
-LANGUAGE plpgsql IMMUTABLE STRICT PARALLEL SAFE AS $$
+-- The key whose rows need no trigger: the call's, or none while that is being moved. Null,
+-- outside a call, lets every row by. A trigger's condition is planned anew for each
+-- statement, so IMMUTABLE has this called once for a statement rather than for each row.
+CREATE OR REPLACE FUNCTION sharding.passing() RETURNS text
+LANGUAGE plpgsql IMMUTABLE AS $$
 BEGIN
-    RETURN CASE WHEN value >= 0 THEN lpad(value::text, 20, '0')
-        ELSE '-' || lpad((value + 10000000000000000000)::text, 19, '0') END;
-END $$;
-
-CREATE OR REPLACE FUNCTION sharding.ordered(value timestamp) RETURNS text
-LANGUAGE plpgsql IMMUTABLE STRICT PARALLEL SAFE AS $$
-BEGIN
-    RETURN to_char(least(greatest(value, '0001-01-01'), '9999-12-31 23:59:59.999999'), 'YYYY-MM-DD"T"HH24:MI:SS.US"Z"');
-END $$;
-
-CREATE OR REPLACE FUNCTION sharding.ordered(value timestamptz) RETURNS text
-LANGUAGE plpgsql IMMUTABLE STRICT PARALLEL SAFE AS $$
-BEGIN
-    RETURN to_char(least(greatest(value AT TIME ZONE 'UTC', '0001-01-01'), '9999-12-31 23:59:59.999999'), 'YYYY-MM-DD"T"HH24:MI:SS.US"Z"');
-END $$;
-
-CREATE OR REPLACE FUNCTION sharding.ordered(value date) RETURNS text
-LANGUAGE plpgsql IMMUTABLE STRICT PARALLEL SAFE AS $$
-BEGIN
-    RETURN to_char(least(greatest(value::timestamp, '0001-01-01'), '9999-12-31 23:59:59.999999'), 'YYYY-MM-DD"T"HH24:MI:SS.US"Z"');
-END $$;
-
--- The triggers' condition: the row's slot and key are not the transaction's pass,
--- nor is that the mover's. PostgreSQL parses a condition anew for each statement,
--- which costs more than this call.
-CREATE OR REPLACE FUNCTION sharding.stray(row_slot integer, row_key anyelement) RETURNS boolean
-LANGUAGE plpgsql STABLE AS $$
-BEGIN
-    RETURN CASE current_setting('sharding.pass', true)
-        WHEN 'mover' THEN false WHEN concat(row_slot, ' ' || row_key::text COLLATE "C") THEN row_key IS NULL ELSE true END;
+    RETURN CASE WHEN current_setting('sharding.call', true) LIKE 'k_s%' THEN substr(current_setting('sharding.call'), 14)
+        WHEN current_setting('sharding.call', true) LIKE 'k%' THEN E'\x01 no key passes' END;
 END $$;
 
 -- The columns that tell a table's rows apart: those of its primary key, or of a
@@ -62,9 +27,9 @@ BEGIN
     END IF;
 END $$;
 
--- Records the versions of a changed row whose epochs are above zero. The settings
+-- Records the versions of a row that an operation has changed. The settings
 -- are the mover's, so that its values are printed alike in every session.
-CREATE OR REPLACE FUNCTION sharding.record_change(relation oid, old_row record, old_epoch bigint, new_row record, new_epoch bigint)
+CREATE OR REPLACE FUNCTION sharding.note_change(relation oid, operation text, old_row record, new_row record, row_slot integer, row_epoch bigint)
 RETURNS void LANGUAGE plpgsql SET datestyle = 'ISO, YMD' SET intervalstyle = 'postgres' SET timezone = 'UTC'
     SET extra_float_digits = 3 SET bytea_output = 'hex' SET lc_monetary = 'C' AS $$
 DECLARE
@@ -82,123 +47,134 @@ BEGIN
     EXECUTE format('SELECT ARRAY[%s]::text, ARRAY[%s]::text', array_to_string(old_values, ', '), array_to_string(new_values, ', '))
     INTO old_identity, new_identity USING old_row, new_row;
 
-    IF old_epoch > 0 AND NOT (known.is_unique AND old_identity = new_identity AND old_epoch IS NOT DISTINCT FROM new_epoch) THEN
-        INSERT INTO sharding.changes (slot, epoch, relation, identity, added) VALUES (old_row.sharding_slot, old_epoch, relation, old_identity, false);
+    IF operation = 'DELETE' OR operation = 'UPDATE' AND NOT (known.is_unique AND old_identity = new_identity) THEN
+        INSERT INTO sharding.changes (slot, epoch, relation, identity, added) VALUES (row_slot, row_epoch, relation, old_identity, false);
     END IF;
-    IF new_epoch > 0 THEN
-        INSERT INTO sharding.changes (slot, epoch, relation, identity, added) VALUES (new_row.sharding_slot, new_epoch, relation, new_identity, true);
+    IF operation <> 'DELETE' THEN
+        INSERT INTO sharding.changes (slot, epoch, relation, identity, added) VALUES (row_slot, row_epoch, relation, new_identity, true);
     END IF;
 END $$;
 
--- Marks a key, once for a run of its rows.
-CREATE OR REPLACE FUNCTION sharding.mark(row_slot integer, row_key text) RETURNS void
+-- Marks a key, once for a run of its rows, and lists it in case it is new.
+CREATE OR REPLACE FUNCTION sharding.note_key(row_key text, row_slot integer, row_epoch bigint) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-    IF current_setting('sharding.marked', true) IS DISTINCT FROM row_slot || ' ' || row_key THEN
+    IF current_setting('sharding.noted', true) IS DISTINCT FROM '=' || row_key THEN
         INSERT INTO sharding.marks (slot, key) VALUES (row_slot, row_key);
-        PERFORM set_config('sharding.marked', row_slot || ' ' || row_key, true);
+        INSERT INTO sharding.moving SELECT row_epoch, 0, row_key, ARRAY[row_key]
+        WHERE NOT EXISTS (SELECT FROM sharding.moving WHERE (epoch, run, last) = (row_epoch, 0, row_key COLLATE "C"));
+        PERFORM set_config('sharding.noted', '=' || row_key, true);
     END IF;
 END $$;
 
--- Refuses a row that is not the guarded call's own. After a cut, and until it is
--- relabelled, a row of the call's key may still bear its former slot.
-CREATE OR REPLACE FUNCTION sharding.check_row(relation regclass, row_slot integer, row_key text, label_kept boolean) RETURNS void
-LANGUAGE plpgsql STABLE AS $$
+-- Refuses a row that is not the call's own, and records one that is being moved. Outside
+-- a call it is fired only by a change of key, which would leave the row on the wrong node.
+CREATE OR REPLACE FUNCTION sharding.watch() RETURNS trigger
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET jit = off AS $$
 DECLARE
-    call_slot integer := current_setting('sharding.slot');
-    pass      text := current_setting('sharding.pass');
-    call_key  text := CASE pass WHEN 'none' THEN current_setting('sharding.key') ELSE substr(pass, strpos(pass, ' ') + 1) END;
+    call     text := coalesce(current_setting('sharding.call', true), '');
+    keyed    boolean := call LIKE 'k%';
+    declared record;
+    own_key  text COLLATE "C";
+    old_key  text COLLATE "C";
+    new_key  text COLLATE "C";
+    row_key  text COLLATE "C";
+    unused   text;
 BEGIN
-    IF row_key = call_key AND row_slot = call_slot THEN
-        RETURN;
-    ELSIF row_key IS NULL OR sharding.hashed(row_key) <> sharding.hashed(call_key) OR row_slot <> call_slot
-        AND NOT (label_kept AND pass <> 'none' AND EXISTS (SELECT FROM sharding.store WHERE scheme ~ '#[0-9]+$')) THEN
-        RAISE 'a call for key % in slot % changed a row of % with key % in slot %',
-            quote_literal(call_key), call_slot, relation, quote_nullable(row_key), row_slot USING ERRCODE = 'SH003';
-    END IF;
-END $$;
-
--- Refuses a change that the guard or the fences forbid, and marks one that is
--- being moved. Its second argument says which version of the row fired it. An
--- update may fire both, and then 'old' only checks.
-CREATE OR REPLACE FUNCTION sharding.track() RETURNS trigger
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
-DECLARE
-    guarded   boolean := coalesce(current_setting('sharding.slot', true), '') <> '';
-    checking  boolean := TG_OP = 'UPDATE' AND TG_ARGV[1] = 'old';
-    same_slot boolean := TG_OP = 'UPDATE' AND OLD.sharding_slot IS NOT DISTINCT FROM NEW.sharding_slot;
-    -- As sharding.admit_unguarded returns them.
-    old_epoch bigint;
-    new_epoch bigint;
-    old_key   text;
-    new_key   text;
-    root      oid;
-    key_query text;
-    unused    text;
-BEGIN
-    IF guarded THEN
-        new_epoch := CASE current_setting('sharding.pass') WHEN 'none' THEN concat('0', current_setting('sharding.tracking', true)) END;
-        old_epoch := new_epoch;
-    ELSIF NOT checking THEN
-        old_epoch := CASE WHEN TG_OP <> 'INSERT' THEN sharding.admit_unguarded(TG_RELID, OLD.sharding_slot) END;
-        new_epoch := CASE WHEN same_slot THEN old_epoch WHEN TG_OP <> 'DELETE' THEN sharding.admit_unguarded(TG_RELID, NEW.sharding_slot) END;
-        IF old_epoch IS NULL AND new_epoch IS NULL THEN
-            RETURN NULL;
-        END IF;
-    END IF;
-
     -- Anyone may put this function on a table, so it trusts only those that were set up.
-    SELECT t.name, format(CASE WHEN t.ordered THEN 'SELECT sharding.ordered(($1).%1$I), sharding.ordered(($2).%1$I)'
-        ELSE 'SELECT ($1).%1$I::text, ($2).%1$I::text' END, t.key)
-    INTO root, key_query FROM sharding.tables t WHERE t.name = coalesce(pg_partition_root(TG_RELID), TG_RELID);
-    IF NOT FOUND THEN
+    SELECT d.found AS root, d.adopted, d.hash_tags AND (SELECT scheme LIKE '%+tags/%' FROM sharding.store WHERE single) AS tagged,
+        format(CASE WHEN d.ordered THEN 'SELECT sharding.ordered(($1).%1$I), sharding.ordered(($2).%1$I)' ELSE 'SELECT ($1).%1$I::text, ($2).%1$I::text' END, d.key) AS query
+    INTO declared FROM sharding.declarations d WHERE d.found = coalesce(pg_partition_root(TG_RELID), TG_RELID) AND d.kind = 'sharded';
+    IF NOT keyed AND declared.adopted IS NOT true THEN
+        RETURN NULL;
+    ELSIF declared.root IS NULL THEN
         RAISE 'table % is not set up for sharding', TG_RELID::regclass USING ERRCODE = 'SH004';
     END IF;
     -- A version that does not exist has no type, so the other stands in for it.
     IF TG_OP = 'INSERT' THEN
         OLD := NEW;
-        old_epoch := NULL;
     ELSIF TG_OP = 'DELETE' THEN
         NEW := OLD;
-        new_epoch := NULL;
     END IF;
-    EXECUTE key_query INTO old_key, new_key USING OLD, NEW;
+    EXECUTE declared.query INTO old_key, new_key USING OLD, NEW;
 
-    IF guarded THEN
-        unused := CASE WHEN TG_OP <> 'INSERT' THEN sharding.check_row(TG_RELID, OLD.sharding_slot, old_key, true) END;
-        unused := CASE WHEN TG_OP <> 'DELETE' THEN sharding.check_row(TG_RELID, NEW.sharding_slot, new_key, same_slot) END;
-    ELSIF same_slot AND NEW.sharding_slot IS NOT NULL AND old_key IS DISTINCT FROM new_key THEN
-        IF sharding.hashed(old_key) IS DISTINCT FROM sharding.hashed(new_key) THEN
-            RAISE 'the key of a row of % cannot change from % to %', TG_RELID::regclass, quote_nullable(old_key), quote_nullable(new_key)
-                USING ERRCODE = 'SH003', HINT = 'The row would stay in the slot of its old key. Insert a new row, and delete this one.';
+    own_key := CASE WHEN keyed THEN substr(call, 14) ELSE old_key END;
+    FOREACH row_key IN ARRAY ARRAY[old_key, new_key] LOOP
+        CONTINUE WHEN row_key = own_key OR declared.tagged AND sharding.tag(row_key) = sharding.tag(own_key);
+        IF keyed THEN
+            RAISE 'a call for key % changed a row of % with key %', quote_literal(own_key), TG_RELID::regclass, quote_nullable(row_key) USING ERRCODE = 'SH003';
         END IF;
-    END IF;
+        RAISE 'the key of a row of % cannot change from % to %', TG_RELID::regclass, quote_nullable(old_key), quote_nullable(new_key)
+            USING ERRCODE = 'SH003', HINT = 'The row would stay on the node of its old key. Insert a new row, and delete this one.';
+    END LOOP;
 
-    IF NOT checking THEN
-        unused := CASE WHEN old_epoch IS NOT NULL THEN sharding.mark(OLD.sharding_slot, old_key) END;
-        unused := CASE WHEN new_epoch IS NOT NULL THEN sharding.mark(NEW.sharding_slot, new_key) END;
-        unused := CASE WHEN old_epoch > 0 OR new_epoch > 0 THEN sharding.record_change(root, OLD, old_epoch, NEW, new_epoch) END;
+    IF call LIKE 'k_t%' AND TG_NAME <> 'sharding_rekey' THEN
+        DECLARE
+            row_slot  integer := substr(call, 4, 10);
+            row_epoch bigint := current_setting('sharding.epoch');
+        BEGIN
+            unused := sharding.note_key(old_key, row_slot, row_epoch);
+            unused := CASE WHEN new_key <> old_key THEN sharding.note_key(new_key, row_slot, row_epoch) END;
+            unused := sharding.note_change(declared.root, TG_OP, OLD, NEW, row_slot, row_epoch);
+        END;
     END IF;
     RETURN NULL;
 END $$;
 
--- Refuses TRUNCATE during a move, which could not carry it over.
-CREATE OR REPLACE FUNCTION sharding.truncating() RETURNS trigger
+-- Judges a statement that no call has admitted, and TRUNCATE. Its argument says whether the
+-- table has been adopted, which an old snapshot might not show.
+--
+-- Such a statement does not know its slots, so no move could carry it over. It
+-- waits until the node has no move, and then holds lock -2, which the next one waits for.
+CREATE OR REPLACE FUNCTION sharding.screen() RETURNS trigger
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    call       text := coalesce(current_setting('sharding.call', true), '');
+    is_adopted boolean := TG_ARGV[0];
+    snapshot   boolean := current_setting('transaction_isolation') IN ('repeatable read', 'serializable');
 BEGIN
-    PERFORM pg_advisory_xact_lock_shared(1936224868, -2);
-    IF current_setting('transaction_isolation') IN ('repeatable read', 'serializable') THEN
-        PERFORM sharding.confirm(slot) FROM sharding.fences WHERE NOT xmax = 0;
+    IF call = 'm' THEN
+        RETURN NULL;
+    ELSIF call LIKE 'k%' THEN
+        RAISE 'TRUNCATE would erase other keys'' rows of %; use DELETE, or a migration', TG_RELID::regclass USING ERRCODE = 'SH006';
+    ELSIF current_setting('sharding.maintenance', true) IS DISTINCT FROM 'on'
+        AND (SELECT strict_mode AND adopted = is_adopted FROM sharding.store) THEN
+        RAISE 'table % may be changed only in a guarded call', TG_RELID::regclass
+            USING ERRCODE = 'SH004', HINT = 'To make a fix by hand, first SET sharding.maintenance = on.';
     END IF;
-    IF (SELECT is_strict FROM sharding.store) AND current_setting('sharding.maintenance', true) IS DISTINCT FROM 'on' THEN
-        RAISE 'table % may be changed only in a guarded call', TG_RELID::regclass USING ERRCODE = 'SH004';
-    ELSIF EXISTS (SELECT FROM sharding.fences WHERE state IN ('importing', 'tracking', 'frozen')) THEN
-        RAISE 'table % cannot be truncated during a move', TG_RELID::regclass USING ERRCODE = 'SH004';
-    END IF;
+    WHILE is_adopted AND current_setting('sharding.screened', true) IS DISTINCT FROM 'on' LOOP
+        BEGIN -- a block that fails lets go of its locks
+            PERFORM pg_advisory_xact_lock_shared(1936224868, -2);
+            IF EXISTS (SELECT FROM sharding.moves) THEN
+                RAISE SQLSTATE 'SH000';
+            END IF;
+            PERFORM set_config('sharding.screened', 'on', true);
+        EXCEPTION WHEN SQLSTATE 'SH000' THEN
+            IF snapshot THEN
+                RAISE 'table % cannot be changed by hand during a move', TG_RELID::regclass USING ERRCODE = 'serialization_failure';
+            END IF;
+            PERFORM pg_sleep(0.05);
+        END;
+        IF snapshot THEN -- it is older than the lock, and each new fence changes this row
+            BEGIN
+                PERFORM FROM sharding.store WHERE NOT xmax = 0 FOR SHARE;
+                RAISE SQLSTATE 'SH000';
+            EXCEPTION WHEN SQLSTATE 'SH000' THEN NULL;
+            END;
+        END IF;
+    END LOOP;
     RETURN NULL;
 END $$;
 
--- Every writer needs these,
--- even where new functions are not public by default. None reveals a row.
-GRANT EXECUTE ON FUNCTION sharding.stray, sharding.identity, sharding.refuse_scheme, sharding.report,
-    sharding.ordered(bigint), sharding.ordered(timestamp), sharding.ordered(timestamptz), sharding.ordered(date) TO PUBLIC;
+-- Refuses a call's write to a table that is not sharded, which would reach only one node.
+CREATE OR REPLACE FUNCTION sharding.refuse() RETURNS trigger
+LANGUAGE plpgsql AS $$
+BEGIN
+    RAISE 'table % is %', TG_RELID::regclass, CASE TG_NAME
+        WHEN 'sharding_reference' THEN 'a reference table; change it on every node, with WriteReference or shardctl exec'
+        WHEN 'sharding_local' THEN 'shared by the node''s keys; use DELETE, or truncate it in a migration'
+        ELSE 'not declared; declare it, with Setup or shardctl declare' END USING ERRCODE = 'SH006';
+END $$;
+
+-- Every writer and mover needs these, even where new functions are not public by default. Neither reveals a row.
+GRANT EXECUTE ON FUNCTION sharding.passing, sharding.identity TO PUBLIC;

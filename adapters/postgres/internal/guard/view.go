@@ -2,171 +2,133 @@ package guard
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
-	"math"
-	"reflect"
-	"regexp"
-	"slices"
-	"strings"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/sharding/sharding/adapters/postgres/internal/pgdb"
-	"github.com/sharding/sharding/internal/sqlschema"
+	"github.com/sharding/sharding/adapters/postgres/internal/pgkey"
+	"github.com/sharding/sharding/internal/sqlview"
 	"github.com/sharding/sharding/migrate"
 )
 
-// A ReadAudit follows the statements of a read across shards, so that it can fail one
-// whose rows were not those of its slots.
-// A nil view is any other kind of call.
-type ReadAudit struct {
-	slots     []int
-	unadopted bool // some table may have rows without a slot
-	filtered  bool // some statement kept to the slots
-	totalled  bool // some statement added rows up, so that the caller cannot keep to them afterwards
-	lenient   bool // some statement took the rows without a slot too
+const summarySQL = `SELECT pg_try_advisory_xact_lock_shared(1936224868, -4), coalesce(scheme, ''), profile, served, held,
+	CASE held WHEN 0 THEN 0 ELSE (SELECT coalesce(sum(slots), 0) FROM sharding.moves WHERE hidden AND listed) END FROM sharding.store`
 
-	// A Tx's statement may keep to the slots by one table, and join another that awaits adoption.
-	mayJoin bool
-	filters []string // the statements, in lower case, if there is such a table
-}
-
-// NewReadAudit returns nil for a read by keys, which is right wherever else there are rows.
-func NewReadAudit(slots []int, keys []string, mayJoin bool) *ReadAudit {
-	if len(slots) == 0 || len(keys) > 0 {
-		return nil
+// BeginView begins a read-only snapshot in which the sharded tables have the rows of the
+// scope's slots. At rest that takes one round trip. After a failure, the caller rolls back.
+func (p *Profile) BeginView(ctx context.Context, conn *pgx.Conn, scope migrate.Scope) (Audit, error) {
+	audit, err := p.Screen(CallsFor(scope.Keyspace, scope.Keys)...)
+	if err != nil {
+		return audit, err
 	}
-	return &ReadAudit{slots: slots, mayJoin: mayJoin}
-}
-
-// slotColumns finds the sharded tables through the triggers, as keyTypesSQL does.
-const slotColumns = ` FROM pg_trigger JOIN pg_attribute ON attrelid = tgrelid AND attname = 'sharding_slot' WHERE tgname = 'sharding_new'`
-
-// Opening returns what is to travel with the admission.
-func (v *ReadAudit) Opening() []*pgx.QueuedQuery {
-	if v == nil {
-		return nil
+	mode, err := p.admitView(ctx, conn, scope)
+	if err != nil || mode == sqlview.ShowAll || len(scope.Keys) > 0 { // a read of some keys leaves out the others by itself
+		return audit, pgdb.Wrap(err)
 	}
-	probe := &pgx.QueuedQuery{SQL: `SELECT EXISTS (SELECT` + slotColumns + ` AND NOT attnotnull)`}
-	probe.QueryRow(func(row pgx.Row) error { return row.Scan(&v.unadopted) })
-	return []*pgx.QueuedQuery{probe}
-}
-
-var (
-	slotIsNull = regexp.MustCompile(`sharding_slot"?\s+is\s*null|coalesce\s*\(\s*[\w."]*sharding_slot`)
-	total      = regexp.MustCompile(`^\s*select\s+(coalesce\s*\(\s*)?(count|sum|avg)\s*\(`)
-	narrowed   = regexp.MustCompile(`\b(group\s+by|over)\b|\$\d|@\w`) // perhaps by key
-)
-
-// Note also takes it for a filter if the slots are passed on, as to a function.
-func (v *ReadAudit) Note(sql string, args []any) {
-	if v == nil {
-		return
-	}
-	sql = strings.ToLower(sql)
-	v.lenient = v.lenient || slotIsNull.MatchString(sql)
-	v.totalled = v.totalled || total.MatchString(sql) && !narrowed.MatchString(sql)
-	if strings.Contains(sql, pgdb.SlotColumn) || slices.ContainsFunc(args, v.isSlots) {
-		// The first statement is noted before the opening has been answered.
-		if v.mayJoin && (v.unadopted || !v.filtered) {
-			v.filters = append(v.filters, sql)
+	audit.hiding = true
+	var hide pgx.Batch
+	if mode == sqlview.HideListed {
+		hide.Queue(`SELECT set_config('sharding.call', sharding.hide_moving(), true) IS NULL`)
+	} else {
+		filter, err := filterByKeys(ctx, conn, scope)
+		if err != nil {
+			return audit, pgdb.Wrap(err)
 		}
-		v.filtered = true
+		hide.Queue(`SELECT set_config('sharding.call', $1, true) IS NULL`, filter)
 	}
+	hide.Queue(`SELECT sharding.stand_in('sharding_read_' || principal) FROM sharding.principal() WHERE principal IS NOT NULL`)
+	return audit, pgdb.Wrap(conn.SendBatch(ctx, &hide).Close())
 }
 
-// isSlots takes any list of integers that starts as they do and is as long, since pgx takes many types for one.
-func (v *ReadAudit) isSlots(arg any) bool {
-	switch value := reflect.ValueOf(arg); value.Kind() {
-	case reflect.Slice:
-		return value.Len() == len(v.slots) && value.Index(0).CanInt() && value.Index(0).Int() == int64(v.slots[0])
-	case reflect.Map: // of named arguments
-		for _, named := range value.Seq2() {
-			if v.isSlots(named.Interface()) {
-				return true
-			}
+func (p *Profile) admitView(ctx context.Context, conn *pgx.Conn, scope migrate.Scope) (sqlview.Mode, error) {
+	var free bool
+	var h pgdb.Header
+	var summary sqlview.Summary
+	var slots []sqlview.Slot
+	var batch pgx.Batch
+	batch.Queue(pgdb.BeginSnapshot)
+	batch.Queue(summarySQL).QueryRow(func(row pgx.Row) error {
+		return row.Scan(&free, &h.Scheme, &h.Profile, &summary.Served, &h.Held, &summary.Listed)
+	})
+	relevant := sqlview.Relevant(scope)
+	if relevant != nil {
+		queueServed(&batch, &slots, ` AND slot = ANY ($1)`, relevant)
+	}
+	if err := conn.SendBatch(ctx, &batch).Close(); err != nil {
+		return 0, err
+	}
+	switch err := h.CheckScheme(scope.Keyspace); {
+	case err != nil:
+		return 0, err
+	case !free:
+		return 0, fmt.Errorf("%w: the tables are being altered", migrate.ErrFenced)
+	case h.Profile != p.Version:
+		return 0, &pgconn.PgError{Severity: "ERROR", Code: pgdb.Outdated, Message: "the tables have changed since the connection read them"}
+	}
+	summary.Unlisted = max(h.Held-summary.Listed, 0)
+	if mode, ok := summary.Mode(scope); ok {
+		return mode, nil
+	}
+	if relevant == nil {
+		batch = pgx.Batch{}
+		queueServed(&batch, &slots, ``)
+		if err := conn.SendBatch(ctx, &batch).Close(); err != nil {
+			return 0, err
 		}
 	}
-	return false
+	return sqlview.ModeOf(scope, summary, slots)
 }
 
-// Needed reports whether the call must be audited before it commits.
-func (v *ReadAudit) Needed() bool {
-	return v != nil && (v.totalled && !v.filtered || v.filtered && v.unadopted && !v.lenient)
-}
-
-// Run looks for rows outside the slots in the tables that the call has locked,
-// which are those that it has read. A filter misses them in a table that is not
-// adopted. In one that is they are another node's, and only a filter does.
-func (v *ReadAudit) Run(ctx context.Context, conn *pgx.Conn) error {
-	rows, _ := conn.Query(ctx, `SELECT tgrelid::regclass::text, (SELECT lower(relname) FROM pg_class WHERE oid = tgrelid), attnotnull`+slotColumns+`
-		AND has_column_privilege(attrelid, attnum, 'SELECT')
-		AND has_schema_privilege((SELECT relnamespace FROM pg_class WHERE oid = attrelid), 'USAGE') AND `+locked)
-	tables, err := pgx.CollectRows(rows, pgx.RowToStructByPos[readTable])
-	err = pgdb.Wrap(err)
-	for _, t := range tables {
-		switch {
-		case err != nil:
-		case !v.filtered && t.Adopted:
-			err = v.requireNoOthers(ctx, conn, t.Quoted)
-		case v.filtered && !t.Adopted && !v.onlyJoins(t, tables):
-			err = v.requireLabels(ctx, conn, t.Quoted)
+func queueServed(batch *pgx.Batch, slots *[]sqlview.Slot, condition string, args ...any) {
+	batch.Queue(`SELECT array_agg(slot) FROM sharding.fences WHERE state IN ('serving', 'tracking')`+condition, args...).QueryRow(func(row pgx.Row) error {
+		var numbers []int32
+		err := row.Scan(&numbers)
+		for _, number := range numbers {
+			*slots = append(*slots, sqlview.Slot{Number: int(number), State: migrate.Serving})
 		}
+		return err
+	})
+}
+
+var readableSQL = `SELECT json_agg(json_build_object('Table', found::text, 'Key', ` + pgkey.DescribeSQL(`found`, `key`, `ordered`) + `)),
+		(SELECT count(*) FROM sharding.fences WHERE holds)
+	FROM sharding.declarations JOIN pg_class c ON c.oid = found
+	WHERE kind = 'sharded' AND has_schema_privilege(relnamespace, 'USAGE') AND has_any_column_privilege(c.oid, 'SELECT')`
+
+// filterByKeys places every key of the tables that the role can read, and returns the setting that filters them.
+func filterByKeys(ctx context.Context, conn *pgx.Conn, scope migrate.Scope) (string, error) {
+	var tables []struct {
+		Table string
+		Key   pgkey.Column
 	}
-	return err
-}
-
-// locked is true of the triggers of the tables that the transaction has used.
-const locked = `tgrelid IN (SELECT relation FROM pg_locks WHERE pid = pg_backend_pid())`
-
-type readTable struct {
-	Quoted, Name string
-	Adopted      bool
-}
-
-func (t readTable) namedIn(sql string) bool {
-	return regexp.MustCompile(`(^|\W)` + regexp.QuoteMeta(t.Name) + `($|\W)`).MatchString(sql)
-}
-
-// onlyJoins reports whether each filter that could be t's could be an adopted table's instead.
-func (v *ReadAudit) onlyJoins(t readTable, tables []readTable) bool {
-	for _, sql := range v.filters {
-		named := slices.ContainsFunc(tables, func(other readTable) bool { return other.Adopted && other.namedIn(sql) })
-		hidden := !t.namedIn(sql) && slices.ContainsFunc(tables, func(other readTable) bool { return other.Adopted })
-		if !named && !hidden {
-			return false
+	var held int
+	if err := conn.QueryRow(ctx, readableSQL).Scan(&tables, &held); err != nil {
+		return "", err
+	}
+	filter, err := sqlview.NewFilter(scope, held, func(yield func(string)) (err error) {
+		for i := 0; err == nil && i < len(tables); i++ {
+			err = pgkey.NewWalk(tables[i].Table, tables[i].Key).Each(ctx, conn, func(keys []string) (bool, error) {
+				for _, key := range keys {
+					yield(key)
+				}
+				return true, nil
+			})
 		}
+		return err
+	})
+	if err != nil {
+		return "", err
 	}
-	return v.mayJoin
-}
-
-func (v *ReadAudit) requireLabels(ctx context.Context, conn *pgx.Conn, table string) error {
-	var missed bool
-	err := conn.QueryRow(ctx, `SELECT EXISTS (SELECT FROM `+table+` WHERE sharding_slot IN (SELECT unnest($1::integer[])) IS NOT true)`,
-		pgx.QueryExecModeExec, v.slots).Scan(&missed)
-	if missed {
-		return migrate.RemedyAdopt.Errorf("%w: table %s has rows that are yet to get their slots, which a read across shards would miss", sqlschema.ErrSchema, table)
+	set := make(map[string]int, len(filter.Keys))
+	for _, key := range filter.Keys {
+		set[key] = 0
 	}
-	return pgdb.Wrap(err)
-}
-
-// requireNoOthers asks the index once for each gap between the slots.
-func (v *ReadAudit) requireNoOthers(ctx context.Context, conn *pgx.Conn, table string) error {
-	var after, before []int
-	last := -1
-	for _, slot := range append(slices.Clip(v.slots), math.MaxInt32) {
-		if slot > last+1 {
-			after, before = append(after, last), append(before, slot)
-		}
-		last = slot
+	object, err := json.Marshal(set)
+	if filter.Only {
+		return "f+" + string(object), err
 	}
-	var found bool
-	err := conn.QueryRow(ctx, `SELECT EXISTS (SELECT FROM unnest($1::integer[], $2::integer[]) gap (after, before)
-		WHERE (SELECT min(t.sharding_slot) FROM `+table+` t WHERE t.sharding_slot > gap.after) < gap.before)`,
-		pgx.QueryExecModeExec, after, before).Scan(&found)
-	if found {
-		return fmt.Errorf("postgres: %w read across shards: table %s also has rows of other slots here, which would be seen twice; "+
-			"keep to the slots, with sharding_slot = ANY ($1)", migrate.ErrInvalid, table)
-	}
-	return pgdb.Wrap(err)
+	return "f-" + string(object), err
 }

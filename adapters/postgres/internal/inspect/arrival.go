@@ -22,8 +22,9 @@ func spelledOnce(a catalog.Column) string {
 	return pgdb.Quote(a.Name)
 }
 
-// UniqueValues does the work of [sqladmin.Database]'s method. It passes over an index that is partial or on an expression.
-func UniqueValues(ctx context.Context, tx pgx.Tx, table, index string, slots []int, limit int, yield func(identity, shown string)) error {
+// UniqueValues does the work of [sqladmin.Database]'s method, for rows of any slot: no two nodes may
+// have one value, whether or not the rows are to meet. It passes over an index that is partial or on an expression.
+func UniqueValues(ctx context.Context, tx pgx.Tx, table, index string, limit int, yield func(identity, shown string)) error {
 	d, err := catalog.Read(ctx, tx)
 	if err != nil || d.ByName[table] == nil {
 		return err
@@ -34,10 +35,10 @@ func UniqueValues(ctx context.Context, tx pgx.Tx, table, index string, slots []i
 		return nil
 	}
 	columns := r.Indexes[at].Columns
-	query := fmt.Sprintf(`SELECT ROW(%s)::text, ROW(%s)::text FROM %s WHERE sharding_slot = ANY ($1::integer[]) AND num_nulls(%[2]s) = 0 LIMIT %[4]d`,
+	query := fmt.Sprintf(`SELECT ROW(%s)::text, ROW(%s)::text FROM %s WHERE num_nulls(%[2]s) = 0 LIMIT %[4]d`,
 		pgdb.Joined(columns, ", ", func(name string) string { return spelledOnce(r.Column(name)) }), pgdb.List("", columns), r, limit)
 	var identity, shown string
-	rows, _ := tx.Query(ctx, query, pgx.QueryExecModeExec, slots)
+	rows, _ := tx.Query(ctx, query, pgx.QueryExecModeExec)
 	_, err = pgx.ForEachRow(rows, []any{&identity, &shown}, func() error {
 		yield(identity, shown)
 		return nil

@@ -3,7 +3,6 @@ package inspect
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/sharding/sharding/adapters/postgres/internal/catalog"
 	"github.com/sharding/sharding/adapters/postgres/internal/pgdb"
@@ -13,42 +12,11 @@ import (
 
 // checkDefinitions reports what shows without reading a row.
 func (i *inspector) checkDefinitions() {
-	if !i.planning && i.Header.Format == 0 {
-		i.refuse(migrate.KindUnready, "the database has no fence tables", "set it up").Remedy = migrate.RemedySetup
-	}
-	var widened []string
-	for _, r := range i.Relations {
-		switch {
-		case r.Kind == sqlschema.Undeclared && r.Replaced:
-			i.refuse(migrate.KindUnready, fmt.Sprintf("table %s has taken the place of a sharded table, and its rows would be left behind", r),
-				"declare it again").Remedy = migrate.RemedySetup
-		case r.Kind == sqlschema.Sharded:
-			i.checkReadiness(r)
-			i.checkTable(r)
-			i.checkKeys(r)
-			i.checkPublication(r)
-			i.checkForeignKeys(r)
-			if !r.Has(pgdb.SlotColumn) && i.planning {
-				widened = append(widened, r.String())
-			}
-		}
-	}
-	if len(widened) > 0 {
-		i.warn(migrate.KindSchema, "setting up will add the column sharding_slot to "+strings.Join(widened, ", ")+
-			`, so a SELECT * that is already prepared will fail with "cached plan must not change result type"`,
-			"name the columns, or reconnect the application afterwards")
-	}
-}
-
-func (i *inspector) checkReadiness(r *catalog.Relation) {
-	switch {
-	case i.planning:
-	case !r.Tracked:
-		i.refuse(migrate.KindUnready, fmt.Sprintf("table %s needs its triggers sharding_new and sharding_old enabled", r), "set it up again").Remedy = migrate.RemedySetup
-	case !r.Adopted():
-		i.refuse(migrate.KindUnready, fmt.Sprintf("table %s may have rows without a slot", r), "adopt its rows").Remedy = migrate.RemedyAdopt
-	case !r.Indexed():
-		i.warn(migrate.KindUnready, fmt.Sprintf("table %s has lost its index by slot, so a move would scan it while frozen", r), "adopt its rows").Remedy = migrate.RemedyAdopt
+	for _, r := range i.OfKind(sqlschema.Sharded) {
+		i.checkTable(r)
+		i.checkKeys(r)
+		i.checkPublication(r)
+		i.checkForeignKeys(r)
 	}
 }
 
@@ -86,17 +54,16 @@ func (i *inspector) checkKeys(r *catalog.Relation) {
 		i.refuse(migrate.KindSchema, fmt.Sprintf("the keys of table %s are numbers, whose text does not sort as they do", r),
 			"for a layout of key ranges, use an integer column and declare it as ordered").Remedy = migrate.RemedyOrdered
 	}
-	detail := fmt.Sprintf("key %s of table %s finds different spellings equal, and each is routed to a node of its own", pgdb.Quote(r.Key), r)
-	besideText := slices.ContainsFunc(i.OfKind(sqlschema.Sharded), func(other *catalog.Relation) bool {
-		base := other.Column(other.Key).Base
-		return base == "text" || base == "varchar"
-	})
-	switch check := key.SingleSpelling(); {
-	case key.Loose, check != "" && besideText:
-		i.warn(migrate.KindSchema, detail, "route by the spelling that is stored")
-	case check != "" && !r.SingleSpelling:
-		i.warn(migrate.KindSchema, detail, "store one spelling, and the others will be refused",
-			fmt.Sprintf(`ALTER TABLE %s ADD CONSTRAINT %s CHECK (%s);`, r, pgdb.SpellingConstraint, check))
+	if key.Loose {
+		i.refuse(migrate.KindUnmovable, fmt.Sprintf("the collation of key %s of table %s finds texts equal that would be on different nodes", pgdb.Quote(r.Key), r),
+			"give the column a deterministic collation")
+	}
+	if r.HashTags && i.Keyspace != nil && !sqlschema.Tagged(i.Keyspace) {
+		i.refuse(migrate.KindSchema, fmt.Sprintf("table %s is declared with hash tags, and the layout has none", r), "use a layout with hash tags")
+	}
+	if r.Has(r.Key) && !r.KeyColumn.Indexed && !i.Brief {
+		i.warn(migrate.KindSchema, fmt.Sprintf("table %s has no index that starts with its key, so each move reads it whole", r), "index the key, if the table is large",
+			fmt.Sprintf(`CREATE INDEX CONCURRENTLY ON %s (%s);`, r, pgdb.Quote(r.Key)))
 	}
 }
 
@@ -105,17 +72,9 @@ func alterEach(tables []string, action string) string {
 }
 
 func (i *inspector) checkPublication(r *catalog.Relation) {
-	stuck := r.Undeletable
-	if len(stuck) == 0 && !r.Adopted() {
-		stuck = r.Unchangeable
-	}
-	if len(stuck) > 0 {
-		i.refuse(migrate.KindSchema, fmt.Sprintf("table %s is published and has no replica identity, so its rows can be neither adopted nor purged", r),
-			"give it a primary key, or a replica identity", alterEach(stuck, `REPLICA IDENTITY FULL`))
-	}
-	if r.Published && !r.Has(pgdb.SlotColumn) {
-		i.warn(migrate.KindSchema, fmt.Sprintf("table %s is published, and a subscriber that lacks the column sharding_slot will stop once it is set up", r),
-			fmt.Sprintf("first run this on each subscriber: ALTER TABLE %s ADD sharding_slot integer", r))
+	if len(r.Undeletable) > 0 {
+		i.refuse(migrate.KindUnmovable, fmt.Sprintf("table %s is published and has no replica identity, so its rows cannot be purged", r),
+			"give it a primary key, or a replica identity", alterEach(r.Undeletable, `REPLICA IDENTITY FULL`))
 	}
 }
 

@@ -30,18 +30,23 @@ type Snapshot struct {
 // Survey implements [sqladmin.Snapshot].
 func (s *Snapshot) Survey() *sqladmin.Survey {
 	f := s.Found
-	return &sqladmin.Survey{Schema: f.Generic, Refused: f.Refused, Reference: f.Digests, Ledger: f.Ledger, Scheme: f.Header.Scheme, Strict: f.Header.Strict}
+	return &sqladmin.Survey{Schema: f.Generic, Refused: f.Refused, Reference: f.Digests, Ledger: f.Ledger, Scheme: f.Header.Scheme, Strict: f.Header.StrictOnceAdopted()}
 }
 
 // Problems implements [sqladmin.Snapshot].
 func (s *Snapshot) Problems(ctx context.Context, in migrate.Inspection) ([]migrate.Problem, error) {
 	i := &inspector{Inspection: in, Survey: s.Found, tx: s.Tx, planning: s.Planning, skipDurability: s.SkipDurability, dbOf: s.DBOf}
+	i.filled = map[*catalog.Relation]bool{}
+	if i.checkGuards(); in.Glance {
+		err := i.checkConfinement(ctx)
+		return i.problems, err
+	}
 	if err := i.tx.QueryRow(ctx, `SELECT quote_ident(current_user)`).Scan(&i.role); err != nil {
 		return nil, err
 	}
 	i.checkDefinitions()
 	i.checkSequences()
-	for _, step := range []func(context.Context) error{i.checkServer, i.checkRole, i.findFilled, i.checkDepartures, i.checkRows} {
+	for _, step := range []func(context.Context) error{i.checkServer, i.checkRole, i.checkConfinement, i.findFilled, i.checkDepartures, i.checkRows} {
 		if err := step(ctx); err != nil {
 			return nil, err
 		}
@@ -58,7 +63,7 @@ type inspector struct {
 	role           string // quoted
 	planning       bool   // Setup is yet to be called, so what it mends is no problem
 	problems       []migrate.Problem
-	stranded       []stranding
+	filled         map[*catalog.Relation]bool
 }
 
 func (i *inspector) report(warning bool, kind migrate.ProblemKind, detail, cure string, sql ...string) *migrate.Problem {
@@ -195,7 +200,7 @@ func needsReplica(d *catalog.Schema) (reason string) {
 		switch {
 		case cyclic[r]:
 			return fmt.Sprintf("table %s is in a circle of foreign keys", r)
-		case r.ReactsTo(catalog.OnInsert | catalog.OnDelete), r.ReactsTo(catalog.OnUpdate) && !r.Adopted():
+		case r.ReactsTo(catalog.OnInsert | catalog.OnDelete):
 			return fmt.Sprintf("table %s has triggers or rules", r)
 		}
 	}

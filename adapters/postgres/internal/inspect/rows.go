@@ -35,27 +35,48 @@ func (s *Snapshot) Fences(ctx context.Context) (map[int]migrate.State, error) {
 }
 
 // Filled implements [sqladmin.Snapshot].
-func (s *Snapshot) Filled(ctx context.Context, tables []string) (filled []string, err error) {
-	var probes []pgdb.Probe
-	for _, name := range tables {
-		probes = append(probes, pgdb.Probe{Query: `SELECT '{}'::text[] FROM ` + name, Found: func([]string) { filled = append(filled, name) }})
+func (s *Snapshot) Filled(ctx context.Context, tables []string) (names []string, err error) {
+	filled, err := catalog.Filled(ctx, s.Tx, slices.DeleteFunc(slices.Clone(s.Found.Relations), func(r *catalog.Relation) bool {
+		return r.Derived || !slices.Contains(tables, r.String())
+	}))
+	for _, r := range filled {
+		names = append(names, r.String())
 	}
-	err = pgdb.Search{Probes: probes}.Run(ctx, s.Tx)
-	return filled, err
+	return names, err
 }
 
 // CountKeys implements [sqladmin.Snapshot].
 func (s *Snapshot) CountKeys(ctx context.Context, yield func(sqladmin.KeyCount)) error {
-	sharded := slices.DeleteFunc(s.Found.OfKind(sqlschema.Sharded), func(r *catalog.Relation) bool { return !r.Readable() || !r.Has(r.Key) })
-	if len(sharded) == 0 {
+	return CountKeys(ctx, s.Tx, readable(s.Found.Schema), yield)
+}
+
+// readable returns the sharded tables whose keys the role can read.
+func readable(d *catalog.Schema) []*catalog.Relation {
+	return slices.DeleteFunc(d.OfKind(sqlschema.Sharded), func(r *catalog.Relation) bool { return !r.Readable() || !r.Has(r.Key) })
+}
+
+// CountKeys yields the number of rows that each key has in each of the tables.
+func CountKeys(ctx context.Context, tx pgx.Tx, tables []*catalog.Relation, yield func(sqladmin.KeyCount)) error {
+	if len(tables) == 0 {
 		return nil
+	}
+	counts := make([]string, len(tables))
+	for n, r := range tables {
+		group := `2`
+		if r.KeyColumn.Exact() { // then only one row of each key need be printed
+			group = `t.` + pgdb.Quote(r.Key)
+		}
+		counts[n] = fmt.Sprintf(`SELECT %d, %s, count(*) FROM %s t GROUP BY %s`, n, keyText(r, ""), r, group)
 	}
 	var n int
 	var found sqladmin.KeyCount
-	rows, _ := s.Tx.Query(ctx, countByKey(sharded), pgx.QueryExecModeExec)
-	_, err := pgx.ForEachRow(rows, []any{&n, &found.Key, &found.Slot, &found.Rows}, func() error {
-		found.Table, found.Key.String = sharded[n].String(), routed(sharded[n], found.Key.String)
-		found.Relabel = `ALTER TABLE ` + found.Table + ` ALTER sharding_slot DROP NOT NULL;`
+	rows, _ := tx.Query(ctx, strings.Join(counts, ` UNION ALL `), pgx.QueryExecModeExec)
+	_, err := pgx.ForEachRow(rows, []any{&n, &found.Key, &found.Rows}, func() error {
+		r := tables[n]
+		found.Table, found.Key.String, found.Misspelt = r.String(), routed(r, found.Key.String), ""
+		if !r.KeyColumn.Exact() && r.KeyColumn.Respell(found.Key.String) != found.Key.String {
+			found.Misspelt = map[bool]string{true: "is not in lower case", false: "has trailing zeros"}[r.KeyColumn.Base == "citext"]
+		}
 		yield(found)
 		return nil
 	})
@@ -66,22 +87,16 @@ func (i *inspector) checkRows(ctx context.Context) error {
 	if !i.Thorough {
 		return nil
 	}
-	return pgdb.Search{Probes: append(i.findCrossings(false), i.findDangling()...)}.Run(ctx, i.tx)
+	return slices.Concat(i.findCrossings(), i.findUnfit(), i.findDangling()).Run(ctx, i.tx)
 }
 
-func countByKey(sharded []*catalog.Relation) string {
-	counts := make([]string, len(sharded))
-	for n, r := range sharded {
-		key, label := r.KeyText(""), `NULL::integer`
-		if r.Ordered && !r.Listed && !r.Column(r.Key).Integer() {
-			key = `(to_json(` + pgdb.Quote(r.Key) + `::timestamptz) #>> '{}') COLLATE "C"`
-		}
-		if r.Listed && r.Has(pgdb.SlotColumn) {
-			label = pgdb.SlotColumn
-		}
-		counts[n] = fmt.Sprintf(`SELECT %d, %s, %s, count(*) FROM %s GROUP BY 3, 2`, n, key, label, r)
+// keyText returns a row's key in SQL. Before setup there is no function that orders a key, and routed finishes the work.
+func keyText(r *catalog.Relation, alias string) string {
+	key := r.KeyColumn
+	if key.Ordered = key.Ordered && r.Listed; !key.Ordered && key.Temporal() {
+		return `((to_json(` + alias + pgdb.Quote(r.Key) + `::timestamptz) #>> '{}') COLLATE "C")`
 	}
-	return strings.Join(counts, ` UNION ALL `)
+	return key.Text(alias)
 }
 
 // routed does the work of sharding.ordered in a database that does not have it yet.
@@ -100,15 +115,15 @@ func routed(r *catalog.Relation, key string) string {
 }
 
 // findDangling looks for rows that break a foreign key, as writing like a replica allows.
-func (i *inspector) findDangling() (probes []pgdb.Probe) {
+func (i *inspector) findDangling() (probes pgdb.Search) {
 	for _, r := range i.Relations {
 		for f, parent := range i.Parents(r) {
-			if !r.Filled && r.Kind != sqlschema.Reference || !f.Validated || f.Period || !r.Readable() || !parent.Readable() {
+			if !i.filled[r] && r.Kind != sqlschema.Reference || !f.Validated || f.Period || !r.Readable() || !parent.Readable() {
 				continue
 			}
 			columns, settled := pgdb.List("c.", f.Columns), ""
-			if r.Movable() && i.Installed { // a circle of rows is copied and purged piecemeal
-				settled = ` AND NOT EXISTS (SELECT FROM sharding.fences WHERE slot = c.sharding_slot AND state IN ('importing', 'gone'))`
+			if r.Listed && r.Has(r.Key) { // a circle of rows is copied and purged piecemeal
+				settled = ` AND NOT sharding.hidden(` + keyText(r, "c.") + `)`
 			}
 			query := fmt.Sprintf(`SELECT ARRAY[ROW(%[1]s)::text] COLLATE "default" FROM %[2]s c
 				WHERE num_nulls(%[1]s) = 0 AND NOT EXISTS (SELECT FROM %[3]s p WHERE %[4]s)`, columns, f.From, parent, f.Join())

@@ -12,6 +12,7 @@ import (
 
 	"github.com/sharding/sharding/internal/sqlschema"
 	"github.com/sharding/sharding/migrate"
+	"github.com/sharding/sharding/shardsql"
 )
 
 // The SQLSTATEs that the schema "sharding" raises.
@@ -19,16 +20,25 @@ const (
 	Fenced      = "SH001"
 	WrongScheme = "SH002"
 	WrongSlot   = "SH003"
+	Outdated    = "SH005" // the connection must read its profile again
+	Confined    = "SH006"
+	NoStandIn   = "SH007"
 )
 
 // NoDatabase is the SQLSTATE of a server that lacks the database.
 const NoDatabase = "3D000"
 
-var sentinels = map[string]error{Fenced: migrate.ErrFenced, WrongScheme: migrate.ErrScheme, WrongSlot: migrate.ErrWrongSlot}
+// Denied is the SQLSTATE of a missing right, and of a row that a policy refuses.
+const Denied = "42501"
+
+var sentinels = map[string]error{
+	Fenced: migrate.ErrFenced, Outdated: migrate.ErrFenced, WrongScheme: migrate.ErrScheme, WrongSlot: migrate.ErrWrongSlot,
+	Confined: shardsql.ErrConfined, NoStandIn: migrate.RemedySetup.Errorf("%w: set the database up again", sqlschema.ErrSettings),
+}
 
 // Wrap gives an error its sentinel, or else the package's name.
 func Wrap(err error) error {
-	if err == nil || sqlschema.Classified(err) {
+	if err == nil || sqlschema.Classified(err) || errors.Is(err, shardsql.ErrConfined) {
 		return err
 	}
 	sentinel := sentinels[SQLState(err)]

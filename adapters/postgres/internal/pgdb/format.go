@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strconv"
 
 	"github.com/jackc/pgx/v5"
 
@@ -12,14 +13,37 @@ import (
 )
 
 // Format is the version of the schema "sharding".
-const Format = 2
+const Format = 3
 
-// A Header is the one row of sharding.store.
+// A Header is the one row of sharding.store, whose columns are described there.
 type Header struct {
-	Format int
-	Scheme string // empty until the first fence is set
-	Strict bool   `json:"is_strict"`
+	Format, Version int
+	Scheme          string // empty until the first fence is set
+	Adopted         bool
+	Strict          *bool `json:"strict_mode"`
+	Principals      []string
+	Profile         int
+	Served          int64
+	Held            int
 }
+
+// Shared reports whether clients of an older format may still be at work.
+func (h Header) Shared() bool { return h.Format < h.Version }
+
+// StrictOnceAdopted reports whether the database refuses unguarded writes, or will from its first move.
+func (h Header) StrictOnceAdopted() bool { return h.Strict == nil || *h.Strict }
+
+// Gate returns what lets a call through a serving fence without sharding.enter, or nil if nothing may.
+func (h Header) Gate() *string {
+	if h.Shared() {
+		return nil
+	}
+	gate := Gate(h.Profile, h.Scheme)
+	return &gate
+}
+
+// Gate is what a call shows to a fence.
+func Gate(profile int, scheme string) string { return strconv.Itoa(profile) + " " + scheme }
 
 // ReadHeader fails unless the database is in today's format.
 func ReadHeader(ctx context.Context, db Querier) (Header, error) { return LockHeader(ctx, db, ``) }
@@ -31,9 +55,9 @@ func LockHeader(ctx context.Context, db Querier, locking string) (h Header, err 
 		return h, sqlschema.ErrNotSetUp
 	case err != nil:
 		return h, err
-	case h.Format < 1 || h.Format > Format:
-		return h, fmt.Errorf("%w: the fence tables have format %d, and the newest that this release knows is %d", sqlschema.ErrFormat, h.Format, Format)
-	case h.Format < Format:
+	case h.Format < 1 || max(h.Format, h.Version) > Format:
+		return h, fmt.Errorf("%w: the fence tables have format %d, and the newest that this release knows is %d", sqlschema.ErrFormat, max(h.Format, h.Version), Format)
+	case h.Version < Format:
 		return h, migrate.ErrNeedsUpgrade
 	}
 	return h, nil

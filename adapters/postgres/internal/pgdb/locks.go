@@ -4,8 +4,8 @@ package pgdb
 const (
 	LockClass     = 0x73687264
 	InstallLock   = -1 // instances that start together take turns
-	UnguardedLock = -2 // see sharding.admit_unguarded
-	MarkingLock   = -3
+	UnguardedLock = -2 // see sharding.screen
+	AlteringLock  = -4 // see sharding.enter
 	RaisingLock   = -9 // imports take turns to set a sequence
 )
 

@@ -18,27 +18,21 @@ type Probe struct {
 }
 
 // A Search is any number of probes, sent as one statement.
-type Search struct {
-	Probes []Probe
-	Slots  []int    // $1
-	Texts  []string // $2
-	With   string   // WITH queries that the probes share, each after a comma
-}
+type Search []Probe
 
 func (s Search) Run(ctx context.Context, tx pgx.Tx) error {
-	if len(s.Probes) == 0 {
+	if len(s) == 0 {
 		return nil
 	}
-	values := make([]string, len(s.Probes))
-	for n, p := range s.Probes { // most find nothing, so the planner must not count on an early match
+	values := make([]string, len(s))
+	for n, p := range s { // most find nothing, so the planner must not count on an early match
 		values[n] = fmt.Sprintf(`(%d, (WITH found AS MATERIALIZED (%s) TABLE found LIMIT 1))`, n, p.Query)
 	}
 	var n int
 	var row []string
-	rows, _ := tx.Query(ctx, `WITH given AS (SELECT $1::integer[], $2::text[])`+s.With+`
-		SELECT * FROM (VALUES `+strings.Join(values, ",\n")+`) probes (number, found) WHERE found IS NOT NULL`, pgx.QueryExecModeExec, s.Slots, s.Texts)
+	rows, _ := tx.Query(ctx, `SELECT * FROM (VALUES `+strings.Join(values, ",\n")+`) probes (number, found) WHERE found IS NOT NULL`, pgx.QueryExecModeExec)
 	_, err := pgx.ForEachRow(rows, []any{&n, &row}, func() error {
-		s.Probes[n].Found(slices.Clone(row))
+		s[n].Found(slices.Clone(row))
 		return nil
 	})
 	return err
@@ -49,7 +43,7 @@ func (s Search) Run(ctx context.Context, tx pgx.Tx) error {
 func (s Search) Attempt(ctx context.Context, tx pgx.Tx) (finished bool, err error) {
 	const share, queryCanceled = 4, "57014"
 	deadline, limited := ctx.Deadline()
-	if !limited || len(s.Probes) == 0 {
+	if !limited || len(s) == 0 {
 		return true, s.Run(ctx, tx)
 	}
 	limit := min(max(time.Until(deadline)/share, time.Millisecond), 24*time.Hour)

@@ -22,8 +22,6 @@ func QuoteAll(columns []string) string {
 	return CommaList(columns, func(_ int, quoted string) string { return quoted })
 }
 
-const SlotColumn = "sharding_slot"
-
 func Equal(alias string, columns []string, otherAlias string, others []string) string {
 	return fmt.Sprintf("(%s) = (%s)", List(alias, columns), List(otherAlias, others))
 }
@@ -41,5 +39,7 @@ func Joined[T any](items []T, separator string, text func(T) string) string {
 	return strings.Join(texts, separator)
 }
 
-// SpellingConstraint is the name of the check by which a user makes a key column Single.
-const SpellingConstraint = "sharding_spelling"
+// Literal quotes text. An escape string means the same under every setting.
+func Literal(text string) string { return `E'` + escapeText.Replace(text) + `'` }
+
+var escapeText = strings.NewReplacer(`\`, `\\`, `'`, `''`)

@@ -10,16 +10,15 @@ import (
 	"github.com/sharding/sharding/internal/sqlschema"
 )
 
-// settings make every database print and parse a value alike, make a row that a
-// policy would hide an error instead of a loss, and lift the role's time limits.
-// The pass lets the transaction's rows by the triggers.
+// Settings make every database print and parse a value alike, lift the role's time
+// limits, and tell the triggers that the transaction is a mover's.
 const Settings = `;
 	SET LOCAL datestyle = 'ISO, YMD'; SET LOCAL intervalstyle = 'postgres';
 	SET LOCAL timezone = 'UTC'; SET LOCAL extra_float_digits = 3; SET LOCAL bytea_output = 'hex';
 	SET LOCAL lc_monetary = 'C'; SET LOCAL xmloption = 'content'; SET LOCAL array_nulls = on;
-	SET LOCAL row_security = off; SET LOCAL jit = off;
+	SET LOCAL row_security = on; SET LOCAL jit = off; SET LOCAL work_mem = '64MB';
 	SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = 0;
-	SET LOCAL sharding.pass = 'mover';
+	SET LOCAL sharding.call = 'm';
 	SELECT set_config('transaction_timeout', '0', true) WHERE current_setting('transaction_timeout', true) IS NOT NULL`
 
 // The kinds of transaction that a mover runs. A paused mover must not keep its
@@ -28,9 +27,10 @@ var (
 	Writing = pgx.TxOptions{BeginQuery: `BEGIN ISOLATION LEVEL READ COMMITTED` + Settings +
 		`; SET LOCAL idle_in_transaction_session_timeout = '5s'`}
 	Reading = pgx.TxOptions{BeginQuery: BeginSnapshot + Settings + `; SET LOCAL idle_in_transaction_session_timeout = 0`}
+	// Listing writes what it finds in one snapshot.
+	Listing = pgx.TxOptions{BeginQuery: `BEGIN ISOLATION LEVEL REPEATABLE READ` + Settings + MayIdle}
 
 	WritingByIndex = pgx.TxOptions{BeginQuery: Writing.BeginQuery + `;` + ByIndex}
-	ReadingByIndex = pgx.TxOptions{BeginQuery: Reading.BeginQuery + `;` + ByIndex}
 )
 
 // ByIndex keeps a statement's time from depending on the size of the table,
@@ -43,9 +43,8 @@ const BeginSnapshot = `BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY`
 // SilenceTriggers keeps triggers, rules and foreign keys from taking a row that
 // is only being moved for one that the application has changed.
 func SilenceTriggers(ctx context.Context, tx pgx.Tx) error {
-	const insufficientPrivilege = "42501"
 	_, err := tx.Exec(ctx, `SET LOCAL session_replication_role = replica`)
-	if SQLState(err) == insufficientPrivilege {
+	if SQLState(err) == Denied {
 		return fmt.Errorf("%w: with triggers, rules, or foreign keys that are circular or NOT VALID, the role needs "+
 			"GRANT SET ON PARAMETER session_replication_role: %w", sqlschema.ErrSchema, err)
 	}
@@ -64,14 +63,14 @@ func TrySilencing(ctx context.Context, tx pgx.Tx) (silenced bool, err error) {
 
 // ReadQualified runs a query of the system catalogs so that it spells names
 // alike in every database, whatever the search path.
-func ReadQualified[T any](ctx context.Context, tx pgx.Tx, query string) ([]T, error) {
+func ReadQualified[T any](ctx context.Context, tx pgx.Tx, query string, args ...any) ([]T, error) {
 	var path string
 	err := tx.QueryRow(ctx, `SELECT old, set_config('search_path', 'pg_catalog', true)
 		FROM (SELECT current_setting('search_path') OFFSET 0) before (old)`).Scan(&path, nil)
 	if err != nil {
 		return nil, err
 	}
-	rows, _ := tx.Query(ctx, query)
+	rows, _ := tx.Query(ctx, query, args...)
 	found, err := pgx.CollectRows(rows, pgx.RowTo[T])
 	if err != nil {
 		return nil, err
@@ -85,6 +84,8 @@ const MayIdle = `; SET LOCAL idle_in_transaction_session_timeout = 0`
 // Loading is writing for a transaction that waits while another database is read.
 var Loading = pgx.TxOptions{BeginQuery: Writing.BeginQuery + MayIdle}
 
+// A Querier is a pool, a connection or a transaction.
 type Querier interface {
+	Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error)
 	QueryRow(ctx context.Context, sql string, args ...any) pgx.Row
 }

@@ -8,15 +8,18 @@ import (
 
 	"github.com/jackc/pgx/v5/stdlib"
 
-	"github.com/sharding/sharding/adapters/postgres/internal/pgdb"
+	"github.com/sharding/sharding/adapters/postgres/internal/guard"
 )
 
 // guardedRows name a trigger's refusal, which follows the rows of RETURNING.
-type guardedRows struct{ *stdlib.Rows }
+type guardedRows struct {
+	*stdlib.Rows
+	profile *guard.Profile
+}
 
-func (r guardedRows) Next(dest []driver.Value) error { return nameWrongSlot(r.Rows.Next(dest)) }
+func (r guardedRows) Next(dest []driver.Value) error { return r.profile.Name(r.Rows.Next(dest)) }
 
-func (r guardedRows) Close() error { return nameWrongSlot(r.Rows.Close()) }
+func (r guardedRows) Close() error { return r.profile.Name(r.Rows.Close()) }
 
 // enclosedRows end their transaction as soon as they are over.
 type enclosedRows struct {
@@ -33,10 +36,3 @@ func (r enclosedRows) Next(dest []driver.Value) error {
 }
 
 func (r enclosedRows) Close() error { return r.end(r.guardedRows.Close()) }
-
-func nameWrongSlot(err error) error {
-	if err != nil && pgdb.SQLState(err) == pgdb.WrongSlot {
-		return pgdb.Wrap(err)
-	}
-	return err
-}

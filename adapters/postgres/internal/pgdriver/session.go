@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"net"
 	"strconv"
+	"strings"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
@@ -56,7 +57,7 @@ func (d Dialect) Connect(ctx context.Context, dsn string) (sqldriver.Session, er
 		s.server, err = pgdb.ReadServer(ctx, s.pgx, true)
 	}
 	if err == nil {
-		s.keyTypes, err = guard.ReadKeyTypes(ctx, s.pgx)
+		s.profile, err = guard.ReadProfile(ctx, s.pgx)
 	}
 	if err != nil {
 		_ = s.Close()
@@ -71,7 +72,8 @@ type session struct {
 	pgx      *pgx.Conn
 	wire     *wire
 	server   *pgdb.Server
-	keyTypes guard.KeyTypes
+	profile  *guard.Profile
+	audit    guard.Audit // of the statement or transaction that is under way
 	load     guard.LoadSample
 	retired  bool
 	enclosed bool // the guard has begun a transaction for the statement, and must end it
@@ -84,19 +86,47 @@ func (s *session) idle() bool { return s.pgx.PgConn().TxStatus() == 'I' }
 func (s *session) IsValid() bool { return !s.retired && !s.pgx.IsClosed() && s.idle() }
 
 // check refuses what the server need not be asked about.
-func (s *session) check(a sqldriver.Admission) error {
-	switch {
-	case s.server.Standby && !a.Standby:
+func (s *session) check(ctx context.Context, a sqldriver.Admission) (err error) {
+	if s.server.Standby && !a.Standby {
 		s.retired = true // it may yet be promoted
 		return pgdb.ErrStandby
-	case len(a.Slots) > 0:
-		return s.keyTypes.Check(guard.CallsFor(a.Keyspace, a.Keys)...)
 	}
-	err := s.keyTypes.Check(a.Call)
+	if len(a.Slots) > 0 {
+		return nil
+	}
+	if s.audit, err = s.profile.Screen(a.Call); errors.Is(err, migrate.ErrWrongSlot) { // a table of another key type may have been declared since
+		if err = s.refresh(ctx); err == nil {
+			s.audit, err = s.profile.Screen(a.Call)
+		}
+	}
 	if err == nil && !s.server.Standby {
 		s.load.Count(a.Key)
 	}
 	return err
+}
+
+func (s *session) refresh(ctx context.Context) error {
+	profile, err := guard.ReadProfile(ctx, s.pgx)
+	if err == nil {
+		s.profile = profile
+	}
+	return s.harmless(ctx, err)
+}
+
+// renewing calls try, and again if that was refused before it began because the tables
+// have changed. The session's prepared statements may be stale too, so a new one is better.
+func (s *session) renewing(ctx context.Context, a sqldriver.Admission, try func() error) error {
+	err := try()
+	switch {
+	case pgdb.SQLState(err) != pgdb.Outdated || !errors.Is(err, migrate.ErrFenced):
+		return err
+	case !a.Kept:
+		return driver.ErrBadConn
+	}
+	if err := s.refresh(ctx); err != nil {
+		return err
+	}
+	return try()
 }
 
 // ResetSession also hands the server a sample of recent keys, when one is due.
@@ -117,9 +147,23 @@ var (
 	readOnly    = &pgx.QueuedQuery{SQL: `SET transaction_read_only = on`}
 )
 
-// admitted calls send, which sends one statement, with the admission ahead of it.
+// admitted calls send, which sends one statement, with the admission ahead of it. If the
+// statement was prepared before its table changed, the server refuses to run it and pgx
+// forgets it, so it is sent again.
 func (s *session) admitted(ctx context.Context, a sqldriver.Admission, query string, send func() error) error {
-	if err := cmp.Or(ctx.Err(), s.check(a), new(guard.EndDetector).Read(query)); err != nil {
+	return s.renewing(ctx, a, func() error {
+		err := s.admitOnce(ctx, a, query, send)
+		var failure *pgconn.PgError
+		if errors.As(err, &failure) && failure.Routine == "RevalidateCachedQuery" {
+			_ = s.end(ctx, err) // which returns err
+			err = s.admitOnce(ctx, a, query, send)
+		}
+		return err
+	})
+}
+
+func (s *session) admitOnce(ctx context.Context, a sqldriver.Admission, query string, send func() error) error {
+	if err := cmp.Or(ctx.Err(), s.check(ctx, a), new(guard.EndDetector).Read(query), s.profile.Refuse(query)); err != nil {
 		return err
 	}
 	if a.Reader && !s.decided {
@@ -128,22 +172,15 @@ func (s *session) admitted(ctx context.Context, a sqldriver.Admission, query str
 		}
 	}
 	preamble := make([]*pgx.QueuedQuery, 0, 4)
-	switch {
-	case !a.Snapshot:
-		preamble = append(preamble, guard.Admit(a.Call))
 	// The server reports the setting, which a RESET ALL of the application's would undo.
-	case s.reader && s.pgx.PgConn().ParameterStatus("default_transaction_read_only") == "on":
-		preamble = append(preamble, guard.AdmitRead(a.Call))
-	default:
-		preamble = append(preamble, oneSnapshot, readOnly, guard.AdmitRead(a.Call))
+	if a.Snapshot && (!s.reader || s.pgx.PgConn().ParameterStatus("default_transaction_read_only") != "on") {
+		preamble = append(preamble, oneSnapshot, readOnly)
 	}
-	if s.enclosed = guard.MayCommitWithin(query); s.enclosed {
+	preamble = append(preamble, s.profile.Admit(a.Call, a.Snapshot))
+	if s.enclosed = guard.MayCommitWithin(query) || s.audit.Needed(); s.enclosed {
 		preamble = append(preamble, &pgx.QueuedQuery{SQL: `BEGIN`})
 	}
 	got, err := s.wire.with(send, preamble...)
-	if a.Snapshot && got.finished() && !got.row {
-		return fmt.Errorf("%w: slot %d is unfenced", migrate.ErrFenced, a.Slot)
-	}
 	if err != nil {
 		return s.explain(ctx, got, err)
 	}
@@ -158,6 +195,7 @@ func (s *session) end(ctx context.Context, err error) error {
 	s.enclosed = false
 	tx := sqlTx{ctx: ctx, session: s}
 	if err != nil {
+		err = s.audit.Run(ctx, s.pgx, err)
 		_ = tx.Rollback() // if this fails, the session is not valid
 	} else if !s.idle() {
 		err = tx.Commit()
@@ -182,12 +220,14 @@ func (s *session) explain(ctx context.Context, got progress, err error) error {
 		failure.Position -= int32(got.inserted)
 	}
 	switch code := pgdb.SQLState(err); {
-	case got.failed && (code == pgdb.Fenced || code == pgdb.WrongScheme || pgdb.Emptied(err)), code == pgdb.WrongSlot:
+	case got.failed && (strings.HasPrefix(code, "SH") || pgdb.Emptied(err)):
 		return pgdb.Wrap(err)
+	case got.failed && code == pgdb.Denied: // the login's own rights fall short
+		return err
 	case ctx.Err() != nil && errors.Is(err, driver.ErrBadConn):
 		return ctx.Err()
 	case ctx.Err() != nil || !s.pgx.IsClosed():
-		return err
+		return s.profile.Name(err)
 	case !got.sent:
 		return driver.ErrBadConn
 	case errors.Is(err, driver.ErrBadConn): // pgx takes a closed connection for one that sent nothing
@@ -213,18 +253,15 @@ func (s *session) Query(ctx context.Context, a sqldriver.Admission, query string
 		return err
 	})
 	if err != nil {
-		if rows != nil {
-			_ = rows.Close() // they are not the owner's
-		}
 		return nil, s.end(ctx, err)
 	}
 	if s.enclosed {
-		return enclosedRows{guardedRows{rows.(*stdlib.Rows)}, func(err error) error { return s.end(ctx, err) }}, nil
+		return enclosedRows{guardedRows{rows.(*stdlib.Rows), s.profile}, func(err error) error { return s.end(ctx, err) }}, nil
 	}
 	if !s.pgx.PgConn().IsBusy() && !s.idle() {
 		return nil, errBeginAsSQL
 	}
-	return guardedRows{rows.(*stdlib.Rows)}, nil
+	return guardedRows{rows.(*stdlib.Rows), s.profile}, nil
 }
 
 // Describe leaves nothing prepared, so it is safe behind a transaction pooler.

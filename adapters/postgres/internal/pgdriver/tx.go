@@ -1,6 +1,7 @@
 package pgdriver
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"database/sql/driver"
@@ -33,50 +34,49 @@ func (s *session) Begin(ctx context.Context, a sqldriver.Admission, opts driver.
 	if !ok {
 		return nil, fmt.Errorf("unsupported isolation: %v", opts.Isolation)
 	}
-	if err := s.check(a); err != nil {
+	err := s.renewing(ctx, a, func() error {
+		err := s.check(ctx, a)
+		if err == nil {
+			err = s.open(ctx, a, level, opts.ReadOnly)
+		}
+		if err != nil && !s.pgx.IsClosed() && !s.idle() {
+			_, _ = s.pgx.Exec(ctx, `ROLLBACK`) // if this fails, the session is not valid
+		}
+		return s.harmless(ctx, err) // nothing of the application's was sent
+	})
+	if err != nil {
 		return nil, err
 	}
-	var opening pgx.Batch
-	v := guard.NewReadAudit(a.Slots, a.Keys, false)
-	switch {
-	case len(a.Slots) > 0:
-		opening.QueuedQueries = append([]*pgx.QueuedQuery{{SQL: pgdb.BeginSnapshot}, guard.AdmitSnapshot(a.Keyspace, a.Slots)}, v.Opening()...)
-	case a.Snapshot:
-		opening.QueuedQueries = []*pgx.QueuedQuery{{SQL: pgdb.BeginSnapshot}, guard.AdmitSnapshot(a.Keyspace, []int{a.Slot})}
-	default:
-		opening.QueuedQueries = []*pgx.QueuedQuery{{SQL: `BEGIN` + level}, guard.Admit(a.Call)}
-		if opts.ReadOnly { // only now, because admission may have to lock a row
-			opening.Queue(`SET TRANSACTION READ ONLY`)
-		}
+	return &sqlTx{ctx, s}, nil
+}
+
+func (s *session) open(ctx context.Context, a sqldriver.Admission, level string, readOnly bool) (err error) {
+	if len(a.Slots) > 0 {
+		s.audit, err = s.profile.BeginView(ctx, s.pgx, a.Scope())
+		return err
 	}
-	err := s.pgx.SendBatch(ctx, &opening).Close()
-	if err == nil {
-		return &sqlTx{ctx, s, v}, nil
+	opening := pgx.Batch{QueuedQueries: []*pgx.QueuedQuery{{SQL: `BEGIN` + level}, s.profile.Admit(a.Call, a.Snapshot)}}
+	if a.Snapshot {
+		opening.QueuedQueries[0].SQL = pgdb.BeginSnapshot
+	} else if readOnly { // only now, because admission may have to lock a row
+		opening.Queue(`SET TRANSACTION READ ONLY`)
 	}
-	if !s.pgx.IsClosed() && !s.idle() {
-		_, _ = s.pgx.Exec(ctx, `ROLLBACK`) // if this fails, the session is not valid
-	}
-	if s.pgx.IsClosed() && ctx.Err() == nil {
-		return nil, driver.ErrBadConn // nothing of the application's was sent
-	}
-	return nil, pgdb.Wrap(err)
+	return pgdb.Wrap(s.pgx.SendBatch(ctx, &opening).Close())
 }
 
 // An sqlTx ends under the context that began it, as pgx's own does.
 type sqlTx struct {
 	ctx context.Context
 	*session
-	view *guard.ReadAudit
 }
 
 func (tx *sqlTx) send(ctx context.Context, query string, send func() error) error {
 	if tx.idle() {
 		return errEndAsSQL
 	}
-	if err := new(guard.EndDetector).Read(query); err != nil {
+	if err := cmp.Or(new(guard.EndDetector).Read(query), tx.profile.Refuse(query)); err != nil {
 		return err
 	}
-	tx.view.Note(query, nil)
 	err := send()
 	if err != nil && tx.pgx.IsClosed() && ctx.Err() == nil {
 		if errors.Is(err, driver.ErrBadConn) {
@@ -84,7 +84,10 @@ func (tx *sqlTx) send(ctx context.Context, query string, send func() error) erro
 		}
 		return fmt.Errorf("%w: %w", migrate.ErrUnreachable, err)
 	}
-	return nameWrongSlot(err)
+	if err = tx.profile.Name(err); err != nil {
+		return tx.audit.Run(ctx, tx.pgx, err)
+	}
+	return nil
 }
 
 func (tx *sqlTx) ExecContext(ctx context.Context, query string, args []driver.NamedValue) (result driver.Result, err error) {
@@ -103,16 +106,14 @@ func (tx *sqlTx) QueryContext(ctx context.Context, query string, args []driver.N
 	if err != nil {
 		return nil, err
 	}
-	return guardedRows{rows.(*stdlib.Rows)}, nil
+	return guardedRows{rows.(*stdlib.Rows), tx.profile}, nil
 }
 
 func (tx *sqlTx) Commit() error {
 	return tx.send(tx.ctx, `COMMIT`, func() error {
-		if tx.view.Needed() {
-			if err := tx.view.Run(tx.ctx, tx.pgx); err != nil {
-				_ = tx.Rollback() // if this fails, the session is not valid
-				return err
-			}
+		if err := tx.audit.Run(tx.ctx, tx.pgx, nil); err != nil {
+			_ = tx.Rollback() // if this fails, the session is not valid
+			return err
 		}
 		tag, err := tx.pgx.Exec(tx.ctx, `COMMIT`)
 		if err == nil && tag.String() == "ROLLBACK" {

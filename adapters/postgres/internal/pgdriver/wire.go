@@ -6,10 +6,11 @@ import (
 	"io"
 	"regexp"
 	"strconv"
-	"strings"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgproto3"
+
+	"github.com/sharding/sharding/adapters/postgres/internal/pgdb"
 )
 
 // A wire lies between pgx and the server, and puts a preamble ahead of the
@@ -38,12 +39,9 @@ type wire struct {
 type progress struct {
 	sent     bool
 	due      int  // statements of the preamble that the server has yet to finish
-	row      bool // one of them returned a row
 	failed   bool // the server's error came before it had
 	inserted int  // characters put before the text of a simple query
 }
-
-func (p progress) finished() bool { return p.sent && p.due == 0 && !p.failed }
 
 // Messages start with a type and a length, which counts itself but not the type.
 const headerSize = 5
@@ -147,18 +145,14 @@ func appendText(text []byte, argument any) []byte {
 	return append(text, argument.(string)...)
 }
 
-var (
-	placeholder = regexp.MustCompile(`\$\d+`)
-	escapeText  = strings.NewReplacer(`\`, `\\`, `'`, `''`)
-)
+var placeholder = regexp.MustCompile(`\$\d+`)
 
-// inline writes statements with their arguments in place. Escape strings mean
-// the same under every setting, given that the connection is in UTF-8.
+// inline writes statements with their arguments in place.
 func inline(statements []*pgx.QueuedQuery) (text string) {
 	for _, statement := range statements {
 		text += placeholder.ReplaceAllStringFunc(statement.SQL, func(p string) string {
 			number, _ := strconv.Atoi(p[1:])
-			return `E'` + escapeText.Replace(string(appendText(nil, statement.Arguments[number-1]))) + `'`
+			return pgdb.Literal(string(appendText(nil, statement.Arguments[number-1])))
 		}) + ";"
 	}
 	return text
@@ -190,8 +184,6 @@ func (w *wire) absorbs(kind byte) bool {
 	case complete:
 		w.due--
 		return true
-	case row:
-		w.row = true
 	case failure:
 		w.due, w.failed = 0, true
 	}

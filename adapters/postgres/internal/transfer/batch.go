@@ -2,9 +2,12 @@ package transfer
 
 import (
 	"bytes"
+	"encoding/binary"
 	"encoding/gob"
 	"errors"
 	"fmt"
+	"runtime"
+	"slices"
 
 	"github.com/cespare/xxhash/v2"
 
@@ -15,6 +18,8 @@ import (
 type payload struct {
 	Catalog  string // as the source summarises it
 	Snapshot string // of a first copy
+	Listed   uint64 // the epoch under which the batches of a first copy list all its keys, or 0
+	ByKeys   bool   // it replaces some keys
 	Patch    bool
 	Orphans  orphanCounts
 	Sections []section
@@ -29,7 +34,8 @@ type section struct {
 	Table   string
 	Columns string
 	Action  action
-	Lines   []byte
+	Size    int // of its lines
+	lines   []byte
 }
 
 // An action is what to do with a section's lines.
@@ -42,19 +48,22 @@ const (
 	// These are for a table that has no such columns. A line is a row's history and then the row.
 	removeCopies
 	addCopies
+	// listKeys has no table, and rows for sharding.moving.
+	listKeys
 )
 
 var errStopped = errors.New("the caller stopped iterating")
 
-// A batcher gathers lines into batches. The latest is sent only when a line
-// does not fit, so that finish always has one to call the last.
+// A batcher gathers lines into batches. The latest is sent only when a line does not fit, so
+// that finish always has one to call the last. A batch's data is the lines of all its sections,
+// the rest of the payload, and the size of that, so that a huge row is never copied.
 type batcher struct {
 	emit  func(migrate.Batch) bool
 	limit int // of a batch's bytes
 	payload
-	size  int
 	batch migrate.Batch
 	due   bool // a batch must be sent even if it has no rows
+	huge  bool // one had a row that is worth a garbage collection
 }
 
 func newBatcher(scope migrate.Scope, emit func(migrate.Batch) bool) *batcher {
@@ -68,8 +77,13 @@ func newBatcher(scope migrate.Scope, emit func(migrate.Batch) bool) *batcher {
 // factor makes equal rows of different tables sum differently. An odd one loses no bit.
 func (s section) factor() uint64 { return xxhash.Sum64String(s.Table+s.Columns) | 1 }
 
-func (b *batcher) add(head section, line []byte, hash uint64) error {
-	if b.size > 0 && b.size+len(line) > b.limit {
+// add appends a line, which counts as a row unless it lists keys.
+func (b *batcher) add(head section, factor uint64, values [][]byte) error {
+	size := 0
+	for _, value := range values {
+		size += len(value) + 1
+	}
+	if len(b.batch.Data) > 0 && len(b.batch.Data)+size > b.limit {
 		if err := b.flush(); err != nil {
 			return err
 		}
@@ -77,47 +91,85 @@ func (b *batcher) add(head section, line []byte, hash uint64) error {
 	if n := len(b.Sections); n == 0 || b.Sections[n-1].Table != head.Table || b.Sections[n-1].Action != head.Action {
 		b.Sections = append(b.Sections, head)
 	}
-	last := &b.Sections[len(b.Sections)-1]
-	last.Lines = append(last.Lines, line...)
-	b.size += len(line)
-	b.batch.Rows++
-	b.batch.Sum += hash
+	start := len(b.batch.Data)
+	if size > b.limit {
+		b.batch.Data = slices.Grow(b.batch.Data, size+escaped(values)+len(b.Catalog)+b.limit)
+		b.huge = b.huge || size > hugeRow
+	} else if cap(b.batch.Data)-start < size && start > b.limit/16 {
+		b.batch.Data = slices.Grow(b.batch.Data, b.limit+b.limit/8-start)
+	}
+	b.batch.Data = appendLine(b.batch.Data, values)
+	b.Sections[len(b.Sections)-1].Size += len(b.batch.Data) - start
+	if head.Action != listKeys {
+		b.batch.Rows++
+		b.batch.Sum += factor * xxhash.Sum64(b.batch.Data[start:])
+	}
 	return nil
 }
 
-func (b *batcher) finish() error {
-	if b.size == 0 && !b.due {
-		return nil
+// hugeRow is the size from which a row's copies are collected at once. The heap would otherwise grow to twice what they took.
+const hugeRow = 16 << 20
+
+func (b *batcher) finish() (err error) {
+	if len(b.batch.Data) > 0 || b.due {
+		b.Last = true
+		err = b.flush()
 	}
-	b.Last = true
-	return b.flush()
+	if b.huge {
+		runtime.GC()
+	}
+	return err
 }
 
 func (b *batcher) flush() error {
-	sent := b.payload
+	sent, batch := b.payload, b.batch
 	if !sent.Last {
 		sent.Keys = nil
 	}
-	data := bytes.NewBuffer(make([]byte, 0, b.size+len(b.Catalog)+1024))
+	data := bytes.NewBuffer(batch.Data)
 	if err := gob.NewEncoder(data).Encode(sent); err != nil {
 		return err
 	}
-	batch := b.batch
-	batch.Data = data.Bytes()
-	b.Sections, b.size, b.batch = nil, 0, migrate.Batch{}
+	batch.Data = binary.BigEndian.AppendUint32(data.Bytes(), uint32(data.Len()-len(batch.Data)))
+	b.Sections, b.batch = nil, migrate.Batch{}
 	if !b.emit(batch) {
 		return errStopped
 	}
 	return nil
 }
 
+var errBadBatch = errors.New("postgres: the batch is not one of this adapter's")
+
 func decodePayload(batch migrate.Batch) (data payload, err error) {
-	if len(batch.Data) > 0 {
-		if err := gob.NewDecoder(bytes.NewReader(batch.Data)).Decode(&data); err != nil {
-			return data, fmt.Errorf("postgres: reading a batch: %w", err)
+	if len(batch.Data) == 0 {
+		return data, nil
+	}
+	end := len(batch.Data) - 4
+	if end < 0 || int(binary.BigEndian.Uint32(batch.Data[end:])) > end {
+		return data, errBadBatch
+	}
+	start := end - int(binary.BigEndian.Uint32(batch.Data[end:]))
+	if err := gob.NewDecoder(bytes.NewReader(batch.Data[start:end])).Decode(&data); err != nil {
+		return data, fmt.Errorf("%w: %w", errBadBatch, err)
+	}
+	lines := batch.Data[:start]
+	for i, s := range data.Sections {
+		if s.Size < 0 || s.Size > len(lines) {
+			return data, errBadBatch
 		}
+		data.Sections[i].lines, lines = lines[:s.Size], lines[s.Size:]
 	}
 	return data, nil
+}
+
+// escaped returns how many bytes appendLine adds to the values.
+func escaped(values [][]byte) (count int) {
+	for _, value := range values {
+		for _, b := range []byte("\\\t\n\r") {
+			count += bytes.Count(value, []byte{b})
+		}
+	}
+	return count
 }
 
 var (

@@ -3,22 +3,21 @@ SELECT json_build_object(
     'Schema', n.nspname,
     'Name', c.relname,
     'Key', t.key,
-    'Ordered', t.ordered,
-    'Keyed', k.attname IS NOT NULL,
-    'ExactKey', EXISTS (SELECT FROM pg_type WHERE oid = k.atttypid
-        AND typoutput = ANY ('{textout,varcharout,int2out,int4out,int8out,uuid_out}'::regproc[])
-        AND NOT EXISTS (SELECT FROM pg_collation WHERE oid = k.attcollation AND NOT collisdeterministic)),
-    'Numbered', EXISTS (SELECT FROM pg_type WHERE oid = k.atttypid AND typcategory = 'N'),
+    'Column', KEY_COLUMN,
     'OID', c.oid::bigint,
     'Partitioned', c.relkind = 'p',
-    'Adopted', EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND attname = 'sharding_slot' AND attnotnull),
+    'Adopted', t.adopted,
+    'HashTags', t.hash_tags,
+    'Bound', row_security_active(c.oid),
+    'Filtered', row_security_active(c.oid) AND (NOT EXISTS (SELECT FROM pg_policy WHERE polrelid = c.oid AND polname = 'sharding_open')
+        OR EXISTS (SELECT FROM pg_policy WHERE polrelid = c.oid AND polname NOT IN ('sharding_open', 'sharding_key'))),
     'Unlogged', EXISTS (SELECT FROM pg_class WHERE oid = ANY (t.parts) AND relpersistence <> 'p'),
     'Inherited', c.relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid),
-    'Tracked', 2 * cardinality(t.parts) = (SELECT count(*) FROM pg_trigger
-        WHERE tgrelid = ANY (t.parts) AND tgfoid = 'sharding.track'::regproc AND tgenabled IN ('O', 'A')),
+    'Tracked', 3 * cardinality(t.parts) = (SELECT count(*) FROM pg_trigger
+        WHERE tgrelid = ANY (t.parts) AND tgname IN ('sharding_row', 'sharding_delete', 'sharding_strict') AND tgenabled IN ('O', 'A')),
     'Ruled', c.relhasrules,
-    'Triggers', (SELECT bit_or(tgtype) FROM pg_trigger
-        WHERE tgrelid = ANY (t.parts) AND NOT tgisinternal AND tgfoid <> 'sharding.track'::regproc AND tgenabled = 'O'),
+    'Triggers', (SELECT bit_or(tgtype) FROM pg_trigger JOIN pg_proc f ON f.oid = tgfoid
+        WHERE tgrelid = ANY (t.parts) AND NOT tgisinternal AND f.pronamespace <> 'sharding'::regnamespace AND tgenabled = 'O'),
     'Columns', ARRAY(SELECT attname FROM pg_attribute
         WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped AND attgenerated = '' ORDER BY attname),
     'Serials', ARRAY(SELECT json_build_object('Column', a.attname, 'Sequence', s.name,
@@ -58,10 +57,9 @@ SELECT json_build_object(
                 FROM generate_series(1, i.indnkeyatts) nth))
         FROM pg_constraint x JOIN pg_index i ON i.indexrelid = x.conindid
         WHERE x.conrelid = ANY (t.parts) AND x.contype IN ('p', 'u', 'x') AND x.condeferrable AND x.conparentid = 0))
-FROM (SELECT name, key, ordered,
-        ARRAY(SELECT name::oid UNION SELECT relid FROM pg_partition_tree(name)) AS parts
-    FROM sharding.tables OFFSET 0) t -- or the planner repeats the array for each use
-JOIN pg_class c ON c.oid = t.name
+FROM (SELECT found, key, ordered, adopted, hash_tags,
+        ARRAY(SELECT found::oid UNION SELECT relid FROM pg_partition_tree(found)) AS parts
+    FROM sharding.declarations WHERE kind = 'sharded' OFFSET 0) t -- or the planner repeats the array for each use
+JOIN pg_class c ON c.oid = t.found
 JOIN pg_namespace n ON n.oid = c.relnamespace
-LEFT JOIN pg_attribute k ON (k.attrelid, k.attname) = (c.oid, t.key)
 ORDER BY n.nspname, c.relname

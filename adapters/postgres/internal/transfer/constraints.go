@@ -3,7 +3,6 @@ package transfer
 import (
 	"context"
 	"fmt"
-	"math"
 	"slices"
 	"strings"
 
@@ -26,7 +25,7 @@ func (c *tableSet) hasForeignKeys() bool {
 // loose reports whether a foreign key between sharded tables can join two keys.
 func (c *tableSet) loose(l foreignKey) bool {
 	child, parent := c.byOID[l.Child], c.byOID[l.Parent]
-	return parent != nil && (!child.ExactKey || !parent.ExactKey || child.Ordered != parent.Ordered ||
+	return parent != nil && (!child.Column.Exact() || !parent.Column.Exact() || child.Column.Ordered != parent.Column.Ordered ||
 		!slices.Contains(l.Pairs, columnPair{child.Key, parent.Key}))
 }
 
@@ -34,7 +33,7 @@ func (c *tableSet) loose(l foreignKey) bool {
 func (c *tableSet) checkParents(ctx context.Context, tx pgx.Tx, t *table, rows selection) error {
 	for _, l := range t.parents() {
 		if c.loose(l) {
-			if err := c.checkCrossing(ctx, tx, l, rows.from(t), c.byOID[l.Parent].String(), rows.args); err != nil {
+			if err := c.checkCrossing(ctx, tx, l, rows, whole(c.byOID[l.Parent])); err != nil {
 				return err
 			}
 		}
@@ -48,7 +47,7 @@ func (c *tableSet) looseChildren(ctx context.Context, tx pgx.Tx, t *table) ([]fo
 	if len(links) == 0 {
 		return nil, nil
 	}
-	filled, err := c.occupied(ctx, tx, math.MinInt32, math.MaxInt32)
+	filled, err := c.occupied(ctx, tx)
 	return slices.DeleteFunc(links, func(l foreignKey) bool { return !slices.Contains(filled, c.byOID[l.Child]) }), err
 }
 
@@ -56,21 +55,24 @@ func (c *tableSet) looseChildren(ctx context.Context, tx pgx.Tx, t *table) ([]fo
 func (c *tableSet) checkChildren(ctx context.Context, tx pgx.Tx, t *table, rows selection) error {
 	links, err := c.looseChildren(ctx, tx, t)
 	for i := 0; err == nil && i < len(links); i++ {
-		err = c.checkCrossing(ctx, tx, links[i], c.byOID[links[i].Child].String(), rows.from(t), rows.args)
+		err = c.checkCrossing(ctx, tx, links[i], whole(c.byOID[links[i].Child]), rows)
 	}
 	return err
 }
 
-func (c *tableSet) checkCrossing(ctx context.Context, tx pgx.Tx, l foreignKey, children, parents string, args []any) error {
+// checkCrossing takes two selections, of which one is a whole table.
+func (c *tableSet) checkCrossing(ctx context.Context, tx pgx.Tx, l foreignKey, children, parents selection) error {
 	child, parent := c.byOID[l.Child], c.byOID[l.Parent]
-	// The aggregate keeps the planner from betting on an early match.
-	var keys []string
-	err := tx.QueryRow(ctx, fmt.Sprintf(`SELECT min(ARRAY[%[1]s, %[2]s]) FROM %[3]s c JOIN %[4]s p ON %[1]s <> %[2]s AND %[5]s AND %[6]s`,
-		child.key("c."), parent.key("p."), children, parents, l.join(), child.within(l.Part, "c.")), args...).Scan(&keys)
-	if err != nil || keys == nil {
-		return err
-	}
-	return fmt.Errorf("%w: through %s, a row of %s with key %q refers to a row of %s with key %q", sqlschema.ErrSchema, l.Name, child, keys[0], parent, keys[1])
+	var childKey, parentKey string
+	rows, _ := tx.Query(ctx, fmt.Sprintf(`SELECT DISTINCT %[1]s, %[2]s FROM %[3]s c JOIN %[4]s p ON %[1]s <> %[2]s AND %[5]s AND %[6]s`,
+		child.key("c."), parent.key("p."), children.from, parents.from, l.join(), child.within(l.Part, "c.")), unprepared(children.args, parents.args)...)
+	_, err := pgx.ForEachRow(rows, []any{&childKey, &parentKey}, func() error {
+		if !children.keeps(childKey) || !parents.keeps(parentKey) {
+			return nil
+		}
+		return fmt.Errorf("%w: through %s, a row of %s with key %q refers to a row of %s with key %q", sqlschema.ErrSchema, l.Name, child, childKey, parent, parentKey)
+	})
+	return err
 }
 
 // join is the condition under which a row c refers to a row p.
@@ -106,20 +108,29 @@ func (l foreignKey) dangling(ctx context.Context, tx pgx.Tx, t *table, rows sele
 	if lock {
 		err = tx.QueryRow(ctx, `SELECT CASE WHEN has_table_privilege($1::oid, 'UPDATE') THEN 'FOR KEY SHARE' ELSE '' END`, l.Parent).Scan(&locking)
 	}
-	if err == nil {
-		err = tx.QueryRow(ctx, fmt.Sprintf(`SELECT coalesce(sum(sharding_rows), 0)::bigint
-			FROM (SELECT %[1]s, count(*) AS sharding_rows FROM %[2]s c WHERE num_nulls(%[1]s) = 0 AND %[3]s GROUP BY %[1]s) c
-			WHERE NOT EXISTS (SELECT FROM %[4]s p WHERE %[5]s %[6]s)`,
-			pgdb.QuoteAll(columns), rows.from(t), t.within(l.Part, ""), l.Referred, l.join(), locking), rows.args...).Scan(&count)
+	if err != nil {
+		return 0, err
 	}
+	var key string
+	var more int64
+	found, _ := tx.Query(ctx, fmt.Sprintf(`SELECT sharding_key, sharding_rows
+		FROM (SELECT %[7]s AS sharding_key, %[1]s, count(*) AS sharding_rows FROM %[2]s c WHERE num_nulls(%[1]s, %[7]s) = 0 AND %[3]s GROUP BY 1, %[1]s) c
+		WHERE NOT EXISTS (SELECT FROM %[4]s p WHERE %[5]s %[6]s)`,
+		pgdb.QuoteAll(columns), rows.from, t.within(l.Part, ""), l.Referred, l.join(), locking, t.key("")), unprepared(rows.args)...)
+	_, err = pgx.ForEachRow(found, []any{&key, &more}, func() error {
+		if rows.keeps(key) {
+			count += more
+		}
+		return nil
+	})
 	return count, err
 }
 
-// excuses say, for each foreign key of the tables in a copy, how many of the
+// orphanCounts say, for each foreign key of the tables in a copy, how many of the
 // copied rows break it on the source, as a NOT VALID one lets them.
 type orphanCounts map[string]int64
 
-// checkSource checks the selected rows of t on the source, and adds their excuses.
+// checkSource checks the selected rows of t on the source, and counts those that lack a parent.
 func (c *tableSet) checkSource(ctx context.Context, tx pgx.Tx, t *table, rows selection, into orphanCounts) (err error) {
 	for _, l := range t.parents() {
 		var count int64
@@ -136,7 +147,7 @@ func (c *tableSet) checkSource(ctx context.Context, tx pgx.Tx, t *table, rows se
 // checkSilenced checks, on a target, what silenced triggers did not. A copy is
 // of one snapshot and a row's parents have its key, so a foreign key between
 // sharded tables that the source has too holds by itself. Any other such key can
-// be checked only when the copy is whole, and is left to checkUnvouched.
+// be checked only when the copy is whole, and is left to checkWhole.
 func (c *tableSet) checkSilenced(ctx context.Context, tx pgx.Tx, t *table, rows selection, excused orphanCounts) error {
 	for _, l := range t.parents() {
 		count, vouched := excused[l.signature(t)]
@@ -157,15 +168,17 @@ func (c *tableSet) checkSilenced(ctx context.Context, tx pgx.Tx, t *table, rows 
 	return nil
 }
 
-func (c *tableSet) checkTargetOnly(ctx context.Context, tx pgx.Tx, t *table, rows selection, excused orphanCounts) error {
-	for _, l := range t.parents() {
-		if _, vouched := excused[l.signature(t)]; !vouched && l.Valid && c.byOID[l.Parent] != nil {
-			if err := l.check(ctx, tx, t, rows, 0); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
+// needsChecking reports whether checkSilenced has anything to do.
+func (c *tableSet) needsChecking(t *table, excused orphanCounts) bool {
+	return len(t.Exclusions) > 0 || slices.ContainsFunc(t.parents(), func(l foreignKey) bool { return c.byOID[l.Parent] == nil || excused[l.signature(t)] > 0 })
+}
+
+// targetOnly returns t's foreign keys to sharded tables that the source does not have.
+func (c *tableSet) targetOnly(t *table, excused orphanCounts) []foreignKey {
+	return slices.DeleteFunc(t.parents(), func(l foreignKey) bool {
+		_, vouched := excused[l.signature(t)]
+		return vouched || !l.Valid || c.byOID[l.Parent] == nil
+	})
 }
 
 func (l foreignKey) check(ctx context.Context, tx pgx.Tx, t *table, rows selection, excused int64) error {
@@ -186,11 +199,14 @@ func (x exclusion) check(ctx context.Context, tx pgx.Tx, t *table, rows selectio
 	side := func(from string) string {
 		return fmt.Sprintf(`(SELECT tableoid, ctid, %s AS key%s FROM %s t WHERE %s AND %s)`, t.key(""), values, from, x.Predicate, t.within(x.Part, ""))
 	}
-	var keys []string
-	err := tx.QueryRow(ctx, `SELECT min(ARRAY[a.key, b.key]) FROM `+side(rows.from(t))+` a JOIN `+side(t.String())+` b
-		ON (a.tableoid, a.ctid) <> (b.tableoid, b.ctid)`+clash, rows.args...).Scan(&keys)
-	if err != nil || keys == nil {
-		return err
-	}
-	return fmt.Errorf("%w: a row of %s with key %q would break %s, because of the target's row with key %q", sqlschema.ErrSchema, t, keys[0], x.Name, keys[1])
+	var key, other string
+	found, _ := tx.Query(ctx, `SELECT DISTINCT a.key, coalesce(b.key, '') FROM `+side(rows.from)+` a JOIN `+side(t.String())+` b
+		ON a.key IS NOT NULL AND (a.tableoid, a.ctid) <> (b.tableoid, b.ctid)`+clash, unprepared(rows.args)...)
+	_, err := pgx.ForEachRow(found, []any{&key, &other}, func() error {
+		if !rows.keeps(key) {
+			return nil
+		}
+		return fmt.Errorf("%w: a row of %s with key %q would break %s, because of the target's row with key %q", sqlschema.ErrSchema, t, key, x.Name, other)
+	})
+	return err
 }

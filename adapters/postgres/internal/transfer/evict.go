@@ -50,12 +50,16 @@ func (s *Store) Evict(ctx context.Context, epoch uint64) error {
 // readSnapshot runs a read that may last long, and ends it if it comes to keep
 // another process waiting for a table.
 func (s *Store) readSnapshot(ctx context.Context, scope migrate.Scope, fn func(pgx.Tx) error) error {
+	return s.inSnapshot(ctx, pgdb.Reading, scope, fn)
+}
+
+func (s *Store) inSnapshot(ctx context.Context, kind pgx.TxOptions, scope migrate.Scope, fn func(pgx.Tx) error) error {
 	tag := rand.Int32()
 	done, waiter := make(chan struct{}), make(chan int32, 1)
 	go func() { waiter <- s.giveWay(ctx, tag, done) }()
 	err := func() error {
 		defer close(done)
-		return s.db.Transact(ctx, tagged(evictable(pgdb.Reading, scope), snapshotClass, tag), fn)
+		return s.db.Transact(ctx, tagged(evictable(kind, scope), snapshotClass, tag), fn)
 	}()
 	if err == nil || errors.Is(err, errStopped) {
 		return err

@@ -5,15 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"slices"
 
-	"github.com/cespare/xxhash/v2"
 	"github.com/jackc/pgx/v5"
 
 	"github.com/sharding/sharding/adapters/postgres/internal/pgdb"
 	"github.com/sharding/sharding/migrate"
 )
-
-const pageKeys = 1000
 
 // Export implements [migrate.Store]. It reads one snapshot, so that no row comes
 // without its parent. It fails with [migrate.ErrSchemaChanged] rather than keep
@@ -21,7 +19,10 @@ const pageKeys = 1000
 func (s *Store) Export(ctx context.Context, scope migrate.Scope) iter.Seq2[migrate.Batch, error] {
 	return func(yield func(migrate.Batch, error) bool) {
 		out := newBatcher(scope, func(batch migrate.Batch) bool { return yield(batch, nil) })
-		err := s.readSnapshot(ctx, scope, func(tx pgx.Tx) error { return s.export(ctx, tx, scope, out) })
+		err := s.list(ctx, scope)
+		if err == nil {
+			err = s.readSnapshot(ctx, scope, func(tx pgx.Tx) error { return s.export(ctx, tx, scope, out) })
+		}
 		if err == nil {
 			err = out.finish()
 		}
@@ -32,42 +33,60 @@ func (s *Store) Export(ctx context.Context, scope migrate.Scope) iter.Seq2[migra
 }
 
 func (s *Store) export(ctx context.Context, tx pgx.Tx, scope migrate.Scope, out *batcher) error {
-	selected, err := selectScope(scope)
-	if err != nil {
-		return err
-	}
 	c, err := s.movableCatalog(ctx, tx)
 	if err != nil {
 		return err
 	}
-	out.Catalog, out.Keys = c.summary, scope.Keys
-	tables, err := c.occupiedIn(ctx, tx, scope.Slots)
+	out.Catalog, out.Keys, out.ByKeys = c.summary, scope.Keys, len(scope.Keys) > 0
+	tables, err := c.occupied(ctx, tx)
 	if err == nil {
 		err = checkUnrewritten(ctx, tx)
 	}
-	// A target has no statistics yet, and each move would scan all that came before it.
-	if err == nil && len(scope.Slots) < scope.Keyspace.Len()/4 {
-		_, err = tx.Exec(ctx, `SET LOCAL enable_seqscan = off`)
+	if err == nil && !out.ByKeys {
+		err = out.addList(ctx, tx, scope)
 	}
-	switch {
-	case err != nil:
-	case len(scope.Keys) > 0:
-		_, err = tx.Exec(ctx, pgdb.ByIndex)
-	case c.find(func(t *table) bool { return t.identity == nil }) != nil:
-		// The target must learn which changes the copy already has, even if that is empty.
-		err = tx.QueryRow(ctx, `SELECT pg_current_snapshot()::text,
-			EXISTS (SELECT FROM sharding.fences WHERE slot = $1 AND state = 'tracking' AND by_row = epoch)`,
-			scope.Slots[0]).Scan(&out.Snapshot, &out.due)
+	// The target must learn which changes the copy already has, even if that is empty.
+	if err == nil && !out.ByKeys && c.find(func(t *table) bool { return t.identity == nil }) != nil {
+		out.due = out.Listed != 0
+		err = tx.QueryRow(ctx, `SELECT pg_current_snapshot()::text`).Scan(&out.Snapshot)
 	}
-	for i := 0; err == nil && i < len(tables); i++ {
-		if err = c.checkSource(ctx, tx, tables[i], selected, out.Orphans); err == nil {
-			err = c.checkChildren(ctx, tx, tables[i], selected)
+	if err != nil {
+		return err
+	}
+	for _, t := range c.tables { // a table that is empty now vouches for its foreign keys too
+		for _, l := range t.parents() {
+			out.Orphans[l.signature(t)] = 0
 		}
 	}
-	for i := 0; err == nil && i < len(tables); i++ {
-		err = out.addRows(ctx, tx, tables[i], selected)
+	for _, t := range tables {
+		if err := c.exportTable(ctx, tx, t, scope, out); err != nil {
+			return err
+		}
 	}
-	return err
+	return nil
+}
+
+func (c *tableSet) exportTable(ctx context.Context, tx pgx.Tx, t *table, scope migrate.Scope, out *batcher) error {
+	rows, found, err := selectScope(ctx, tx, t, scope)
+	if err != nil || !found {
+		return err
+	}
+	// A target has no statistics yet, and each move would scan all that came before it.
+	if rows.sparse {
+		_, err = tx.Exec(ctx, `SET LOCAL enable_seqscan = off`)
+	} else {
+		_, err = tx.Exec(ctx, `SET LOCAL enable_seqscan = on`)
+	}
+	if err == nil {
+		err = c.checkSource(ctx, tx, t, rows, out.Orphans)
+	}
+	if err == nil {
+		err = c.checkChildren(ctx, tx, t, rows)
+	}
+	if err != nil {
+		return err
+	}
+	return out.addRows(ctx, tx, t, rows)
 }
 
 // checkUnrewritten fails if a table was rewritten between the snapshot and its
@@ -75,7 +94,7 @@ func (s *Store) export(ctx context.Context, tx pgx.Tx, scope migrate.Scope, out 
 func checkUnrewritten(ctx context.Context, tx pgx.Tx) error {
 	var name *string
 	err := tx.QueryRow(ctx, `SELECT min(oid::regclass::text) FROM pg_class WHERE relfilenode <> pg_relation_filenode(oid)
-		AND oid = ANY (ARRAY(SELECT name::oid FROM sharding.tables UNION SELECT relid FROM sharding.tables, pg_partition_tree(name)))`).Scan(&name)
+		AND oid = ANY (ARRAY(SELECT coalesce(relid, found)::oid FROM sharding.declarations LEFT JOIN pg_partition_tree(found) ON true WHERE kind = 'sharded'))`).Scan(&name)
 	if err == nil && name != nil {
 		return fmt.Errorf("%w: table %s was rewritten", migrate.ErrSchemaChanged, *name)
 	}
@@ -84,20 +103,38 @@ func checkUnrewritten(ctx context.Context, tx pgx.Tx) error {
 
 func (b *batcher) addRows(ctx context.Context, tx pgx.Tx, t *table, rows selection) error {
 	head := section{Table: t.String(), Columns: t.columnList()}
-	return b.addLines(ctx, tx, head, `SELECT `+head.Columns+` FROM `+rows.from(t)+` t`, rows.args)
+	query := `SELECT ` + head.Columns
+	var choose func(values [][]byte) [][]byte
+	if rows.keep != nil {
+		at := slices.Index(t.Columns, t.Key)
+		if at < 0 || !t.Column.Verbatim() {
+			at, query = len(t.Columns), query+`, `+t.key("")
+		}
+		choose = func(values [][]byte) [][]byte {
+			if values[at] == nil || !rows.keep(string(values[at])) {
+				return nil
+			}
+			return values[:len(t.Columns)]
+		}
+	}
+	return b.addLines(ctx, tx, head, choose, query+` FROM `+rows.from+` t`, rows.args)
 }
 
-// addLines streams a query's rows, which must be text.
-func (b *batcher) addLines(ctx context.Context, tx pgx.Tx, head section, query string, args []any) error {
+// addLines streams a query's rows. choose, if there is one, returns the values of a row that are to be sent, or nil.
+func (b *batcher) addLines(ctx context.Context, tx pgx.Tx, head section, choose func([][]byte) [][]byte, query string, args []any) error {
 	ctx, cancel := context.WithCancel(ctx)
-	rows, _ := tx.Query(ctx, query, args...)
+	rows, _ := tx.Query(ctx, query, unprepared(args)...)
 	defer rows.Close()
 	defer cancel() // or Close would read every remaining row
 
-	var line []byte
 	for factor := head.factor(); rows.Next(); {
-		line = appendLine(line[:0], rows.RawValues())
-		if err := b.add(head, line, factor*xxhash.Sum64(line)); err != nil {
+		values := rows.RawValues()
+		if choose != nil {
+			if values = choose(values); values == nil {
+				continue
+			}
+		}
+		if err := b.add(head, factor, values); err != nil {
 			return err
 		}
 	}
@@ -107,60 +144,30 @@ func (b *batcher) addLines(ctx context.Context, tx pgx.Tx, head section, query s
 // Keys implements [migrate.Store].
 func (s *Store) Keys(ctx context.Context, scope migrate.Scope) iter.Seq2[[]string, error] {
 	return func(yield func([]string, error) bool) {
-		err := s.walkKeys(ctx, scope.Slots, func(_ *table, _ []int, keys []string) error {
-			if len(keys) > 0 && !yield(keys, nil) {
-				return errStopped
+		var tables []*table
+		err := s.db.Transact(ctx, pgdb.Reading, func(tx pgx.Tx) error {
+			c, err := s.currentCatalog(ctx, tx)
+			if err == nil {
+				tables, err = c.occupied(ctx, tx)
 			}
-			return nil
+			return err
 		})
-		if err != nil && !errors.Is(err, errStopped) {
+		inScope := slotsOf(scope)
+		for _, t := range tables {
+			for walk := t.walk(); err == nil && !walk.Done; {
+				var keys []string
+				err = s.db.Transact(ctx, pgdb.Reading, func(tx pgx.Tx) (err error) {
+					keys, err = walk.Next(ctx, tx)
+					return err
+				})
+				// A page with no key of the slots shows that the store is still at work.
+				if err == nil && !yield(filter(keys, inScope), nil) {
+					return
+				}
+			}
+		}
+		if err != nil {
 			yield(nil, err)
 		}
 	}
-}
-
-// walkKeys visits each table's keys with their slots, in pages that may be empty,
-// while it holds no connection. It leaps over the rows of a large key.
-func (s *Store) walkKeys(ctx context.Context, slots []int, visit func(t *table, slots []int, keys []string) error) error {
-	var tables []*table
-	err := s.db.Transact(ctx, pgdb.Reading, func(tx pgx.Tx) error {
-		c, err := s.currentCatalog(ctx, tx)
-		if err == nil {
-			tables, err = c.occupiedIn(ctx, tx, slots)
-		}
-		return err
-	})
-	for _, t := range tables {
-		for at := (cursor{slots: slots}); err == nil && len(at.slots) > 0; {
-			var labels []int
-			var keys []string
-			err = s.db.Transact(ctx, pgdb.ReadingByIndex, func(tx pgx.Tx) (err error) {
-				labels, keys, at, err = t.keysAt(ctx, tx, at)
-				return err
-			})
-			if err == nil {
-				err = visit(t, labels, keys)
-			}
-		}
-	}
-	return err
-}
-
-func (t *table) keysAt(ctx context.Context, tx pgx.Tx, at cursor) (slots []int, keys []string, next cursor, err error) {
-	from, args := at.query(t, pageKeys)
-	rows, _ := tx.Query(ctx, `SELECT sharding_slot, `+t.key("")+from, args...)
-	var slot int
-	var key string
-	tag, err := pgx.ForEachRow(rows, []any{&slot, &key}, func() error {
-		if n := len(keys); n == 0 || slots[n-1] != slot || keys[n-1] != key {
-			slots, keys = append(slots, slot), append(keys, key)
-		}
-		return nil
-	})
-	if tag.RowsAffected() < pageKeys {
-		return slots, keys, at.past(), err
-	}
-	next = at.after(slot, key+"\x01") // the least text above key
-	next.inside = true
-	return slots, keys, next, err
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/sharding/sharding/adapters/postgres/internal/pgdb"
 	"github.com/sharding/sharding/internal/runs"
+	"github.com/sharding/sharding/internal/sqlschema"
 	"github.com/sharding/sharding/migrate"
 )
 
@@ -24,17 +25,12 @@ func (s *Store) Fences(ctx context.Context, keyspace migrate.Keyspace) ([]migrat
 		if err != nil {
 			return err
 		}
-		rows, _ := tx.Query(ctx, `SELECT array_agg(slot), epoch, state FROM sharding.fences WHERE slot >= 0 AND slot < $1 GROUP BY 2, 3`, len(fences))
-		var slots []int32
-		var epoch uint64
-		var state string
-		_, err = pgx.ForEachRow(rows, []any{&slots, &epoch, &state}, func() error {
-			fence := migrate.Fence{Epoch: epoch, State: pgdb.States[state]}
-			for _, slot := range slots {
-				fences[slot] = fence
+		groups, err := readGroups(ctx, tx, `slot >= 0 AND slot < $1`, len(fences))
+		for _, g := range groups {
+			for _, slot := range g.slots {
+				fences[slot] = g.Fence
 			}
-			return nil
-		})
+		}
 		return err
 	})
 	if err != nil {
@@ -55,7 +51,7 @@ func (s *Store) Advance(ctx context.Context, scope migrate.Scope, to migrate.Fen
 	case starting: // a setting may have changed since the store was opened
 		_, err = s.db.Recheck(ctx)
 	case freezing: // a transaction that is already long should use up ctx while the slots still serve
-		err = s.awaitAdmitted(ctx, scope.Slots, pgdb.MarkingLock)
+		err = s.awaitAdmitted(ctx, scope.Slots)
 	}
 	if err != nil {
 		return err
@@ -67,105 +63,110 @@ func (s *Store) Advance(ctx context.Context, scope migrate.Scope, to migrate.Fen
 				return err
 			}
 		}
-		if err := s.holdScheme(ctx, tx, scope.Keyspace); err != nil {
-			return err
-		}
-		return setFences(ctx, tx, scope, to)
+		return s.setFences(ctx, tx, scope, to, starting)
 	})
 	switch {
 	case err != nil:
 		return err
-	case to.State == migrate.Tracking:
+	case starting:
 		return s.awaitAdmitted(ctx, scope.Slots, pgdb.UnguardedLock)
 	case freezing:
-		return s.awaitAdmitted(ctx, scope.Slots, pgdb.MarkingLock)
+		return s.awaitAdmitted(ctx, scope.Slots)
 	case to.State == migrate.Serving || to.State == migrate.Gone:
-		return s.dropChanges(ctx, scope.Slots, to.Epoch)
+		return s.tidy(ctx, scope.Slots, to.Epoch)
 	}
 	return nil
 }
 
-// checkMovable stops a move at its start for what would stop its purge.
+// checkMovable stops a move at its start for what would stop it later.
 func (s *Store) checkMovable(ctx context.Context, tx pgx.Tx) error {
 	c, err := s.movableCatalog(ctx, tx)
-	if err != nil || !c.needsSilence() {
-		return err
-	}
-	return pgdb.SilenceTriggers(ctx, tx)
-}
-
-// holdScheme records the scheme or checks it, and keeps a cut from changing it.
-func (s *Store) holdScheme(ctx context.Context, tx pgx.Tx, keyspace migrate.Keyspace) error {
-	recorded, err := tx.Exec(ctx, `UPDATE sharding.store SET scheme = $1 WHERE scheme IS NULL`, keyspace.Scheme())
-	if err == nil && recorded.RowsAffected() > 0 {
-		var c *tableSet
-		if c, err = s.currentCatalog(ctx, tx); err == nil {
-			err = c.checkOrder(keyspace)
-		}
-	}
 	if err != nil {
 		return err
 	}
-	h, err := pgdb.LockHeader(ctx, tx, `FOR SHARE`)
-	return cmp.Or(err, h.CheckScheme(keyspace))
+	if t := c.find(func(t *table) bool { return !t.Adopted }); t != nil {
+		return migrate.RemedyAdopt.Errorf("%w: table %s has not been adopted", sqlschema.ErrSchema, t)
+	}
+	if c.needsSilence() {
+		return pgdb.SilenceTriggers(ctx, tx)
+	}
+	return nil
 }
 
-func setFences(ctx context.Context, tx pgx.Tx, scope migrate.Scope, to migrate.Fence) error {
-	if scope.Expect.Batch > 0 {
-		if _, err := lockBatch(ctx, tx, scope, to.Epoch); err != nil {
-			return err
+// lockFences records the scheme or checks it, and returns how the slots stand. No other fence changes until the transaction ends.
+func (s *Store) lockFences(ctx context.Context, tx pgx.Tx, scope migrate.Scope) (h pgdb.Header, groups []group, err error) {
+	if h, err = pgdb.LockHeader(ctx, tx, `FOR UPDATE`); err == nil && h.Scheme == "" {
+		h.Scheme = scope.Keyspace.Scheme()
+		err = s.recordScheme(ctx, tx, scope.Keyspace)
+	}
+	if err = cmp.Or(err, h.CheckScheme(scope.Keyspace)); err != nil {
+		return h, nil, err
+	}
+	if groups, err = readGroups(ctx, tx, `slot = ANY ($1::integer[]) AND state <> 'unfenced'`, scope.Slots); err != nil {
+		return h, nil, err
+	}
+	var fenced []int
+	for _, g := range groups {
+		fenced = append(fenced, g.slots...)
+	}
+	if len(fenced) < len(scope.Slots) {
+		slices.Sort(fenced)
+		groups = append(groups, group{slots: slices.DeleteFunc(slices.Clone(scope.Slots), func(slot int) bool {
+			_, found := slices.BinarySearch(fenced, slot)
+			return found
+		})})
+	}
+	return h, groups, nil
+}
+
+func (s *Store) recordScheme(ctx context.Context, tx pgx.Tx, keyspace migrate.Keyspace) error {
+	c, err := s.currentCatalog(ctx, tx)
+	if err == nil {
+		err = c.checkKeyspace(keyspace)
+	}
+	if err == nil {
+		_, err = tx.Exec(ctx, `UPDATE sharding.store SET scheme = $1`, keyspace.Scheme())
+	}
+	return err
+}
+
+func (s *Store) setFences(ctx context.Context, tx pgx.Tx, scope migrate.Scope, to migrate.Fence, starting bool) error {
+	if _, err := lockBatch(ctx, tx, scope, to.Epoch); err != nil { // first, so that no other move waits while an import ends
+		return err
+	}
+	h, groups, err := s.lockFences(ctx, tx, scope)
+	if err != nil {
+		return err
+	}
+	var advancing []int
+	for _, g := range groups {
+		switch {
+		case g.Fence == to:
+		case !g.Before(to) || len(scope.Expect.Fences) > 0 && !slices.Contains(scope.Expect.Fences, g.Fence):
+			return fmt.Errorf("%w: %d of %d slots are %v, and cannot become %v", migrate.ErrFenced, len(g.slots), len(scope.Slots), g.Fence, to)
+		default:
+			advancing = append(advancing, g.slots...)
 		}
 	}
-	advanced, err := advanceRows(ctx, tx, scope, to)
-	if err != nil || advanced == len(scope.Slots) {
-		return err
+	var batch pgx.Batch
+	restand(&batch, h, scope.Keyspace, groups, func(was standing) standing { return standing{to, was.holds || to.State != migrate.Gone} })
+	if to.State != migrate.Frozen && len(advancing) > 0 {
+		// Locked marks are skipped: a paused mover must not delay a thaw, and a mark too many does no harm.
+		batch.Queue(`DELETE FROM sharding.marks WHERE ctid = ANY (ARRAY(SELECT ctid FROM sharding.marks WHERE slot = ANY ($1::integer[]) FOR UPDATE SKIP LOCKED))`, advancing)
 	}
-	// A slot gets its row with its first fence.
-	if _, err := tx.Exec(ctx, `INSERT INTO sharding.fences (slot) SELECT unnest($1::integer[]) ON CONFLICT DO NOTHING`, scope.Slots); err != nil {
-		return err
+	if starting && h.Strict == nil { // a database that had no rows to adopt is strict from its first move
+		batch.Queue(`UPDATE sharding.store SET strict_mode = true`)
 	}
-	if _, err := advanceRows(ctx, tx, scope, to); err != nil {
-		return err
-	}
-	// Only a commit that has written waits for synchronous standbys, which the first attempt may not have.
-	if _, err := tx.Exec(ctx, `UPDATE sharding.fences SET epoch = epoch WHERE slot = $1`, scope.Slots[0]); err != nil {
-		return err
-	}
-	return checkFences(ctx, tx, scope.Slots, to.Epoch, to.State)
+	return tx.SendBatch(ctx, &batch).Close()
 }
 
-// advanceRows advances the slots that may be, and counts them.
-func advanceRows(ctx context.Context, tx pgx.Tx, scope migrate.Scope, to migrate.Fence) (advanced int, err error) {
-	var earlier, expected []string
-	for name, state := range pgdb.States {
-		if state.Rank() < to.State.Rank() {
-			earlier = append(earlier, name)
-		}
-	}
-	for _, fence := range scope.Expect.Fences {
-		expected = append(expected, fence.String())
-	}
-	// Locked marks are skipped: a paused mover must not delay a thaw, and a mark too many does no harm.
-	err = tx.QueryRow(ctx, `
-		WITH advanced AS (
-			UPDATE sharding.fences SET epoch = $2, state = $3, batch = 0, scheme = (SELECT scheme FROM sharding.store), copied = NULL,
-				by_row = CASE $3 WHEN 'tracking' THEN $2 ELSE by_row END
-			WHERE slot = ANY ($1) AND (epoch < $2 OR epoch = $2 AND state = ANY ($4))
-				AND ($5::text[] IS NULL OR state || '@' || epoch = ANY ($5)) RETURNING slot
-		), unmarked AS (
-			DELETE FROM sharding.marks WHERE $3 <> 'frozen' AND ctid = ANY (ARRAY(
-				SELECT ctid FROM sharding.marks WHERE slot = ANY (ARRAY(TABLE advanced)) FOR UPDATE SKIP LOCKED))
-		)
-		SELECT count(*) FROM advanced`,
-		scope.Slots, to.Epoch, to.State.String(), earlier, expected).Scan(&advanced)
-	return advanced, err
-}
-
-// dropChanges clears up after a move. There may be many, so the fence does not wait for it.
-func (s *Store) dropChanges(ctx context.Context, slots []int, epoch uint64) error {
+// tidy clears up after a move. There may be much to delete, so the fence does not wait for it.
+func (s *Store) tidy(ctx context.Context, slots []int, epoch uint64) error {
 	return s.db.Transact(ctx, pgdb.WritingByIndex, func(tx pgx.Tx) error {
-		_, err := tx.Exec(ctx, `DELETE FROM sharding.changes WHERE ctid = ANY (ARRAY(
-			SELECT ctid FROM sharding.changes WHERE slot = ANY ($1) AND epoch <= $2 FOR UPDATE SKIP LOCKED))`, slots, epoch)
+		_, err := tx.Exec(ctx, `WITH changes AS (DELETE FROM sharding.changes WHERE ctid = ANY (ARRAY(
+				SELECT ctid FROM sharding.changes WHERE slot = ANY ($1) AND epoch <= $2 FOR UPDATE SKIP LOCKED)))
+			DELETE FROM sharding.moving WHERE ctid = ANY (ARRAY(
+				SELECT ctid FROM sharding.moving WHERE epoch <= $2 AND epoch NOT IN (SELECT epoch FROM sharding.moves) FOR UPDATE SKIP LOCKED))`, slots, epoch)
 		return err
 	})
 }

@@ -85,6 +85,9 @@ func (im *importer) apply(ctx context.Context, staleKeys []string) error {
 	if err := im.noteCopy(ctx, staleKeys); err != nil {
 		return err
 	}
+	if err := im.noteKeys(ctx, staleKeys); err != nil {
+		return err
+	}
 	if err := im.deleteKeys(ctx, staleKeys); err != nil {
 		return err
 	}
@@ -117,23 +120,15 @@ func (im *importer) deleteKeys(ctx context.Context, keys []string) error {
 	if len(keys) == 0 {
 		return nil
 	}
-	selected, tables, err := im.selectKeys(ctx, keys)
+	if err := requireInScope(im.scope, keys); err != nil {
+		return err
+	}
+	tables, err := im.occupied(ctx, im.tx)
 	for i := len(tables) - 1; err == nil && i >= 0; i-- {
-		_, err = im.tx.Exec(ctx, deleteVersions(tables[i], selected.from(tables[i])), selected.args...)
+		rows := selectKeys(tables[i], keys)
+		_, err = im.tx.Exec(ctx, deleteVersions(tables[i], rows.from), unprepared(rows.args)...)
 	}
 	return err
-}
-
-// selectKeys selects all the slots if there are no keys.
-func (im *importer) selectKeys(ctx context.Context, keys []string) (selection, []*table, error) {
-	scope := im.scope
-	scope.Keys = keys
-	selected, err := selectScope(scope)
-	if err != nil {
-		return selected, nil, err
-	}
-	tables, err := im.occupiedIn(ctx, im.tx, scope.Slots)
-	return selected, tables, err
 }
 
 // deleteVersions deletes the rows whose tableoid and ctid a subquery yields.
@@ -146,6 +141,9 @@ func deleteVersions(t *table, subquery string) string {
 }
 
 func (im *importer) applySection(ctx context.Context, lines section) error {
+	if lines.Action == listKeys {
+		return im.addList(ctx, lines.lines)
+	}
 	t := im.find(func(t *table) bool { return t.String() == lines.Table })
 	columns := t.columnList()
 	if lines.Action == removeRows {
@@ -156,13 +154,13 @@ func (im *importer) applySection(ctx context.Context, lines section) error {
 		return fmt.Errorf("%w: table %s has columns %s on the source but %s on the target", sqlschema.ErrSchema, t, lines.Columns, columns)
 	case lines.Action != addRows:
 		return im.applyHistories(ctx, t, lines)
-	case im.Patch:
-		return im.insertChecked(ctx, t, lines.Lines)
+	case im.Patch, t.Bound:
+		return im.insertChecked(ctx, t, lines.lines)
 	}
-	if err := im.checkSerials(ctx, t, lines.Lines); err != nil {
+	if err := im.checkSerials(ctx, t, lines.lines); err != nil {
 		return err
 	}
-	_, err := im.tx.Conn().PgConn().CopyFrom(ctx, bytes.NewReader(lines.Lines), `COPY `+t.String()+` (`+columns+`) FROM STDIN`)
+	_, err := im.tx.Conn().PgConn().CopyFrom(ctx, bytes.NewReader(lines.lines), `COPY `+t.String()+` (`+columns+`) FROM STDIN`)
 	return err
 }
 
@@ -178,17 +176,21 @@ func (im *importer) checkSerials(ctx context.Context, t *table, lines []byte) er
 // checkWhole checks the constraints of a copy that is now complete, so that
 // none is left for the freeze. A patch's own rows were checked as they came.
 func (im *importer) checkWhole(ctx context.Context) error {
-	selected, tables, err := im.selectKeys(ctx, im.Keys)
-	if err != nil {
-		return err
-	}
-	for _, t := range slices.Backward(tables) {
-		if !im.Patch {
-			if err := im.checkSilenced(ctx, im.tx, t, selected, im.Orphans); err != nil {
-				return err
-			}
+	scope := im.scope
+	scope.Keys = im.Keys
+	for _, t := range slices.Backward(im.tables) {
+		links := im.targetOnly(t, im.Orphans)
+		if len(links) == 0 && (im.Patch || !im.needsChecking(t, im.Orphans)) {
+			continue
 		}
-		if err := im.checkTargetOnly(ctx, im.tx, t, selected, im.Orphans); err != nil {
+		rows, found, err := selectScope(ctx, im.tx, t, scope)
+		if err == nil && found && !im.Patch {
+			err = im.checkSilenced(ctx, im.tx, t, rows, im.Orphans)
+		}
+		for i := 0; err == nil && found && i < len(links); i++ {
+			err = links[i].check(ctx, im.tx, t, rows, 0)
+		}
+		if err != nil {
 			return err
 		}
 	}

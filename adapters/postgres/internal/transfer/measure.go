@@ -100,8 +100,7 @@ func (m measurement) sampleTables(ctx context.Context, tx pgx.Tx, c *tableSet) e
 	return err
 }
 
-// sample places a row by its key rather than its label, which it may not have yet.
-// pg_column_size does not fetch a value that is stored apart.
+// sample uses pg_column_size, which does not fetch a value that is stored apart.
 func (m measurement) sample(ctx context.Context, tx pgx.Tx, t *table, share, indexed float64) error {
 	width := `28` // a row's header and its pointer
 	for _, column := range t.Columns {

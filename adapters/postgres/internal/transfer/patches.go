@@ -47,7 +47,7 @@ func (s *Store) Patches(ctx context.Context, scope migrate.Scope, epoch uint64) 
 				return err
 			}
 			out.due = out.due || len(changed) > 0
-			return round{tableSet: c, tx: tx, out: out, args: []any{pgx.QueryExecModeExec, scope.Slots, epoch}}.read(ctx, changed)
+			return round{tableSet: c, tx: tx, out: out, args: []any{scope.Slots, epoch}, inScope: slotsOf(scope)}.read(ctx, changed)
 		})
 		if err == nil {
 			err = out.finish()
@@ -61,9 +61,10 @@ func (s *Store) Patches(ctx context.Context, scope migrate.Scope, epoch uint64) 
 // A round reads the changes of one snapshot.
 type round struct {
 	*tableSet
-	tx   pgx.Tx
-	out  *batcher
-	args []any // the slots and the epoch
+	tx      pgx.Tx
+	out     *batcher
+	args    []any // the slots and the epoch
+	inScope func(key string) bool
 }
 
 func (r round) read(ctx context.Context, changed []uint32) error {
@@ -84,6 +85,12 @@ func (r round) read(ctx context.Context, changed []uint32) error {
 	if len(tables) < len(changed) {
 		return fmt.Errorf("%w: a table with changed rows is no longer sharded", migrate.ErrSchemaChanged)
 	}
+	if len(tables) > 0 { // some of the keys may be new
+		const marked = `SELECT $2::bigint, 0, key, ARRAY[key] FROM sharding.marks WHERE slot = ANY ($1::integer[]) GROUP BY key`
+		if err := r.out.addLines(ctx, r.tx, section{Action: listKeys}, nil, marked, r.args); err != nil {
+			return err
+		}
+	}
 	for _, pass := range []func(context.Context, *table) error{r.removals, r.additions} {
 		for _, t := range tables {
 			if err := pass(ctx, t); err != nil {
@@ -100,7 +107,7 @@ func (r round) removals(ctx context.Context, t *table) error {
 		return r.histories(ctx, t, removeCopies)
 	}
 	head := section{Table: t.String(), Columns: pgdb.QuoteAll(t.identity), Action: removeRows}
-	return r.out.addLines(ctx, r.tx, head, `SELECT `+elements(t.identity)+` FROM `+identities(t)+` c`, r.args)
+	return r.out.addLines(ctx, r.tx, head, nil, `SELECT `+elements(t.identity)+` FROM `+identities(t)+` c`, r.args)
 }
 
 func (r round) additions(ctx context.Context, t *table) error {
@@ -114,22 +121,23 @@ func (r round) additions(ctx context.Context, t *table) error {
 // changes that added and removed it. The target knows which of those it lacks.
 func (r round) histories(ctx context.Context, t *table, what action) error {
 	head := section{Table: t.String(), Columns: t.columnList(), Action: what}
-	return r.out.addLines(ctx, r.tx, head, fmt.Sprintf(`SELECT history, %s FROM (
+	return r.out.addLines(ctx, r.tx, head, nil, fmt.Sprintf(`SELECT history, %s FROM (
 		SELECT identity::text[] AS v, string_agg(concat_ws(' ', id, xid, CASE WHEN added THEN 1 ELSE -1 END), ',') AS history
 		%s GROUP BY identity HAVING bool_or(added = %t) OFFSET 0) c`, elements(t.Columns), changesOf(t), what == addCopies), r.args)
 }
 
 // changedRows selects the present versions of the rows that have changed. OFFSET
-// makes the planner look each one up, and keeps it from reading the slots instead.
+// makes the planner look each one up, and keeps it from reading the table instead.
 func (r round) changedRows(t *table) selection {
-	return selection{args: r.args, from: func(*table) string {
-		if t.identity == nil {
-			values := pgdb.CommaList(t.Columns, func(i int, quoted string) string { return t.typed(t.Columns[i], element(i)) + ` AS ` + quoted })
-			return fmt.Sprintf(`(SELECT %d::oid AS tableoid, %s FROM (SELECT identity::text[] AS v %s AND added OFFSET 0) c)`, t.OID, values, changesOf(t))
+	if t.identity == nil {
+		values := pgdb.CommaList(t.Columns, func(i int, quoted string) string { return t.typed(t.Columns[i], element(i)) + ` AS ` + quoted })
+		if !slices.Contains(t.Columns, t.Key) { // it is generated, and no check of such a row needs it
+			values += `, NULL::` + t.Types[t.Key] + ` AS ` + pgdb.Quote(t.Key)
 		}
-		return `(SELECT DISTINCT ON (t.tableoid, t.ctid) t.* FROM ` + identities(t) + ` c, ` + t.lookUp(t.identity, element) + ` t
-			WHERE t.sharding_slot = ANY ($1::integer[]))`
-	}}
+		return selection{args: r.args, from: fmt.Sprintf(`(SELECT %d::oid AS tableoid, %s FROM (SELECT identity::text[] AS v %s AND added OFFSET 0) c)`, t.OID, values, changesOf(t))}
+	}
+	// A row of a key that stays may have taken the identity since.
+	return selection{args: r.args, keep: r.inScope, from: `(SELECT DISTINCT ON (t.tableoid, t.ctid) t.* FROM ` + identities(t) + ` c, ` + t.lookUp(t.identity, element) + ` t)`}
 }
 
 func changesOf(t *table) string {

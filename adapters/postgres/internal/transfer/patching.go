@@ -50,10 +50,21 @@ func (im *importer) removeRows(ctx context.Context, t *table, lines section) err
 		return fmt.Errorf("%w: rows of %s are identified by (%s) on the source but (%s) on the target; give both the same primary key",
 			sqlschema.ErrSchema, t, lines.Columns, pgdb.QuoteAll(t.identity))
 	}
-	g := newGiven(lines.Lines, len(t.identity))
-	query := deleteVersions(t, `(SELECT t.* FROM `+g.table()+`, `+t.lookUp(t.identity, givenColumn)+` t
-		WHERE t.sharding_slot = ANY (`+g.bind(im.scope.Slots, `integer[]`)+`))`)
-	_, err := im.tx.Exec(ctx, query, g.args...)
+	g := newGiven(lines.lines, len(t.identity))
+	var parts, places []string
+	var part, place, key string
+	inScope := slotsOf(im.scope)
+	found, _ := im.tx.Query(ctx, `SELECT t.tableoid::text, t.ctid::text, `+t.key("t.")+` FROM `+g.table()+`, `+t.lookUp(t.identity, givenColumn)+` t
+		WHERE `+t.key("t.")+` IS NOT NULL`, g.args...)
+	_, err := pgx.ForEachRow(found, []any{&part, &place, &key}, func() error {
+		if inScope(key) {
+			parts, places = append(parts, part), append(places, place)
+		}
+		return nil
+	})
+	if rows := selectVersions(t, parts, places); err == nil && len(parts) > 0 {
+		_, err = im.tx.Exec(ctx, deleteVersions(t, rows.from), unprepared(rows.args)...)
+	}
 	return err
 }
 
@@ -84,8 +95,8 @@ func (im *importer) insertChecked(ctx context.Context, t *table, lines []byte) e
 		return err
 	case difference != 0:
 		return fmt.Errorf("%w: the target's table %s altered a row; compare its column types with the source's", migrate.ErrMismatch, t)
-	case im.silenced:
-		return im.checkSilenced(ctx, im.tx, t, selectVersions(parts, places), im.Orphans)
+	case im.silenced && im.Patch:
+		return im.checkSilenced(ctx, im.tx, t, selectVersions(t, parts, places), im.Orphans)
 	}
 	return nil
 }
@@ -96,7 +107,7 @@ func (im *importer) insertChecked(ctx context.Context, t *table, lines []byte) e
 func (im *importer) applyHistories(ctx context.Context, t *table, lines section) error {
 	var histories []string
 	var versions [][]byte
-	for line := range bytes.Lines(lines.Lines) {
+	for line := range bytes.Lines(lines.lines) {
 		history, version, _ := bytes.Cut(line, []byte{'\t'})
 		histories, versions = append(histories, string(history)), append(versions, version)
 	}

@@ -4,54 +4,64 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/jackc/pgx/v5"
 
 	"github.com/sharding/sharding/adapters/postgres/internal/catalog"
 	"github.com/sharding/sharding/adapters/postgres/internal/pgdb"
-	"github.com/sharding/sharding/internal/runs"
+	"github.com/sharding/sharding/adapters/postgres/internal/pgkey"
 	"github.com/sharding/sharding/internal/sqlschema"
 	"github.com/sharding/sharding/migrate"
 )
 
 // Purge implements [migrate.Store]. It deletes children before their parents.
 func (s *Store) Purge(ctx context.Context, scope migrate.Scope, epoch uint64) error {
-	p := purge{store: s, scope: scope, epoch: epoch, limit: 10_000}
+	p := purge{store: s, scope: scope, epoch: epoch, limit: 20_000, inScope: slotsOf(scope)}
 	if scope.Gentle {
 		p.limit = 500
 	}
 	var tables []*table
 	err := p.step(ctx, func(tx pgx.Tx, c *tableSet) (_ int, err error) {
-		tables, err = c.occupiedIn(ctx, tx, scope.Slots)
+		tables, err = c.occupied(ctx, tx)
 		return 0, err
 	})
 	// Each step checks its own rows. A first look mostly finds a fault before anything is deleted.
-	some := selectWhere(func(*table) string { return `sharding_slot = ANY ($1::integer[]) LIMIT $2` }, scope.Slots, p.limit)
 	for _, t := range tables {
 		if err == nil && len(t.children()) > 0 {
-			err = p.step(ctx, func(tx pgx.Tx, c *tableSet) (int, error) {
-				return 0, checkPurgeable(ctx, tx, c, t, some)
-			})
+			err = p.step(ctx, func(tx pgx.Tx, c *tableSet) (int, error) { return 0, p.precheck(ctx, tx, c, t) })
 		}
 	}
 	for _, t := range slices.Backward(tables) {
-		var swept bool
 		if err == nil {
-			swept, err = p.sweep(ctx, t)
-		}
-		if err == nil && !swept {
 			err = p.empty(ctx, t)
 		}
 	}
-	return err
+	if err != nil {
+		return err
+	}
+	err = s.db.Transact(ctx, evictable(pgdb.WritingByIndex, scope), func(tx pgx.Tx) error {
+		h, groups, err := s.lockFences(ctx, tx, scope)
+		if err != nil {
+			return err
+		}
+		var batch pgx.Batch
+		restand(&batch, h, scope.Keyspace, groups, func(was standing) standing {
+			return standing{was.Fence, was.holds && was.Fence != migrate.Gone.At(epoch)}
+		})
+		return tx.SendBatch(ctx, &batch).Close()
+	})
+	if err != nil {
+		return err
+	}
+	return s.tidy(ctx, scope.Slots, epoch)
 }
 
 type purge struct {
-	store *Store
-	scope migrate.Scope
-	epoch uint64
-	limit int // of a step's rows
+	store   *Store
+	scope   migrate.Scope
+	epoch   uint64
+	limit   int // of a step's rows
+	inScope func(key string) bool
 }
 
 // step runs fn, which returns how many rows it deleted, under the fences.
@@ -78,45 +88,37 @@ func (p purge) step(ctx context.Context, fn func(pgx.Tx, *tableSet) (int, error)
 	return p.scope.Pace(ctx, deleted)
 }
 
-// sweep empties a table in the order of its pages, if a sample says that the slots
-// have several rows on each. By the index, each step would visit most pages again.
-// It relies on rows of slots that are gone never being updated, and it
-// would not notice a trigger that kept a row.
-func (p purge) sweep(ctx context.Context, t *table) (swept bool, err error) {
-	span := max(p.limit/50, 1) // in pages
-	var pages int
-	var version string
-	err = p.step(ctx, func(tx pgx.Tx, c *tableSet) (int, error) {
-		if version = c.version; t.Partitioned || t.reactsTo(catalog.OnDelete) || slices.ContainsFunc(t.children(), c.loose) {
-			return 0, nil
-		}
-		// Before PostgreSQL 14, each range of pages would cost a whole scan.
-		return 0, tx.QueryRow(ctx, `SELECT CASE WHEN pages > 4 * $3 AND current_setting('server_version_num')::integer >= 140000
-				AND (SELECT sum((sharding_slot = ANY ($1::integer[]))::integer) FROM `+t.String()+` TABLESAMPLE SYSTEM (least(100, 6400.0 / pages))) > 4 * least(pages, 64)
-				THEN pages ELSE 0 END
-			FROM div(pg_relation_size($2::oid), current_setting('block_size')::integer) pages`,
-			pgx.QueryExecModeExec, p.scope.Slots, t.OID, span).Scan(&pages)
-	})
-	swept = pages > 0
-	var ranges []string
-	for _, run := range runs.Of(p.scope.Slots) {
-		ranges = append(ranges, fmt.Sprintf("[%d,%d]", run.First, run.Last))
+func (p purge) precheck(ctx context.Context, tx pgx.Tx, c *tableSet, t *table) error {
+	if !slices.ContainsFunc(t.children(), c.loose) {
+		return nil
 	}
-	// One step beyond the end notices a rewrite during the last.
-	for first := 0; err == nil && swept && first < pages+span; first += span {
-		err = p.step(ctx, func(tx pgx.Tx, c *tableSet) (int, error) {
-			if swept = c.version == version; !swept { // it may have been rewritten
-				return 0, nil
-			}
-			if err := c.silenceDeletes(ctx, tx, t); err != nil {
-				return 0, err
-			}
-			tag, err := tx.Exec(ctx, fmt.Sprintf(`DELETE FROM %s WHERE ctid >= '(%d,0)' AND ctid < '(%d,0)' AND sharding_slot <@ '{%s}'::int4multirange`,
-				t, first, first+span, strings.Join(ranges, ",")), pgx.QueryExecModeExec)
-			return int(tag.RowsAffected()), err
-		})
+	walk := t.walk()
+	keys, err := walk.Next(ctx, tx)
+	if keys = filter(keys, p.inScope); err != nil || len(keys) == 0 {
+		return err
 	}
-	return swept, err
+	condition, args := walk.Among(keys)
+	return checkPurgeable(ctx, tx, c, t, selectWhere(t, fmt.Sprint(condition, ` LIMIT `, p.limit), args...))
+}
+
+// chooseWalk goes in the order of the table's blocks if a sample says that the slots have several
+// rows in each. By the index, each step would visit most blocks again. Rows of slots that are gone
+// are never updated, so they stay where they are unless the table is rewritten.
+func (p purge) chooseWalk(ctx context.Context, tx pgx.Tx, t *table) (*pgkey.Walk, error) {
+	const rowsInBlock, sampled, several = 50, 64, 4
+	span := max(p.limit/rowsInBlock, 1)
+	walk, sweep := t.walk(), pgkey.NewSweep(t.String(), t.Column, span)
+	if walk.ByBlocks() {
+		return sweep, nil
+	}
+	var keys []string // before PostgreSQL 14, a sweep must name each place in each block
+	err := tx.QueryRow(ctx, `SELECT CASE WHEN blocks > 4 * $2 AND current_setting('server_version_num')::integer >= 140000
+			THEN ARRAY(SELECT coalesce(`+t.key("")+`, '') FROM `+t.String()+` TABLESAMPLE SYSTEM (least(100, 100.0 * $3 / blocks))) END
+		FROM div(pg_relation_size($1::oid), current_setting('block_size')::integer) blocks`, pgx.QueryExecModeExec, t.OID, span, sampled).Scan(&keys)
+	if len(filter(keys, p.inScope)) > several*sampled {
+		return sweep, err
+	}
+	return walk, err
 }
 
 func (c *tableSet) silenceDeletes(ctx context.Context, tx pgx.Tx, t *table) (err error) {
@@ -129,68 +131,97 @@ func (c *tableSet) silenceDeletes(ctx context.Context, tx pgx.Tx, t *table) (err
 	return err
 }
 
-// A purgeStep is what one step of a purge found and did.
-type purgeStep struct {
-	chosen, deleted int
-	slot            int // of the last row chosen
-	key             string
+// An emptying is how far a purge has come through one table.
+type emptying struct {
+	*table
+	walk      *pgkey.Walk
+	version   string   // of the catalog when the walk began
+	keys      []string // of the walk's last page, which may still have rows
+	contested bool     // a rival purge took chosen rows. Locking passes over those, but is slower.
 }
 
-func (p purge) empty(ctx context.Context, t *table) error {
-	var contested bool // a rival purge took chosen rows. Locking passes over those, but is slower.
-	for at := (cursor{slots: p.scope.Slots}); len(at.slots) > 0; {
-		var made purgeStep
-		err := p.step(ctx, func(tx pgx.Tx, c *tableSet) (_ int, err error) {
-			if t = c.byOID[t.OID]; t == nil {
+func (p purge) empty(ctx context.Context, t *table) (err error) {
+	for e := (emptying{table: t}); err == nil && (e.walk == nil || !e.walk.Done || len(e.keys) > 0); {
+		err = p.step(ctx, func(tx pgx.Tx, c *tableSet) (deleted int, err error) {
+			if e.table = c.byOID[t.OID]; e.table == nil {
 				return 0, fmt.Errorf("%w: a table was dropped", migrate.ErrSchemaChanged)
 			}
-			made, err = p.deleteSome(ctx, tx, c, t, at, contested)
-			return made.deleted, err
+			if e.walk == nil || e.version != c.version { // it may have been rewritten
+				if e.walk, err = p.chooseWalk(ctx, tx, e.table); err != nil {
+					return 0, err
+				}
+				e.version, e.keys = c.version, nil
+			}
+			if len(e.keys) == 0 {
+				if e.keys, err = e.walk.Next(ctx, tx); err != nil {
+					return 0, err
+				}
+				e.keys = filter(e.keys, p.inScope)
+			}
+			if len(e.keys) > 0 {
+				deleted, err = p.deleteSome(ctx, tx, c, &e)
+			}
+			if err == nil && e.walk.Done && e.walk.ByBlocks() { // a rewrite may have come just before this step's lock
+				var version string
+				if version, err = readCatalogVersion(ctx, tx); version != e.version {
+					e.walk = nil
+				}
+			}
+			return deleted, err
 		})
-		switch contested = made.deleted < made.chosen; {
-		case err != nil:
-			return err
-		case contested:
-		case made.chosen == p.limit:
-			at = at.after(made.slot, made.key)
-		case at.inside: // rows with no key come last
-			at.inside = false
-		default:
-			at = at.past()
-		}
 	}
-	return nil
+	return err
 }
 
-func (p purge) deleteSome(ctx context.Context, tx pgx.Tx, c *tableSet, t *table, at cursor, contested bool) (made purgeStep, err error) {
+func (p purge) deleteSome(ctx context.Context, tx pgx.Tx, c *tableSet, e *emptying) (deleted int, err error) {
+	t, loose := e.table, slices.ContainsFunc(e.children(), c.loose)
 	if err := c.silenceDeletes(ctx, tx, t); err != nil {
-		return made, err
+		return 0, err
 	}
-	from, args := at.query(t, p.limit)
-	chosen := `WITH chosen AS (SELECT tableoid, ctid, sharding_slot AS slot, coalesce(` + t.key("") + `, '') AS key` + from
-	const found = ` SELECT count(*), coalesce(max(slot), 0), coalesce(max(key) FILTER (WHERE slot = (SELECT max(slot) FROM chosen)), '')`
-	if !contested && !slices.ContainsFunc(t.children(), c.loose) {
-		err := tx.QueryRow(ctx, chosen+`), deleted AS (`+deleteVersions(t, `chosen`)+` RETURNING 1)`+found+`, (SELECT count(*) FROM deleted) FROM chosen`,
-			args...).Scan(&made.chosen, &made.slot, &made.key, &made.deleted)
-		return made, err
+	condition, args := e.walk.Among(e.keys)
+	if e.walk.ByBlocks() && !loose && !t.reactsTo(catalog.OnDelete) { // this would not notice a trigger that kept a row
+		tag, err := tx.Exec(ctx, `DELETE FROM `+t.String()+` WHERE `+condition, unprepared(args)...)
+		e.keys = nil
+		return int(tag.RowsAffected()), err
 	}
+	var order string
+	if !e.walk.ByBlocks() {
+		order = ` ORDER BY t.` + pgdb.Quote(t.Key)
+	}
+	choose := fmt.Sprintf(`WITH chosen AS (SELECT tableoid, ctid, %s FROM %s t WHERE %s%s LIMIT %d`, pgdb.Quote(t.Key), t, condition, order, p.limit)
+	found := fmt.Sprintf(` SELECT count(*), (SELECT %s FROM chosen last ORDER BY last.%s DESC LIMIT 1)`, t.key(""), pgdb.Quote(t.Key))
+	var chosen int
+	var last *string
+	if !e.contested && !loose {
+		err = tx.QueryRow(ctx, choose+`), deleted AS (`+deleteVersions(t, `chosen`)+` RETURNING 1)`+found+`, (SELECT count(*) FROM deleted) FROM chosen`,
+			unprepared(args)...).Scan(&chosen, &last, &deleted)
+	} else { // once the rows are locked, no other key's row can start to refer to them
+		var parts, places []string
+		err = tx.QueryRow(ctx, choose+` FOR UPDATE)`+found+`, array_agg(tableoid::text), array_agg(ctid::text) FROM chosen`,
+			unprepared(args)...).Scan(&chosen, &last, &parts, &places)
+		if err == nil && chosen > 0 {
+			deleted, err = deleteLocked(ctx, tx, c, t, selectVersions(t, parts, places))
+		}
+	}
+	switch e.contested = deleted < chosen; {
+	case err != nil, e.contested:
+	case chosen < p.limit:
+		e.keys = nil
+	case !e.walk.ByBlocks():
+		e.keys = e.keys[max(slices.Index(e.keys, *last), 0):]
+	}
+	return deleted, err
+}
 
-	// Once the rows are locked, no other key's row can start to refer to them.
-	var parts, places []string
-	err = tx.QueryRow(ctx, chosen+` FOR UPDATE)`+found+`, array_agg(tableoid::text), array_agg(ctid::text) FROM chosen`,
-		args...).Scan(&made.chosen, &made.slot, &made.key, &parts, &places)
-	if err != nil || made.chosen == 0 {
-		return made, err
-	}
-	locked := selectVersions(parts, places)
+func deleteLocked(ctx context.Context, tx pgx.Tx, c *tableSet, t *table, locked selection) (int, error) {
 	if err := checkPurgeable(ctx, tx, c, t, locked); err != nil {
-		return made, err
+		return 0, err
 	}
-	tag, err := tx.Exec(ctx, deleteVersions(t, locked.from(t)), locked.args...)
-	if made.deleted = int(tag.RowsAffected()); err == nil && made.deleted == 0 {
+	tag, err := tx.Exec(ctx, deleteVersions(t, locked.from), unprepared(locked.args)...)
+	if err == nil && tag.RowsAffected() == 0 {
 		err = fmt.Errorf("%w: a trigger or a rule keeps rows of %s from being deleted", sqlschema.ErrSchema, t)
 	}
-	return made, err
+	return int(tag.RowsAffected()), err
 }
 
 // checkPurgeable allows a scan, since the referring columns may have no index.

@@ -3,111 +3,117 @@ package transfer
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
-	"strings"
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/sharding/sharding/adapters/postgres/internal/pgdb"
+	"github.com/sharding/sharding/adapters/postgres/internal/pgkey"
 	"github.com/sharding/sharding/migrate"
 )
 
-// A selection is some rows of each table. Its statements are not prepared, so
-// they are planned for these values and their results are text.
+// A selection is some rows of a table. The server cannot compute a slot, so where
+// the keys are too many to send it, it yields more rows, and keep chooses among them.
 type selection struct {
-	from func(*table) string // a subquery with tableoid, ctid and the table's columns
-	args []any
+	from   string // a subquery with tableoid, ctid and the table's columns
+	args   []any
+	keep   func(key string) bool // nil keeps all
+	sparse bool                  // the rows are few enough to be found by the key's index
 }
 
-func selectWhere(condition func(*table) string, args ...any) selection {
-	return selection{
-		from: func(t *table) string {
-			return `(SELECT tableoid, ctid, * FROM ` + t.String() + ` WHERE ` + condition(t) + `)`
-		},
-		args: append([]any{pgx.QueryExecModeExec}, args...),
-	}
+func (s selection) keeps(key string) bool { return s.keep == nil || s.keep(key) }
+
+// unprepared has a statement planned for its arguments, and its results sent as text.
+func unprepared(args ...[]any) []any {
+	return append([]any{pgx.QueryExecModeExec}, slices.Concat(args...)...)
 }
 
-func selectScope(scope migrate.Scope) (selection, error) {
-	if len(scope.Keys) == 0 {
-		return selectWhere(func(*table) string { return `sharding_slot = ANY ($1::integer[])` }, scope.Slots), nil
+func selectWhere(t *table, condition string, args ...any) selection {
+	return selection{from: `(SELECT tableoid, ctid, * FROM ` + t.String() + ` WHERE ` + condition + `)`, args: args}
+}
+
+func whole(t *table) selection { return selectWhere(t, `true`) }
+
+func selectKeys(t *table, keys []string) selection {
+	condition, args := t.Column.Among(keys)
+	rows := selectWhere(t, condition, args...)
+	rows.sparse = t.Column.Indexed
+	return rows
+}
+
+// selectVersions selects rows by their tableoid and ctid, which must be locked, new, or of slots that admit no call.
+func selectVersions(t *table, parts, places []string) selection {
+	return selectWhere(t, `ctid = ANY ($2::tid[]) AND (tableoid, ctid) IN (SELECT * FROM unnest($1::oid[], $2::tid[]) OFFSET 0)`, parts, places)
+}
+
+// selectScope selects the scope's keys, or else the rows of its slots, and reports whether there may be any.
+func selectScope(ctx context.Context, tx pgx.Tx, t *table, scope migrate.Scope) (rows selection, found bool, err error) {
+	if len(scope.Keys) > 0 {
+		return selectKeys(t, scope.Keys), true, requireInScope(scope, scope.Keys)
 	}
-	slots := make([]int, len(scope.Keys))
-	for i, key := range scope.Keys {
-		slots[i] = scope.Keyspace.Slot(key)
-		if _, ok := slices.BinarySearch(scope.Slots, slots[i]); !ok {
-			return selection{}, fmt.Errorf("%w: %q is not in the move", migrate.ErrWrongSlot, key)
+	// Past the first number it is quicker to read every row, if a good share of them is wanted.
+	const many, most, share = 10_000, 200_000, 4
+	inScope, keys := slotsOf(scope), map[string]struct{}{}
+	var seen, wanted int
+	var tooMany bool
+	err = t.walk().Each(ctx, tx, func(page []string) (bool, error) {
+		seen += len(page)
+		for _, key := range filter(page, inScope) {
+			keys[key], wanted = struct{}{}, wanted+1
+		}
+		tooMany = len(keys) > most || len(keys) > many && wanted*share > seen
+		return !tooMany, nil
+	})
+	if tooMany {
+		rows = whole(t)
+		rows.keep = inScope
+		return rows, true, err
+	}
+	rows = selectKeys(t, slices.Collect(maps.Keys(keys)))
+	rows.sparse = rows.sparse && wanted*share <= seen
+	return rows, len(keys) > 0, err
+}
+
+func requireInScope(scope migrate.Scope, keys []string) error {
+	for _, key := range keys {
+		if _, ok := slices.BinarySearch(scope.Slots, scope.Keyspace.Slot(key)); !ok {
+			return fmt.Errorf("%w: %q is not in the move", migrate.ErrWrongSlot, key)
 		}
 	}
-	return selectWhere(func(t *table) string {
-		return `(sharding_slot, ` + t.key("") + `) IN (SELECT * FROM unnest($1::integer[], $2::text[]))`
-	}, slots, scope.Keys), nil
+	return nil
 }
 
-// selectVersions selects rows by their tableoid and ctid, which must be locked or new.
-func selectVersions(parts, places []string) selection {
-	return selectWhere(func(*table) string {
-		return `ctid = ANY ($2::tid[]) AND (tableoid, ctid) IN (SELECT * FROM unnest($1::oid[], $2::tid[]) OFFSET 0)`
-	}, parts, places)
+// slotsOf returns a test of whether a key is in the scope's slots.
+func slotsOf(scope migrate.Scope) func(key string) bool {
+	first := scope.Slots[0]
+	member := make([]bool, scope.Slots[len(scope.Slots)-1]-first+1)
+	for _, slot := range scope.Slots {
+		member[slot-first] = true
+	}
+	return func(key string) bool {
+		i := scope.Keyspace.Slot(key) - first
+		return i >= 0 && i < len(member) && member[i]
+	}
 }
 
-// occupied returns the tables that have rows from slot first to last, parents
-// first. It takes one statement, so that empty tables cost next to nothing, and
-// that locks all of them against changes to their definitions.
-func (c *tableSet) occupied(ctx context.Context, tx pgx.Tx, first, last int) ([]*table, error) {
-	if len(c.tables) == 0 {
-		return nil, nil
-	}
-	probes := make([]string, len(c.tables))
-	for i, t := range c.tables {
-		probes[i] = `(SELECT sharding_slot FROM ` + t.String() + ` WHERE sharding_slot >= $1 ORDER BY 1 LIMIT 1)`
-	}
-	var lowest []*int
-	if err := tx.QueryRow(ctx, `SELECT ARRAY[`+strings.Join(probes, ", ")+`]`, first).Scan(&lowest); err != nil {
-		return nil, err
-	}
-	var tables []*table
-	for i, slot := range lowest {
-		if slot != nil && *slot <= last {
+// filter changes keys.
+func filter(keys []string, keep func(string) bool) []string {
+	return slices.DeleteFunc(keys, func(key string) bool { return !keep(key) })
+}
+
+func (t *table) walk() *pgkey.Walk { return pgkey.NewWalk(t.String(), t.Column) }
+
+// occupied returns the tables that have rows, parents first. It takes one statement, so that empty
+// tables cost next to nothing, and that locks all of them against changes to their definitions.
+func (c *tableSet) occupied(ctx context.Context, tx pgx.Tx) (tables []*table, err error) {
+	var filled []bool
+	probes := pgdb.Joined(c.tables, ", ", func(t *table) string { return `EXISTS (SELECT FROM ` + t.String() + `)` })
+	err = tx.QueryRow(ctx, `SELECT ARRAY[`+probes+`]::boolean[]`).Scan(&filled)
+	for i, has := range filled {
+		if has {
 			tables = append(tables, c.tables[i])
 		}
 	}
-	return tables, nil
+	return tables, err
 }
-
-func (c *tableSet) occupiedIn(ctx context.Context, tx pgx.Tx, slots []int) ([]*table, error) {
-	return c.occupied(ctx, tx, slots[0], slots[len(slots)-1])
-}
-
-// A cursor walks the index of slots and keys in steps, without passing again
-// over much that it has left behind, however large a slot is.
-type cursor struct {
-	slots  []int
-	inside bool // it is in the midst of slots[0], and goes on from key
-	key    string
-}
-
-// window returns the slots that the next step covers.
-func (c cursor) window() []int {
-	if c.inside {
-		return c.slots[:1]
-	}
-	return c.slots[:min(len(c.slots), 1024)]
-}
-
-// query returns the end of a statement that reads the next step's rows.
-func (c cursor) query(t *table, limit int) (string, []any) {
-	condition, args := `sharding_slot = ANY ($1::integer[])`, []any{pgx.QueryExecModeExec, c.window()}
-	if c.inside {
-		condition, args = `sharding_slot = ($1::integer[])[1] AND `+t.key("")+` >= $2`, append(args, c.key)
-	}
-	return fmt.Sprintf(` FROM %s WHERE %s ORDER BY sharding_slot, %s LIMIT %d`, t, condition, t.key(""), limit), args
-}
-
-// after returns the cursor that follows a step which was cut short at a row.
-func (c cursor) after(slot int, key string) cursor {
-	i, _ := slices.BinarySearch(c.slots, slot)
-	return cursor{slots: c.slots[i:], inside: i == 0, key: key}
-}
-
-// past returns the cursor that follows a step which reached the end of its window.
-func (c cursor) past() cursor { return cursor{slots: c.slots[len(c.window()):]} }

@@ -3,6 +3,7 @@ package transfer
 import (
 	"context"
 	_ "embed"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -10,6 +11,7 @@ import (
 
 	"github.com/sharding/sharding/adapters/postgres/internal/catalog"
 	"github.com/sharding/sharding/adapters/postgres/internal/pgdb"
+	"github.com/sharding/sharding/adapters/postgres/internal/pgkey"
 	"github.com/sharding/sharding/internal/sqlschema"
 	"github.com/sharding/sharding/migrate"
 )
@@ -25,13 +27,13 @@ var (
 type table struct {
 	Schema, Name string
 	Key          string
-	Ordered      bool // a row's key is keys.IntText or keys.TimeText of that column
-	Keyed        bool // the key column still exists
-	ExactKey     bool // equal keys are spelled alike, unlike 1 and 1.0
-	Numbered     bool // the key column is of a numeric type
+	Column       pgkey.Column // zero if the key column no longer exists
 	OID          uint32
 	Partitioned  bool
-	Adopted      bool // every row has a slot
+	Adopted      bool
+	HashTags     bool
+	Bound        bool // row security applies to this role, which therefore cannot use COPY FROM
+	Filtered     bool // the user's own does
 	Unlogged     bool
 	Inherited    bool
 	Tracked      bool // our triggers are enabled
@@ -74,7 +76,7 @@ type exclusion struct {
 func (t *table) String() string { return pgdb.Quote(t.Schema, t.Name) }
 
 // key returns a row's key. The alias is empty or ends in a dot.
-func (t *table) key(alias string) string { return catalog.KeyText(alias, t.Key, t.Ordered) }
+func (t *table) key(alias string) string { return t.Column.Text(alias) }
 
 func (t *table) columnList() string { return pgdb.QuoteAll(t.Columns) }
 
@@ -123,7 +125,7 @@ func (s *Store) currentCatalog(ctx context.Context, tx pgx.Tx) (*tableSet, error
 }
 
 func readCatalog(ctx context.Context, tx pgx.Tx) (*tableSet, error) {
-	rows, _ := tx.Query(ctx, catalogSQL)
+	rows, _ := tx.Query(ctx, strings.Replace(catalogSQL, "KEY_COLUMN", pgkey.DescribeSQL(`c.oid`, `t.key`, `t.ordered`), 1))
 	tables, err := pgx.CollectRows(rows, pgx.RowTo[*table])
 	if err != nil {
 		return nil, err
@@ -132,7 +134,7 @@ func readCatalog(ctx context.Context, tx pgx.Tx) (*tableSet, error) {
 	names := make([]string, len(tables))
 	for i, t := range tables {
 		c.byOID[t.OID], names[i] = t, t.String()+" by "+pgdb.Quote(t.Key)
-		if t.Ordered {
+		if t.Column.Ordered {
 			names[i] += " in order"
 		}
 	}
@@ -151,7 +153,7 @@ func readCatalog(ctx context.Context, tx pgx.Tx) (*tableSet, error) {
 }
 
 func (c *tableSet) readIdentities(ctx context.Context, tx pgx.Tx) error {
-	rows, _ := tx.Query(ctx, `SELECT name::oid, columns::text[] FROM sharding.tables, sharding.identity(name) WHERE is_unique`)
+	rows, _ := tx.Query(ctx, `SELECT found::oid, columns::text[] FROM sharding.declarations, sharding.identity(found) WHERE kind = 'sharded' AND is_unique`)
 	var oid uint32
 	var columns []string
 	_, err := pgx.ForEachRow(rows, []any{&oid, &columns}, func() error {
@@ -180,12 +182,12 @@ func (s *Store) movableCatalog(ctx context.Context, tx pgx.Tx) (*tableSet, error
 		var problem string
 		var remedy migrate.Remedy
 		switch {
-		case !t.Keyed:
+		case t.Column.Name == "":
 			problem = "no longer has its key column " + pgdb.Quote(t.Key)
-		case !t.Adopted:
-			problem, remedy = "may have rows without a slot", migrate.RemedyAdopt
-		case !t.Tracked:
-			problem = "needs its triggers sharding_new and sharding_old enabled"
+		case t.Filtered:
+			problem = "has row-level security that hides rows from this role; give it BYPASSRLS"
+		case t.Adopted && !t.Tracked:
+			problem, remedy = "needs its triggers", migrate.RemedySetup
 		case t.Inherited:
 			problem = "has tables that inherit from it, whose changes are not tracked"
 		case t.Unlogged && !s.db.SkipDurabilityCheck:
@@ -193,7 +195,7 @@ func (s *Store) movableCatalog(ctx context.Context, tx pgx.Tx) (*tableSet, error
 		}
 		for _, l := range t.ForeignKeys {
 			if c.byOID[l.Child] == nil {
-				problem = "is referred to by " + l.Label + ", which is not sharded; declare that too, or drop " + l.Name
+				problem = "is referred to by " + l.Label + ", which is not sharded; declare that too"
 				remedy = migrate.RemedySetup
 			}
 		}
@@ -204,9 +206,12 @@ func (s *Store) movableCatalog(ctx context.Context, tx pgx.Tx) (*tableSet, error
 	return c, nil
 }
 
-// checkOrder refuses to place by their order keys whose text has another.
-func (c *tableSet) checkOrder(keyspace migrate.Keyspace) error {
-	if t := c.find(func(t *table) bool { return t.Numbered && !t.Ordered }); t != nil && sqlschema.Ranged(keyspace) {
+// checkKeyspace refuses a layout that would part rows which the declarations keep together or in order.
+func (c *tableSet) checkKeyspace(keyspace migrate.Keyspace) error {
+	if t := c.find(func(t *table) bool { return t.HashTags }); t != nil && !sqlschema.Tagged(keyspace) {
+		return fmt.Errorf("%w: table %s is declared with hash tags, and the layout has none", sqlschema.ErrSchema, t)
+	}
+	if t := c.find(func(t *table) bool { return (t.Column.Integer() || t.Column.Base == "numeric") && !t.Column.Ordered }); t != nil && sqlschema.Ranged(keyspace) {
 		return migrate.RemedyOrdered.Errorf(`%w: key ranges would put "10" before "9" in column %s of %s; `+
 			`set it up as an ordered integer, and route by keys.IntText`, sqlschema.ErrSchema, pgdb.Quote(t.Key), t)
 	}

@@ -1,11 +1,11 @@
 -- Changes with any definition of a sharded table, even one that is changed back:
 -- each change gives a row of the catalogs a new xmin. Vacuum and ANALYZE do not.
 WITH given (parts) AS MATERIALIZED (
-    SELECT ARRAY(SELECT name::oid FROM sharding.tables UNION SELECT relid FROM sharding.tables, pg_partition_tree(name))
+    SELECT ARRAY(SELECT unnest(ARRAY[found, relid])::oid FROM sharding.declarations LEFT JOIN pg_partition_tree(found) ON true WHERE kind = 'sharded')
 )
 SELECT concat(count(*), '/', sum(xmin::text::bigint))
 FROM given, LATERAL (
-    SELECT xmin FROM sharding.tables
+    SELECT xmin FROM sharding.declarations WHERE kind = 'sharded'
     UNION ALL SELECT xmin FROM pg_class WHERE oid = ANY (parts)
     UNION ALL SELECT xmin FROM pg_namespace WHERE oid IN (SELECT relnamespace FROM pg_class WHERE oid = ANY (parts))
     UNION ALL SELECT xmin FROM pg_attribute WHERE attrelid = ANY (parts) AND attnum > 0
@@ -13,5 +13,6 @@ FROM given, LATERAL (
     UNION ALL SELECT xmin FROM pg_constraint WHERE conrelid = ANY (parts)
     UNION ALL SELECT xmin FROM pg_trigger WHERE tgrelid = ANY (parts) -- foreign keys to the table have some
     UNION ALL SELECT xmin FROM pg_index WHERE indrelid = ANY (parts) AND indisunique
+    UNION ALL SELECT xmin FROM pg_policy WHERE polrelid = ANY (parts)
     UNION ALL SELECT xmin FROM pg_inherits WHERE inhparent = ANY (parts)
 ) definitions
