@@ -132,6 +132,7 @@ func view[Tx any](ctx context.Context, r *route.Routes[Guard[Tx]], id string, sc
 		return under(r.Table, scope.Slots)
 	}
 	old := r.Before.OwnedBy(id)
+	scope.Covered = nil
 	if err := under(r.Table, cluster.Union(old, r.Table.OwnedBy(id))); !errors.Is(err, ErrFenced) {
 		return err
 	}

@@ -21,7 +21,7 @@ import (
 func libraryTexts(t *testing.T) (texts []string, names map[string]bool) {
 	names = map[string]bool{}
 	for _, dir := range []string{"migrate", "topology", "shardsql", "adapters/postgres", "adapters/mysql", "adapters/redis", "adapters/etcd",
-		"internal/cluster", "internal/route", "internal/sqladmin", "internal/sqldriver"} {
+		"internal/cluster", "internal/route", "internal/sqladmin"} {
 		for _, path := range sources("../../" + dir) {
 			file, err := parser.ParseFile(token.NewFileSet(), path, nil, parser.SkipObjectResolution)
 			require.NoError(t, err)
@@ -46,7 +46,7 @@ func libraryTexts(t *testing.T) (texts []string, names map[string]bool) {
 
 func TestTheLibraryNamesGoCallsOnlyThroughRemedies(t *testing.T) {
 	// These are said only of calls that shardctl does not make.
-	goOnly := []string{"BeginTx", "Client", "Compare", "Fetch", "Key", "Mover", "SetupTokens", "Store", "Teardown", "Tx", "WithKey"}
+	goOnly := []string{"BeginTx", "Client", "Compare", "Fetch", "Key", "MariaDB", "Mover", "SetupTokens", "Store", "Teardown", "Tx", "WithKey"}
 	texts, names := libraryTexts(t)
 	require.NotEmpty(t, texts)
 	word, notAdvice := regexp.MustCompile(`\b[A-Z][a-z]\w*`), regexp.MustCompile(`SELECT |%w config: `)

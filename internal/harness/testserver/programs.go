@@ -3,8 +3,8 @@ package testserver
 import (
 	"net"
 	"slices"
-	"syscall"
 	"strings"
+	"syscall"
 	"testing"
 )
 
