@@ -35,7 +35,11 @@ func TestACascadeReachesARowThatCameAfterItsTrigger(t *testing.T) {
 			"a child of a unique key": {secondaryCascade, "roots FORCE INDEX (referred)", level + "'READ-COMMITTED'", sql.LevelDefault},
 		} {
 			h.run(name, func(h host) {
-				c := h.cluster(test.ddl, byOrg("roots", "stems", "leaves")...)
+				tables := byOrg("roots", "stems", "leaves")
+				for i := range tables {
+					tables[i].Unconfined = true // for the sake of the hints
+				}
+				c := h.cluster(test.ddl, tables...)
 				c.do("1", `INSERT INTO roots VALUES (1, 1)`, `INSERT INTO stems VALUES (1, 1)`)
 				db := c.open(test.parameters, mysql.DBConfig{})
 				dirty := &database{host: h, db: h.connect(c.a.dsn() + level + "'READ-UNCOMMITTED'")}

@@ -26,8 +26,8 @@ func WriteReference(ctx context.Context, mover *migrate.Mover, name, sql string,
 	return sqladmin.Migrate(ctx, engine, mover, sqladmin.Script{Kind: sqladmin.ReferenceWrite, Name: name, SQL: sql, Args: args})
 }
 
-// Backfill is [Migrate] for one statement over many rows, which it runs for a few slots
-// at a time, each in a short transaction. It must keep to them, with "sharding_slot IN (?)".
+// Backfill is [Migrate] for one statement over many rows. It runs that for a few keys at a
+// time, each in a short transaction in which the sharded tables have only those keys' rows.
 func Backfill(ctx context.Context, mover *migrate.Mover, name, sql string) error {
 	return sqladmin.Migrate(ctx, engine, mover, sqladmin.Script{Kind: sqladmin.Backfill, Name: name, SQL: sql})
 }
@@ -39,21 +39,19 @@ func CopyReference(ctx context.Context, from, to *Store) error {
 	return sqladmin.CopyReference(ctx, from.database(), to.database())
 }
 
-// InterleaveIDs gives every node generated IDs of its own, above all that are in use,
-// so that rows can keep their IDs when they move. Call it again after a failure, or
-// after adding a table; it leaves alone what is done.
-//
-// First the columns that hold such IDs become bigint. That rewrites their tables,
-// whose queries wait meanwhile.
+// InterleaveIDs gives every node blocks of generated IDs of its own, above all that are in
+// use, so that rows can keep their IDs when they move. It rewrites no table, and fails if a
+// column is too narrow. Call it again after a failure; it leaves alone what is done.
 func InterleaveIDs(ctx context.Context, mover *migrate.Mover) error {
 	return sqladmin.InterleaveIDs(ctx, engine, mover)
 }
 
 // PrepareNodes makes empty databases ready to join the cluster. Each gets the first
 // member's schema, then [Setup], the rows of the reference tables, and IDs of its own.
-// If IDs need widening, [InterleaveIDs] must have been called. dsn says how to reach any node.
+// dsn says how to reach any node.
 //
-// It creates a database that is missing, and copies tables, views, routines and triggers.
+// It creates a database that is missing, and copies tables, sequences, views, routines, triggers,
+// events and grants. It refuses a server whose settings would change an answer.
 //
 // It may be repeated. For a node that has joined it does nothing, unless that has
 // lost its database: then Mover.WriteOff may follow.
@@ -61,8 +59,7 @@ func PrepareNodes(ctx context.Context, mover *migrate.Mover, dsn func(sharding.N
 	return sqladmin.PrepareNodes(ctx, engine, mover, dsn, nodes)
 }
 
-// CheckNewNodes fails if [PrepareNodes] would refuse a database. It changes nothing,
-// and needs no [InterleaveIDs] yet.
+// CheckNewNodes fails if [PrepareNodes] would refuse a database. It changes nothing.
 func CheckNewNodes(ctx context.Context, mover *migrate.Mover, dsn func(sharding.Node) string, nodes ...sharding.Node) error {
 	return sqladmin.CheckNewNodes(ctx, engine, mover, dsn, nodes)
 }

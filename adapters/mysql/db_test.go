@@ -109,7 +109,7 @@ func TestOpenDBGuards(t *testing.T) {
 			for ctx, want := range map[context.Context]error{
 				h.Context(): shardsql.ErrNoKey, h.as(2): migrate.ErrWrongSlot, h.as("01"): sharding.ErrInvalidKey,
 			} {
-				_, err := db.ExecContext(ctx, `DELETE FROM notes WHERE org = ?`, 1)
+				_, err := db.ExecContext(ctx, `REPLACE INTO notes VALUES (?, 1, '')`, 1)
 				require.ErrorIs(h, err, want)
 			}
 
@@ -141,45 +141,6 @@ func TestOpenDBGuards(t *testing.T) {
 	})
 }
 
-func TestReadsAcrossShardsSeeEachRowOnce(t *testing.T) {
-	onBoth(t, func(h host) {
-		c := h.cluster(notes, notesByOrg)
-		db := c.open("", mysql.DBConfig{})
-		for org := range 40 {
-			must(db.ExecContext(h.as(org), `INSERT INTO notes VALUES (?, 1, '')`, org))
-		}
-		count := func() (total int) {
-			for _, n := range must(migrate.Scatter(h.Context(), must(shardsql.Client(db)), func(ctx context.Context, tx *sql.Tx, slots []int) (n int, err error) {
-				return n, tx.QueryRowContext(ctx, `SELECT count(*) FROM notes n WHERE `+mysql.SlotsIn("n", slots)).Scan(&n)
-			})) {
-				total += n
-			}
-			return total
-		}
-		require.NoError(h, c.moveTo("a", "b"))
-		assert.Equal(h, 40, count())
-
-		const unfiltered = `SELECT count(*) FROM notes`
-		_, err := migrate.Scatter(h.Context(), must(shardsql.Client(db)), func(ctx context.Context, tx *sql.Tx, _ []int) (n int, err error) {
-			return n, tx.QueryRowContext(ctx, unfiltered).Scan(&n)
-		})
-		require.ErrorIs(h, err, migrate.ErrInvalid)
-		layout := must(c.topo.Load(h.Context())).Layout.(*sharding.Slots)
-		scope := migrate.Scope{Keyspace: layout, Slots: []int{layout.Slot("1")}}
-		view := func() error {
-			return c.nodes[layout.Locate("1")].store.View(h.Context(), scope, func(tx *mysql.Tx) error {
-				return tx.QueryRowContext(h.Context(), unfiltered).Scan(new(int))
-			})
-		}
-		require.ErrorIs(h, view(), migrate.ErrInvalid)
-		scope.Keys = []string{"1"}
-		require.NoError(h, view())
-
-		require.NoError(h, c.moveWhile(func() { assert.Equal(h, 40, count()) }))
-		assert.Equal(h, 40, count())
-	})
-}
-
 func TestNodesOfAServerShareItsConnections(t *testing.T) {
 	onBoth(t, func(h host) {
 		c := h.join(h.create(notes).setup(notesByOrg), h.create(notes).setup(notesByOrg)).init(layoutOf("a", "b"))
@@ -189,7 +150,7 @@ func TestNodesOfAServerShareItsConnections(t *testing.T) {
 		for org := range most {
 			calls.Go(func() error {
 				return db.QueryRowContext(h.as(org), fmt.Sprintf(`SELECT sleep(0.02) + (SELECT count(*) FROM information_schema.PROCESSLIST
-					WHERE DB IN ('%s', '%s') AND INFO LIKE 'SELECT sleep%%')`, c.a.name, c.b.name)).Scan(&most[org])
+					WHERE DB IN ('%s_sharding_key', '%s_sharding_key') AND INFO LIKE 'SELECT sleep%%')`, c.a.name, c.b.name)).Scan(&most[org])
 			})
 		}
 		require.NoError(h, calls.Wait())

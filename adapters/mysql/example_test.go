@@ -89,8 +89,8 @@ func ExampleOpenDB() {
 
 	client, err := shardsql.Client(db)
 	check(err)
-	counts, err := migrate.Scatter(ctx, client, func(ctx context.Context, tx *sql.Tx, slots []int) (n int, err error) {
-		err = tx.QueryRowContext(ctx, `SELECT count(*) FROM orders WHERE `+mysql.SlotsIn("", slots)).Scan(&n)
+	counts, err := migrate.Scatter(ctx, client, func(ctx context.Context, tx *sql.Tx, _ []int) (n int, err error) {
+		err = tx.QueryRowContext(ctx, `SELECT count(*) FROM orders`).Scan(&n)
 		return n, err
 	})
 	check(err)
@@ -102,6 +102,6 @@ func ExampleMigrate() {
 	var mover *migrate.Mover // whose stores are this package's
 
 	check(mysql.Migrate(ctx, mover, "0042", `ALTER TABLE orders ADD cents bigint`))
-	check(mysql.Backfill(ctx, mover, "0043", `UPDATE orders SET cents = total * 100 WHERE sharding_slot IN (?)`))
+	check(mysql.Backfill(ctx, mover, "0043", `UPDATE orders SET cents = total * 100`))
 	check(mysql.WriteReference(ctx, mover, "0044", `INSERT INTO plans (name) VALUES (?)`, "pro"))
 }

@@ -2,7 +2,6 @@ package mysql_test
 
 import (
 	"context"
-	"database/sql"
 	"errors"
 	"fmt"
 	"strings"
@@ -20,7 +19,7 @@ import (
 // alone sets up one database that has every slot.
 func (h host) alone(ddl string, tables ...mysql.Table) *cluster {
 	h.Helper()
-	return h.join(h.create(ddl).setup(tables...)).init(layoutOf("a"))
+	return h.join(h.create(ddl).setup(tables...)).init(layoutOf("a")).adopt()
 }
 
 // hold leaves a guarded call open after its statement, until the result is called.
@@ -51,10 +50,10 @@ func TestGuard(t *testing.T) {
 		c.do("1", `INSERT INTO notes VALUES (1, 1, 'a'), (1, 2, 'b')`)
 		c.do("2", `INSERT INTO notes VALUES (2, 1, 'other')`)
 		for name, test := range map[string]func(*testing.T, *cluster){
-			"SELECT *, positional inserts and LastInsertId are as before": invisibleColumn,
+			"SELECT *, positional inserts and LastInsertId are as before": asBefore,
 			"another key's rows are refused, and not as a fence would":    otherKeys,
 			"what follows a deadlock is undone":                           afterDeadlock,
-			"what follows DDL or COMMIT is undone":                        afterCommit,
+			"what follows a COMMIT is undone":                             afterCommit,
 			"a lock and then a read sees the last commit":                 lockThenRead,
 			"a cancelled statement never commits":                         cancelled,
 			"nothing of a call stays in its connection":                   leftovers,
@@ -64,7 +63,7 @@ func TestGuard(t *testing.T) {
 	})
 }
 
-func invisibleColumn(t *testing.T, c *cluster) {
+func asBefore(t *testing.T, c *cluster) {
 	assert.Equal(t, "2 1 other", c.a.value(`SELECT * FROM notes WHERE org = 2`))
 	require.NoError(t, c.client.Do(t.Context(), "1", func(tx *mysql.Tx) error {
 		result, err := tx.ExecContext(t.Context(), `INSERT INTO log VALUES (NULL, 1, 'x'), (NULL, 1, 'y')`)
@@ -79,8 +78,8 @@ func invisibleColumn(t *testing.T, c *cluster) {
 func otherKeys(t *testing.T, c *cluster) {
 	for _, statement := range []string{
 		`INSERT INTO notes VALUES (2, 9, 'x')`, `INSERT IGNORE INTO notes VALUES (2, 9, 'x')`, `REPLACE INTO notes VALUES (2, 1, 'x')`,
-		`INSERT INTO notes VALUES (2, 1, 'x') ON DUPLICATE KEY UPDATE body = 'x'`, `UPDATE IGNORE notes SET body = 'x'`,
-		`DELETE FROM notes`, `UPDATE notes SET org = 3 WHERE org = 1`, `UPDATE notes SET sharding_slot = 99 WHERE org = 1`,
+		`INSERT INTO notes VALUES (2, 1, 'x') ON DUPLICATE KEY UPDATE body = 'x'`, `UPDATE IGNORE notes SET org = 3`,
+		`DELETE FROM ` + c.a.name + `.notes`, `UPDATE notes SET org = 3`,
 		`INSERT INTO orgs VALUES (5), (NULL)`,
 	} {
 		calls := 0
@@ -101,7 +100,11 @@ func otherKeys(t *testing.T, c *cluster) {
 // deadlock makes the call's transaction the victim of one, and then lets it go on.
 func (c *cluster) deadlock(exec func(statement string) error) error {
 	rival := must(c.a.db.BeginTx(c.Context(), nil))
-	defer func() { _ = rival.Rollback() }()
+	must(rival.Exec(`SET @sharding_maintenance = 1`))
+	defer func() {
+		_, _ = rival.Exec(`SET @sharding_maintenance = NULL`)
+		_ = rival.Rollback()
+	}()
 	for range 5 { // the server spares the transaction that has done more
 		must(rival.Exec(`UPDATE notes SET body = concat(body, '.') WHERE org = 1 AND id = 2`))
 	}
@@ -128,7 +131,7 @@ func afterDeadlock(t *testing.T, c *cluster) {
 }
 
 func afterCommit(t *testing.T, c *cluster) {
-	for _, statement := range []string{`COMMIT`, `ROLLBACK`, `CREATE TABLE IF NOT EXISTS spare (id int)`} {
+	for _, statement := range []string{`COMMIT`, `ROLLBACK`} {
 		require.ErrorContains(t, c.try("1", statement, `INSERT INTO notes VALUES (1, 71, 'after')`), "ended the transaction early")
 	}
 	assert.Empty(t, c.a.rows(`SELECT * FROM notes WHERE id = 71`))
@@ -163,7 +166,7 @@ func leftovers(t *testing.T, c *cluster) {
 	db.SetMaxOpenConns(1)
 	state := func() (text string) {
 		require.NoError(t, db.QueryRow(`SELECT concat_ws(' ', @@autocommit, @@sql_mode, @@time_zone, @@foreign_key_checks, @@wait_timeout,
-			@@character_set_results, @@collation_connection, @@auto_increment_increment, @sharding_slot, @sharding_mover)`).Scan(&text))
+			@@character_set_results, @@collation_connection, database(), @sharding_quick, @sharding_slot, @sharding_mover)`).Scan(&text))
 		return text
 	}
 	before, store, scope := state(), must(mysql.NewStore(t.Context(), db, volatileStore)), c.everySlot()
@@ -203,7 +206,7 @@ func TestEveryKindOfWriteIsMarked(t *testing.T) {
 			_, err = tx.ExecContext(h.Context(), `INSERT INTO notes VALUES (2, 2, 'new')`)
 			return err
 		}))
-		c.a.exec(`DELETE FROM notes WHERE org = 3`)
+		c.do("3", `DELETE FROM notes`)
 		var keys []string
 		for _, mark := range must(c.a.store.Marks(h.Context(), c.everySlot(), 2, 10)) {
 			keys = append(keys, mark.Key)
@@ -241,24 +244,16 @@ func TestNoWriteIsLateOrUnmarked(t *testing.T) {
 		scope := c.everySlot()
 		ctx, stop := context.WithCancel(h.Context())
 		var writers []<-chan error
-		for id, level := range []string{"READ-COMMITTED", "REPEATABLE-READ", "SERIALIZABLE", ""} {
+		for id, level := range []string{"READ-COMMITTED", "REPEATABLE-READ", "SERIALIZABLE"} {
 			c.do("1", fmt.Sprintf(`INSERT INTO notes VALUES (1, %d, '0')`, id))
 			update := fmt.Sprintf(`UPDATE notes SET body = body + 1 WHERE org = 1 AND id = %d`, id)
-			write := func() error { // outside the guard, and refused while frozen
-				if err := c.a.try(update); err != nil && !strings.Contains(err.Error(), "frozen") {
+			variable := map[bool]string{true: "tx", false: "transaction"}[h.mariaDB()]
+			store := must(mysql.NewStore(ctx, h.connect(fmt.Sprintf("%s?%s_isolation='%s'", c.a.dsn(), variable, level)), volatileStore))
+			write := func() error {
+				return store.Do(h.Context(), migrate.Call{Keyspace: scope.Keyspace, Slot: scope.Keyspace.Slot("1"), Key: "1"}, func(tx *mysql.Tx) error {
+					_, err := tx.ExecContext(h.Context(), update)
 					return err
-				}
-				return nil
-			}
-			if level != "" {
-				variable := map[bool]string{true: "tx", false: "transaction"}[h.mariaDB()]
-				store := must(mysql.NewStore(ctx, h.connect(fmt.Sprintf("%s?%s_isolation='%s'", c.a.dsn(), variable, level)), volatileStore))
-				write = func() error {
-					return store.Do(h.Context(), migrate.Call{Keyspace: scope.Keyspace, Slot: scope.Keyspace.Slot("1"), Key: "1"}, func(tx *mysql.Tx) error {
-						_, err := tx.ExecContext(h.Context(), update)
-						return err
-					})
-				}
+				})
 			}
 			writers = append(writers, background(func() error {
 				for ; ctx.Err() == nil; time.Sleep(time.Millisecond) {
@@ -292,29 +287,27 @@ func TestWritersOutsideTheGuard(t *testing.T) {
 	onBoth(t, func(h host) {
 		c := h.cluster(notes, notesByOrg)
 		c.do("1", `INSERT INTO notes VALUES (1, 1, 'old'), (1, 2, 'old')`)
-		require.ErrorContains(h, c.a.try(`INSERT INTO notes VALUES (1, 3, 'new')`), "needs its sharding_slot")
-		require.ErrorContains(h, c.a.try(`UPDATE notes SET org = 2`), "cannot change")
-
-		require.NoError(h, c.a.store.SetStrict(h.Context(), true))
 		require.ErrorContains(h, c.a.try(`DELETE FROM notes`), "strict mode")
-		c.do("1", `UPDATE notes SET body = 'guarded'`)
-		require.NoError(h, c.a.store.SetStrict(h.Context(), false))
+		require.ErrorContains(h, c.a.try(`DELETE FROM `+c.a.name+`_sharding_key.notes`), "for guarded calls")
+		require.NoError(h, c.a.fix(`DELETE FROM notes WHERE id = 2`))
+		for _, d := range c.nodes {
+			require.NoError(h, d.store.SetStrict(h.Context(), false))
+		}
 
-		var open *sql.Tx
-		var committed <-chan error
+		open := must(c.a.db.Begin())
+		must(open.Exec(`INSERT INTO notes VALUES (2, 1, 'by hand')`))
+		committed := background(func() error {
+			c.await("the move to wait", c.a.running("UPDATE sharding_bypass"))
+			return open.Commit()
+		})
 		require.NoError(h, c.moveWhile(func() {
-			c.a.exec(`DELETE FROM notes WHERE id = 2`)
-			open = must(c.a.db.Begin())
-			must(open.Exec(`UPDATE notes SET body = 'by hand'`))
-			committed = background(func() error {
-				c.await("the freeze to wait", c.a.running("SELECT slot FROM sharding_doors"))
-				return open.Commit()
-			})
+			for _, d := range c.nodes {
+				require.ErrorContains(h, d.fix(`INSERT INTO notes VALUES (3, 1, 'lost')`), "keys are moving")
+			}
 		}))
 		require.NoError(h, <-committed)
-		assert.Equal(h, "1 1 by hand", c.b.value(`SELECT * FROM notes`))
-		slot := c.b.value(`SELECT sharding_slot FROM notes`)
-		require.ErrorContains(h, c.a.try(`INSERT INTO notes (org, id, sharding_slot) VALUES (1, 3, `+slot+`)`), "not served here")
+		c.b.exec(`DELETE FROM notes WHERE org = 1`)
+		assert.Equal(h, "2 1 by hand", c.b.value(`SELECT * FROM notes`))
 	})
 }
 

@@ -93,7 +93,7 @@ func TestCascadesAreCarriedOver(t *testing.T) {
 			CREATE TABLE bolts (org int, id int PRIMARY KEY, p int, FOREIGN KEY (p) REFERENCES parts (id) ON DELETE CASCADE);
 			CREATE TABLE tags (org int, id int PRIMARY KEY, p int, FOREIGN KEY (p) REFERENCES parts (id) ON DELETE SET NULL);
 			CREATE TABLE replies (org int, id int PRIMARY KEY, up int, FOREIGN KEY (up) REFERENCES replies (id) ON DELETE CASCADE);
-			CREATE TABLE log (org int, o int, FOREIGN KEY (o) REFERENCES orders (id) ON DELETE CASCADE)`, byOrg(tables...)...)
+			CREATE TABLE log (org int, o int, FOREIGN KEY (o) REFERENCES orders (id) ON DELETE CASCADE)`, append(byOrgWithOwnIDs(tables[:5]...), byOrg("log")...)...)
 		for org := 1; org <= 4; org++ {
 			c.do(fmt.Sprint(org), strings.Split(fmt.Sprintf(`INSERT INTO orders VALUES (%[1]d, %[1]d); INSERT INTO parts VALUES (%[1]d, %[1]d, %[1]d);
 				INSERT INTO bolts VALUES (%[1]d, %[1]d, %[1]d); INSERT INTO tags VALUES (%[1]d, %[1]d, %[1]d);
@@ -104,7 +104,7 @@ func TestCascadesAreCarriedOver(t *testing.T) {
 			c.do("1", `DELETE FROM orders WHERE id IN (SELECT o FROM parts WHERE org = 1)`, `INSERT INTO orders VALUES (1, 1)`)
 			c.do("2", `UPDATE orders SET id = 20 WHERE id = 2`)
 			c.do("3", `REPLACE INTO parts VALUES (3, 3, 3)`)
-			c.a.exec(`DELETE FROM replies WHERE id = 40`)
+			c.do("4", `DELETE FROM replies WHERE id = 40`)
 		})
 	})
 }
@@ -224,22 +224,25 @@ func TestConstraintsHoldOnTheTarget(t *testing.T) {
 	onBoth(t, func(h host) {
 		c := h.cluster(`CREATE TABLE currencies (code char(3) PRIMARY KEY);
 			CREATE TABLE t (org int, id int PRIMARY KEY, up int, code char(3), FOREIGN KEY (up) REFERENCES t (id), FOREIGN KEY (code) REFERENCES currencies (code))`,
-			mysql.Table{Name: "t", Key: "org"}, mysql.Table{Name: "currencies", Kind: mysql.Reference})
-		c.a.exec(`INSERT INTO currencies VALUES ('eur'), ('usd')`)
+			byOrgWithOwnIDs("t")[0], mysql.Table{Name: "currencies", Kind: mysql.Reference})
+		require.NoError(h, mysql.WriteReference(h.Context(), c.mover, "currencies", `INSERT INTO currencies VALUES ('eur'), ('usd')`))
+		require.NoError(h, mysql.CopyReference(h.Context(), c.a.store, c.b.store))
 		c.do("1", `INSERT INTO t VALUES (1, 1, NULL, 'eur')`, `SET foreign_key_checks = 0`, `INSERT INTO t VALUES (1, 2, 99, 'old')`, `SET foreign_key_checks = 1`)
-		require.ErrorContains(h, c.moveTo("b"), "that node \"b\" lacks")
-		c.b.exec(`INSERT INTO currencies VALUES ('eur')`)
+		require.ErrorContains(h, c.try("2", `INSERT INTO t VALUES (2, 3, 1, NULL)`), "foreign key constraint fails")
 
-		for statement, want := range map[string]string{
-			`INSERT INTO t VALUES (2, 3, NULL, 'usd')`: "which the target lacks",
-			`INSERT INTO t VALUES (2, 3, 1, NULL)`:     `with key "2" refers to a row of ` + "`t`" + ` with key "1"`,
-		} {
-			err := c.moveWhile(func() { c.do("2", statement) })
-			require.ErrorIs(h, err, mysql.ErrSchema)
-			require.ErrorContains(h, err, want)
-			require.ErrorIs(h, c.moveTo("b"), mysql.ErrSchema)
-			c.do("2", `DELETE FROM t WHERE id = 3`)
-		}
+		err := c.moveWhile(func() {
+			c.do("2", `SET foreign_key_checks = 0`, `INSERT INTO t VALUES (2, 3, 1, NULL)`, `SET foreign_key_checks = 1`)
+		})
+		require.ErrorIs(h, err, mysql.ErrSchema)
+		require.ErrorContains(h, err, `with key "2" refers to a row of `+"`t`"+` with key "1"`)
+		require.ErrorIs(h, c.moveTo("b"), mysql.ErrSchema)
+		c.do("2", `DELETE FROM t`)
+
+		require.ErrorContains(h, c.moveWhile(func() {
+			require.NoError(h, c.b.fix(`DELETE FROM currencies WHERE code = 'usd'`))
+			c.do("2", `INSERT INTO t VALUES (2, 3, NULL, 'usd')`)
+		}), "which the target lacks")
+		require.NoError(h, mysql.CopyReference(h.Context(), c.a.store, c.b.store))
 		c.requireCarried([]string{"t"}, func() {}) // a row that was an orphan moves as it is
 	})
 }
@@ -248,7 +251,7 @@ func TestATargetKeepsItsOwnRowOfTheSameID(t *testing.T) {
 	onBoth(t, func(h host) {
 		const ddl = `CREATE TABLE t (org int, id int PRIMARY KEY)`
 		layout := layoutOf("a", "b")
-		c := h.join(h.create(ddl).setup(byOrg("t")...), h.create(ddl).setup(byOrg("t")...)).init(layout)
+		c := h.join(h.create(ddl).setup(byOrgWithOwnIDs("t")...), h.create(ddl).setup(byOrgWithOwnIDs("t")...)).init(layout)
 		keys := map[string]string{}
 		for org := 0; len(keys) < 2; org++ {
 			keys[layout.Locate(fmt.Sprint(org))] = fmt.Sprint(org)

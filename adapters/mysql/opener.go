@@ -3,6 +3,7 @@ package mysql
 import (
 	"database/sql"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/go-sql-driver/mysql"
@@ -49,11 +50,14 @@ func openBehind(limit *sqladmin.ConnLimit, dsn string) (db *sql.DB, err error) {
 	if err != nil {
 		return nil, fmt.Errorf("mysql: %w config: %w", migrate.ErrInvalid, err)
 	}
-	options.DialFunc = limit.Dialer(options.Timeout, func() {
-		db.SetMaxIdleConns(0)
-		db.SetMaxIdleConns(idleConns)
-	})
-	options.Timeout = 0 // the driver would count the wait for room
+	// Only the driver can dial a network that was registered with it.
+	if slices.Contains([]string{"tcp", "tcp4", "tcp6", "unix"}, options.Net) {
+		options.DialFunc = limit.Dialer(options.Timeout, func() {
+			db.SetMaxIdleConns(0)
+			db.SetMaxIdleConns(idleConns)
+		})
+		options.Timeout = 0 // the driver would count the wait for room
+	}
 	connector, err := mysql.NewConnector(options)
 	if err != nil {
 		return nil, mydb.Wrap(err)
@@ -62,3 +66,7 @@ func openBehind(limit *sqladmin.ConnLimit, dsn string) (db *sql.DB, err error) {
 	db.SetConnMaxIdleTime(time.Second)
 	return db, nil
 }
+
+// Open returns one node's database, as [Setup] and [NewStore] take it. dsn is a
+// mysql:// URL, or in the driver's form. Open does not connect.
+func Open(dsn string) (*sql.DB, error) { return mydb.Open(dsn) }

@@ -41,11 +41,11 @@ var engine = admin.Engine{DBOf: func(store migrate.Store) *mydb.DB {
 
 func (s *Store) database() sqladmin.Database { return engine.Database(s.db) }
 
-// Setup prepares a database: it installs the fence tables, and gives each sharded table the
-// column sharding_slot and triggers. If any of them has rows, the database then needs [Store.Adopt].
+// Setup declares a database's tables and installs the fence tables. It changes none of
+// yours, so a running application notices nothing. If any has rows, the database then needs [Store.Adopt].
 //
-// The database remembers its tables, so Setup may be called later with more. A
-// repeat mends what a restore, a rebuilt table or a dropped trigger has undone.
+// The database remembers its tables, so Setup may be called later with more. A repeat mends
+// the guard after a restore, or after a table or a grant was changed outside [Migrate].
 func Setup(ctx context.Context, db *sql.DB, tables ...Table) error {
 	return sqladmin.Setup(ctx, newStore(db, Config{}).database(), tables)
 }
@@ -62,13 +62,12 @@ func (s *Store) Inspect(ctx context.Context, in migrate.Inspection) (migrate.Fin
 	return sqladmin.Inspect(ctx, engine, s.database(), in, nil)
 }
 
-// Adopt indexes and fills in the slots of the rows that a database had before
-// [Setup], in short transactions. Call it after Mover.Init has given this
-// database their slots, and once every writer uses guarded calls: from then on
-// an insert without a slot fails. If it is interrupted, call it again.
+// Adopt checks that the database's keys belong to it, confines each call to its key's rows,
+// and has the tables refuse writes outside guarded calls. It writes none of your rows. Call it
+// after Mover.Init, once every writer names its key. If it is interrupted, call it again.
 //
-// Rows whose key is null, misspelt or another node's stay as they are. Adopt
-// reports them with [ErrSchema], and nothing moves until it has succeeded.
+// It reports rows whose key is null, misspelt or another node's with
+// [ErrSchema], and nothing moves until it has succeeded.
 func (s *Store) Adopt(ctx context.Context, keyspace migrate.Keyspace) error {
 	return sqladmin.Adopt(ctx, s.database(), s, keyspace)
 }

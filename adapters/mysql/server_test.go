@@ -37,7 +37,7 @@ func TestServers(t *testing.T) {
 			}
 			h, replica := host{t, f, f.start(t, options...)}, host{t, f, f.start(t, append(options, "--read-only")...)}
 			address, port, _ := net.SplitHostPort(h.server.Addr)
-			control := &database{host: replica, db: replica.connect(replica.server.MySQLDSN(""))}
+			control := &database{host: replica, db: replica.connect(replica.server.MySQLDSN("") + "?multiStatements=true")}
 			control.exec(fmt.Sprintf(follow, address, port), `START REPLICA`)
 
 			h.run("a move waits for standbys, and reads use them", func(h host) { standbys(h, control) })
@@ -48,10 +48,15 @@ func TestServers(t *testing.T) {
 }
 
 func standbys(h host, control *database) {
+	control.exec(`STOP REPLICA`)
 	c := h.cluster(notes, notesByOrg)
+	late := must(mysql.NewStore(h.Context(), h.connect(c.b.dsn()), mysql.Config{Standbys: []*sql.DB{h.connect(control.server.MySQLDSN(c.b.name))}}))
+	caughtUp := background(func() error { return late.AwaitStandbys(h.Context()) }) // which lacks even the database
+	h.await("a heartbeat", func() bool { return len(c.b.contents("sharding_pulse")) > 0 })
+	control.exec(`START REPLICA`)
+	require.NoError(h, <-caughtUp)
 	for _, d := range c.nodes {
 		copied := control.server.MySQLDSN(d.name)
-		h.await("the replica", func() bool { return control.try(`SELECT 1 FROM `+d.name+`.sharding_migrations`) == nil })
 		d.store = must(mysql.NewStore(h.Context(), h.connect(d.dsn()), mysql.Config{Standbys: []*sql.DB{h.connect(copied)}}))
 		if d == c.a {
 			open := mysql.Opener(func(sharding.Node) string { return d.dsn() }, mysql.Config{StandbyDSNs: func(sharding.Node) []string { return []string{copied} }})
@@ -65,6 +70,10 @@ func standbys(h host, control *database) {
 	_, err := must(mysql.OpenTopology(control.server.MySQLDSN(c.a.name), shardsql.TopologyConfig{})).Load(h.Context())
 	require.ErrorIs(h, err, mysql.ErrSettings)
 	c.mover = c.moverWith(func(d *database) migrate.Store { return d.store })
+	unaware := c.moverWith(func(d *database) migrate.Store {
+		return must(mysql.NewStore(h.Context(), h.connect(d.dsn()), mysql.Config{}))
+	})
+	require.ErrorContains(h, unaware.Run(h.Context(), c.plan("b")), "1 replicas read the server's log and 0 are listed")
 
 	db := c.open("", mysql.DBConfig{Standbys: func(node sharding.Node) []string { return []string{control.server.MySQLDSN(c.nodes[node.ID].name)} }})
 	read := func(staleness time.Duration) (answer string) {
@@ -90,60 +99,94 @@ func standbys(h host, control *database) {
 	assert.Equal(h, "1 1 new", control.value(`SELECT * FROM `+c.b.name+`.notes`))
 	assert.Empty(h, control.rows(`SELECT * FROM `+c.b.name+`.sharding_marks`))
 	assert.Contains(h, read(time.Hour), "new")
+
+	// A standby that is ahead, as one of a former primary may be, is of another history.
+	h.await("a fresh read of the standby", func() bool { return read(0) == "new 1" })
+	control.exec(`STOP REPLICA`)
+	defer control.exec(`START REPLICA`)
+	if h.mariaDB() {
+		own := control.value(`SELECT @@gtid_slave_pos`)
+		control.exec(`SET GLOBAL gtid_slave_pos = '0-1-1000000'`)
+		defer control.exec(`SET GLOBAL gtid_slave_pos = '` + own + `'`)
+	} else {
+		control.exec(`SET gtid_next = 'aaaaaaaa-aaaa-aaaa-aaaa-aaaaaaaaaaaa:1'; BEGIN; COMMIT; SET gtid_next = AUTOMATIC`)
+	}
+	assert.Equal(h, "new 0", read(0))
 }
 
 // privileges runs the manual's own statements.
 func privileges(h host) {
-	c := h.join(h.create(shop), h.create())
-	grants := regexp.MustCompile(`(?m)^GRANT .*;`).FindAllString(string(must(os.ReadFile("../../docs/reference/mysql.md"))), -1)
+	c := h.join(h.create(shop, `INSERT INTO orders (org) VALUES (1)`), h.create())
+	c.a.exec(`DROP DATABASE `+c.b.name, `CREATE USER owner, mover, app, viewer`)
+	c.b.db = h.connect(c.b.dsn())
+	manual := regexp.MustCompile(`(?m)^GRANT .*;`).FindAllString(string(must(os.ReadFile("../../docs/reference/mysql.md"))), -1)
 	grant := func(role string, d *database) {
-		for _, statement := range grants {
-			if strings.HasSuffix(statement, " TO "+role+";") {
-				d.exec(strings.ReplaceAll(statement, " shop.", " "+d.name+"."))
+		for _, statement := range manual {
+			if strings.Contains(statement, " TO "+role) {
+				c.a.exec(strings.ReplaceAll(statement, "shop", d.name))
 			}
 		}
 	}
 	as := func(role string, d *database) string { return role + strings.TrimPrefix(d.dsn(), "root") }
-	c.a.exec(`CREATE USER owner, mover, app`)
-	moverAs := func(role string) *migrate.Mover {
-		return c.moverWith(func(d *database) migrate.Store {
-			return must(mysql.NewStore(h.Context(), h.connect(as(role, d)), mysql.Config{Lazy: true}))
-		})
+	storeAs := func(role string, d *database) *mysql.Store {
+		return must(mysql.NewStore(h.Context(), h.connect(as(role, d)), mysql.Config{Lazy: true, SkipDurabilityCheck: true}))
 	}
-	grant("owner", c.a)
-	grant("owner", c.b)
-	require.ErrorContains(h, mysql.Setup(h.Context(), h.connect(as("owner", c.a)), shopTables...), "log_bin_trust_function_creators")
-	c.a.exec(`SET GLOBAL log_bin_trust_function_creators = 1`)
-	require.NoError(h, mysql.Setup(h.Context(), h.connect(as("owner", c.a)), shopTables...))
+	moverAs := func(role string) *migrate.Mover {
+		return c.moverWith(func(d *database) migrate.Store { return storeAs(role, d) })
+	}
 	grant("mover", c.a)
 	grant("app", c.a)
 
-	c.mover = moverAs("mover")
-	require.NoError(h, c.mover.Init(h.Context(), layoutOf("a")))
-	owner := moverAs("owner")
-	require.NoError(h, mysql.WriteReference(h.Context(), owner, "plans", `INSERT INTO plans VALUES (1, 'free')`))
-	require.NoError(h, mysql.PrepareNodes(h.Context(), owner, func(sharding.Node) string { return as("owner", c.b) }, sharding.Node{ID: "b"}))
-	grant("mover", c.b)
-	grant("app", c.b)
+	// With rights on the database alone, it can be set up, and Check says what adopting it takes.
+	c.a.exec(`GRANT ALL ON ` + c.a.name + `.* TO owner`)
+	require.NoError(h, mysql.Setup(h.Context(), h.connect(as("owner", c.a)), shopTables...))
+	require.NoError(h, moverAs("mover").Init(h.Context(), layoutOf("a")))
+	problems := details(must(moverAs("owner").Check(h.Context(), nil)))
+	for _, want := range []string{"log_bin_trust_function_creators", "may not create the databases", "cannot see which others", "PROCESS"} {
+		assert.Contains(h, problems, want)
+	}
+	require.ErrorIs(h, storeAs("owner", c.a).Adopt(h.Context(), layoutOf("a")), mysql.ErrSettings)
 
-	db := must(mysql.OpenDB(h.Context(), c.topo, mysql.DBConfig{DSN: func(node sharding.Node) string { return as("app", c.nodes[node.ID]) }}))
-	defer func() { require.NoError(h, db.Close()) }()
+	c.a.exec(`SET GLOBAL log_bin_trust_function_creators = 1`)
+	grant("owner", c.a)
+	grant("owner", c.b)
+	owner := moverAs("owner")
+	require.NoError(h, mysql.Setup(h.Context(), h.connect(as("owner", c.a)), shopTables...))
+	require.NoError(h, storeAs("owner", c.a).Adopt(h.Context(), layoutOf("a")))
+	require.NoError(h, mysql.WriteReference(h.Context(), owner, "plans", `INSERT INTO plans VALUES (1, 'free')`))
+	require.NoError(h, mysql.Backfill(h.Context(), owner, "fill", `UPDATE orders SET plan = 1`))
+
+	// An account that has rights on the views alone cannot bypass the guard, even with a statement that matches no row.
+	c.a.exec(`GRANT SELECT, DELETE ON ` + c.a.name + `.orders TO viewer`)
+	assert.Contains(h, fmt.Sprint(must(owner.Check(h.Context(), nil))), "TO `viewer`")
+	require.NoError(h, mysql.Setup(h.Context(), h.connect(as("owner", c.a)), shopTables...))
+	c.a.exec(`REVOKE SELECT, DELETE ON ` + c.a.name + `.orders FROM viewer`)
+	require.NoError(h, mysql.PrepareNodes(h.Context(), owner, func(node sharding.Node) string { return as("owner", c.nodes[node.ID]) }, sharding.Node{ID: "b"}))
+
+	open := func(role string) *sql.DB {
+		db := must(mysql.OpenDB(h.Context(), c.topo, mysql.DBConfig{DSN: func(node sharding.Node) string { return as(role, c.nodes[node.ID]) }}))
+		h.Cleanup(func() { require.NoError(h, db.Close()) })
+		return db
+	}
+	db := open("app")
 	order := func() { must(db.ExecContext(h.as(1), `INSERT INTO orders (org, plan) VALUES (1, 1)`)) }
 	order()
 	var once sync.Once
 	require.NoError(h, c.moverWith(func(d *database) migrate.Store {
-		return afterExport{must(mysql.NewStore(h.Context(), h.connect(as("mover", d)), mysql.Config{})), func() { once.Do(order) }}
+		return afterExport{storeAs("mover", d), func() { once.Do(order) }}
 	}).Run(h.Context(), c.plan("b")))
-	assert.Equal(h, []int{2}, must(migrate.Scatter(h.Context(), must(shardsql.Client(db)), func(ctx context.Context, tx *sql.Tx, slots []int) (n int, err error) {
-		return n, tx.QueryRowContext(ctx, `SELECT count(*) FROM orders WHERE `+mysql.SlotsIn("", slots)).Scan(&n)
+	order()
+	assert.Equal(h, []int{4}, must(migrate.Scatter(h.Context(), must(shardsql.Client(db)), func(ctx context.Context, tx *sql.Tx, _ []int) (n int, err error) {
+		return n, tx.QueryRowContext(ctx, `SELECT count(*) FROM orders`).Scan(&n)
 	})))
-	must(mysql.NewStore(h.Context(), h.connect(as("app", c.b)), mysql.Config{}))
-	assert.Empty(h, details(must(c.mover.Verify(h.Context()))))
-	must(c.mover.Measure(h.Context(), 1))
-	require.NoError(h, mysql.Teardown(h.Context(), h.connect(as("owner", c.a))))
+	require.ErrorContains(h, db.QueryRowContext(h.as(1), `SELECT count(*) FROM plans`).Scan(new(int)), "denied", "the views give no more than it had")
+	assert.Equal(h, int64(4), must(must(open("viewer").ExecContext(h.as(1), `DELETE FROM orders`)).RowsAffected()))
+	_, err := h.connect(as("viewer", c.a)).Exec(`DELETE FROM orders WHERE org = 1`)
+	require.ErrorContains(h, err, "denied")
 
-	c.a.exec(`REVOKE PROCESS ON *.* FROM mover`)
-	assert.Contains(h, details(must(moverAs("mover").Check(h.Context(), nil))), "PROCESS")
+	assert.Empty(h, details(must(moverAs("mover").Verify(h.Context()))))
+	must(moverAs("mover").Measure(h.Context(), 1))
+	require.NoError(h, mysql.Teardown(h.Context(), h.connect(as("owner", c.a))))
 }
 
 func restart(h host) {

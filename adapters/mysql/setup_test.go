@@ -20,6 +20,7 @@ func (d *database) objects() []string {
 		d.rows(`SELECT TABLE_NAME, COLUMN_NAME FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = database()`),
 		d.rows(`SELECT TABLE_NAME, INDEX_NAME FROM information_schema.STATISTICS WHERE TABLE_SCHEMA = database()`),
 		d.rows(`SELECT EVENT_OBJECT_TABLE, TRIGGER_NAME FROM information_schema.TRIGGERS WHERE EVENT_OBJECT_SCHEMA = database()`),
+		d.rows(`SELECT TABLE_SCHEMA, TABLE_NAME FROM information_schema.TABLES WHERE TABLE_SCHEMA LIKE concat(database(), '\_sharding%')`),
 		d.rows(`SELECT ROUTINE_NAME FROM information_schema.ROUTINES WHERE ROUTINE_SCHEMA = database()`))
 }
 
@@ -48,24 +49,13 @@ func TestSetupRefusesBeforeItChangesAnything(t *testing.T) {
 		require.ErrorIs(h, err, mysql.ErrSettings)
 		require.ErrorContains(h, err, "innodb_flush_log_at_trx_commit")
 
-		d.setup(notesByOrg).exec(`UPDATE sharding_store SET format = 3`)
+		d.setup(notesByOrg).exec(`UPDATE sharding_store SET format = 4`)
 		_, err = mysql.NewStore(h.Context(), d.db, volatileStore)
 		require.ErrorIs(h, err, mysql.ErrFormat)
 		require.ErrorIs(h, mysql.Setup(h.Context(), d.db, notesByOrg), mysql.ErrFormat)
-		d.exec(`UPDATE sharding_store SET format = 2`)
+		d.exec(`UPDATE sharding_store SET format = 3`)
 		require.NoError(h, mysql.Teardown(h.Context(), d.db))
 		assert.Equal(h, before, d.objects())
-	})
-}
-
-func TestSetupRewritesNoTableThatHasRows(t *testing.T) {
-	onBoth(t, func(h host) {
-		d := h.create(`CREATE TABLE t (org int PRIMARY KEY, body text, FULLTEXT (body)); INSERT INTO t VALUES (1, 'a')`)
-		require.ErrorContains(h, mysql.Setup(h.Context(), d.db, byOrg("t")...), "ADD COLUMN sharding_slot int INVISIBLE")
-		d.exec(`ALTER TABLE t ADD COLUMN sharding_slot int INVISIBLE`)
-		c := h.join(d.setup(byOrg("t")...), h.create(`CREATE TABLE t (org int PRIMARY KEY, body text, FULLTEXT (body))`).setup(byOrg("t")...)).init(layoutOf("a"))
-		require.NoError(h, d.store.Adopt(h.Context(), layoutOf("a")))
-		c.requireCarried([]string{"t"}, func() { c.do("2", `INSERT INTO t VALUES (2, 'b')`) })
 	})
 }
 
@@ -75,9 +65,9 @@ func TestSetupConverges(t *testing.T) {
 		c.do("1", `INSERT INTO notes VALUES (1, 1, 'a')`)
 		want := c.a.objects()
 		for _, damage := range []string{
-			`DROP PROCEDURE sharding_check`, // as mysqldump does
+			`DROP PROCEDURE sharding_check_row`, // as mysqldump does
 			`DROP TRIGGER ` + c.a.rows(`SELECT TRIGGER_NAME FROM information_schema.TRIGGERS WHERE TRIGGER_SCHEMA = database()`)[0],
-			`ALTER TABLE notes DROP INDEX sharding_slot`,
+			`DROP DATABASE ` + c.a.name + `_sharding_all`, `DROP VIEW ` + c.a.name + `_sharding_key.notes`,
 			`CREATE TABLE fresh LIKE notes; INSERT INTO fresh SELECT * FROM notes; RENAME TABLE notes TO stale, fresh TO notes`,
 		} {
 			c.a.exec(damage)
@@ -87,80 +77,6 @@ func TestSetupConverges(t *testing.T) {
 			require.Equal(h, want, c.a.objects(), damage)
 		}
 		c.requireCarried([]string{"notes"}, func() {})
-	})
-}
-
-func TestAdoptChangesNothingButTheSlot(t *testing.T) {
-	onBoth(t, func(h host) {
-		d := h.create(`CREATE TABLE t (org varchar(20), id int, at timestamp DEFAULT '2001-01-01 00:00:00' ON UPDATE CURRENT_TIMESTAMP, PRIMARY KEY (org, id));
-			CREATE TABLE log (org varchar(20), line int)`,
-			`INSERT INTO t (org, id) SELECT if(n < 1200, 'large', concat('k', n)), n FROM `+series(2400),
-			`INSERT INTO t (org, id) VALUES ('Large', -1)`, `INSERT INTO log VALUES ('large', 1), ('large', 1), (NULL, 2)`).setup(byOrg("t", "log")...)
-		require.ErrorContains(h, d.store.Adopt(h.Context(), layoutOf("a")), "Mover.Init")
-		c := h.join(d).init(layoutOf("a"))
-		err := d.store.Adopt(h.Context(), layoutOf("a"))
-		require.ErrorContains(h, err, `1 rows whose key is not printable ASCII with no capital`)
-		require.ErrorContains(h, err, `1 rows whose key is null`)
-
-		d.exec(`DELETE FROM t WHERE id = -1; UPDATE log SET org = 'k1' WHERE org IS NULL; INSERT INTO t (org, id) VALUES ('unguarded', 1)`)
-		c.do("guarded", `INSERT INTO t (org, id) VALUES ('guarded', 1)`)
-		open := must(d.db.Begin())
-		must(open.Exec(`INSERT INTO t (org, id) VALUES ('late', 1)`))
-		adopted := background(func() error { return d.store.Adopt(h.Context(), layoutOf("a")) })
-		h.await("Adopt to wait", d.running("UPDATE sharding_tables"))
-		require.NoError(h, open.Commit())
-		require.NoError(h, <-adopted)
-		assert.Empty(h, details(must(c.mover.Verify(h.Context()))))
-		assert.Equal(h, "2403 2403 2001-01-01 00:00:00", d.value(`SELECT count(*), count(sharding_slot), max(at) FROM t`))
-
-		d.exec(`INSERT INTO t (org, id, sharding_slot) VALUES ('planted', 1, ` + fmt.Sprint((layoutOf("a").Slot("planted")+1)%slotCount) + `)`)
-		assert.Contains(h, details(must(c.mover.Verify(h.Context()))), `another slot than its key's, such as ["planted"]`)
-	})
-}
-
-func TestAdoptReportsRowsThatAreNotOnTheirOwner(t *testing.T) {
-	onBoth(t, func(h host) {
-		layout := must(must(sharding.NewHashMod(sharding.Nodes("a", "b"), sharding.WithHash(sharding.Decimal))).ToSlots(2))
-		a, b := h.create(notes, `INSERT INTO notes VALUES (2, 1, ''), (3, 1, ''), (3, 2, ''), (-4, 1, '')`), h.create(notes, `INSERT INTO notes VALUES (1, 1, '')`)
-		const want = `2 rows whose key belongs to another node, such as "3"`
-		found := must(mysql.Inspect(h.Context(), a.db, volatileStore, migrate.Inspection{Keyspace: layout, Owned: []int{0}, Thorough: true}, notesByOrg))
-		assert.Contains(h, details(found.Problems), want)
-		assert.Contains(h, details(found.Problems), `the layout cannot place, such as "-4"`)
-
-		c := h.join(a.setup(notesByOrg), b.setup(notesByOrg)).init(layout)
-		require.NoError(h, b.store.Adopt(h.Context(), layout))
-		require.ErrorContains(h, a.store.Adopt(h.Context(), layout), want)
-		require.ErrorIs(h, c.moveTo("b"), mysql.ErrSchema)
-		view := func(keys ...string) error {
-			return a.store.View(h.Context(), migrate.Scope{Keyspace: layout, Slots: []int{0}, Keys: keys}, func(*mysql.Tx) error { return nil })
-		}
-		require.ErrorContains(h, view(), "call Store.Adopt")
-		require.NoError(h, view("2"))
-		assert.Len(h, a.contents("notes"), 4)
-		a.exec(`DELETE FROM notes WHERE org <> 2`)
-		require.NoError(h, a.store.Adopt(h.Context(), layout))
-		require.NoError(h, view())
-		require.NoError(h, c.moveTo("b"))
-	})
-}
-
-func TestCuts(t *testing.T) {
-	onBoth(t, func(h host) {
-		c := h.cluster(notes, notesByOrg)
-		for org := range 60 {
-			c.do(fmt.Sprint(org), fmt.Sprintf(`INSERT INTO notes VALUES (%d, 0, '')`, org))
-		}
-		c.do("7", `INSERT INTO notes SELECT 7, n + 1, '' FROM `+series(1500))
-		run := func(to sharding.Rebalancer) {
-			require.NoError(h, c.mover.Run(h.Context(), must(sharding.Diff(c.layout(), to))))
-			require.Empty(h, details(must(c.mover.Verify(h.Context()))))
-		}
-		run(must(layoutOf("a").Multiply(10)))
-		run(must(sharding.NewPinned(c.layout()).Dedicate("7", sharding.Node{ID: "b"})))
-		assert.Equal(h, "7 1501", c.b.value(`SELECT org, count(*) FROM notes GROUP BY org`))
-		c.do("7", `DELETE FROM notes WHERE org = 7 AND id > 0`)
-		run(layoutOf("a"))
-		assert.Len(h, c.a.contents("notes"), 60)
 	})
 }
 
@@ -193,14 +109,15 @@ func TestCheckReportsEveryObstacleAtOnce(t *testing.T) {
 			CREATE TABLE orders (org bigint, id bigint AUTO_INCREMENT PRIMARY KEY, plan int, CONSTRAINT planned FOREIGN KEY (plan) REFERENCES plans (id) ON DELETE CASCADE)`
 		c := h.cluster(ddl, append(byOrg("notes", "orders"), mysql.Table{Name: "plans", Kind: mysql.Reference})...)
 		c.do("1", `INSERT INTO notes VALUES (1, 1, '')`)
-		c.a.exec(`CREATE TABLE forgotten (org int); INSERT INTO forgotten VALUES (1); INSERT INTO plans VALUES (1);
+		c.a.exec(`CREATE TABLE forgotten (org int); INSERT INTO forgotten VALUES (1);
 			CREATE TABLE pointing (o bigint, FOREIGN KEY (o) REFERENCES orders (id))`)
+		require.NoError(h, c.a.fix(`INSERT INTO plans VALUES (1)`))
 		c.b.exec(`ALTER TABLE notes MODIFY body varchar(5)`)
 		h.create(`CREATE TABLE abroad (o bigint, FOREIGN KEY (o) REFERENCES ` + c.a.name + `.orders (id))`)
 		before := c.a.objects()
 		problems := must(c.mover.Check(h.Context(), c.plan("b")))
 		for _, want := range []string{
-			"`forgotten` is not declared, and would be left", "referred to by pointing", "abroad, in another database", "without firing their triggers",
+			"`forgotten` is not declared", "`pointing` is not sharded", "abroad, in another database", "without firing their triggers",
 			"`body` varchar(5)", "call InterleaveIDs", "reference table `plans` is one way",
 		} {
 			assert.Contains(h, details(problems), want)
@@ -217,8 +134,8 @@ func TestMeasure(t *testing.T) {
 		c := h.alone(notes, notesByOrg)
 		scope := c.everySlot()
 		load := func(org, rows int) {
-			c.a.exec(fmt.Sprintf(`SET @sharding_mover = 1; REPLACE INTO notes (org, id, body, sharding_slot) SELECT %d, a.n * 10 + b.n, '', %d FROM (SELECT * FROM %s) a, (SELECT * FROM %s) b;
-				SET @sharding_mover = NULL; ANALYZE TABLE notes`, org, scope.Keyspace.Slot(fmt.Sprint(org)), series(rows/10), series(10)))
+			c.a.exec(fmt.Sprintf(`SET @sharding_mover = 1; REPLACE INTO notes (org, id, body) SELECT %d, a.n * 10 + b.n, '' FROM (SELECT * FROM %s) a, (SELECT * FROM %s) b;
+				SET @sharding_mover = NULL; ANALYZE TABLE notes`, org, series(rows/10), series(10)))
 		}
 		load(1, 300)
 		load(2, 100)
@@ -254,7 +171,7 @@ func TestAdoptDeadlocksWithNoCall(t *testing.T) {
 			must(tx.ExecContext(h.Context(), `DO (SELECT count(*) FROM notes)`))
 			adopted = background(func() error { return d.store.Adopt(h.Context(), layoutOf("a")) })
 			h.await("Adopt to wait", func() bool {
-				return d.running("ALTER TABLE")() || d.value(`SELECT count(*) FROM sharding_gates`) == fmt.Sprint(slotCount+1)
+				return d.running("CREATE TRIGGER")() || d.value(`SELECT count(*) FROM sharding_gates`) == fmt.Sprint(slotCount+1)
 			})
 			_, err := tx.ExecContext(h.Context(), `UPDATE notes SET body = 'read, and then written'`)
 			return err

@@ -10,18 +10,20 @@ import (
 	"context"
 	"database/sql"
 	"fmt"
+	"sync/atomic"
 
 	"github.com/sharding/sharding"
-	"github.com/sharding/sharding/adapters/mysql/internal/catalog"
+	"github.com/sharding/sharding/adapters/mysql/internal/guard"
 	"github.com/sharding/sharding/adapters/mysql/internal/mydb"
 	"github.com/sharding/sharding/adapters/mysql/internal/transfer"
+	"github.com/sharding/sharding/adapters/mysql/internal/upgrade"
 	"github.com/sharding/sharding/migrate"
 )
 
 // Config configures a [Store]. The zero value works.
 type Config struct {
 	// SkipDurabilityCheck accepts settings with which a crash loses committed
-	// writes, and so may give a slot two owners.
+	// writes, and so may give a slot two owners. It also accepts replicas that are not listed.
 	SkipDurabilityCheck bool
 	// Lazy makes NewStore do no I/O. The server is checked at first use.
 	Lazy bool
@@ -39,8 +41,8 @@ type Config struct {
 // and a [migrate.Guard]. It is safe for concurrent use.
 type Store struct {
 	*moverSide
-	db       *mydb.DB
-	keyForms catalog.KeyFormCache
+	db   *mydb.DB
+	node atomic.Pointer[guard.Node] // as a call last read it
 }
 
 type moverSide = transfer.Store
@@ -82,15 +84,37 @@ func NewStore(ctx context.Context, db *sql.DB, cfg Config) (*Store, error) {
 // Close closes the store's database handle and those of its standbys.
 func (s *Store) Close() { s.db.Close() }
 
-// SetStrict says whether the sharded tables refuse every write outside a guarded
-// call. Otherwise they refuse only those that a move could lose. TRUNCATE fires no
-// trigger, so only withholding the privilege DROP refuses that.
+// SetStrict says whether an adopted database refuses every write outside a guarded
+// call, as it does at first. Otherwise it refuses them only while keys are moving.
+// TRUNCATE fires no trigger, so only withholding the privilege DROP refuses that.
 func (s *Store) SetStrict(ctx context.Context, strict bool) error {
-	return s.db.Session(ctx, 0, func(c *mydb.Session) error { return c.SetStrict(strict) })
+	return engine.SetStrict(ctx, s.db, strict)
 }
 
-// Upgrade implements [migrate.Versioned]. There has been only one format.
-func (s *Store) Upgrade(ctx context.Context) error {
-	_, err := s.Features(ctx)
-	return err
+// Upgrade implements [migrate.Versioned]. Instances of the older release go on working until [Store.Adopt].
+func (s *Store) Upgrade(ctx context.Context) error { return upgrade.Run(ctx, s.db) }
+
+// Features implements [migrate.Versioned]. A move asks for them before it begins, which
+// is when a database that had no rows at [Setup] is adopted.
+func (s *Store) Features(ctx context.Context) (migrate.Features, error) {
+	_, err := engine.Arm(ctx, s.db)
+	return migrate.Features{Patches: err == nil}, err
+}
+
+// Advance implements [migrate.Store].
+func (s *Store) Advance(ctx context.Context, scope migrate.Scope, to migrate.Fence) error {
+	if to.State == migrate.Importing || to.State == migrate.Tracking {
+		if _, err := engine.Arm(ctx, s.db); err != nil {
+			return err
+		}
+	}
+	return s.moverSide.Advance(ctx, scope, to)
+}
+
+// Recut implements [migrate.Cutter].
+func (s *Store) Recut(ctx context.Context, cut migrate.Cut) error {
+	if err := s.moverSide.Recut(ctx, cut); err != nil {
+		return err
+	}
+	return upgrade.FollowCut(ctx, s.db, cut)
 }

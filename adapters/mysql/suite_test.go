@@ -119,6 +119,15 @@ func (d *database) exec(statements ...string) {
 	}
 }
 
+// fix runs a statement as an operator's fix by hand.
+func (d *database) fix(statement string) error {
+	conn := must(d.db.Conn(d.Context()))
+	defer func() { require.NoError(d, conn.Close()) }()
+	_, err := conn.ExecContext(d.Context(), `SET @sharding_maintenance = 1;`+statement)
+	must(conn.ExecContext(d.Context(), `SET @sharding_maintenance = NULL`))
+	return err
+}
+
 func (d *database) try(statement string) error {
 	_, err := d.db.ExecContext(d.Context(), statement)
 	return err
@@ -169,10 +178,18 @@ type cluster struct {
 
 const slotCount = 16
 
-// cluster sets up two databases, and gives every slot to the first.
+// cluster sets up two databases, gives every slot to the first, and adopts both.
 func (h host) cluster(ddl string, tables ...mysql.Table) *cluster {
 	h.Helper()
-	return h.join(h.create(ddl).setup(tables...), h.create(ddl).setup(tables...)).init(layoutOf("a"))
+	return h.join(h.create(ddl).setup(tables...), h.create(ddl).setup(tables...)).init(layoutOf("a")).adopt()
+}
+
+func (c *cluster) adopt() *cluster {
+	c.Helper()
+	for _, d := range c.nodes {
+		require.NoError(c, d.store.Adopt(c.Context(), must(must(c.topo.Load(c.Context())).Table())))
+	}
+	return c
 }
 
 func layoutOf(ids ...string) *sharding.Slots {
@@ -259,7 +276,7 @@ func (c *cluster) do(key string, statements ...string) {
 // await waits for something that another connection is to do.
 func (h host) await(what string, done func() bool) {
 	h.Helper()
-	for deadline := time.Now().Add(time.Minute); !done(); time.Sleep(5 * time.Millisecond) {
+	for deadline := time.Now().Add(40 * time.Second); !done(); time.Sleep(5 * time.Millisecond) {
 		require.True(h, time.Now().Before(deadline), "waiting for %s", what)
 	}
 }
@@ -267,7 +284,7 @@ func (h host) await(what string, done func() bool) {
 // running reports whether a statement that starts so is under way in the database.
 func (d *database) running(start string) func() bool {
 	return func() bool {
-		return d.value(`SELECT count(*) FROM information_schema.PROCESSLIST WHERE DB = database() AND INFO LIKE '`+start+`%'`) != "0"
+		return d.value(`SELECT count(*) FROM information_schema.PROCESSLIST WHERE DB IN (database(), concat(database(), '_sharding_key')) AND INFO LIKE '`+start+`%'`) != "0"
 	}
 }
 
@@ -313,6 +330,15 @@ func byOrg(names ...string) (tables []mysql.Table) {
 	return tables
 }
 
+// byOrgWithOwnIDs is for tables whose tests keep the column id distinct.
+func byOrgWithOwnIDs(names ...string) []mysql.Table {
+	tables := byOrg(names...)
+	for i := range tables {
+		tables[i].Distinct = []string{"id"}
+	}
+	return tables
+}
+
 func TestConformance(t *testing.T) {
 	onBoth(t, func(h host) {
 		migratetest.Run(h.T, migratetest.Config[*mysql.Store, *mysql.Tx]{
@@ -338,8 +364,8 @@ func TestConformance(t *testing.T) {
 				_, err := tx.ExecContext(ctx, `DELETE FROM items WHERE k = ?`, key)
 				return err
 			},
-			List: func(ctx context.Context, tx *mysql.Tx, slots []int) (keys []string, err error) {
-				rows, err := tx.QueryContext(ctx, `SELECT k FROM items WHERE `+mysql.SlotsIn("", slots))
+			List: func(ctx context.Context, tx *mysql.Tx, _ []int) (keys []string, err error) {
+				rows, err := tx.QueryContext(ctx, `SELECT k FROM items`)
 				for err == nil && rows.Next() {
 					keys = append(keys, "")
 					err = rows.Scan(&keys[len(keys)-1])

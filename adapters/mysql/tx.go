@@ -17,12 +17,12 @@ import (
 
 // A Tx is a guarded transaction. It is valid until the function that was given it
 // returns, commits if that returns nil, and is not safe for concurrent use.
-// Savepoints work. After a deadlock, or a COMMIT, ROLLBACK or DDL sent as SQL, the
+// Savepoints work. After a deadlock, or a COMMIT or ROLLBACK sent as SQL, the
 // call fails and whatever came later is undone.
 type Tx struct {
-	db       *sql.Conn
-	admitted sqldriver.Admission
-	refusal  error // of a query, which fails the call: a *sql.Row cannot be given an error
+	db      *sql.Conn
+	guard   *guard.Session
+	refusal error // which fails the call
 	// An open result would keep the connection, and so the transaction, for ever.
 	rows       *sql.Rows
 	row        *sql.Row
@@ -60,54 +60,52 @@ func (tx *Tx) ExecContext(ctx context.Context, query string, args ...any) (sql.R
 	if err := tx.requireIdle(); err != nil {
 		return nil, err
 	}
-	if !guard.SetsLastID(query) {
-		return tx.db.ExecContext(ctx, query, args...)
-	}
-	ask := func(query string) (answer string, err error) {
-		err = tx.db.QueryRowContext(ctx, query).Scan(&answer)
-		return answer, err
-	}
-	return guard.WithLastID(query, ask, func() (driver.Result, error) { return tx.db.ExecContext(ctx, query, args...) })
+	return guard.Send(ctx, tx.guard, query, func(query string) (sql.Result, error) {
+		if !guard.SetsLastID(query) {
+			return tx.db.ExecContext(ctx, query, args...)
+		}
+		return guard.WithLastID(ctx, tx.guard.Conn, query, func() (driver.Result, error) { return tx.db.ExecContext(ctx, query, args...) })
+	})
 }
 
 // QueryContext is sql.Tx's.
-func (tx *Tx) QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error) {
+func (tx *Tx) QueryContext(ctx context.Context, query string, args ...any) (rows *sql.Rows, err error) {
 	if err := tx.requireIdle(); err != nil {
 		return nil, err
 	}
-	tx.check(query)
-	rows, err := tx.db.QueryContext(ctx, query, args...)
-	if err == nil {
-		tx.rows = rows
-	}
-	return rows, err
+	tx.rows, err = guard.Send(ctx, tx.guard, query, func(query string) (*sql.Rows, error) { return tx.db.QueryContext(ctx, query, args...) })
+	return tx.rows, err
 }
 
 // QueryRowContext is sql.Tx's.
-func (tx *Tx) QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row {
+func (tx *Tx) QueryRowContext(ctx context.Context, query string, args ...any) (row *sql.Row) {
 	_ = tx.requireIdle() // the call fails in any case
-	tx.check(query)
-	row := tx.db.QueryRowContext(ctx, query, args...)
-	if row.Err() == nil {
-		tx.row = row
+	_, err := guard.Send(ctx, tx.guard, query, func(query string) (*sql.Row, error) {
+		row = tx.db.QueryRowContext(ctx, query, args...)
+		return row, row.Err()
+	})
+	if err != nil { // a Row gets an error only from its query, and this argument's is all that it gives
+		return tx.db.QueryRowContext(ctx, "DO ?", failing{err})
 	}
+	tx.row = row
 	return row
 }
+
+type failing struct{ err error }
+
+func (f failing) Value() (driver.Value, error) { return nil, f.err }
 
 // PrepareContext is sql.Tx's. Close the statement's rows before the call ends.
 func (tx *Tx) PrepareContext(ctx context.Context, query string) (*sql.Stmt, error) {
 	if err := tx.requireIdle(); err != nil {
 		return nil, err
 	}
-	tx.check(query)
-	statement, err := tx.db.PrepareContext(ctx, query)
+	statement, err := guard.Send(ctx, tx.guard, query, func(query string) (*sql.Stmt, error) { return tx.db.PrepareContext(ctx, query) })
 	if err == nil {
 		tx.statements = append(tx.statements, statement)
 	}
 	return statement, err
 }
-
-func (tx *Tx) check(query string) { tx.refusal = cmp.Or(tx.refusal, tx.admitted.CheckQuery(query)) }
 
 func (tx *Tx) run(fn func(*Tx) error) error {
 	defer func() {
@@ -125,63 +123,57 @@ func (tx *Tx) run(fn func(*Tx) error) error {
 	return err
 }
 
-// Do implements [migrate.Guard]. fn may change the rows of the call's key and,
-// in a layout with hash tags, those of keys with the same tag. The isolation
-// level is the connection's default.
+// Do implements [migrate.Guard]. fn sees and may change the rows of the call's
+// key. The isolation level is the connection's default.
 func (s *Store) Do(ctx context.Context, call migrate.Call, fn func(*Tx) error) error {
-	forms, err := s.keyForms.Get(ctx, s.db)
-	if err == nil {
-		err = forms.Check(call.Key)
-	}
-	if err != nil {
-		return err
-	}
 	return s.run(ctx, sqldriver.Admission{Call: call}, fn)
 }
 
-// View implements [migrate.Guard] with a read-only snapshot. fn must keep to
-// the slots, with [SlotsIn]; a query that does not compare sharding_slot fails the call.
+// View implements [migrate.Guard] with a read-only snapshot, which has the rows of the slots and no others.
 func (s *Store) View(ctx context.Context, scope migrate.Scope, fn func(*Tx) error) error {
-	forms, err := s.keyForms.Get(ctx, s.db)
-	if err == nil {
-		err = forms.Check(scope.Keys...)
-	}
-	if err != nil {
-		return err
-	}
-	return s.run(ctx, sqldriver.Admission{Call: migrate.Call{Keyspace: scope.Keyspace}, Snapshot: true, Slots: scope.Slots, Keys: scope.Keys}, fn)
+	return s.run(ctx, sqldriver.Admission{
+		Call: migrate.Call{Keyspace: scope.Keyspace}, Snapshot: true, Slots: scope.Slots, Keys: scope.Keys, Covered: scope.Covered,
+	}, fn)
 }
 
 func (s *Store) run(ctx context.Context, a sqldriver.Admission, fn func(*Tx) error) error {
+	if err := s.db.Check(ctx); err != nil {
+		return err
+	}
 	conn, err := s.db.Pool.Conn(ctx)
 	if err != nil {
 		return mydb.Wrap(err)
 	}
-	clean := false
-	defer func() { mydb.Release(conn, clean) }()
-	if _, err := conn.ExecContext(ctx, guard.Admit(a, 0, false)); err != nil {
-		clean = guard.Refused(err)
-		return guard.AdmissionError(err, a.Keyspace)
+	session := &guard.Session{Conn: pooled{conn}, Node: s.node.Load()}
+	// The pool is the user's, and its connections stay in the node's own database.
+	defer func() { mydb.Release(conn, session.Node != nil && !session.Open && session.Use(ctx, "") == nil) }()
+	if session.Node == nil {
+		if session.Node, err = guard.ReadNode(ctx, session.Conn); err != nil {
+			return err
+		}
 	}
-	var failure error
-	if len(a.Slots) > 0 {
-		var served string
-		failure = mydb.Wrap(conn.QueryRowContext(ctx, guard.CountServed(a)).Scan(&served))
-		failure = cmp.Or(failure, guard.CheckServed(served, a.Slots))
+	err = session.Begin(ctx, a, guard.Options{})
+	if s.node.Store(session.Node); err != nil {
+		return err
 	}
+	failure := (&Tx{db: conn, guard: session}).run(fn)
 	if failure == nil {
-		failure = (&Tx{db: conn, admitted: a}).run(fn)
+		return mydb.Wrap(session.End(ctx, guard.Commit))
 	}
-	ending := guard.Rollback
-	if failure == nil {
-		ending = guard.Commit
-	}
-	_, err = conn.ExecContext(ctx, ending)
-	switch clean = err == nil; {
-	case failure == nil:
-		return mydb.Wrap(err)
-	case mydb.Disconnected(failure) && err != nil: // else it is about another connection
+	if session.End(ctx, guard.Rollback) != nil && mydb.Disconnected(failure) { // else it is about another connection
 		return mydb.Wrap(failure)
 	}
-	return guard.StatementError(failure, a.Key)
+	return session.Explain(ctx, failure) // which a prepared statement's error has yet to be
+}
+
+// pooled is a connection as the guard takes it.
+type pooled struct{ *sql.Conn }
+
+func (c pooled) Run(ctx context.Context, statement string) error {
+	_, err := c.ExecContext(ctx, statement)
+	return err
+}
+
+func (c pooled) List(ctx context.Context, query string) ([]string, error) {
+	return mydb.List[string](&mydb.Session{Ctx: ctx, Conn: c.Conn}, query)
 }

@@ -91,10 +91,7 @@ func (a *app) openTopology() (topology.Store, error) {
 	case "postgres":
 		store, err = postgres.OpenTopology(a.topology, cfg)
 	case "mysql":
-		var dsn string
-		if dsn, err = mysqlDSN(u); err == nil {
-			store, err = mysql.OpenTopology(dsn, cfg)
-		}
+		store, err = mysql.OpenTopology(a.topology, cfg)
 	default:
 		return nil, usagef("--topology must be a postgres://, mysql:// or etcd:// URL, or a file")
 	}

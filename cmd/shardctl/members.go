@@ -55,10 +55,7 @@ func (a *app) openGroup(group string) (ownership.Store, error) {
 	case "postgres":
 		store, err = postgres.OpenOwnership(a.topology, group)
 	default:
-		var dsn string
-		if dsn, err = mysqlDSN(u); err == nil {
-			store, err = mysql.OpenOwnership(dsn, group)
-		}
+		store, err = mysql.OpenOwnership(a.topology, group)
 	}
 	if err != nil {
 		return nil, usageError{err}

@@ -4,9 +4,6 @@ import (
 	"cmp"
 	"context"
 	"database/sql"
-	"errors"
-	"net/url"
-	"strings"
 
 	mysqldriver "github.com/go-sql-driver/mysql"
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -108,13 +105,7 @@ func (a *app) mysql(standbys func(sharding.Node) []string) engine {
 		config: mysql.Config{SkipDurabilityCheck: a.skipDurability, StandbyDSNs: standbys, MaxServerConns: a.serverConns()},
 		opener: mysql.Opener, withPool: a.withMySQL, setup: mysql.Setup, inspect: mysql.Inspect, copyReference: mysql.CopyReference,
 	}.engine(a, sqlEngine{
-		dsn: func(node sharding.Node) string {
-			dsn, err := a.mysqlNodeDSN(node)
-			if err != nil {
-				return "invalid address" // which the driver refuses; the empty DSN is a local server's
-			}
-			return dsn
-		},
+		dsn:           a.mysqlNodeDSN,
 		checkNewNodes: mysql.CheckNewNodes, prepareNodes: mysql.PrepareNodes, run: mysql.Run,
 		migrate: mysql.Migrate, backfill: mysql.Backfill, writeReference: mysql.WriteReference,
 	})
@@ -123,11 +114,7 @@ func (a *app) mysql(standbys func(sharding.Node) []string) engine {
 func init() { _ = mysqldriver.SetLogger(&mysqldriver.NopLogger{}) } // it would print what it also returns
 
 func (a *app) withMySQL(_ context.Context, node sharding.Node, fn func(*sql.DB) error) error {
-	dsn, err := a.mysqlNodeDSN(node)
-	if err != nil {
-		return err
-	}
-	db, err := sql.Open("mysql", dsn)
+	db, err := mysql.Open(a.mysqlNodeDSN(node))
 	if err != nil {
 		return err
 	}
@@ -135,25 +122,10 @@ func (a *app) withMySQL(_ context.Context, node sharding.Node, fn func(*sql.DB) 
 	return fn(db)
 }
 
-func (a *app) mysqlNodeDSN(node sharding.Node) (string, error) {
+func (a *app) mysqlNodeDSN(node sharding.Node) string {
 	u, err := a.nodeURL(node)
 	if err != nil {
-		return "", err
+		return "invalid address" // which the adapter refuses
 	}
-	return mysqlDSN(u)
-}
-
-// mysqlDSN turns a URL into the driver's own form. The parameters are the driver's.
-func mysqlDSN(u *url.URL) (string, error) {
-	database := strings.TrimPrefix(u.Path, "/")
-	if u.Host == "" || database == "" {
-		return "", errors.New("a MySQL address needs a host and a database, as in db1:3306/shop")
-	}
-	cfg, err := mysqldriver.ParseDSN("tcp(" + u.Host + ")/?" + strings.ReplaceAll(u.RawQuery, "/", "%2F"))
-	if err != nil {
-		return "", err
-	}
-	cfg.User, cfg.DBName, cfg.Timeout = u.User.Username(), database, cmp.Or(cfg.Timeout, storeTimeout)
-	cfg.Passwd, _ = u.User.Password()
-	return cfg.FormatDSN(), nil
+	return u.String()
 }

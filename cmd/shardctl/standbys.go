@@ -26,8 +26,7 @@ func (a *app) standbyDSNs() (func(sharding.Node) []string, error) {
 			return nil
 		}
 		for _, u.Host = range replicas[withPort(u.Host)] {
-			dsn, _ := mysqlDSN(u) // it fails only if the node's own does
-			dsns = append(dsns, dsn)
+			dsns = append(dsns, u.String())
 		}
 		return dsns
 	}, nil

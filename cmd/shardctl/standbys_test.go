@@ -13,7 +13,7 @@ func TestStandbysAreThoseOfANodesServer(t *testing.T) {
 	a := &app{dsn: "mysql://app:secret@{addr}?timeout=1s", standbys: "DB1=r1:3307, db1:3306=r2:3306\ndb2:3306=r3:3306,"}
 	standbys, err := a.standbyDSNs()
 	require.NoError(t, err)
-	assert.Equal(t, []string{"app:secret@tcp(r1:3307)/shop?timeout=1s", "app:secret@tcp(r2:3306)/shop?timeout=1s"},
+	assert.Equal(t, []string{"mysql://app:secret@r1:3307/shop?timeout=1s", "mysql://app:secret@r2:3306/shop?timeout=1s"},
 		standbys(sharding.Node{ID: "a", Addr: "db1:3306/shop"}))
 	assert.Empty(t, standbys(sharding.Node{ID: "b", Addr: "db1:3307/shop"}))
 

@@ -33,9 +33,9 @@ type Database interface {
 	Read(ctx context.Context, planned []shardsql.Table, fn func(Snapshot) error) error
 	// Adopt gives the rows that are in place their slots, and reports the others.
 	Adopt(ctx context.Context, place Placement) ([]migrate.Problem, error)
-	// UniqueValues yields an index's values in up to limit rows of the slots, each
+	// UniqueValues yields an index's values in up to limit rows of the scope's slots, each
 	// as a text that is equal if the values are, and as one for people.
-	UniqueValues(ctx context.Context, table, index string, slots []int, limit int, yield func(identity, shown string)) error
+	UniqueValues(ctx context.Context, table, index string, scope migrate.Scope, limit int, yield func(identity, shown string)) error
 	// CopyReference gives these reference tables the source's rows, in one transaction.
 	// It refuses to take away a row that another table refers to.
 	CopyReference(ctx context.Context, source Database, tables []string) error

@@ -116,7 +116,7 @@ func findCollisions(ctx context.Context, e Engine, own Database, schema sqlschem
 		if !ok {
 			return nil
 		}
-		return source.UniqueValues(ctx, t.Quoted, index.Name, from.Slots, limit, yield)
+		return source.UniqueValues(ctx, t.Quoted, index.Name, migrate.Scope{Keyspace: in.Keyspace, Slots: from.Slots}, limit, yield)
 	})
 	if err != nil {
 		p := sqlschema.Problem(migrate.KindCollision, "the rows that are to arrive could not be compared: "+err.Error(), "a move that meets a value twice will abort")

@@ -3,8 +3,6 @@ package sqldriver
 import (
 	"context"
 	"database/sql/driver"
-	"fmt"
-	"regexp"
 
 	"github.com/sharding/sharding/migrate"
 )
@@ -47,19 +45,6 @@ type Admission struct {
 // Scope returns that of a read across shards.
 func (a Admission) Scope() migrate.Scope {
 	return migrate.Scope{Keyspace: a.Keyspace, Slots: a.Slots, Keys: a.Keys, Covered: a.Covered}
-}
-
-// slotFilter matches a comparison of the column, which a model's list of columns is not, or the comment that waives one.
-var slotFilter = regexp.MustCompile(`(?i)\bsharding_slot\W?\s*([=<>]|::|IN\b|BETWEEN\b)|=\s*\S*\bsharding_slot\b|/\* no sharding_slot \*/`)
-
-// CheckQuery refuses a query of whole slots that has no sign of keeping to them.
-// It would be right at rest, and so be found out only by a move.
-func (a Admission) CheckQuery(query string) error {
-	if len(a.Slots) == 0 || len(a.Keys) > 0 || slotFilter.MatchString(query) {
-		return nil
-	}
-	return fmt.Errorf("%w read across shards: %.60q would see a moving row twice; compare the column sharding_slot with the slots, "+
-		"or if the query needs no such filter, add /* no sharding_slot */", migrate.ErrInvalid, query)
 }
 
 // A Session is one connection to a node, used by one goroutine at a time.

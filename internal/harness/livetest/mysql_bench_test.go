@@ -51,7 +51,7 @@ type mysqlPair struct {
 }
 
 const (
-	mysqlEvents = `CREATE TABLE events (tenant bigint NOT NULL, id bigint PRIMARY KEY, hits int NOT NULL, body text)`
+	mysqlEvents = `CREATE TABLE events (tenant bigint NOT NULL, id bigint PRIMARY KEY, hits int NOT NULL, body text, KEY (tenant))`
 	tenantKey   = "7"
 )
 
@@ -65,7 +65,7 @@ func newMySQLPair(b *testing.B, flavour string, start mysqlFlavour) *mysqlPair {
 		p.servers[i] = start(b, "--log-bin=log", "--binlog-format=ROW", "--sync-binlog=1", "--innodb-buffer-pool-size=1G",
 			map[string]string{"MariaDB": "--innodb-log-file-size=1G", "MySQL": "--innodb-redo-log-capacity=1G"}[flavour])
 		p.nodes = append(p.nodes, sharding.Node{ID: fmt.Sprint("n", i+1), Addr: mysqlDatabase(b, p.servers[i], "shop", mysqlEvents)})
-		require.NoError(b, mysql.Setup(b.Context(), plainMySQL(b, p.nodes[i].Addr), mysql.Table{Name: "events", Key: "tenant"}))
+		require.NoError(b, mysql.Setup(b.Context(), plainMySQL(b, p.nodes[i].Addr), mysql.Table{Name: "events", Key: "tenant", Distinct: []string{"id"}}))
 	}
 	p.layout = sure(sharding.NewSlots(p.nodes[:1]))
 	p.mysqlCluster = newMySQLCluster(b, topology.NewMemory(), p.layout, migrate.Config{CallTimeout: time.Minute, Progress: func(progress migrate.Progress) {
@@ -76,12 +76,15 @@ func newMySQLPair(b *testing.B, flavour string, start mysqlFlavour) *mysqlPair {
 	db := plainMySQL(b, p.nodes[0].Addr)
 	var values []string
 	for id := range *mysqlRows {
-		if values = append(values, fmt.Sprintf("(%s,%d,0,'%s',%d)", tenantKey, id, benchValue(strconv.Itoa(id)), p.layout.Slot(tenantKey))); len(values) == 5000 || id == *mysqlRows-1 {
-			sure(db.Exec(`SET @sharding_mover = 1; INSERT INTO events (tenant, id, hits, body, sharding_slot) VALUES ` + strings.Join(values, ",") + `; SET @sharding_mover = NULL`))
+		if values = append(values, fmt.Sprintf("(%s,%d,0,'%s')", tenantKey, id, benchValue(strconv.Itoa(id)))); len(values) == 5000 || id == *mysqlRows-1 {
+			sure(db.Exec(`INSERT INTO events VALUES ` + strings.Join(values, ",")))
 			values = values[:0]
 		}
 	}
 	sure(db.Exec(`ANALYZE TABLE events`))
+	for _, node := range p.nodes {
+		require.NoError(b, sure(mysql.NewStore(b.Context(), plainMySQL(b, node.Addr), mysql.Config{})).Adopt(b.Context(), p.layout))
+	}
 	return p
 }
 

@@ -66,8 +66,8 @@ func mysqlKind(start mysqlFlavour) kind[*mysql.Tx, *mysql.Store] {
 			_, err := tx.ExecContext(ctx, `DELETE FROM items WHERE k = ?`, key)
 			return err
 		},
-		list: func(ctx context.Context, tx *mysql.Tx, slots []int) (keys []string, err error) {
-			rows, err := tx.QueryContext(ctx, `SELECT k FROM items WHERE `+mysql.SlotsIn("", slots))
+		list: func(ctx context.Context, tx *mysql.Tx, _ []int) (keys []string, err error) {
+			rows, err := tx.QueryContext(ctx, `SELECT k FROM items`)
 			for err == nil && rows.Next() {
 				keys = append(keys, "")
 				err = rows.Scan(&keys[len(keys)-1])

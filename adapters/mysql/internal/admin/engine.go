@@ -3,10 +3,7 @@ package admin
 
 import (
 	"context"
-	"database/sql"
 	"fmt"
-
-	"github.com/go-sql-driver/mysql"
 
 	"github.com/sharding/sharding/adapters/mysql/internal/inspect"
 	"github.com/sharding/sharding/adapters/mysql/internal/mydb"
@@ -24,15 +21,10 @@ type Engine struct {
 
 // Open implements [sqladmin.Engine].
 func (e Engine) Open(dsn string) (sqladmin.Database, error) {
-	cfg, err := mydb.ParseDSN(dsn)
+	pool, err := mydb.Open(dsn)
 	if err != nil {
-		return nil, fmt.Errorf("mysql: %w config: %w", migrate.ErrInvalid, err)
+		return nil, err
 	}
-	connector, err := mysql.NewConnector(cfg)
-	if err != nil {
-		return nil, mydb.Wrap(err)
-	}
-	pool := sql.OpenDB(connector)
 	pool.SetMaxIdleConns(0) // a thousand databases may share a server
 	return e.Database(&mydb.DB{Pool: pool, SkipDurabilityCheck: true}), nil
 }
@@ -57,7 +49,7 @@ func (db database) Define(ctx context.Context, fn func(sqladmin.Definer) error) 
 
 // define runs fn while no other process changes the adapter's definitions.
 func (db database) define(ctx context.Context, fn func(*mydb.Session) error) error {
-	return db.Borrow(ctx, 0, func(c *mydb.Session) error { return c.WithLock(c.LockName("setup"), func() error { return fn(c) }) })
+	return db.Borrow(ctx, migrate.ExclusiveWork, func(c *mydb.Session) error { return c.WithLock(c.LockName("setup"), func() error { return fn(c) }) })
 }
 
 func (db database) Read(ctx context.Context, planned []shardsql.Table, fn func(sqladmin.Snapshot) error) error {
@@ -74,8 +66,8 @@ func (db database) Read(ctx context.Context, planned []shardsql.Table, fn func(s
 	return err
 }
 
-func (db database) UniqueValues(ctx context.Context, table, index string, slots []int, limit int, yield func(identity, shown string)) error {
-	return db.Borrow(ctx, 0, func(c *mydb.Session) error { return inspect.UniqueValues(c, table, index, slots, limit, yield) })
+func (db database) UniqueValues(ctx context.Context, table, index string, scope migrate.Scope, limit int, yield func(identity, shown string)) error {
+	return db.Borrow(ctx, 0, func(c *mydb.Session) error { return inspect.UniqueValues(c, table, index, scope, limit, yield) })
 }
 
 func (db database) CopyReference(ctx context.Context, from sqladmin.Database, tables []string) error {

@@ -2,18 +2,21 @@ package admin
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"maps"
 	"math"
+	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/sharding/sharding/adapters/mysql/internal/catalog"
 	"github.com/sharding/sharding/adapters/mysql/internal/mydb"
+	"github.com/sharding/sharding/adapters/mysql/internal/sqltext"
 	"github.com/sharding/sharding/adapters/mysql/internal/transfer"
+	"github.com/sharding/sharding/adapters/mysql/internal/upgrade"
 	"github.com/sharding/sharding/internal/sqladmin"
 	"github.com/sharding/sharding/internal/sqlschema"
 	"github.com/sharding/sharding/migrate"
@@ -27,16 +30,32 @@ type migration struct {
 	written    map[string]bool // the reference tables that it has been seen to change
 }
 
+var (
+	ownsTransaction = regexp.MustCompile(`^(?i)(BEGIN(\s+WORK)?$|START\s+TRANSACTION|COMMIT|ROLLBACK|USE\b|LOCK\s+TABLE)`)
+	changesRows     = regexp.MustCompile(`^(?i)(INSERT|REPLACE|UPDATE|DELETE|WITH)\b`)
+	onlyShows       = regexp.MustCompile(`^(?i)(SELECT|SHOW|EXPLAIN|DESCRIBE)\b`)
+)
+
 // Compile implements [sqladmin.Engine].
 func (Engine) Compile(script sqladmin.Script) (sqladmin.Migration, error) {
-	found, err := statements(script.SQL)
-	switch {
-	case err != nil:
+	found, err := sqltext.Split(script.SQL)
+	if err != nil {
 		return nil, err
+	}
+	for _, statement := range found {
+		if word := ownsTransaction.FindString(statement); word != "" {
+			return nil, fmt.Errorf("%w SQL: leave out %s; each statement is a transaction of its own, on each node's database", migrate.ErrInvalid, word)
+		}
+	}
+	switch {
+	case len(found) == 0:
+		return nil, fmt.Errorf("%w SQL: it has no statement", migrate.ErrInvalid)
+	case !slices.ContainsFunc(found, func(statement string) bool { return !onlyShows.MatchString(statement) }):
+		return nil, fmt.Errorf("%w SQL: it only reads, and a migration shows no rows; use a read across shards, or shardctl sql", migrate.ErrInvalid)
 	case script.Kind != sqladmin.SchemaChange && (len(found) > 1 || !changesRows.MatchString(found[0])):
 		return nil, fmt.Errorf("%w SQL: it must be one INSERT, REPLACE, UPDATE or DELETE", migrate.ErrInvalid)
-	case script.Kind == sqladmin.Backfill && len(aroundMarks(found[0])) == 1:
-		return nil, fmt.Errorf("%w SQL: it needs a condition such as sharding_slot IN (?)", migrate.ErrInvalid)
+	case script.Kind == sqladmin.Backfill && sqltext.HasPlaceholder(found[0]):
+		return nil, fmt.Errorf("%w SQL: a backfill has no parameter, and needs no filter; each step sees only some keys' rows", migrate.ErrInvalid)
 	}
 	return &migration{script, found, map[string]bool{}}, nil
 }
@@ -51,13 +70,14 @@ func (m *migration) where() string { return " WHERE name = " + mydb.HexLiteral(m
 // A record is a row of sharding_migrations, or the lack of one.
 type record struct {
 	digest               string
-	progress             int // statements done, or for a backfill the next slot
+	progress             int            // steps done
+	lastKey              sql.NullString // of a backfill
 	inDoubt, done, found bool
 }
 
 func (m *migration) load(ctx context.Context, db database) (r record, err error) {
 	err = db.Session(ctx, 0, func(c *mydb.Session) error {
-		r.found, err = c.Find("SELECT digest, progress, doubtful, done FROM sharding_migrations"+m.where(), &r.digest, &r.progress, &r.inDoubt, &r.done)
+		r.found, err = c.Find("SELECT digest, progress, last_key, doubtful, done FROM sharding_migrations"+m.where(), &r.digest, &r.progress, &r.lastKey, &r.inDoubt, &r.done)
 		return err
 	})
 	return r, err
@@ -102,7 +122,7 @@ func (m *migration) Apply(ctx context.Context, target, first sqladmin.Database) 
 	if err != nil {
 		return err
 	}
-	err = db.asUser(ctx, func(c *mydb.Session) error { return m.run(c, r.progress) })
+	err = db.asUser(ctx, func(c *mydb.Session) error { return m.run(db, c, r) })
 	if err = errors.Join(err, db.define(ctx, func(c *mydb.Session) error { return setUp(c) })); err != nil {
 		return err
 	}
@@ -134,29 +154,31 @@ func (m *migration) Finish(ctx context.Context, db sqladmin.Database) error {
 }
 
 func (m *migration) insert(c *mydb.Session, done bool) error {
-	return c.Exec(fmt.Sprintf("INSERT INTO sharding_migrations VALUES (%s, '', 0, false, %t) ON DUPLICATE KEY UPDATE done = %[2]t", mydb.HexLiteral(m.Name), done))
+	return c.Exec(fmt.Sprintf("INSERT INTO sharding_migrations VALUES (%s, '', 0, false, %t, NULL) ON DUPLICATE KEY UPDATE done = %[2]t", mydb.HexLiteral(m.Name), done))
 }
 
-func (m *migration) run(c *mydb.Session, progress int) error {
+func (m *migration) run(db database, c *mydb.Session, r record) error {
 	if err := m.insert(c, false); err != nil {
 		return err
 	}
 	steps := m.runStatements
 	if m.Kind == sqladmin.Backfill {
-		steps = m.runSlots
+		steps = m.backfill
 	}
-	err := steps(c, progress)
+	err := steps(db, c, r)
 	if err != nil { // a mistyped first statement must not stand in the way of moves
 		_ = c.Exec("DELETE FROM sharding_migrations" + m.where() + " AND progress = 0 AND NOT doubtful")
 	}
 	return err
 }
 
-func (m *migration) runStatements(c *mydb.Session, done int) (err error) {
+func (m *migration) runStatements(db database, c *mydb.Session, r record) (err error) {
 	for i, statement := range m.statements {
 		switch {
-		case i >= done:
-			err = m.step(c, i+1, statement)
+		case i >= r.progress:
+			if err = db.withdrawColumns(c.Ctx, statement); err == nil {
+				err = m.step(c, i+1, "", statement)
+			}
 		case strings.EqualFold(strings.Fields(statement)[0], "SET"): // the session that ran it has gone
 			err = c.Exec(statement)
 		}
@@ -167,33 +189,40 @@ func (m *migration) runStatements(c *mydb.Session, done int) (err error) {
 	return nil
 }
 
-func (m *migration) runSlots(c *mydb.Session, next int) error {
-	const slotsPerStep = 16
-	parts := aroundMarks(m.statements[0])
-	slots, err := mydb.List[int](c, fmt.Sprintf("SELECT slot FROM sharding_fences WHERE state = 4 AND slot >= %d ORDER BY slot", next))
-	for page := range slices.Chunk(slots, slotsPerStep) {
-		if err == nil {
-			err = m.step(c, page[len(page)-1]+1, strings.Join(parts, mydb.JoinEach(page, ",", strconv.Itoa)))
-		}
+// withdrawColumns takes the columns that a statement is about to drop or rename out of their
+// table's views, which would otherwise fail every call until they had been made again.
+func (db database) withdrawColumns(ctx context.Context, statement string) error {
+	table, columns := sqltext.RemovedColumns(statement)
+	if len(columns) == 0 {
+		return nil
 	}
-	return err
+	return db.define(ctx, func(c *mydb.Session) error {
+		d := &definer{Session: c, midScript: true}
+		problems, err := d.Declare(ctx, nil)
+		if err != nil || len(problems) > 0 || !d.found.Node.Confined || !d.found.Withdraw(table, columns) {
+			return err
+		}
+		return d.reconcile()
+	})
 }
 
 // step commits a statement with its count. DDL commits by itself, so the record first says that it is in doubt.
-func (m *migration) step(c *mydb.Session, progress int, statement string) error {
+// also is further assignments for the record, each after a comma.
+func (m *migration) step(c *mydb.Session, progress int, also, statement string) error {
+	ledger := mydb.Quote(c.Database) + ".sharding_migrations"
 	return c.RetryLocks(time.Second, func() error {
 		var failure error
 		err := c.Transact("START TRANSACTION", func() error {
-			if err := c.Exec("UPDATE sharding_migrations SET doubtful = true" + m.where()); err != nil {
+			if err := c.Exec("UPDATE " + ledger + " SET doubtful = true" + m.where()); err != nil {
 				return err
 			}
 			if _, failure = c.Conn.ExecContext(c.Ctx, statement, m.Args...); failure != nil {
 				return failure
 			}
-			return c.Exec(fmt.Sprintf("UPDATE sharding_migrations SET doubtful = false, progress = %d, digest = '%s'%s", progress, m.digest(progress), m.where()))
+			return c.Exec("UPDATE " + ledger + fmt.Sprintf(" SET doubtful = false, progress = %d, digest = '%s'%s%s", progress, m.digest(progress), also, m.where()))
 		})
 		if mydb.ServerError(failure).Number != 0 {
-			_ = c.Exec("UPDATE sharding_migrations SET doubtful = false" + m.where()) // or the doubt stays
+			_ = c.Exec("UPDATE " + ledger + " SET doubtful = false" + m.where()) // or the doubt stays
 		}
 		return err
 	})
@@ -211,8 +240,15 @@ func (db database) asUser(ctx context.Context, fn func(*mydb.Session) error) err
 	}
 	defer mydb.Release(conn, false)
 	c := &mydb.Session{Server: server, Ctx: ctx, Conn: conn}
-	if err := c.Exec("SET @sharding_migrating = 1, lock_wait_timeout = 1, completion_type = 0"); err != nil {
+	if err := c.Exec("SET @sharding_maintenance = 1, lock_wait_timeout = 1, completion_type = 0, " + upgrade.Maintenance + ", " + c.TakeSeat(migrate.ExclusiveWork)); err != nil {
 		return mydb.Wrap(err)
 	}
 	return mydb.Wrap(fn(c))
+}
+
+// ForgetMigration deletes the node's record of one.
+func (db database) ForgetMigration(ctx context.Context, name string) error {
+	return db.Session(ctx, migrate.ExclusiveWork, func(c *mydb.Session) error {
+		return c.Alter("DELETE FROM sharding_migrations WHERE name = " + mydb.HexLiteral(name))
+	})
 }

@@ -1,24 +1,33 @@
 package admin
 
 import (
+	"cmp"
 	"context"
-	"errors"
+	"encoding/json"
 	"fmt"
 	"slices"
 
 	"github.com/sharding/sharding/adapters/mysql/internal/catalog"
 	"github.com/sharding/sharding/adapters/mysql/internal/mydb"
+	"github.com/sharding/sharding/adapters/mysql/internal/rights"
+	"github.com/sharding/sharding/adapters/mysql/internal/transfer"
 	"github.com/sharding/sharding/internal/sqladmin"
 	"github.com/sharding/sharding/internal/sqlschema"
 	"github.com/sharding/sharding/migrate"
 	"github.com/sharding/sharding/shardsql"
 )
 
-// A definer implements [sqladmin.Definer] on a session that holds the lock for it.
+// A definer implements [sqladmin.Definer] on a session that holds the lock for it. Its callers
+// change the catalog to what is wanted, and reconcile makes the database agree with that.
 type definer struct {
 	*mydb.Session
-	found  *catalog.Catalog
-	before map[*catalog.Table]string // each one's row of sharding_tables
+	found *catalog.Catalog
+	// What the database has recorded:
+	stage    mydb.Stage
+	declared map[*catalog.Table]string
+
+	staysSetUp bool // even if it has no rows
+	midScript  bool // a table that is missing may yet come back
 }
 
 // setUp is the workflow of that name, on a session that has other work too.
@@ -26,138 +35,208 @@ func setUp(c *mydb.Session, tables ...shardsql.Table) error {
 	return sqladmin.SetUpWith(c.Ctx, &definer{Session: c}, tables...)
 }
 
+// load returns a definer for a database that has been set up, unless a table can no longer be sharded.
+func load(c *mydb.Session) (*definer, error) {
+	d := &definer{Session: c}
+	problems, err := d.Declare(c.Ctx, nil)
+	return d, cmp.Or(err, sqlschema.Refusal(problems))
+}
+
 func (d *definer) Declare(_ context.Context, tables []shardsql.Table) (_ []migrate.Problem, err error) {
 	if d.found, err = catalog.Read(d.Session); err != nil {
 		return nil, err
 	}
-	d.before = map[*catalog.Table]string{}
+	d.stage, d.declared = d.found.Node.Stage, map[*catalog.Table]string{}
 	for _, t := range d.found.Tables {
-		d.before[t] = declaration(t)
+		d.declared[t] = declaration(t)
 	}
-	return d.found.Declare(tables), nil
+	return d.found.Declare(tables), d.found.ReadPrograms(d.Session)
 }
 
 func (d *definer) Install(context.Context) error {
-	c, found := d.Session, d.found
-	if err := install(c); err != nil {
+	node := &d.found.Node
+	if err := d.CreateMissingObjects(); err != nil {
 		return err
 	}
-	for _, t := range found.Tables {
-		// Triggers follow a table that is renamed, and its successor needs their names.
-		if !t.Sharded() {
-			if err := dropTriggers(c, t, nil); err != nil {
-				return err
-			}
+	if node.Stage == "" {
+		err := d.Exec("INSERT IGNORE INTO sharding_bypass (strict, moving) VALUES (true, false)")
+		if err == nil {
+			err = d.Exec(fmt.Sprintf("INSERT INTO sharding_store (format, stage) VALUES (%d, '%s')", mydb.Format, mydb.SetUp))
 		}
-	}
-	for _, t := range found.Tables {
-		if err := setUpTable(c, t, d.before[t]); err != nil {
+		if node.Stage, d.stage = mydb.SetUp, mydb.SetUp; err != nil {
 			return err
 		}
 	}
-	return adoptEmpty(c, found)
-}
-
-func install(c *mydb.Session) error {
-	err := mydb.CheckFormat(c.Ctx, c.Conn)
-	fresh := errors.Is(mydb.Wrap(err), sqlschema.ErrNotSetUp)
-	if err != nil && !fresh {
+	if err := rights.Admit(d.Session); err != nil {
 		return err
 	}
-	missing, err := c.MissingObjects()
-	for _, o := range missing {
-		if err == nil {
-			err = c.Alter(o.Statement)
+	taken, err := d.takeEmptyTables()
+	if err == nil {
+		err = d.reconcile()
+	}
+	if err != nil || node.Stage != mydb.Adopted {
+		return err
+	}
+	for _, t := range taken { // a row may have come before its triggers
+		switch filled, err := d.Exists(t.String()); {
+		case err != nil:
+			return err
+		case !filled:
+			t.Adoption = catalog.Checked
 		}
 	}
-	if err != nil || !fresh {
+	return d.record()
+}
+
+// takeEmptyTables spares the tables that have no rows an adoption. Until a node is adopted that
+// holds only if none has any, since writers that know no key may otherwise be at work.
+func (d *definer) takeEmptyTables() (empty []*catalog.Table, _ error) {
+	node, unchecked := &d.found.Node, d.found.Unchecked()
+	if node.Stage == mydb.Upgraded || node.Stage == mydb.SetUp && (d.staysSetUp || node.Scheme != "") {
+		return nil, nil
+	}
+	for _, t := range unchecked {
+		switch filled, err := d.Exists(t.String()); {
+		case err != nil, filled && node.Stage == mydb.SetUp:
+			return nil, err
+		case !filled:
+			empty = append(empty, t)
+		}
+	}
+	if node.Stage == mydb.SetUp {
+		// Check names what is in the way, and moves wait for Adopt.
+		if problems, err := d.adoptionProblems(); err != nil || sqlschema.Refusal(problems) != nil {
+			return nil, err
+		}
+		node.Stage = mydb.Empty
+	}
+	for _, t := range empty {
+		if t.Adoption = catalog.Guarded; node.Stage == mydb.Empty {
+			t.Adoption = catalog.Checked
+		}
+	}
+	return empty, nil
+}
+
+func (d *definer) adoptionProblems() ([]migrate.Problem, error) {
+	problems, err := rights.Problems(d.Session, d.found)
+	return append(problems, d.found.ConfinementProblems()...), err
+}
+
+// reconcile does what the database still needs, and takes no lock if that is nothing.
+func (d *definer) reconcile() error {
+	stale, surplus, err := d.found.StaleDerived(d.Session)
+	if err != nil {
 		return err
 	}
-	return c.Exec(fmt.Sprintf("INSERT INTO sharding_store (format) VALUES (%d)", mydb.Format))
+	if err := d.keepIDsApart(nil); err != nil {
+		return err
+	}
+	triggers := d.triggerChanges()
+	guard := func() error { return d.alterEach(triggers) }
+	confine := func() error {
+		err := d.derive(stale)
+		if err == nil && d.found.Confines() {
+			err = rights.Mirror(d.Session)
+		}
+		if err != nil {
+			return err
+		}
+		return d.record()
+	}
+	// A view stops checking writes only once triggers do, and nothing is refused until calls can be confined.
+	steps := []func() error{confine, guard}
+	if d.found.Node.Confined {
+		slices.Reverse(steps)
+	}
+	both := func() error {
+		if err := steps[0](); err != nil {
+			return err
+		}
+		return steps[1]()
+	}
+	if len(triggers) > 0 || len(stale) > 0 && d.found.Node.Confined {
+		err = transfer.UnderTraffic(d.Session, d.found, both)
+	} else {
+		err = both()
+	}
+	if err != nil || d.midScript {
+		return err
+	}
+	return d.dropDerived(surplus)
+}
+
+func (d *definer) alterEach(statements []string) error {
+	for _, statement := range statements {
+		if err := d.Alter(statement); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// triggerChanges returns statements after which each table has the triggers that it needs, and at no time lacks any.
+func (d *definer) triggerChanges() []string {
+	if d.found.Node.Stage == mydb.Upgraded {
+		return nil // those that it has serve both releases
+	}
+	var first, create, last []string
+	for _, t := range d.found.Tables {
+		if !t.Exists {
+			continue
+		}
+		wanted := t.WantedTriggers()
+		for _, found := range t.Triggers {
+			drop := "DROP TRIGGER IF EXISTS " + mydb.Quote(found.Name)
+			switch {
+			case !found.Ours() || slices.ContainsFunc(wanted, func(kept catalog.Trigger) bool { return kept.Name == found.Name }):
+			case len(wanted) == 0: // they follow a table that is renamed, and its successor needs their names
+				first = append(first, drop)
+			default:
+				last = append(last, drop)
+			}
+		}
+		for _, missing := range t.MissingTriggers() {
+			create = append(create, fmt.Sprintf("CREATE TRIGGER %s %s ON %s FOR EACH ROW %s", missing.Name, missing.Event, t, missing.Body))
+		}
+	}
+	return slices.Concat(first, create, last)
 }
 
 // declaration returns the table's row of sharding_tables.
 func declaration(t *catalog.Table) string {
-	return fmt.Sprintf("%s, '%s', %s, %s, %d", mydb.HexLiteral(t.Name), t.Kind, mydb.HexLiteral(t.KeyName), mydb.HexLiteral(string(t.Form)), t.Adoption)
+	distinct, _ := json.Marshal(t.Distinct) // strings always can be
+	return fmt.Sprintf("(%s, '%s', %s, %s, %d, %t, %t, X'%x')",
+		mydb.HexLiteral(t.Name), t.Kind, mydb.HexLiteral(t.KeyName), mydb.HexLiteral(string(t.Form)), t.Adoption, t.Unconfined, t.HashTags, distinct)
 }
 
-// setUpTable does what a table still needs, and takes no lock if that is nothing.
-func setUpTable(c *mydb.Session, t *catalog.Table, declared string) error {
-	if !t.Exists {
-		return c.Alter("DELETE FROM sharding_tables WHERE name = " + mydb.HexLiteral(t.Name))
-	}
-	if t.Sharded() && t.Column(mydb.SlotColumn) == nil {
-		if err := addSlotColumn(c, t); err != nil {
-			return err
+// record saves the declarations and the stage, which clients then read again.
+func (d *definer) record() error {
+	var statements []string
+	for _, t := range d.found.Tables {
+		switch row := declaration(t); {
+		case !t.Exists && !d.midScript:
+			statements = append(statements, "DELETE FROM sharding_tables WHERE name = "+mydb.HexLiteral(t.Name))
+		case row != d.declared[t]:
+			statements = append(statements, `INSERT INTO sharding_tables (name, kind, key_column, key_form, adoption, unconfined, hash_tags, distinct_names)
+				VALUES `+row+` ON DUPLICATE KEY UPDATE kind = VALUES(kind), key_column = VALUES(key_column), key_form = VALUES(key_form),
+				adoption = VALUES(adoption), unconfined = VALUES(unconfined), hash_tags = VALUES(hash_tags), distinct_names = VALUES(distinct_names)`)
+			d.declared[t] = row
 		}
 	}
-	if row := declaration(t); row != declared {
-		err := c.Alter(`INSERT INTO sharding_tables SELECT ` + row + `, coalesce(max(strict), false) FROM sharding_tables others ON DUPLICATE KEY UPDATE
-			kind = VALUES(kind), key_column = VALUES(key_column), key_form = VALUES(key_form), adoption = VALUES(adoption)`)
-		if err != nil {
-			return err
-		}
-	}
-	if !t.Sharded() {
+	node := &d.found.Node
+	if len(statements) == 0 && node.Stage == d.stage && node.Confined == d.found.Confines() {
 		return nil
 	}
-	for _, missing := range t.MissingTriggers() {
-		if err := c.Alter(fmt.Sprintf("CREATE TRIGGER %s %s ON %s FOR EACH ROW %s", missing.Name, missing.Event, t, missing.Body)); err != nil {
-			return err
-		}
-	}
-	return dropTriggers(c, t, t.WantedTriggers())
-}
-
-func dropTriggers(c *mydb.Session, t *catalog.Table, except []catalog.Trigger) error {
-	for _, found := range t.Triggers {
-		if found.Ours() && !slices.ContainsFunc(except, func(kept catalog.Trigger) bool { return kept.Name == found.Name }) {
-			if err := c.Alter("DROP TRIGGER IF EXISTS " + mydb.Quote(found.Name)); err != nil {
+	node.Confined, d.stage = d.found.Confines(), node.Stage
+	statements = append(statements, fmt.Sprintf("UPDATE sharding_store SET edition = edition + 1, stage = '%s', confined = %t, format = if(%t, format, %d)",
+		node.Stage, node.Confined, node.Stage == mydb.Upgraded, mydb.Format))
+	return d.Write(func() error {
+		for _, statement := range statements {
+			if err := d.Exec(statement); err != nil {
 				return err
 			}
 		}
-	}
-	return nil
-}
-
-// addSlotColumn rewrites only a table that is empty.
-func addSlotColumn(c *mydb.Session, t *catalog.Table) error {
-	add := fmt.Sprintf("ALTER TABLE %s ADD COLUMN %s int INVISIBLE", t, mydb.SlotColumn)
-	err := c.Alter(add + ", ALGORITHM = INSTANT")
-	if !mydb.HasNumber(err, mydb.NotInstant, mydb.NotInstantBecause) {
-		return err
-	}
-	switch filled, err := c.Exists(t.String()); {
-	case err != nil:
-		return err
-	case !filled:
-		return c.Alter(add)
-	}
-	return migrate.RemedySetup.Errorf("%w: adding a column rewrites %s, and may block its writes; run %q when that suits you, and then set it up again: %w", sqlschema.ErrSchema, t, add, err)
-}
-
-// adoptEmpty adopts the tables that await it if they are all empty. Otherwise
-// unguarded writers are still at work, and must be able to insert into any.
-func adoptEmpty(c *mydb.Session, found *catalog.Catalog) error {
-	waiting := found.AwaitingAdoption()
-	for _, t := range waiting {
-		if filled, err := c.Exists(t.String()); err != nil || filled {
-			return err
-		}
-	}
-	for _, t := range waiting {
-		if err := addIndex(c, t); err != nil {
-			return err
-		}
-		if err := setAdoption(c, t, catalog.Adopting); err != nil {
-			return err
-		}
-		if late, err := c.Exists(t.String() + " WHERE " + unlabelled); err != nil || late {
-			return err
-		}
-		if err := setAdoption(c, t, catalog.Adopted); err != nil {
-			return err
-		}
-	}
-	return nil
+		return nil
+	})
 }

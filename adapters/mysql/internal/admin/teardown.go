@@ -2,11 +2,11 @@ package admin
 
 import (
 	"context"
-	"fmt"
 	"slices"
 
 	"github.com/sharding/sharding/adapters/mysql/internal/catalog"
 	"github.com/sharding/sharding/adapters/mysql/internal/mydb"
+	"github.com/sharding/sharding/adapters/mysql/internal/upgrade"
 	"github.com/sharding/sharding/internal/sqlschema"
 )
 
@@ -27,40 +27,35 @@ func (d *definer) existsIfInstalled(from string) (bool, error) {
 }
 
 func (d *definer) Unpurged(context.Context) (string, error) {
-	for _, t := range d.found.Of(sqlschema.Sharded) {
-		if t.Column(mydb.SlotColumn) == nil {
-			continue
-		}
-		found, err := d.existsIfInstalled("sharding_fences f JOIN " + t.String() + " t ON t.sharding_slot = f.slot WHERE f.state = 5")
-		if err != nil || found {
-			return t.String(), err
-		}
+	left, err := d.existsIfInstalled("sharding_store WHERE listed + unlisted > 0")
+	if !left {
+		return "", err
 	}
-	return "", nil
+	return mydb.JoinEach(d.found.Of(sqlschema.Sharded), " or ", (*catalog.Table).String), err
 }
 
 func (d *definer) Uninstall(context.Context) error {
-	for _, t := range d.found.Tables {
-		if err := tearDownTable(d.Session, t); err != nil {
-			return err
-		}
-	}
-	for _, o := range slices.Backward(append(mydb.OwnObjects(), mydb.Object{Kind: "PROCEDURE", Name: lockTables})) {
-		if err := d.Alter("DROP " + o.Kind + " IF EXISTS " + o.Name); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func tearDownTable(c *mydb.Session, t *catalog.Table) error {
-	if err := dropTriggers(c, t, nil); err != nil || t.Column(mydb.SlotColumn) == nil {
+	d.found.Node.Stage = mydb.SetUp
+	if err := d.alterEach(d.triggerChanges()); err != nil {
 		return err
 	}
-	if t.HasSlotIndex() {
-		if err := c.Alter(fmt.Sprintf("ALTER TABLE %s DROP INDEX %s", t, mydb.SlotColumn)); err != nil {
-			return err
-		}
+	if err := upgrade.Remove(d.Session, d.found); err != nil {
+		return err
 	}
-	return c.Alter(fmt.Sprintf("ALTER TABLE %s DROP COLUMN %s", t, mydb.SlotColumn))
+	functions, err := mydb.List[string](d.Session, `SELECT ROUTINE_NAME FROM information_schema.ROUTINES
+		WHERE ROUTINE_SCHEMA = database() AND ROUTINE_TYPE = 'FUNCTION' AND left(ROUTINE_NAME, 9) = 'sharding_'`)
+	if err != nil {
+		return err
+	}
+	var statements []string
+	if len(functions) > 0 || d.found.Node.Confined {
+		statements = dropSiblings(d.Database)
+	}
+	for _, name := range functions {
+		statements = append(statements, "DROP FUNCTION IF EXISTS "+mydb.Quote(name))
+	}
+	for _, o := range slices.Backward(mydb.OwnObjects()) {
+		statements = append(statements, "DROP "+o.Kind+" IF EXISTS "+o.Name)
+	}
+	return d.alterEach(statements)
 }

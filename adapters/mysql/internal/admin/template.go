@@ -1,11 +1,11 @@
 package admin
 
 import (
-	"cmp"
 	"context"
 	"database/sql"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -13,6 +13,8 @@ import (
 
 	"github.com/sharding/sharding/adapters/mysql/internal/catalog"
 	"github.com/sharding/sharding/adapters/mysql/internal/mydb"
+	"github.com/sharding/sharding/adapters/mysql/internal/rights"
+	"github.com/sharding/sharding/adapters/mysql/internal/upgrade"
 	"github.com/sharding/sharding/internal/sqladmin"
 	"github.com/sharding/sharding/internal/sqlschema"
 	"github.com/sharding/sharding/shardsql"
@@ -20,18 +22,100 @@ import (
 
 // A template is what a new node takes from its model.
 type template struct {
-	model       database
-	charset     string
-	definitions []definition
-	tables      []shardsql.Table
-	reference   []string
-	strict      bool
-	migrations  []string // as tuples
+	model    database
+	server   mydb.Server
+	settings map[string]string
+	charset  string
+	// The user's triggers and events are active, so they come after the reference rows.
+	passive, active []catalog.Definition
+	tables          []shardsql.Table
+	reference       []string
+	strict          bool
+	migrations      []string // as tuples
+	grants          map[mydb.Sibling][]rights.Grant
+	users           []string // who are connected to it
 }
 
 func (db database) Template(ctx context.Context, _ string) (sqladmin.Template, error) {
-	b := &template{model: db}
+	b := &template{model: db, grants: map[mydb.Sibling][]rights.Grant{}}
 	return b, db.Session(ctx, 0, b.read)
+}
+
+// siblingOf takes "" for the node's own database.
+func siblingOf(sibling mydb.Sibling, database string) string {
+	if sibling == "" {
+		return database
+	}
+	return sibling.Of(database)
+}
+
+func (b *template) read(c *mydb.Session) error {
+	found, err := catalog.Read(c)
+	if err == nil {
+		err = found.ReadPrograms(c)
+	}
+	if err != nil {
+		return err
+	}
+	for _, t := range slices.Concat(found.Of(sqlschema.Sharded), found.Of(sqlschema.Reference), found.Of(sqlschema.Local)) {
+		b.tables = append(b.tables, t.Declared())
+	}
+	b.server, b.reference = *c.Server, found.Generic().Names(sqlschema.Reference)
+	if b.charset, err = databaseCharset(c); err != nil {
+		return err
+	}
+	if b.settings, err = mydb.ReadSettings(c.Ctx, c.Conn, c.Server); err != nil {
+		return err
+	}
+	if b.strict, err = c.Exists("sharding_bypass WHERE strict"); err != nil {
+		return err
+	}
+	b.migrations, err = mydb.List[string](c, `SELECT concat('(X''', hex(name), ''', X''', hex(digest), ''', ', progress, ', ', doubtful, ', ', done, ', NULL)') FROM sharding_migrations`)
+	if err != nil {
+		return err
+	}
+	for _, sibling := range []mydb.Sibling{"", mydb.KeyViews, mydb.AllViews} {
+		if b.grants[sibling], err = rights.Read(c, siblingOf(sibling, c.Database)); err != nil {
+			return err
+		}
+	}
+	if b.users, err = mydb.List[string](c, "SELECT DISTINCT USER FROM information_schema.PROCESSLIST WHERE "+c.UsesNode()+" AND COMMAND IN ('Query', 'Sleep', 'Execute', 'Prepare')"); err != nil {
+		return err
+	}
+	return b.readDefinitions(c, found)
+}
+
+func (b *template) readDefinitions(c *mydb.Session, found *catalog.Catalog) error {
+	var objects []mydb.Object
+	for _, name := range found.Sequences {
+		objects = append(objects, mydb.Object{Kind: "SEQUENCE", Name: name})
+	}
+	for _, t := range found.Tables {
+		if t.Exists {
+			objects = append(objects, mydb.Object{Kind: "TABLE", Name: t.Name})
+		}
+		for _, trigger := range slices.DeleteFunc(slices.Clone(t.Triggers), catalog.Trigger.Ours) {
+			objects = append(objects, mydb.Object{Kind: "TRIGGER", Name: trigger.Name})
+		}
+	}
+	for _, p := range found.Programs {
+		objects = append(objects, mydb.Object{Kind: p.Kind, Name: p.Name})
+	}
+	for _, o := range objects {
+		d, err := found.Show(c, o.Kind, o.Name)
+		switch {
+		case err != nil:
+			return err
+		case o.Kind != "TABLE" && found.NamesItselfInText(d.Statement):
+			return fmt.Errorf("%w: %s has the name of database %s in a string, so its copy could use this node's rows; take that out",
+				sqlschema.ErrSchema, catalog.Program{Kind: o.Kind, Name: o.Name}, mydb.Quote(c.Database))
+		case o.Kind == "TRIGGER" || o.Kind == "EVENT":
+			b.active = append(b.active, d)
+		default:
+			b.passive = append(b.passive, d)
+		}
+	}
+	return nil
 }
 
 func (b *template) CreateDatabase(ctx context.Context, dsn string) error {
@@ -46,100 +130,68 @@ func (b *template) CreateDatabase(ctx context.Context, dsn string) error {
 		return err
 	}
 	server := sql.OpenDB(connector)
-	_, err = server.ExecContext(ctx, statement)
+	if err = b.compare(ctx, server); err == nil {
+		_, err = server.ExecContext(ctx, statement)
+	}
 	return mydb.Wrap(errors.Join(err, server.Close()))
 }
 
-// Rehearse can try nothing, since MySQL cannot undo DDL.
-func (*template) Rehearse(context.Context, sqladmin.Database) error { return nil }
-
-type definition struct {
-	mydb.Object
-	mode string // the sql_mode that it was written for, if it has one
+// Rehearse can only compare the servers, since MySQL cannot undo DDL.
+func (b *template) Rehearse(ctx context.Context, db sqladmin.Database) error {
+	if db == nil {
+		return nil
+	}
+	return mydb.Wrap(b.compare(ctx, db.(database).Pool))
 }
 
-// selectObjects lists the user's, in an order in which they can be made, apart from views of views.
-const selectObjects = `SELECT sort, name FROM (
-	SELECT if(TABLE_TYPE = 'VIEW', 3, 1) AS turn, 0 AS place, CAST(if(TABLE_TYPE = 'VIEW', 'VIEW', 'TABLE') AS BINARY) AS sort, CAST(TABLE_NAME AS BINARY) AS name
-	FROM information_schema.TABLES WHERE TABLE_SCHEMA = database()
-	UNION ALL SELECT 2, 0, CAST(ROUTINE_TYPE AS BINARY), CAST(ROUTINE_NAME AS BINARY) FROM information_schema.ROUTINES WHERE ROUTINE_SCHEMA = database()
-	UNION ALL SELECT 4, ACTION_ORDER, 'TRIGGER', CAST(TRIGGER_NAME AS BINARY) FROM information_schema.TRIGGERS WHERE EVENT_OBJECT_SCHEMA = database()
-) objects WHERE left(name, 9) <> 'sharding_' ORDER BY turn, place, name`
-
-func userObjects(c *mydb.Session) (objects []mydb.Object, err error) {
-	var o mydb.Object
-	err = c.Each(selectObjects, []any{&o.Kind, &o.Name}, func() { objects = append(objects, o) })
-	return objects, err
-}
-
-func (b *template) read(c *mydb.Session) error {
-	found, err := catalog.Read(c)
+// compare refuses a server that would answer otherwise than the model's, or lacks one of its accounts.
+func (b *template) compare(ctx context.Context, server *sql.DB) error {
+	var mariaDB bool
+	if err := server.QueryRowContext(ctx, "SELECT version() LIKE '%MariaDB%'").Scan(&mariaDB); err != nil {
+		return err
+	} else if mariaDB != b.server.MariaDB {
+		return fmt.Errorf("%w: one server is MySQL and the other MariaDB", sqlschema.ErrSettings)
+	}
+	settings, err := mydb.ReadSettings(ctx, server, &b.server)
 	if err != nil {
 		return err
 	}
-	for _, t := range slices.Concat(found.Of(sqlschema.Sharded), found.Of(sqlschema.Reference), found.Of(sqlschema.Local)) {
-		b.tables = append(b.tables, t.Declared())
+	var failures []error
+	for _, name := range slices.Sorted(maps.Keys(settings)) {
+		if settings[name] != b.settings[name] {
+			failures = append(failures, fmt.Errorf("%w: the new server's setting of %s is %q, and the cluster's is %q; make them alike, or a key's answers could change when it moves",
+				sqlschema.ErrSettings, name, settings[name], b.settings[name]))
+		}
 	}
-	b.reference = found.Generic().Names(sqlschema.Reference)
-	err = c.Scan(`SELECT concat('CHARACTER SET ', @@character_set_database, ' COLLATE ', @@collation_database),
-		(SELECT coalesce(max(strict), false) FROM sharding_tables)`, &b.charset, &b.strict)
-	if err != nil {
-		return err
+	users := slices.Clone(b.users)
+	for _, grants := range b.grants {
+		for _, g := range grants {
+			users = append(users, g.User)
+		}
 	}
-	b.migrations, err = mydb.List[string](c, `SELECT concat('(X''', hex(name), ''', X''', hex(digest), ''', ', progress, ', ', doubtful, ', ', done, ')') FROM sharding_migrations`)
-	if err != nil {
-		return err
-	}
-	objects, err := userObjects(c)
-	for _, o := range objects {
-		d, err := show(c, o)
-		if err != nil {
+	slices.Sort(users)
+	for _, user := range slices.Compact(users) {
+		var known bool
+		err := server.QueryRowContext(ctx, "SELECT count(*) > 0 FROM mysql.user WHERE CAST(User AS BINARY) = "+mydb.HexLiteral(user)).Scan(&known)
+		if mydb.HasNumber(err, mydb.TableDenied, mydb.DatabaseDenied) {
+			return errors.Join(append(failures, rights.ErrUnreadable)...)
+		} else if err != nil {
 			return err
+		} else if !known {
+			failures = append(failures, fmt.Errorf("%w: account %s uses the cluster, and the new server lacks it; create it there", sqlschema.ErrSettings, mydb.Quote(user)))
 		}
-		b.definitions = append(b.definitions, d)
 	}
-	return err
-}
-
-func show(c *mydb.Session, o mydb.Object) (definition, error) {
-	columns := map[string]int{"TABLE": 2, "VIEW": 4, "TRIGGER": 7}[o.Kind]
-	values, dest := mydb.RawRow(cmp.Or(columns, 6))
-	d := definition{Object: o}
-	err := c.Each("SHOW CREATE "+o.Kind+" "+mydb.Quote(o.Name), dest, func() {
-		if d.Statement = string(values[1]); o.Kind != "TABLE" && o.Kind != "VIEW" {
-			d.mode, d.Statement = mydb.HexLiteral(string(values[1])), string(values[2])
-		}
-	})
-	if err == nil && d.Statement == "" {
-		err = fmt.Errorf("%w: this user may not read the text of %s %s", sqlschema.ErrSettings, strings.ToLower(o.Kind), mydb.Quote(o.Name))
-	}
-	return d, err
+	return errors.Join(failures...)
 }
 
 func (b *template) Build(ctx context.Context, target sqladmin.Database, node string, ids sqladmin.IDs) error {
 	db := target.(database)
-	// The user's triggers come last, or the reference rows would fire them.
-	triggers := len(b.definitions)
-	if i := slices.IndexFunc(b.definitions, func(d definition) bool { return d.Kind == "TRIGGER" }); i >= 0 {
-		triggers = i
+	err := b.Rehearse(ctx, db)
+	if err == nil {
+		err = db.define(ctx, b.createPassive)
 	}
-	err := db.define(ctx, func(c *mydb.Session) error {
-		if err := create(c, b.definitions[:triggers]); err != nil {
-			return err
-		}
-		if err := setUp(c, b.tables...); err != nil {
-			return err
-		}
-		if err := c.SetStrict(b.strict); err != nil || len(b.migrations) == 0 {
-			return err
-		}
-		return c.Exec("REPLACE INTO sharding_migrations VALUES " + strings.Join(b.migrations, ","))
-	})
 	if err == nil {
 		err = db.CopyReference(ctx, b.model, b.reference)
-	}
-	if err == nil {
-		err = db.define(ctx, func(c *mydb.Session) error { return create(c, b.definitions[triggers:]) })
 	}
 	if err == nil {
 		err = db.SaveSeries(ctx, node, ids.Series)
@@ -147,35 +199,71 @@ func (b *template) Build(ctx context.Context, target sqladmin.Database, node str
 	if err != nil {
 		return err
 	}
-	return db.Interleave(ctx, ids.Series.ByNode[node], ids.Floors)
+	return db.define(ctx, func(c *mydb.Session) error { return b.activate(c, ids.Floors) })
 }
 
-// create makes those that are missing. A view of a view waits for its turn.
-func create(c *mydb.Session, definitions []definition) error {
-	present, err := userObjects(c)
+func (b *template) createPassive(c *mydb.Session) error {
+	charset, err := databaseCharset(c)
+	if err == nil && charset != b.charset {
+		if err = c.Alter("ALTER DATABASE " + b.charset); err == nil {
+			err = c.Exec("USE " + mydb.Quote(c.Database))
+		}
+	}
+	if err == nil {
+		err = create(c, b.passive)
+	}
+	if err == nil {
+		err = sqladmin.SetUpWith(c.Ctx, &definer{Session: c, staysSetUp: true}, b.tables...)
+	}
+	if err == nil && !b.strict {
+		err = c.Alter("UPDATE sharding_bypass SET strict = false")
+	}
+	if err == nil && len(b.migrations) > 0 {
+		err = c.Exec("REPLACE INTO sharding_migrations VALUES " + strings.Join(b.migrations, ","))
+	}
+	return err
+}
+
+// activate adopts the node, which has no sharded rows, and lets the model's accounts in.
+func (b *template) activate(c *mydb.Session, floors map[string]uint64) error {
+	if err := create(c, b.active); err != nil {
+		return err
+	}
+	if err := rights.Carry(c, b.grants[""], c.Database); err != nil {
+		return err
+	}
+	d, err := load(c)
+	if err == nil {
+		err = d.requireAdoptable()
+	}
 	if err != nil {
 		return err
 	}
-	rest := slices.DeleteFunc(slices.Clone(definitions), func(d definition) bool { return slices.Contains(present, mydb.Object{Kind: d.Kind, Name: d.Name}) })
-	for failures := 0; len(rest) > 0; rest = rest[1:] {
-		switch err := createOne(c, rest[0]); {
-		case err == nil:
-			failures = 0
-		case mydb.HasNumber(err, mydb.UnknownTable) && failures < len(rest):
-			rest, failures = append(rest, rest[0]), failures+1
-		default:
-			return fmt.Errorf("creating %s %s: %w", strings.ToLower(rest[0].Kind), mydb.Quote(rest[0].Name), err)
-		}
+	d.found.Node.Stage, d.found.Node.IDsRaised = mydb.Adopted, false
+	for _, t := range d.found.Of(sqlschema.Sharded) {
+		t.Adoption = catalog.Checked
 	}
-	return nil
-}
-
-func createOne(c *mydb.Session, d definition) error {
-	if d.mode == "" {
-		return c.Exec(d.Statement)
-	}
-	if err := c.Exec("SET @sharding_mode = @@sql_mode, sql_mode = _ascii " + d.mode); err != nil {
+	if err := d.interleave(floors); err != nil {
 		return err
 	}
-	return cmp.Or(c.Exec(d.Statement), c.Exec("SET sql_mode = @sharding_mode"))
+	for _, sibling := range []mydb.Sibling{mydb.KeyViews, mydb.AllViews} {
+		if err == nil && d.found.Confines() {
+			err = rights.Carry(c, b.grants[sibling], sibling.Of(c.Database))
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return upgrade.Remove(c, d.found) // a former node may have been left out of the upgrade's last step
+}
+
+// create makes those that are missing.
+func create(c *mydb.Session, definitions []catalog.Definition) error {
+	const tableExists, routineExists, triggerExists, eventExists = 1050, 1304, 1359, 1537
+	return catalog.CreateAll(definitions, func(d catalog.Definition) error {
+		if err := d.Create(c, false); err != nil && !mydb.HasNumber(err, tableExists, routineExists, triggerExists, eventExists) {
+			return fmt.Errorf("creating %s: %w", catalog.Program{Kind: d.Kind, Name: d.Name}, err)
+		}
+		return nil
+	})
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/hex"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/sharding/sharding/adapters/mysql/internal/mydb"
@@ -20,7 +21,10 @@ type Column struct {
 	generated, stored  bool
 	expression         string // by which it is generated
 	autoIncrement      bool
-	Touched            bool // it is ON UPDATE CURRENT_TIMESTAMP
+	touched            bool // it is ON UPDATE CURRENT_TIMESTAMP
+	invisible          bool
+	position           int
+	fallback           string // its default
 }
 
 // A family is the types whose values travel alike. None passes through the
@@ -67,9 +71,6 @@ func (c *Column) definition() string {
 	text := displayWidth.ReplaceAllString(c.FullType, "$1")
 	if c.collation != "" {
 		text += " COLLATE " + c.collation
-	}
-	if !c.nullable {
-		text += " NOT NULL"
 	}
 	return text
 }
@@ -169,22 +170,32 @@ func (id identity) Expression(prefix string) string {
 	return "concat_ws(',', " + mydb.JoinEach(id.Columns, ", ", func(c *Column) string { return "hex(" + c.Read(prefix) + ")" }) + ")"
 }
 
-// Condition selects the rows of some results of expression.
+// literals returns the values in a result of Expression.
+func (id identity) literals(marked string) ([]string, error) {
+	parts := strings.Split(marked, ",")
+	if len(parts) != len(id.Columns) {
+		return nil, fmt.Errorf("%w: a row was marked under another primary key", migrate.ErrSchemaChanged)
+	}
+	for i, part := range parts {
+		value, err := hex.AppendDecode([]byte{}, []byte(part))
+		if err != nil {
+			return nil, err
+		}
+		parts[i] = id.Columns[i].Literal(value)
+	}
+	return parts, nil
+}
+
+// Condition selects the rows of some results of Expression.
 func (id identity) Condition(marked []string) (string, error) {
 	terms := make([]string, len(marked))
 	for i, text := range marked {
-		parts := strings.Split(text, ",")
-		if len(parts) != len(id.Columns) {
-			return "", fmt.Errorf("%w: a row was marked under another primary key", migrate.ErrSchemaChanged)
+		parts, err := id.literals(text)
+		if err != nil {
+			return "", err
 		}
-		for j, part := range parts {
-			value, err := hex.AppendDecode([]byte{}, []byte(part))
-			if err != nil {
-				return "", err
-			}
-			if parts[j] = id.Columns[j].Literal(value); len(parts) > 1 {
-				parts[j] = mydb.Quote(id.Columns[j].Name) + " = " + parts[j]
-			}
+		for j := 0; j < len(parts) && len(parts) > 1; j++ {
+			parts[j] = mydb.Quote(id.Columns[j].Name) + " = " + parts[j]
 		}
 		terms[i] = strings.Join(parts, " AND ")
 	}
@@ -194,6 +205,16 @@ func (id identity) Condition(marked []string) (string, error) {
 	return "(" + strings.Join(terms, " OR ") + ")", nil
 }
 
+// After selects the rows that follow a result of Expression, in the order of the columns.
+func (id identity) After(marked string) (string, error) {
+	parts, err := id.literals(marked)
+	condition := "false"
+	for i, value := range slices.Backward(parts) {
+		condition = fmt.Sprintf("(%[1]s > %[2]s OR %[1]s = %[2]s AND %[3]s)", mydb.Quote(id.Columns[i].Name), value, condition)
+	}
+	return condition, err
+}
+
 // Weight returns a text that is equal for values that the column's collation finds so.
 func (c *Column) Weight() string {
 	if c.collation != "" && c.Family() == raw {
@@ -201,3 +222,6 @@ func (c *Column) Weight() string {
 	}
 	return "hex(" + c.Read("") + ")"
 }
+
+// IsBytes reports whether a value travels as its bytes, which a statement may take as an argument.
+func (c *Column) IsBytes() bool { return c.Family() == raw }

@@ -26,10 +26,12 @@ func (c *Catalog) Declare(tables []shardsql.Table) (problems []migrate.Problem) 
 		key := t.Column(t.KeyName)
 		t.KeyName = key.Name
 		t.Form, _ = formOf(key, t.Form.Ordered())
-		if !slices.ContainsFunc(t.Triggers, func(t Trigger) bool { return t.Ours() && t.Event == "BEFORE INSERT" }) || t.Column(mydb.SlotColumn) == nil {
-			t.Adoption = unadopted
+		// Without its triggers it has been rebuilt or restored, and anything may have been written to it.
+		if t.Adoption == Checked && t.Guarded() && !slices.ContainsFunc(t.Triggers, Trigger.Ours) {
+			t.Adoption = Guarded
 		}
 	}
+	c.idLimits = c.findIDLimits()
 	return problems
 }
 
@@ -46,18 +48,52 @@ func (t *Table) declare(given shardsql.Table) (detail, cure string) {
 	if given.Kind == sqlschema.Sharded && t.Column(given.Key) == nil {
 		return fmt.Sprintf("table %s has no column %s", t, mydb.Quote(given.Key)), "name the column that it is sharded by"
 	}
-	var form keyForm
+	var form KeyForm
 	if given.Kind == sqlschema.Sharded {
 		var err error
 		if form, err = formOf(t.Column(given.Key), given.Ordered); err != nil {
 			return fmt.Sprintf("key %s of %s %v", mydb.Quote(given.Key), t, err), "change its type, or shard by another column"
 		}
 	}
-	t.Kind, t.KeyName, t.Form = given.Kind, given.Key, form
+	for i, name := range given.Distinct {
+		if c := t.Column(name); c != nil {
+			given.Distinct = slices.Concat(given.Distinct[:i], []string{c.Name}, given.Distinct[i+1:])
+		} else if !slices.ContainsFunc(t.Indexes, func(i *Index) bool { return i.Name == name }) {
+			return fmt.Sprintf("table %s has no column or index %s", t, mydb.Quote(name)), "correct what is declared distinct"
+		}
+	}
+	if t.Kind != given.Kind {
+		t.Adoption = Unguarded
+	}
+	// Calls may rely on hash tags that an upgrade declared for them.
+	t.Kind, t.KeyName, t.Form, t.HashTags = given.Kind, given.Key, form, t.HashTags || given.HashTags
+	t.Unconfined, t.Distinct = given.Unconfined, given.Distinct
 	return "", ""
 }
 
 // Declared returns how the table is declared.
 func (t *Table) Declared() shardsql.Table {
-	return shardsql.Table{Name: t.Name, Key: t.KeyName, Kind: t.Kind, Ordered: t.Form.Ordered()}
+	return shardsql.Table{Name: t.Name, Key: t.KeyName, Kind: t.Kind, Ordered: t.Form.Ordered(),
+		Unconfined: t.Unconfined, HashTags: t.HashTags, Distinct: t.Distinct}
+}
+
+// Guarded reports whether the table is to have triggers.
+func (t *Table) Guarded() bool {
+	return t.catalog.Node.Stage == mydb.Adopted && (t.Kind == sqlschema.Reference || t.Sharded() && t.Adoption >= Guarded)
+}
+
+// Confines reports whether calls are to use the databases of views.
+func (c *Catalog) Confines() bool {
+	return (c.Node.Stage == mydb.Empty || c.Node.Stage == mydb.Adopted) && c.NeedsViews()
+}
+
+// NeedsViews reports whether calls will use them once the node is adopted.
+func (c *Catalog) NeedsViews() bool {
+	return slices.ContainsFunc(c.Of(sqlschema.Sharded), func(t *Table) bool { return !t.Unconfined })
+}
+
+// Unchecked returns the sharded tables whose keys may belong elsewhere.
+func (c *Catalog) Unchecked() []*Table {
+	counts := c.Node.Stage == mydb.Empty || c.Node.Stage == mydb.Adopted
+	return slices.DeleteFunc(c.Of(sqlschema.Sharded), func(t *Table) bool { return counts && t.Adoption == Checked })
 }

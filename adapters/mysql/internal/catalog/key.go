@@ -1,12 +1,11 @@
 package catalog
 
 import (
-	"context"
 	"fmt"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
-	"sync/atomic"
 	"unicode/utf8"
 
 	"github.com/sharding/sharding"
@@ -18,24 +17,24 @@ import (
 // longestKey is the most bytes that InnoDB indexes.
 const longestKey = 3072
 
-// A keyForm is the one way to spell each value of a key column. A column finds
+// A KeyForm is the one way to spell each value of a key column. A column finds
 // "42" and "042" equal, or "bob" and "Bob", while a layout hashes them apart.
 // Databases save the names.
-type keyForm string
+type KeyForm string
 
 const (
-	integerKey   keyForm = "integer"
-	TextKey      keyForm = "text"       // under a binary collation, which may still ignore trailing spaces
-	asciiKey     keyForm = "ascii"      // under one that tells case, but not every accent
-	lowerCaseKey keyForm = "lower-case" // under any other
-	uuidKey      keyForm = "uuid"       // MariaDB's type
-	bytesKey     keyForm = "bytes"      // followed by the length, if the column pads to it
-	intTextKey   keyForm = "int-text"
-	timeTextKey  keyForm = "time-text"
+	integerKey   KeyForm = "integer"
+	TextKey      KeyForm = "text"       // under a binary collation, which may still ignore trailing spaces
+	asciiKey     KeyForm = "ascii"      // under one that tells case, but not every accent
+	lowerCaseKey KeyForm = "lower-case" // under any other
+	uuidKey      KeyForm = "uuid"       // MariaDB's type
+	bytesKey     KeyForm = "bytes"      // followed by the length, if the column pads to it
+	intTextKey   KeyForm = "int-text"
+	timeTextKey  KeyForm = "time-text"
 )
 
 // formOf returns the form of a key column's values, or why it can have none.
-func formOf(c *Column, ordered bool) (keyForm, error) {
+func formOf(c *Column, ordered bool) (KeyForm, error) {
 	switch {
 	case c.generated:
 		return "", fmt.Errorf("is generated")
@@ -53,7 +52,7 @@ func formOf(c *Column, ordered bool) (keyForm, error) {
 	case c.DataType == "varbinary":
 		return bytesKey, nil
 	case c.DataType == "binary":
-		return bytesKey + keyForm(strings.TrimPrefix(c.FullType, "binary")), nil
+		return bytesKey + KeyForm(strings.TrimPrefix(c.FullType, "binary")), nil
 	case c.DataType != "char" && c.DataType != "varchar":
 		return "", fmt.Errorf("has type %s, not an integer, CHAR, VARCHAR, BINARY or VARBINARY type, or an ordered DATETIME or DATE", c.FullType)
 	case strings.HasSuffix(c.collation, "_bin"):
@@ -64,16 +63,16 @@ func formOf(c *Column, ordered bool) (keyForm, error) {
 	return lowerCaseKey, nil
 }
 
-func (f keyForm) Ordered() bool { return f == intTextKey || f == timeTextKey }
+func (f KeyForm) Ordered() bool { return f == intTextKey || f == timeTextKey }
 
 var (
-	plainInteger = regexp.MustCompile(`^(0|-?[1-9][0-9]*)$`)
+	plainInteger = regexp.MustCompile(`^(0|-?[1-9][0-9]{0,64})$`)
 	plainUUID    = regexp.MustCompile(`^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`)
 	anyUUID      = regexp.MustCompile(`^(-*[0-9a-fA-F]){32}$`)
 )
 
 // Value returns the key as a literal, or false if it is not spelled in this form.
-func (f keyForm) Value(key string) (string, bool) {
+func (f KeyForm) Value(key string) (string, bool) {
 	switch f {
 	case integerKey:
 		return key, plainInteger.MatchString(key)
@@ -94,7 +93,16 @@ func (f keyForm) Value(key string) (string, bool) {
 	return mydb.HexLiteral(key), f == bytesKey || string(f) == fmt.Sprintf("%s(%d)", bytesKey, len(key))
 }
 
-func (f keyForm) spells(text string) bool {
+// Takes reports whether a key is spelt in this form.
+func (f KeyForm) Takes(key string) bool {
+	if f.isText() {
+		return f.spells(key)
+	}
+	_, ok := f.Value(key)
+	return ok
+}
+
+func (f KeyForm) spells(text string) bool {
 	unsafe := func(r rune) bool {
 		return f != TextKey && (r < ' ' || r > '~') || f == lowerCaseKey && 'A' <= r && r <= 'Z'
 	}
@@ -102,7 +110,7 @@ func (f keyForm) spells(text string) bool {
 }
 
 // mistakes reports whether a column would take a key that is not in its form for one that is.
-func (f keyForm) mistakes(key string) bool {
+func (f KeyForm) mistakes(key string) bool {
 	switch f {
 	case integerKey, intTextKey:
 		_, err := strconv.ParseFloat(strings.TrimSpace(key), 64)
@@ -110,10 +118,10 @@ func (f keyForm) mistakes(key string) bool {
 	case uuidKey:
 		return anyUUID.MatchString(key)
 	}
-	return f == TextKey || f == asciiKey || f == lowerCaseKey
+	return f.isText()
 }
 
-func (f keyForm) Rule() string {
+func (f KeyForm) Rule() string {
 	switch f {
 	case integerKey:
 		return "an integer with no leading zero, plus sign or space"
@@ -134,7 +142,7 @@ func (f keyForm) Rule() string {
 }
 
 // Expression returns a column's key, as bytes.
-func (f keyForm) Expression(column string) string {
+func (f KeyForm) Expression(column string) string {
 	switch f {
 	case intTextKey:
 		column = fmt.Sprintf("if(%[1]s < 0, concat('-', lpad(CAST(%[1]s AS DECIMAL(21)) + 10000000000000000000, 19, '0')), lpad(%[1]s, 20, '0'))", column)
@@ -149,38 +157,48 @@ func (f keyForm) Expression(column string) string {
 	return "CAST(convert(" + column + " USING utf8mb4) AS BINARY)"
 }
 
-// KeyForms are those of all of a database's sharded tables.
-type KeyForms []keyForm
-
-const SelectKeyForms = `SELECT coalesce(group_concat(DISTINCT key_form SEPARATOR ' '), '') FROM sharding_tables`
-
-func ParseKeyForms(joined string) (forms KeyForms) {
-	for name := range strings.FieldsSeq(joined) {
-		forms = append(forms, keyForm(name))
+// bit stands for the form in a mask. All lengths of bytes share one.
+func (f KeyForm) bit() int {
+	if i := slices.Index(allForms, f); i >= 0 {
+		return 1 << i
 	}
-	return forms
+	return bytesKey.bit()
 }
 
-// Check refuses a key under which a call would find nothing, or another node's rows.
-func (forms KeyForms) Check(keys ...string) error {
-	for _, key := range keys {
-		if err := forms.checkOne(key); err != nil {
-			return err
+// allForms is in the order of their bits, which the triggers and functions in users' databases hold.
+var allForms = []KeyForm{integerKey, TextKey, asciiKey, lowerCaseKey, uuidKey, bytesKey, intTextKey, timeTextKey}
+
+// tagShift is where the forms of a key's hash tag start in a mask.
+const tagShift = 16
+
+// KeyForms are those of all of a database's sharded tables.
+type KeyForms []KeyForm
+
+// Mask tells the server in which of the forms a key and its hash tag are spelt.
+func (forms KeyForms) Mask(key, tag string) (mask int) {
+	for _, form := range forms {
+		if form.Takes(key) {
+			mask |= form.bit()
+		}
+		if tag == key && mask&form.bit() != 0 || tag != key && form.Takes(tag) {
+			mask |= form.bit() << tagShift
 		}
 	}
-	return nil
+	return mask
 }
 
-func (forms KeyForms) checkOne(key string) error {
+// Check refuses a key that no table can have. Unless calls are confined, in which case a table refuses
+// a key that it would misread when it is used, it also refuses one that any table would misread.
+func (forms KeyForms) Check(key string, confined bool) error {
 	if len(key) > longestKey {
 		return fmt.Errorf("mysql: %w: it has %d bytes, and the limit is %d", sharding.ErrInvalidKey, len(key), longestKey)
 	}
-	var refuser keyForm
+	var refuser KeyForm
 	taken := len(forms) == 0
 	for _, form := range forms {
-		if _, ok := form.Value(key); ok {
+		if form.Takes(key) {
 			taken = true
-		} else if refuser = form; form.mistakes(key) {
+		} else if refuser = form; !confined && form.mistakes(key) {
 			taken = false
 			break
 		}
@@ -191,31 +209,28 @@ func (forms KeyForms) checkOne(key string) error {
 	return nil
 }
 
-// WithKey returns a condition on the key column, or false if no row can have the key.
-func (t *Table) WithKey(key string) string {
-	value, ok := t.Form.Value(key)
-	if !ok {
-		return "false"
+// Misspelt returns the condition that a column's value is not in the form, or "" if every value is.
+func (f KeyForm) Misspelt(column string) string {
+	padded := "right(" + f.Expression(column) + ", 1) = X'20'"
+	text := " OR convert(" + column + " USING utf8mb4) COLLATE utf8mb4_bin REGEXP "
+	switch f {
+	case TextKey:
+		return padded
+	case asciiKey:
+		return padded + text + "'[^ -~]'"
+	case lowerCaseKey:
+		return padded + text + "'[^ -~]|[A-Z]'"
+	case timeTextKey:
+		return "month(" + column + ") = 0 OR dayofmonth(" + column + ") = 0"
 	}
-	return fmt.Sprintf("%s = %s AND %s = %s", mydb.Quote(t.KeyName), value, t.Key(""), mydb.HexLiteral(key))
+	return ""
 }
 
-// KeyFormCache holds a database's key forms once they have been read. The zero value works.
-type KeyFormCache struct{ forms atomic.Pointer[KeyForms] }
+func (f KeyForm) isText() bool { return f == TextKey || f == asciiKey || f == lowerCaseKey }
 
-// Get also checks the database.
-func (cache *KeyFormCache) Get(ctx context.Context, db *mydb.DB) (KeyForms, error) {
-	if forms := cache.forms.Load(); forms != nil {
-		return *forms, nil
-	}
-	if err := db.Check(ctx); err != nil {
-		return nil, err
-	}
-	var joined string
-	if err := db.Pool.QueryRowContext(ctx, SelectKeyForms).Scan(&joined); err != nil {
-		return nil, mydb.Wrap(err)
-	}
-	forms := ParseKeyForms(joined)
-	cache.forms.Store(&forms)
-	return forms, nil
+// tagOf returns the part of a key, which is bytes, that a layout with hash tags hashes.
+func tagOf(key string) string {
+	opening := "locate(X'7B', " + key + ")"
+	closing := "locate(X'7D', " + key + ", " + opening + " + 1)"
+	return fmt.Sprintf("if(%[2]s > 0 AND %[3]s > %[2]s + 1, substring(%[1]s, %[2]s + 1, %[3]s - %[2]s - 1), %[1]s)", key, opening, closing)
 }

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/sharding/sharding/adapters/mysql/internal/mydb"
+	"github.com/sharding/sharding/adapters/mysql/internal/sqltext"
 	"github.com/sharding/sharding/internal/sqlschema"
 	"github.com/sharding/sharding/migrate"
 )
@@ -20,32 +21,59 @@ func Unready(detail, cure string) migrate.Problem {
 	return migrate.Problem{Kind: migrate.KindUnready, Detail: detail, Cure: cure, Err: sqlschema.ErrSchema}
 }
 
-// Problems returns all that is wrong with a database that has been set up.
-func (c *Catalog) Problems() []migrate.Problem {
-	problems := c.Obstacles()
+// Unmovable is a problem that does no harm on one node.
+func Unmovable(detail, cure, statement string) migrate.Problem {
+	return migrate.Problem{Kind: migrate.KindUnmovable, Detail: detail, Cure: cure, SQL: statement, Err: sqlschema.ErrSchema}
+}
+
+// MoveProblems returns all that the definitions have against a move, apart from undeclared
+// tables and unique indexes, which lose no row in one and are reported before a plan.
+func (c *Catalog) MoveProblems() []migrate.Problem {
+	generic := slices.DeleteFunc(c.Generic().Problems(), func(p migrate.Problem) bool { return p.Kind.OnlyStopsMoves() })
+	return slices.Concat(generic, c.Obstacles(), c.GuardProblems(), c.AdoptionProblems())
+}
+
+// GuardProblems are those that Setup mends.
+func (c *Catalog) GuardProblems() (problems []migrate.Problem) {
 	for _, t := range c.Tables {
 		switch {
-		case !t.Sharded():
-		case !t.Exists:
-			problems = append(problems, Unready(fmt.Sprintf("sharded table %s no longer exists", t), "give it back its name, or set the database up again, which forgets it").With(migrate.RemedySetup))
-		case len(t.DefinitionProblems()) > 0:
-		case len(t.SetupProblems()) > 0:
-			problems = append(problems, t.SetupProblems()...)
-		case t.Adoption != Adopted || !t.Indexed():
-			problems = append(problems, Unready(fmt.Sprintf("table %s may have rows without a slot, or lacks their index", t), "adopt its rows").With(migrate.RemedyAdopt))
+		case !t.Exists && t.Sharded():
+			problems = append(problems, Unready(fmt.Sprintf("sharded table %s no longer exists", t),
+				"give it back its name, or set the database up again, which forgets it").With(migrate.RemedySetup))
+		case !t.Exists, t.Sharded() && len(t.DefinitionProblems()) > 0:
+		case len(t.MissingTriggers()) > 0 || t.Sharded() && t.formHasChanged():
+			problems = append(problems, Unready(fmt.Sprintf("table %s has lost its guard, or its keys have changed since that was made", t),
+				"set it up again").With(migrate.RemedySetup))
 		}
 	}
 	return problems
 }
 
-// Obstacles returns the problems that Setup and Adopt would not cure.
-func (c *Catalog) Obstacles() []migrate.Problem {
-	problems := c.Generic().Problems()
+func (t *Table) formHasChanged() bool {
+	form, _ := formOf(t.Column(t.KeyName), t.Form.Ordered())
+	return form != t.Form
+}
+
+// AdoptionProblems are those that Adopt mends.
+func (c *Catalog) AdoptionProblems() []migrate.Problem {
+	switch unchecked := c.Unchecked(); {
+	case c.Node.Stage == mydb.Upgraded:
+		return []migrate.Problem{Unready("the database has been upgraded, and still serves instances of the older release",
+			"deploy the new release everywhere, and then adopt it").With(migrate.RemedyAdopt)}
+	case len(unchecked) > 0:
+		return []migrate.Problem{Unready("the keys of "+mydb.JoinEach(unchecked, ", ", (*Table).String)+" have not been checked",
+			"adopt the database, once every writer names its key").With(migrate.RemedyAdopt)}
+	}
+	return nil
+}
+
+// Obstacles returns the problems of MySQL's own that Setup and Adopt would not cure.
+func (c *Catalog) Obstacles() (problems []migrate.Problem) {
 	for _, t := range c.Of(sqlschema.Sharded) {
-		if t.Column(t.KeyName) != nil { // or that has been said
+		if t.Column(t.KeyName) != nil { // or package sqlschema says so
 			problems = append(problems, t.DefinitionProblems()...)
 		}
-		problems = slices.Concat(problems, t.TriggerProblems("INSERT", "UPDATE", "DELETE"), t.cascadeProblems())
+		problems = slices.Concat(problems, t.TriggerProblems("INSERT", "DELETE"), t.triggerReads(), t.cascadeProblems())
 		if len(t.Identity().Columns) == 0 {
 			problems = append(problems, migrate.Problem{
 				Kind: migrate.KindOversized, Warning: true,
@@ -55,7 +83,7 @@ func (c *Catalog) Obstacles() []migrate.Problem {
 		}
 	}
 	for _, t := range c.Of(sqlschema.Reference) {
-		problems = append(problems, t.StorageProblems()...)
+		problems = slices.Concat(problems, t.StorageProblems(), t.TriggerProblems("INSERT", "DELETE"))
 	}
 	return problems
 }
@@ -117,25 +145,30 @@ func (t *Table) zoned(c *Column) bool {
 	})
 }
 
-// SetupProblems are those that Setup mends, in a table with no definitionProblems.
-func (t *Table) SetupProblems() []migrate.Problem {
-	if key := t.Column(t.KeyName); key != nil {
-		if form, _ := formOf(key, t.Form.Ordered()); form == t.Form && t.Column(mydb.SlotColumn) != nil && len(t.MissingTriggers()) == 0 {
-			return nil
-		}
-	}
-	return []migrate.Problem{Unready(fmt.Sprintf("table %s lacks its slot column or triggers, or its keys have changed since they were made", t), "set it up again").With(migrate.RemedySetup)}
-}
-
 // TriggerProblems finds the user's triggers that would take moved rows for new or
 // deleted ones. MySQL cannot turn them off, so they must ask who is writing.
 func (t *Table) TriggerProblems(events ...string) (problems []migrate.Problem) {
 	for _, found := range t.Triggers {
 		_, event, _ := strings.Cut(found.Event, " ")
 		if !found.Ours() && slices.Contains(events, event) && !strings.Contains(strings.ToLower(found.Body), "@sharding_mover") {
-			problems = append(problems, SchemaProblem(
-				fmt.Sprintf("trigger %s of %s would fire for rows that are only being moved or given a slot", mydb.Quote(found.Name), t),
+			problems = append(problems, Unmovable(
+				fmt.Sprintf("trigger %s of %s would fire for rows that are only being copied or moved", mydb.Quote(found.Name), t),
 				"put its body inside IF @sharding_mover IS NULL THEN ... END IF", ""))
+		}
+	}
+	return problems
+}
+
+// triggerReads finds the user's triggers that plainly read other keys' rows. A trigger uses the tables themselves, and no view confines it.
+func (t *Table) triggerReads() (problems []migrate.Problem) {
+	for _, trigger := range slices.DeleteFunc(slices.Clone(t.Triggers), Trigger.Ours) {
+		body := t.catalog.Unqualify(trigger.Body)
+		for _, name := range sqltext.Sources(body) {
+			if read := t.catalog.Table(name); read.Sharded() && !read.Unconfined && !sqltext.Mentions(body, read.KeyName) {
+				problems = append(problems, Unmovable(
+					fmt.Sprintf("trigger %s reads %s with no regard to its key, and so sees whichever keys share the node", mydb.Quote(trigger.Name), read),
+					fmt.Sprintf("have it compare %s with the row's own key", mydb.Quote(read.KeyName)), ""))
+			}
 		}
 	}
 	return problems
@@ -144,7 +177,7 @@ func (t *Table) TriggerProblems(events ...string) (problems []migrate.Problem) {
 func (t *Table) cascadeProblems() (problems []migrate.Problem) {
 	for _, r := range t.Parents {
 		if !r.Parent.Sharded() && (acts(r.OnDelete) || acts(r.OnUpdate)) {
-			problems = append(problems, SchemaProblem(
+			problems = append(problems, Unmovable(
 				fmt.Sprintf("through %s, a change to %s, which is not sharded, changes rows of %s without firing their triggers", r.Name, r.ParentName, t),
 				"make the foreign key RESTRICT",
 				fmt.Sprintf("ALTER TABLE %[1]s DROP FOREIGN KEY %[2]s; ALTER TABLE %[1]s ADD CONSTRAINT %[2]s FOREIGN KEY (%[3]s) REFERENCES %[4]s (%[5]s);",
@@ -190,7 +223,7 @@ func (t *Table) TypedJSONProblem() []migrate.Problem {
 	})
 	return []migrate.Problem{SchemaProblem(
 		fmt.Sprintf("table %s has JSON with decimal, date or binary members, which MySQL gives out only as numbers and strings", t),
-		"store them as those", fmt.Sprintf("UPDATE %s SET %s;", t, retype))}
+		"store them as those", fmt.Sprintf("SET @sharding_maintenance = 1; UPDATE %s SET %s;", t, retype))}
 }
 
 // Generic returns the catalog in the terms that the SQL adapters share.
@@ -200,12 +233,11 @@ func (c *Catalog) Generic() sqlschema.Database {
 		if !t.Exists {
 			continue
 		}
-		shared := sqlschema.Table{Name: t.Name, Quoted: t.String(), Kind: t.Kind, Key: t.KeyName}
-		for _, c := range t.Columns {
-			if c.Name != mydb.SlotColumn {
-				shared.Columns = append(shared.Columns,
-					sqlschema.Column{Name: c.Name, Type: c.definition(), Generated: c.generated, Distinct: c.autoIncrement || c.DataType == "uuid"})
-			}
+		shared := sqlschema.Table{Name: t.Name, Quoted: t.String(), Kind: t.Kind, Key: t.KeyName, Distinct: t.Distinct}
+		for _, column := range t.Columns {
+			shared.Columns = append(shared.Columns, sqlschema.Column{
+				Name: column.Name, Type: column.definition(), Generated: column.generated, Nullable: column.nullable, Distinct: t.givesDistinct(column),
+			})
 		}
 		for _, index := range t.Indexes {
 			if index.unique {
@@ -218,4 +250,40 @@ func (c *Catalog) Generic() sqlschema.Database {
 		described.Tables = append(described.Tables, shared)
 	}
 	return described
+}
+
+// ConfinementProblems returns what confining calls and refusing other writes would break. The catalog must have its programs.
+func (c *Catalog) ConfinementProblems() (problems []migrate.Problem) {
+	guarded := slices.Concat(c.Of(sqlschema.Sharded), c.Of(sqlschema.Reference))
+	for _, p := range c.Programs {
+		mentions := func(words ...string) bool {
+			return slices.ContainsFunc(words, func(word string) bool { return sqltext.Mentions(p.Body, word) })
+		}
+		switch {
+		case p.Kind != "EVENT":
+			if uses := sqltext.DirectUses(p.Body); len(uses) > 0 && c.NeedsViews() {
+				problems = append(problems, Unmovable(
+					fmt.Sprintf("%s uses %s with an index hint, by partition or as a sequence, which its copy among the views that confine a call could not", p, mydb.Quote(uses[0].Name())),
+					"rewrite it without that, or declare every sharded table unconfined", ""))
+			}
+		case mentions("sharding_maintenance"):
+		case mentions("CALL"), mentions("INSERT", "UPDATE", "DELETE", "REPLACE") && slices.ContainsFunc(guarded, func(t *Table) bool { return mentions(t.Name) }):
+			problems = append(problems, Unmovable(fmt.Sprintf("%s may write outside a guarded call, which an adopted node refuses", p),
+				"move its work into the service; or, if it changes no key and may fail while keys move, start it with SET @sharding_maintenance = 1", ""))
+		}
+	}
+	return problems
+}
+
+// InvisibleColumns returns a warning for each table that has any. A view cannot both have a column and hide it from SELECT *.
+func (c *Catalog) InvisibleColumns() (problems []migrate.Problem) {
+	for _, t := range c.Tables {
+		hidden := mydb.First(t.Columns, func(c *Column) bool { return c.invisible && !c.autoIncrement })
+		if hidden != nil && c.NeedsViews() {
+			problems = append(problems, migrate.Problem{Kind: migrate.KindSchema, Warning: true,
+				Detail: fmt.Sprintf("column %s of %s is invisible, so a confined call that names it will fail", mydb.Quote(hidden.Name), t),
+				Cure:   "make it visible if the service names it"})
+		}
+	}
+	return problems
 }

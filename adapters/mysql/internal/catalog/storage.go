@@ -39,6 +39,6 @@ func InThisDatabase(name string) string {
 }
 
 func Untraceable(t *Table) migrate.Problem {
-	return SchemaProblem(fmt.Sprintf("this user sees no tablespace of %s's own, so a TRUNCATE during a move would go unnoticed", t),
+	return Unmovable(fmt.Sprintf("this user sees no tablespace of %s's own, so a TRUNCATE during a move would go unnoticed", t),
 		"grant it PROCESS, and give the table a tablespace of its own", fmt.Sprintf("ALTER TABLE %s TABLESPACE = innodb_file_per_table;", t))
 }

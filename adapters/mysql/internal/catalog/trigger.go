@@ -14,23 +14,45 @@ type Trigger struct{ Name, Event, Body string }
 
 func (t Trigger) Ours() bool { return strings.HasPrefix(t.Name, "sharding_") }
 
-// WantedTriggers returns those that a sharded table needs. Each is named by a
-// digest of its text, so that Setup can add a new one before it drops the old.
-func (t *Table) WantedTriggers() []Trigger {
-	if !t.Sharded() {
-		return nil
+// WantedTriggers returns those that a table needs. Each is named by a digest
+// of its text, so that Setup can add a new one before it drops the old.
+func (t *Table) WantedTriggers() (triggers []Trigger) {
+	switch {
+	case !t.Guarded():
+	case t.Sharded():
+		triggers = t.rowTriggers()
+	default:
+		for _, event := range []string{"BEFORE INSERT", "BEFORE UPDATE", "BEFORE DELETE"} {
+			triggers = append(triggers, Trigger{Event: event,
+				Body: "IF @sharding_mover IS NULL AND @sharding_maintenance IS NULL THEN CALL sharding_check_reference(); END IF"})
+		}
 	}
-	check := func(row string, arrival int) string {
-		return fmt.Sprintf("CALL sharding_check(%s, %s, %s.sharding_slot, %d, sharding_marked);\n", mydb.HexLiteral(t.Name), t.Key(row+"."), row, arrival)
+	for i, wanted := range triggers {
+		triggers[i].Name = fmt.Sprintf("sharding_%s_%016x", strings.ToLower(strings.ReplaceAll(wanted.Event, " ", "_")), xxhash.Sum64String(t.Name+wanted.Body))
 	}
-	// Most rows are the call's own, in a slot that is not moving. They are spared the procedure.
-	body := func(checks, marks string, rows ...string) string {
-		own := mydb.JoinEach(rows, "", func(row string) string {
-			return fmt.Sprintf(" AND %s = @sharding_key AND %s.sharding_slot = @sharding_slot", t.Key(row+"."), row)
-		})
-		return "IF @sharding_mover IS NULL THEN sharding_row: BEGIN\nIF @sharding_state = 4" + own + " THEN\n" +
-			"IF EXISTS (SELECT 1 FROM sharding_gates g WHERE g.slot = @sharding_slot AND g.gate = @sharding_gate LOCK IN SHARE MODE) THEN LEAVE sharding_row; END IF;\n" +
-			"END IF;\nBEGIN\nDECLARE sharding_marked int;\n" + checks + "IF sharding_marked IS NOT NULL THEN\n" + marks + "END IF;\nEND;\nEND; END IF"
+	return triggers
+}
+
+// isQuick returns the condition that a row is the call's own, in a slot that is not moving.
+// It is all that most rows cost, so it has as few operations as it can.
+func (t *Table) isQuick(row string) string {
+	if t.Form == integerKey {
+		return "concat(" + row + "." + mydb.Quote(t.KeyName) + ") = @sharding_quick"
+	}
+	return fmt.Sprintf("%s = @sharding_quick AND @sharding_forms & %d", t.Key(row+"."), t.Form.bit())
+}
+
+func (t *Table) rowTriggers() []Trigger {
+	check := func(row string) string {
+		tag := "NULL"
+		if t.HashTags {
+			tag = tagOf(t.Key(row + "."))
+		}
+		return fmt.Sprintf("CALL sharding_check_row(%s, %s, %s, %d, sharding_marked);\n", mydb.HexLiteral(t.Name), t.Key(row+"."), tag, t.Form.bit())
+	}
+	body := func(quick, checks, marks string) string {
+		return "IF (" + quick + " OR @sharding_mover) IS NOT TRUE THEN BEGIN\nDECLARE sharding_marked int;\n" +
+			checks + "IF sharding_marked IS NOT NULL THEN\n" + marks + "END IF;\nEND; END IF"
 	}
 	unless := func(condition, statements string) string {
 		return "IF NOT (" + condition + ") THEN\n" + statements + "END IF;\n"
@@ -47,18 +69,45 @@ func (t *Table) WantedTriggers() []Trigger {
 		}
 	}
 
-	// Only an AFTER trigger sees a generated ID, and what other triggers made of the
-	// row. Only a BEFORE trigger sees the rows that a deletion will cascade to.
-	triggers := []Trigger{
-		{Event: "BEFORE INSERT", Body: "SET NEW.sharding_slot = coalesce(@sharding_slot, NEW.sharding_slot)"},
-		{Event: "AFTER INSERT", Body: body(check("NEW", 1), t.markRow("NEW.", ""), "NEW")},
-		{Event: "AFTER UPDATE", Body: body(check("OLD", 0)+unless(sameKey+" AND OLD.sharding_slot <=> NEW.sharding_slot", check("NEW", 2)), updated, "OLD", "NEW")},
-		{Event: "BEFORE DELETE", Body: body(check("OLD", 0), t.markRow("OLD.", "")+new(cascade).marks(t, nil)+t.markLateRows(), "OLD")},
+	kept := sameKey
+	if t.Form == integerKey {
+		kept = fmt.Sprintf("OLD.%[1]s = NEW.%[1]s", mydb.Quote(t.KeyName))
 	}
-	for i, wanted := range triggers {
-		triggers[i].Name = fmt.Sprintf("sharding_%s_%016x", strings.ToLower(strings.ReplaceAll(wanted.Event, " ", "_")), xxhash.Sum64String(t.Name+wanted.Body))
+	ids := t.idGuard()
+
+	// Another key's row is refused before the server can find it a duplicate, as it would only on that key's node.
+	early := t.parentChecks()
+	if !slices.ContainsFunc(t.Triggers, func(t Trigger) bool { return !t.Ours() && t.Event == "BEFORE INSERT" }) {
+		early = fmt.Sprintf("IF (%s OR @sharding_mover) IS NOT TRUE THEN\n%sEND IF;\n", t.isQuick("NEW"), strings.Replace(check("NEW"), "sharding_marked", "@sharding_unused", 1)) + early
+	}
+	triggers := []Trigger{
+		// Only an AFTER trigger sees a generated ID, and what other triggers made of the row.
+		{Event: "AFTER INSERT", Body: body(t.isQuick("NEW")+ids.quick, check("NEW")+ids.check, t.markRow("NEW.", ""))},
+		{Event: "AFTER UPDATE", Body: body(t.isQuick("NEW")+" AND "+kept, check("OLD")+unless(sameKey, check("NEW")), updated)},
+		// Only a BEFORE trigger sees the rows that a deletion will cascade to.
+		{Event: "BEFORE DELETE", Body: body(t.isQuick("OLD"), check("OLD"), t.markRow("OLD.", "")+new(cascade).marks(t, nil)+t.markLateRows())},
+	}
+	if checks := t.parentChecks(); checks != "" {
+		triggers[1].Body = "BEGIN\n" + triggers[1].Body + ";\n" + checks + "END"
+	}
+	if early += ids.before; early != "" {
+		triggers = slices.Insert(triggers, 0, Trigger{Event: "BEFORE INSERT", Body: "BEGIN\n" + early + "END"})
 	}
 	return triggers
+}
+
+// parentChecks make a foreign key to another key's row fail as it would if that row were on another node.
+func (t *Table) parentChecks() (statements string) {
+	for _, r := range t.Parents {
+		if r.MayCross() && !t.HashTags {
+			statements += fmt.Sprintf(`IF @@foreign_key_checks AND @sharding_slot IS NOT NULL THEN
+IF EXISTS (SELECT 1 FROM %s sharding_parent WHERE %s AND %s <> @sharding_key) THEN
+SIGNAL SQLSTATE '23000' SET MYSQL_ERRNO = 1452, MESSAGE_TEXT = 'Cannot add or update a child row: a foreign key constraint fails';
+END IF; END IF;
+`, r.Parent, r.Join("NEW", "sharding_parent"), r.Parent.Key("sharding_parent."))
+		}
+	}
+	return statements
 }
 
 // MissingTriggers returns those that it needs and lacks.
@@ -146,7 +195,7 @@ func (t *Table) markLateRows() string {
 	}
 	// The variable does not show a level that was set for one transaction, so only a guarded call's is known.
 	return fmt.Sprintf("IF (@sharding_slot IS NOT NULL AND (@sharding_level > 2 OR @sharding_level = 0 AND @@%s NOT LIKE 'READ-%%')) IS NOT TRUE THEN\n%sEND IF;\n",
-		t.server.IsolationVariable(), markReached(exposed, t.Key("OLD."), ""))
+		t.catalog.IsolationVariable(), markReached(exposed, t.Key("OLD."), ""))
 }
 
 // spreadsTo reports whether a deletion sets columns to null whose change the next foreign key passes on.

@@ -1,6 +1,7 @@
 package guard
 
 import (
+	"context"
 	"database/sql/driver"
 	"regexp"
 	"strconv"
@@ -30,8 +31,9 @@ func SetsLastID(query string) bool {
 	}
 }
 
-// WithLastID runs such a statement. ask runs a query for one text.
-func WithLastID(query string, ask func(string) (string, error), run func() (driver.Result, error)) (driver.Result, error) {
+// WithLastID runs such a statement.
+func WithLastID(ctx context.Context, conn Conn, query string, run func() (driver.Result, error)) (driver.Result, error) {
+	ask := func(query string) (string, error) { return text(ctx, conn, query) }
 	before, err := ask("SELECT concat(last_insert_id())")
 	cleared := !readsID.MatchString(query)
 	if err == nil && cleared {

@@ -3,7 +3,6 @@ package inspect
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -11,6 +10,7 @@ import (
 	"github.com/sharding/sharding/adapters/mysql/internal/catalog"
 	"github.com/sharding/sharding/adapters/mysql/internal/mydb"
 	"github.com/sharding/sharding/adapters/mysql/internal/transfer"
+	"github.com/sharding/sharding/internal/sqlschema"
 	"github.com/sharding/sharding/migrate"
 )
 
@@ -37,26 +37,30 @@ func (i *inspection) departures() error {
 	for _, d := range i.Leaving {
 		leaving = append(leaving, d.Slots...)
 	}
-	tables := slices.DeleteFunc(i.readable(), func(t *catalog.Table) bool { return t.Column(mydb.SlotColumn) == nil })
-	if len(leaving) == 0 || len(tables) == 0 {
+	if len(leaving) == 0 || i.Keyspace == nil {
 		return nil
 	}
 	slices.Sort(leaving)
-	rows := transfer.InSlots(slices.Compact(leaving))
-	if err := i.strandedTables(tables, rows); err != nil {
-		return err
-	}
+	scope := migrate.Scope{Keyspace: i.Keyspace, Slots: slices.Compact(leaving)}
 	largest := map[*catalog.Table]int64{}
-	for _, t := range tables {
-		err := i.obstructingRows(t, rows)
-		if err == nil {
-			largest[t], err = i.largestRow(t, rows)
+	for _, t := range i.readable() {
+		if len(longColumns(t)) == 0 && !slices.ContainsFunc(slices.Concat(t.Parents, t.Children), (*catalog.ForeignKey).MayCross) {
+			continue
 		}
-		if err != nil {
+		err := transfer.EachSelection(i.Session, t, scope, func(rows transfer.Selection) error {
+			size, err := i.largestValue(t, rows)
+			if largest[t] = max(largest[t], size); err != nil {
+				return err
+			}
+			return i.obstructingRows(t, rows)
+		})
+		if errors.Is(err, sqlschema.ErrSchema) {
+			i.add(catalog.SchemaProblem(strings.TrimPrefix(err.Error(), sqlschema.ErrSchema.Error()+": "), "verify the cluster to find all such rows", ""))
+		} else if err != nil {
 			return err
 		}
 	}
-	series, err := catalog.ReadIDSeries(i.Session)
+	own, err := readIDSource(i.Ctx, i.Conn, i.catalog)
 	if err != nil {
 		return unlessForeign(err)
 	}
@@ -64,7 +68,7 @@ func (i *inspection) departures() error {
 	for _, d := range i.Leaving {
 		if target := i.dbOf(d.Store); target != nil {
 			a := arrival{inspection: i, Departure: d, target: target, first: first}
-			if err := unlessForeign(a.check(tables, largest, series)); err != nil {
+			if err := unlessForeign(a.check(largest, own)); err != nil {
 				return err
 			}
 			first = false
@@ -76,43 +80,23 @@ func (i *inspection) departures() error {
 // unlessForeign drops the error of a node that is not set up, has other tables or
 // is down. Its own inspection says so.
 func unlessForeign(err error) error {
-	const unknownColumn = 1054
-	if mydb.HasNumber(err, mydb.UnknownDatabase, mydb.UnknownTable, unknownColumn) || mydb.Disconnected(err) || errors.Is(err, migrate.ErrUnreachable) {
+	if mydb.HasNumber(err, mydb.UnknownDatabase, mydb.UnknownTable, mydb.UnknownColumn) || mydb.Disconnected(err) || errors.Is(err, migrate.ErrUnreachable) {
 		return nil
 	}
 	return err
 }
 
-// strandedTables finds undeclared tables that plainly hold the leaving keys' rows.
-func (i *inspection) strandedTables(tables []*catalog.Table, rows transfer.Selection) error {
-	described := i.catalog.Generic()
-	for _, suspect := range described.Suspects() {
-		for _, t := range tables {
-			own, other := t.String()+"."+mydb.Quote(t.KeyName), "sharding_other."+mydb.Quote(suspect.Column)
-			var key string
-			found, err := i.Find(fmt.Sprintf("SELECT %s FROM %s AND %s IN (SELECT %s FROM %s sharding_other) LIMIT 1",
-				t.Key(""), rows.Of(t), catalog.TextKey.Expression(own), catalog.TextKey.Expression(other), suspect.Table), &key)
-			if err != nil {
-				return err
-			}
-			if found {
-				i.add(described.Stranded(suspect, key))
-				break
-			}
-		}
-	}
-	return nil
-}
-
-// largestRow returns the size of the selected rows' long values, in the row that has most.
-func (i *inspection) largestRow(t *catalog.Table, rows transfer.Selection) (size int64, err error) {
-	long := slices.DeleteFunc(t.Copied(), func(c *catalog.Column) bool {
+func longColumns(t *catalog.Table) []*catalog.Column {
+	return slices.DeleteFunc(t.Copied(), func(c *catalog.Column) bool {
 		return !strings.HasPrefix(c.DataType, "long") && (!strings.HasPrefix(c.DataType, "medium") || c.Integer()) && c.Family() != catalog.BinaryJSON
 	})
-	if len(long) == 0 {
-		return 0, nil
+}
+
+// largestValue returns the size of the largest in the selected rows.
+func (i *inspection) largestValue(t *catalog.Table, rows transfer.Selection) (size int64, err error) {
+	sizes := mydb.JoinEach(longColumns(t), "", func(c *catalog.Column) string { return ", coalesce(length(" + mydb.Quote(c.Name) + "), 0)" })
+	if sizes != "" {
+		err = i.Scan("SELECT coalesce(max(greatest(0"+sizes+")), 0) FROM "+rows.Of(t), &size)
 	}
-	sum := mydb.JoinEach(long, " + ", func(c *catalog.Column) string { return "coalesce(length(" + mydb.Quote(c.Name) + "), 0)" })
-	err = i.Scan("SELECT coalesce(max("+sum+"), 0) FROM "+rows.Of(t), &size)
 	return size, err
 }

@@ -2,12 +2,15 @@
 package inspect
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/sharding/sharding/adapters/mysql/internal/catalog"
 	"github.com/sharding/sharding/adapters/mysql/internal/mydb"
+	"github.com/sharding/sharding/adapters/mysql/internal/rights"
 	"github.com/sharding/sharding/adapters/mysql/internal/transfer"
 	"github.com/sharding/sharding/internal/sqladmin"
 	"github.com/sharding/sharding/internal/sqlschema"
@@ -36,9 +39,16 @@ func NewSnapshot(c *mydb.Session, db *mydb.DB, planned []shardsql.Table, dbOf fu
 	if s.planning {
 		s.survey.Refused = found.Declare(planned)
 	}
-	s.survey.Schema = found.Generic()
-	if err := c.Exec("SET wait_timeout = 86400"); err != nil { // it holds no lock while it asks other nodes
+	if err := cmp.Or(c.Patient(), found.ReadPrograms(c)); err != nil { // it holds no lock while it asks other nodes
 		return nil, err
+	}
+	s.survey.Schema, s.survey.Shared, s.survey.Scheme = found.Generic(), found.Shared(), found.Node.Scheme
+	settings, err := mydb.ReadSettings(c.Ctx, c.Conn, c.Server)
+	if err != nil {
+		return nil, err
+	}
+	for name, value := range settings {
+		s.survey.Shared["the server's setting of "+name] = value
 	}
 	if s.survey.Reference, err = transfer.ReferenceDigests(c, found); err != nil {
 		return nil, err
@@ -51,15 +61,16 @@ func NewSnapshot(c *mydb.Session, db *mydb.DB, planned []shardsql.Table, dbOf fu
 
 func (s *Snapshot) readRecords() error {
 	ledger := &s.survey.Ledger
-	_, err := s.Find(`SELECT coalesce(scheme, ''), (SELECT coalesce(max(strict), false) FROM sharding_tables),
-		id_offset IS NOT NULL OR EXISTS (SELECT 1 FROM sharding_fences) OR EXISTS (SELECT 1 FROM sharding_migrations)
-		FROM sharding_store`, &s.survey.Scheme, &s.survey.Strict, &ledger.Complete)
+	var collation string
+	_, err := s.Find(`SELECT (SELECT strict FROM sharding_bypass) IS TRUE, @@collation_database,
+		id_series IS NOT NULL OR EXISTS (SELECT 1 FROM sharding_fences) OR EXISTS (SELECT 1 FROM sharding_migrations)
+		FROM sharding_store`, &s.survey.Strict, &collation, &ledger.Complete)
 	if err != nil {
 		return err
 	}
+	s.survey.Shared["the database's collation"] = collation
 	var m sqladmin.LedgerEntry
 	return s.Each("SELECT name, done FROM sharding_migrations ORDER BY name", []any{&m.Name, &m.Finished}, func() {
-		m.Forget = "DELETE FROM sharding_migrations WHERE name = " + mydb.HexLiteral(m.Name) + ";"
 		ledger.Entries = append(ledger.Entries, m)
 	})
 }
@@ -70,10 +81,14 @@ func (s *Snapshot) Survey() *sqladmin.Survey { return &s.survey }
 // Problems implements [sqladmin.Snapshot].
 func (s *Snapshot) Problems(ctx context.Context, in migrate.Inspection) (_ []migrate.Problem, err error) {
 	i := &inspection{Snapshot: *s, Inspection: in}
-	if i.problems, err = s.db.SettingProblems(ctx); err != nil {
-		return nil, err
+	steps := []func() error{i.guard, i.ids}
+	if !in.Glance {
+		if i.problems, err = s.db.SettingProblems(ctx); err != nil {
+			return nil, err
+		}
+		steps = append(steps, i.definitions, i.host, i.rows, i.departuresInTime)
 	}
-	for _, step := range []func() error{i.installation, i.host, i.rows, i.departuresInTime} {
+	for _, step := range steps {
 		if err := step(); err != nil {
 			return nil, err
 		}
@@ -94,36 +109,65 @@ func (s *Snapshot) readable() []*catalog.Table {
 	return slices.DeleteFunc(s.catalog.Of(sqlschema.Sharded), func(t *catalog.Table) bool { return len(t.DefinitionProblems()) > 0 })
 }
 
-func (i *inspection) installation() error {
+// guard finds what Setup would mend.
+func (i *inspection) guard() error {
 	if i.planning {
-		i.add(i.catalog.Obstacles()...)
 		return nil
 	}
 	missing, err := i.MissingObjects()
-	if err != nil {
+	switch {
+	case err != nil:
 		return err
-	}
-	if len(missing) == len(mydb.OwnObjects()) {
+	case len(missing) == len(mydb.OwnObjects()):
 		i.add(catalog.Unready("the database has no fence tables", "set it up").With(migrate.RemedySetup))
 		return nil
-	}
-	if len(missing) > 0 {
+	case len(missing) > 0:
 		i.add(catalog.Unready("the database lacks, or this user cannot see, "+mydb.JoinEach(missing, ", ", func(o mydb.Object) string { return o.Name }),
 			"set it up again, or grant the mover's privileges").With(migrate.RemedySetup))
+		return nil
 	}
-	i.add(i.catalog.Problems()...)
-	if interleaved, _ := i.Exists("sharding_store WHERE id_step IS NOT NULL"); interleaved { // a missing table has been reported
-		for _, problem := range i.catalog.NarrowIDs() {
-			problem.Warning = true
-			i.add(problem)
-		}
+	if i.add(i.catalog.GuardProblems()...); !i.catalog.Node.Confined {
+		return nil
 	}
-	return nil
+	stale, _, err := i.catalog.StaleDerived(i.Session)
+	if len(stale) > 0 {
+		i.add(catalog.Unready(fmt.Sprintf("calls are confined by %s, which is missing or older than the definitions", stale[len(stale)-1].ID()),
+			"set the database up again").With(migrate.RemedySetup))
+	}
+	return err
+}
+
+// definitions finds what is in the way of adopting the database, or of moving its rows.
+func (i *inspection) definitions() error {
+	if i.add(slices.Concat(i.catalog.Obstacles(), i.catalog.ConfinementProblems())...); !i.planning && i.catalog.Node.Stage != "" {
+		i.add(i.catalog.AdoptionProblems()...)
+	}
+	if stage := i.catalog.Node.Stage; stage == mydb.Adopted || stage == mydb.Empty {
+		return i.accounts()
+	}
+	problems, err := rights.Problems(i.Session, i.catalog)
+	i.add(slices.Concat(problems, i.catalog.InvisibleColumns())...)
+	return err
+}
+
+// accounts finds rights that were granted on the tables after the views were made.
+func (i *inspection) accounts() error {
+	grants, err := rights.Read(i.Session, i.Database)
+	if errors.Is(err, rights.ErrUnreadable) || !i.catalog.Node.Confined || i.planning {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	missing, err := rights.Missing(i.Session, rights.ForViews(grants, mydb.KeyViews), mydb.KeyViews.Of(i.Database), true)
+	if len(missing) > 0 {
+		i.add(migrate.Problem{Kind: migrate.KindSettings, Warning: true, Remedy: migrate.RemedySetup,
+			Detail: "an account's guarded calls will fail, for want of " + missing[0], Cure: "set the database up again, which carries rights over to the views"})
+	}
+	return err
 }
 
 // host checks what only a user with the privilege PROCESS can see.
 func (i *inspection) host() error {
-	const denied = 1227
 	i.add(i.catalog.KeyForms().OrderProblems(i.Keyspace)...)
 	foreign := `SELECT concat(TABLE_SCHEMA, '.', TABLE_NAME), REFERENCED_TABLE_NAME FROM information_schema.KEY_COLUMN_USAGE
 		WHERE REFERENCED_TABLE_SCHEMA = database() AND TABLE_SCHEMA <> database()`
@@ -131,7 +175,7 @@ func (i *inspection) host() error {
 		foreign = `SELECT FOR_NAME, ` + catalog.FromFilename("substring_index(REF_NAME, '/', -1)") + ` FROM information_schema.INNODB_SYS_FOREIGN
 			WHERE ` + catalog.InThisDatabase("REF_NAME") + ` AND NOT ` + catalog.InThisDatabase("FOR_NAME")
 	}
-	if _, err := i.Exists("information_schema.INNODB_TRX"); mydb.HasNumber(err, denied) {
+	if _, err := i.Exists("information_schema.INNODB_TRX"); mydb.HasNumber(err, mydb.PrivilegeNeeded) {
 		i.add(migrate.Problem{Kind: migrate.KindSettings, Err: sqlschema.ErrSettings, Cure: "grant it PROCESS",
 			Detail: "this user cannot see a TRUNCATE during a move, or that a copy holds up an ALTER TABLE"})
 		return nil
@@ -151,13 +195,15 @@ func (i *inspection) host() error {
 			i.add(catalog.SchemaProblem(fmt.Sprintf("table %s is referred to by %s, in another database", mydb.Quote(parent), child), "drop that foreign key", ""))
 		}
 	})
-	if err != nil || len(i.db.Standbys) > 0 {
+	if err != nil || i.db.SkipDurabilityCheck || len(i.Leaving)+len(i.Arriving) == 0 && !i.planning {
 		return err
 	}
-	replicated, err := i.Exists("information_schema.PROCESSLIST WHERE COMMAND LIKE 'Binlog Dump%'")
-	if replicated {
-		i.add(migrate.Problem{Kind: migrate.KindSettings, Warning: true,
-			Detail: "the server has replicas, and moves do not wait for them", Cure: "list those that may replace it"}.With(migrate.RemedyStandbys))
+	var replicas int
+	err = i.Scan("SELECT count(*) FROM information_schema.PROCESSLIST WHERE COMMAND LIKE 'Binlog Dump%'", &replicas)
+	if replicas > len(i.db.Standbys) {
+		i.add(migrate.Problem{Kind: migrate.KindUnmovable, Err: sqlschema.ErrSettings, Remedy: migrate.RemedyStandbys,
+			Detail: fmt.Sprintf("%d replicas read the server's log and %d are listed, so a move would not wait for all that may replace it", replicas, len(i.db.Standbys)),
+			Cure:   "list them; or, if the others can never replace it, skip the durability check"})
 	}
 	return err
 }

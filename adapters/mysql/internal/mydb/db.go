@@ -31,7 +31,7 @@ func (db *DB) Check(ctx context.Context) error {
 	}
 	problems, err := db.SettingProblems(ctx)
 	if err = cmp.Or(err, sqlschema.Refusal(problems)); err == nil {
-		err = CheckFormat(ctx, db.Pool)
+		_, err = ReadNode(ctx, db.Pool)
 	}
 	db.checked.Store(err == nil)
 	return Wrap(err)

@@ -20,24 +20,40 @@ const (
 	WrongScheme = "SH002"
 	WrongSlot   = "SH003"
 	ReadOnly    = "SH006"
+	Misspelt    = "SH007"
+	Confined    = "SH008"
+	IDsSpent    = "SH009"
+	OldEdition  = "SH010"
 )
 
 // The numbers of the server's errors, which MySQL and MariaDB share.
 const (
-	tooManyConnections = 1040
-	UnknownDatabase    = 1049
-	shuttingDown       = 1053
-	DuplicateEntry     = 1062
-	UnknownThread      = 1094
-	UnknownTable       = 1146
-	lockWaitTimeout    = 1205
-	Deadlock           = 1213
-	unknownProcedure   = 1305
-	definitionChanged  = 1412
-	NotInstant         = 1845
-	NotInstantBecause  = 1846
-	connectionKilled   = 1927 // MariaDB's
-	idleTooLong        = 4031 // MySQL's
+	tooManyConnections  = 1040
+	DatabaseDenied      = 1044
+	UnknownDatabase     = 1049
+	shuttingDown        = 1053
+	UnknownColumn       = 1054
+	DuplicateEntry      = 1062
+	SyntaxError         = 1064
+	UnknownThread       = 1094
+	TableDenied         = 1142
+	UnknownTable        = 1146
+	UnknownIndex        = 1176
+	lockWaitTimeout     = 1205
+	Deadlock            = 1213
+	PrivilegeNeeded     = 1227
+	NotUpdatable        = 1288
+	UnknownRoutine      = 1305
+	InvalidView         = 1356
+	CheckOptionFailed   = 1369
+	definitionChanged   = 1412
+	NotInsertable       = 1471
+	NotPartitioned      = 1747
+	ReadOnlyTransaction = 1792
+	NotOnline           = 1845
+	NotOnlineBecause    = 1846
+	connectionKilled    = 1927 // MariaDB's
+	idleTooLong         = 4031 // MySQL's
 )
 
 func ServerError(err error) *mysql.MySQLError {
@@ -65,7 +81,7 @@ func Wrap(err error) error {
 		return err
 	case Disconnected(err):
 		return fmt.Errorf("%w: %w", migrate.ErrUnreachable, err)
-	case HasNumber(err, UnknownDatabase), HasNumber(err, UnknownTable, unknownProcedure) && strings.Contains(err.Error(), ".sharding_"):
+	case HasNumber(err, UnknownDatabase), HasNumber(err, UnknownTable, UnknownRoutine) && strings.Contains(err.Error(), ".sharding_"):
 		return fmt.Errorf("%w: %w", sqlschema.ErrNotSetUp, err)
 	case HasNumber(err, definitionChanged):
 		return fmt.Errorf("%w: %w", migrate.ErrSchemaChanged, err)

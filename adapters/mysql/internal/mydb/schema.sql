@@ -1,15 +1,20 @@
--- Format 2, the first that this adapter has had. These objects live in users'
--- databases: a change needs a new format. A blank line ends a statement.
+-- Format 3. These objects live in users' databases: a change needs a new format.
+-- A blank line ends a statement.
 
 CREATE TABLE IF NOT EXISTS sharding_store (
     single    boolean PRIMARY KEY DEFAULT true,
     format    int NOT NULL,
-    scheme    varbinary(100), -- null until the first fence is set
-    altering  boolean NOT NULL DEFAULT false, -- guarded calls take all their metadata locks at once
-    id_step   int,            -- null until InterleaveIDs
-    id_offset int,
-    id_raised boolean NOT NULL DEFAULT false, -- the counters have been put above every node's IDs
-    id_given  int NOT NULL DEFAULT 0          -- the last offset given to any node from here
+    scheme    varbinary(100),                 -- null until the first fence is set
+    stage     varbinary(16) NOT NULL DEFAULT '',
+    confined  boolean NOT NULL DEFAULT false, -- calls use the databases of views
+    edition   int NOT NULL DEFAULT 0,         -- rises when clients must read the declarations again
+    locks     mediumblob,                     -- during DDL, a statement with which each call takes its metadata locks first
+    served    bigint NOT NULL DEFAULT 0,      -- this and the next two sum up the fences, for reads across shards
+    listed    int NOT NULL DEFAULT 0,
+    unlisted  int NOT NULL DEFAULT 0,
+    id_series int,                            -- which blocks of IDs are this node's; null until InterleaveIDs
+    id_raised boolean NOT NULL DEFAULT false, -- the counters have been put in those blocks
+    id_given  int NOT NULL DEFAULT 0          -- how many series the cluster has given out
 ) ENGINE = InnoDB;
 
 -- What a standby must show to have caught up.
@@ -19,21 +24,30 @@ CREATE TABLE IF NOT EXISTS sharding_pulse (
 ) ENGINE = InnoDB;
 
 CREATE TABLE IF NOT EXISTS sharding_tables (
-    name       varbinary(256) PRIMARY KEY,
-    kind       varbinary(16) NOT NULL,
-    key_column varbinary(256) NOT NULL,
-    key_form   varbinary(32) NOT NULL,
-    adoption   tinyint NOT NULL DEFAULT 0, -- 1: new rows need a slot; 2: every row has one
-    strict     boolean NOT NULL DEFAULT false
+    name           varbinary(256) PRIMARY KEY,
+    kind           varbinary(16) NOT NULL,
+    key_column     varbinary(256) NOT NULL,
+    key_form       varbinary(32) NOT NULL,
+    adoption       tinyint NOT NULL DEFAULT 0, -- 1: an adopted node guards it; 2: and its keys have been checked
+    unconfined     boolean NOT NULL DEFAULT false,
+    hash_tags      boolean NOT NULL DEFAULT false,
+    distinct_names blob                        -- a JSON array
+) ENGINE = InnoDB;
+
+-- The views and routines that were derived from the user's definitions, and from which version of them.
+CREATE TABLE IF NOT EXISTS sharding_derived (
+    name   varbinary(600) PRIMARY KEY,
+    digest varbinary(16) NOT NULL
 ) ENGINE = InnoDB;
 
 -- A state is the number of a migrate.State: 2 is tracking, and 4 serving.
 CREATE TABLE IF NOT EXISTS sharding_fences (
-    slot  int PRIMARY KEY,
-    epoch bigint unsigned NOT NULL,
-    state tinyint NOT NULL,
-    batch bigint unsigned NOT NULL, -- the last one imported, kept on a move's first slot
-    gate  bigint unsigned NOT NULL  -- rises with every change
+    slot     int PRIMARY KEY,
+    epoch    bigint unsigned NOT NULL,
+    state    tinyint NOT NULL,
+    batch    bigint unsigned NOT NULL,  -- the last one imported, kept on a move's first slot
+    gate     bigint unsigned NOT NULL,  -- rises with every change
+    leftover tinyint NOT NULL DEFAULT 2 -- its rows: 0 none, 1 all in sharding_keys, 2 any, 3 all there or marked
 ) ENGINE = InnoDB;
 
 -- A guarded call holds a share lock on the gate of the fence that admitted it.
@@ -44,12 +58,12 @@ CREATE TABLE IF NOT EXISTS sharding_gates (
     PRIMARY KEY (slot, gate)
 ) ENGINE = InnoDB;
 
--- A trigger locks whatever it reads, so other writers get a copy of the fence.
--- They can then delay the mover and each other, but never a guarded call.
-CREATE TABLE IF NOT EXISTS sharding_doors (
-    slot  int PRIMARY KEY,
-    state tinyint NOT NULL,
-    gate  bigint unsigned NOT NULL
+-- Writers outside a guarded call share-lock this row. They can then delay the
+-- start of a move, but never a guarded call.
+CREATE TABLE IF NOT EXISTS sharding_bypass (
+    single boolean PRIMARY KEY DEFAULT true,
+    strict boolean NOT NULL,
+    moving boolean NOT NULL
 ) ENGINE = InnoDB;
 
 -- Writers only append. A version is a UUID_SHORT, which takes no table lock as AUTO_INCREMENT may.
@@ -62,182 +76,263 @@ CREATE TABLE IF NOT EXISTS sharding_marks (
     PRIMARY KEY (slot, version)
 ) ENGINE = InnoDB;
 
+-- The keys that a move brings or takes away. A row counts only while its slot's fence has its epoch.
+CREATE TABLE IF NOT EXISTS sharding_keys (
+    row_key varbinary(3072) PRIMARY KEY,
+    slot    int NOT NULL,
+    epoch   bigint unsigned NOT NULL
+) ENGINE = InnoDB;
+
+-- The keys that one read across shards must not see. Its rows are never committed.
+CREATE TABLE IF NOT EXISTS sharding_hidden (
+    reader bigint unsigned,
+    digest binary(32),
+    PRIMARY KEY (reader, digest)
+) ENGINE = InnoDB;
+
 CREATE TABLE IF NOT EXISTS sharding_migrations (
     name     varbinary(255) PRIMARY KEY,
     digest   varbinary(64) NOT NULL,
-    progress int NOT NULL,     -- statements done, or for a backfill the next slot
+    progress int NOT NULL,     -- steps done
     doubtful boolean NOT NULL, -- the next statement was sent, and its result never came
-    done     boolean NOT NULL
+    done     boolean NOT NULL,
+    last_key varbinary(3072)   -- of a backfill
 ) ENGINE = InnoDB;
 
--- Takes the place of BEGIN, and admits the transaction to one key. The tag is
--- the part of the key that is hashed, or null in a layout without hash tags.
--- Every statement costs microseconds, even an IF, so the usual path has few.
-CREATE PROCEDURE sharding_admit(call_scheme varbinary(255), call_slot int, call_key varbinary(3072),
-    call_tag varbinary(3072), isolation_level int, only_reads boolean)
+-- Says why a call is not admitted.
+CREATE PROCEDURE sharding_turn_away(call_scheme varbinary(255), call_edition int, call_slot int, slot_state int, on_standby boolean)
+BEGIN
+    DECLARE known_scheme varbinary(100);
+    DECLARE known_edition int;
+    DECLARE message varchar(128) CHARACTER SET utf8mb4;
+    SELECT scheme, edition INTO known_scheme, known_edition FROM sharding_store;
+    ROLLBACK AND NO CHAIN NO RELEASE;
+    IF NOT on_standby AND concat(@@read_only) NOT IN ('0', 'OFF') THEN
+        SIGNAL SQLSTATE 'SH006' SET MESSAGE_TEXT = 'the server is read-only, so it may be a replica whose fences are out of date';
+    ELSEIF call_scheme <> known_scheme THEN
+        SET message = concat('the database has scheme ', known_scheme);
+        SIGNAL SQLSTATE 'SH002' SET MESSAGE_TEXT = message;
+    ELSEIF call_edition <> known_edition THEN
+        SIGNAL SQLSTATE 'SH010' SET MESSAGE_TEXT = 'the declarations have changed';
+    END IF;
+    SET message = concat_ws(' ', 'slot', call_slot, 'is', coalesce(elt(slot_state, 'importing', 'tracking', 'frozen', 'serving', 'gone'), 'unfenced'));
+    SIGNAL SQLSTATE 'SH001' SET MESSAGE_TEXT = message;
+END;
+
+-- Takes the place of BEGIN, and admits the transaction to one key. The tag is the part of the
+-- key that is hashed, or null in a layout without hash tags. The forms are those that the key is
+-- spelt in. sharding_finish must end a transaction that is lasting; COMMIT will do for another.
+CREATE PROCEDURE sharding_begin(call_scheme varbinary(255), call_edition int, call_slot int, call_key varbinary(3072),
+    call_tag varbinary(3072), call_forms int, isolation_level int, only_reads boolean, lasting boolean)
 admit: BEGIN
-    DECLARE slot_gate bigint unsigned;
     DECLARE attempts int DEFAULT 0;
     REPEAT
         -- Inside the transaction, this would fix its snapshot before the application's first lock.
-        SELECT if(s.scheme = call_scheme AND f.state IN (2, 4) AND concat(@@read_only) IN ('0', 'OFF'), f.gate, NULL),
-            s.scheme, f.state, s.altering, s.id_step, s.id_offset, NULL
-        INTO slot_gate, @sharding_scheme, @sharding_state, @sharding_altering, @sharding_id_step, @sharding_id_offset, @sharding_slot
+        SELECT if(s.scheme = call_scheme AND s.edition = call_edition AND f.state IN (2, 4) AND concat(@@read_only) IN ('0', 'OFF'), f.gate, NULL),
+            f.state, s.locks, NULL
+        INTO @sharding_gate, @sharding_state, @sharding_locks, @sharding_slot
         FROM sharding_store s LEFT JOIN sharding_fences f ON f.slot = call_slot WHERE s.single = true;
-        IF slot_gate IS NULL OR isolation_level > 0 OR only_reads THEN
-            IF slot_gate IS NULL THEN
-                CALL sharding_refuse(call_scheme, call_slot);
+        IF @sharding_gate IS NULL OR isolation_level > 0 THEN
+            IF @sharding_gate IS NULL THEN
+                CALL sharding_turn_away(call_scheme, call_edition, call_slot, @sharding_state, false);
             END IF;
             CASE isolation_level
                 WHEN 1 THEN SET TRANSACTION ISOLATION LEVEL READ UNCOMMITTED;
                 WHEN 2 THEN SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
                 WHEN 3 THEN SET TRANSACTION ISOLATION LEVEL REPEATABLE READ;
-                WHEN 4 THEN SET TRANSACTION ISOLATION LEVEL SERIALIZABLE;
-                ELSE BEGIN END;
+                ELSE SET TRANSACTION ISOLATION LEVEL SERIALIZABLE;
             END CASE;
-            IF only_reads THEN
-                START TRANSACTION READ ONLY;
-            END IF;
         END IF;
-        -- Without autocommit, what follows a deadlock waits for a commit that sharding_end refuses.
-        SET autocommit = 0;
-        -- A session is in a guarded call while it has a @sharding_slot.
-        SELECT slot, gate, call_key, call_tag, isolation_level, if(@sharding_id_step IS NULL, NULL, @@auto_increment_increment), @@auto_increment_offset
-        INTO @sharding_slot, @sharding_gate, @sharding_key, @sharding_tag, @sharding_level, @sharding_step, @sharding_offset
-        FROM sharding_gates WHERE slot = call_slot AND gate = slot_gate LOCK IN SHARE MODE;
-        IF @sharding_altering AND @sharding_slot IS NOT NULL AND NOT only_reads THEN
+        IF only_reads THEN
+            START TRANSACTION READ ONLY;
+        ELSE
+            START TRANSACTION;
+        END IF;
+        -- A session is in a guarded call while it has a @sharding_slot. The triggers let
+        -- the rows of @sharding_quick pass with no further check.
+        SELECT slot, call_key, if(@sharding_state = 4, call_key, NULL), call_tag, call_forms, isolation_level
+        INTO @sharding_slot, @sharding_key, @sharding_quick, @sharding_tag, @sharding_forms, @sharding_level
+        FROM sharding_gates WHERE slot = call_slot AND gate = @sharding_gate LOCK IN SHARE MODE;
+        IF @sharding_locks IS NOT NULL AND @sharding_slot IS NOT NULL AND NOT only_reads THEN
             BEGIN
-                DECLARE CONTINUE HANDLER FOR 1213 SET @sharding_slot = NULL, @sharding_step = NULL; -- a deadlock, and nothing is lost yet
-                DECLARE CONTINUE HANDLER FOR 1146, 1305 BEGIN END; -- a table or the procedure has gone
-                CALL sharding_lock_tables();
+                DECLARE EXIT HANDLER FOR 1213 SET @sharding_slot = NULL; -- a deadlock, and nothing is lost yet
+                DECLARE EXIT HANDLER FOR 1146, 1356 BEGIN END; -- a table has gone, or changed under its view
+                SET @sharding_locks = convert(@sharding_locks USING utf8mb4);
+                PREPARE sharding_locking FROM @sharding_locks;
+                EXECUTE sharding_locking;
+                DEALLOCATE PREPARE sharding_locking;
             END;
         END IF;
         IF @sharding_slot IS NOT NULL THEN
-            IF @sharding_step IS NOT NULL THEN
-                SET auto_increment_increment = @sharding_id_step, auto_increment_offset = @sharding_id_offset;
+            IF lasting THEN
+                -- Without autocommit, what follows a deadlock waits for a commit that sharding_finish refuses.
+                SET autocommit = 0;
+                SAVEPOINT sharding_call;
             END IF;
-            SAVEPOINT sharding_call;
             LEAVE admit;
         END IF;
         ROLLBACK AND NO CHAIN NO RELEASE;
-        SET autocommit = 1, attempts = attempts + 1;
+        SET attempts = attempts + 1;
     UNTIL attempts = 10 END REPEAT;
     SIGNAL SQLSTATE 'SH001' SET MESSAGE_TEXT = 'the fence keeps changing';
 END;
 
--- Says why what sharding_admit has read admits nothing.
-CREATE PROCEDURE sharding_refuse(call_scheme varbinary(255), call_slot int)
+-- sharding_begin for a lone statement. Every statement here costs microseconds, even an IF, so it has only the usual case.
+CREATE PROCEDURE sharding_begin_one(call_scheme varbinary(255), call_edition int, call_slot int, call_key varbinary(3072),
+    call_tag varbinary(3072), call_forms int)
 BEGIN
-    DECLARE message varchar(128) CHARACTER SET utf8mb4;
-    IF concat(@@read_only) NOT IN ('0', 'OFF') THEN
-        SIGNAL SQLSTATE 'SH006' SET MESSAGE_TEXT = 'the server is read-only, so it may be a replica whose fences are out of date';
-    ELSEIF call_scheme <> @sharding_scheme THEN
-        SET message = concat('the database has scheme ', @sharding_scheme);
-        SIGNAL SQLSTATE 'SH002' SET MESSAGE_TEXT = message;
+    SELECT if(s.scheme = call_scheme AND s.edition = call_edition AND f.state = 4 AND s.locks IS NULL AND concat(@@read_only) IN ('0', 'OFF'), f.gate, NULL), NULL
+    INTO @sharding_gate, @sharding_slot
+    FROM sharding_store s LEFT JOIN sharding_fences f ON f.slot = call_slot WHERE s.single = true;
+    START TRANSACTION;
+    SELECT slot, 4, call_key, call_key, call_tag, call_forms, 0
+    INTO @sharding_slot, @sharding_state, @sharding_key, @sharding_quick, @sharding_tag, @sharding_forms, @sharding_level
+    FROM sharding_gates WHERE slot = call_slot AND gate = @sharding_gate LOCK IN SHARE MODE;
+    IF @sharding_slot IS NULL THEN
+        ROLLBACK AND NO CHAIN NO RELEASE;
+        CALL sharding_begin(call_scheme, call_edition, call_slot, call_key, call_tag, call_forms, 0, false, false);
     END IF;
-    SET message = concat('slot ', call_slot, ' is ',
-        coalesce(elt(@sharding_state, 'importing', 'tracking', 'frozen', 'serving', 'gone'), 'unfenced'));
-    SIGNAL SQLSTATE 'SH001' SET MESSAGE_TEXT = message;
 END;
 
--- Begins a read-only snapshot, and admits it to a slot unless that is null. It needs
--- no lock: the fences and the rows are those of one instant.
-CREATE PROCEDURE sharding_admit_view(call_scheme varbinary(255), call_slot int, on_standby boolean)
+-- Begins a read-only snapshot for one key. It needs no lock: the fences and the rows are those of one instant.
+CREATE PROCEDURE sharding_begin_read(call_scheme varbinary(255), call_edition int, call_slot int, call_key varbinary(3072),
+    call_tag varbinary(3072), call_forms int, on_standby boolean, lasting boolean)
 BEGIN
-    DECLARE known_scheme varbinary(100);
-    DECLARE slot_state int;
-    DECLARE message varchar(128) CHARACTER SET utf8mb4;
-    IF NOT on_standby AND concat(@@read_only) NOT IN ('0', 'OFF') THEN
-        SIGNAL SQLSTATE 'SH006' SET MESSAGE_TEXT = 'the server is read-only, so it may be a replica whose fences are out of date';
-    END IF;
     SET TRANSACTION ISOLATION LEVEL REPEATABLE READ;
     START TRANSACTION READ ONLY;
-    SELECT s.scheme, f.state INTO known_scheme, slot_state
+    SELECT s.scheme = call_scheme AND s.edition = call_edition AND f.state IN (2, 4) AND (on_standby OR concat(@@read_only) IN ('0', 'OFF')),
+        f.state, call_key, call_tag, call_forms, NULL, NULL
+    INTO @sharding_admitted, @sharding_state, @sharding_key, @sharding_tag, @sharding_forms, @sharding_slot, @sharding_quick
     FROM sharding_store s LEFT JOIN sharding_fences f ON f.slot = call_slot WHERE s.single = true;
-    IF known_scheme <> call_scheme THEN
-        ROLLBACK AND NO CHAIN NO RELEASE;
-        SET message = concat('the database has scheme ', known_scheme);
-        SIGNAL SQLSTATE 'SH002' SET MESSAGE_TEXT = message;
-    ELSEIF call_slot IS NOT NULL AND slot_state IN (2, 4) IS NOT TRUE THEN
-        ROLLBACK AND NO CHAIN NO RELEASE;
-        SET message = concat('slot ', call_slot, ' is not served here');
-        SIGNAL SQLSTATE 'SH001' SET MESSAGE_TEXT = message;
+    IF @sharding_admitted IS NOT TRUE THEN
+        CALL sharding_turn_away(call_scheme, call_edition, call_slot, @sharding_state, on_standby);
+    ELSEIF lasting THEN
+        SET autocommit = 0;
+        SAVEPOINT sharding_call;
+    END IF;
+END;
+
+-- Begins a snapshot for a read across shards, and selects the summary of its fences.
+-- One that is filtering may call sharding_hide.
+CREATE PROCEDURE sharding_begin_scan(call_scheme varbinary(255), call_edition int, call_forms int, on_standby boolean, filtering boolean)
+BEGIN
+    SET TRANSACTION ISOLATION LEVEL REPEATABLE READ;
+    IF filtering THEN
+        START TRANSACTION;
+    ELSE
+        START TRANSACTION READ ONLY;
+    END IF;
+    SELECT scheme = call_scheme AND edition = call_edition AND (on_standby OR concat(@@read_only) IN ('0', 'OFF')),
+        concat_ws(' ', served, listed, unlisted), listed > 0, call_forms, NULL, NULL
+    INTO @sharding_admitted, @sharding_summary, @sharding_hiding, @sharding_forms, @sharding_slot, @sharding_quick
+    FROM sharding_store WHERE single = true;
+    IF @sharding_admitted IS NOT TRUE THEN
+        CALL sharding_turn_away(call_scheme, call_edition, NULL, NULL, on_standby);
     END IF;
     SET autocommit = 0;
     SAVEPOINT sharding_call;
+    SELECT @sharding_summary;
 END;
 
--- Ends what either began. The savepoint is missing if something else has. A lone
--- statement may do that, as a procedure with a COMMIT does, if its gate still stands.
-CREATE PROCEDURE sharding_end(keep_changes boolean, lone_statement boolean)
+-- Takes a JSON array of the SHA-256 digests of some keys, in hexadecimal.
+CREATE PROCEDURE sharding_hide(digests longtext CHARACTER SET utf8mb4)
+INSERT IGNORE INTO sharding_hidden
+SELECT connection_id(), unhex(d.digest) FROM json_table(digests, '$[*]' COLUMNS (digest char(64) PATH '$')) d;
+
+-- Comes before a statement that may end the transaction. From then on the triggers check the gate for each row.
+CREATE PROCEDURE sharding_distrust()
 BEGIN
-    DECLARE EXIT HANDLER FOR 1305 BEGIN
-        IF lone_statement THEN
-            SELECT count(*) > 0 INTO lone_statement FROM sharding_gates WHERE slot = @sharding_slot AND gate = @sharding_gate LOCK IN SHARE MODE;
-        END IF;
-        IF lone_statement THEN
-            COMMIT AND NO CHAIN NO RELEASE;
-        ELSE
-            ROLLBACK AND NO CHAIN NO RELEASE;
-        END IF;
-        SET autocommit = 1, @sharding_slot = NULL;
-        IF @sharding_step IS NOT NULL THEN
-            SET auto_increment_increment = @sharding_step, auto_increment_offset = @sharding_offset, @sharding_step = NULL;
-        END IF;
-        IF NOT lone_statement THEN
-            SIGNAL SQLSTATE 'SH005' SET MESSAGE_TEXT = 'a deadlock, COMMIT, ROLLBACK or DDL ended the transaction early; what came after is undone';
+    SET @sharding_quick = NULL;
+    IF @sharding_slot IS NOT NULL AND NOT EXISTS (SELECT 1 FROM sharding_gates WHERE slot = @sharding_slot AND gate = @sharding_gate LOCK IN SHARE MODE) THEN
+        SIGNAL SQLSTATE 'SH005' SET MESSAGE_TEXT = 'the guarded transaction has ended';
+    END IF;
+END;
+
+-- Raises a table's AUTO_INCREMENT. ALTER TABLE would also lower it, and give out the IDs of rows that have left.
+CREATE PROCEDURE sharding_raise(raised varchar(64) CHARACTER SET utf8mb4, next_id bigint unsigned)
+BEGIN
+    DECLARE patience int DEFAULT @@lock_wait_timeout;
+    DECLARE lock_name varchar(64) DEFAULT concat('sharding.ids.', left(sha2(database(), 256), 32));
+    DECLARE EXIT HANDLER FOR SQLEXCEPTION BEGIN
+        SET lock_wait_timeout = patience;
+        DO release_lock(lock_name);
+        RESIGNAL;
+    END;
+    IF get_lock(lock_name, 1) IS NOT TRUE THEN
+        SIGNAL SQLSTATE 'HY000' SET MYSQL_ERRNO = 1205, MESSAGE_TEXT = 'another session is raising IDs';
+    END IF;
+    SET lock_wait_timeout = 1 /*!80003 , @sharding_expiry = @@information_schema_stats_expiry, information_schema_stats_expiry = 0 */;
+    SET @sharding_statement = NULL;
+    SELECT concat('ALTER TABLE `', replace(raised, '`', '``'), '` AUTO_INCREMENT = ', next_id) INTO @sharding_statement
+    FROM information_schema.TABLES WHERE TABLE_SCHEMA = database() AND TABLE_NAME = raised AND AUTO_INCREMENT < next_id LIMIT 1;
+    SET @sharding_spent = NULL /*!80003 , information_schema_stats_expiry = @sharding_expiry */;
+    IF @sharding_statement IS NOT NULL THEN
+        PREPARE sharding_raising FROM @sharding_statement;
+        EXECUTE sharding_raising;
+        DEALLOCATE PREPARE sharding_raising;
+    END IF;
+    SET lock_wait_timeout = patience;
+    DO release_lock(lock_name);
+END;
+
+-- Ends a transaction: 0 undoes it, 1 commits it, 2 commits a lone statement, and 3 undoes a read.
+-- The savepoint is missing if something else has ended it. A lone statement may do that,
+-- as a procedure with a COMMIT does, if its gate still stands.
+CREATE PROCEDURE sharding_finish(ending int)
+BEGIN
+    BEGIN
+        DECLARE EXIT HANDLER FOR 1305 SET ending = if(ending = 2 AND
+            EXISTS (SELECT 1 FROM sharding_gates WHERE slot = @sharding_slot AND gate = @sharding_gate LOCK IN SHARE MODE), 2, -1);
+        IF ending > 0 THEN
+            RELEASE SAVEPOINT sharding_call;
         END IF;
     END;
-    IF keep_changes THEN
-        RELEASE SAVEPOINT sharding_call;
+    IF ending IN (1, 2) THEN
         COMMIT AND NO CHAIN NO RELEASE;
     ELSE
         ROLLBACK AND NO CHAIN NO RELEASE;
     END IF;
-    SET autocommit = 1, @sharding_slot = NULL;
-    IF @sharding_step IS NOT NULL THEN
-        SET auto_increment_increment = @sharding_step, auto_increment_offset = @sharding_offset, @sharding_step = NULL;
+    SET autocommit = 1, @sharding_slot = NULL, @sharding_quick = NULL, @sharding_forms = NULL;
+    IF ending < 0 THEN
+        SIGNAL SQLSTATE 'SH005' SET MESSAGE_TEXT = 'a deadlock, COMMIT, ROLLBACK or DDL ended the transaction early; what came after is undone';
+    ELSEIF @sharding_spent IS NOT NULL THEN -- a trigger has seen this table near the end of its block of IDs
+        BEGIN
+            DECLARE CONTINUE HANDLER FOR SQLEXCEPTION BEGIN END; -- a later call tries again
+            CALL sharding_raise(convert(@sharding_spent USING utf8mb4), @sharding_next_id);
+            SET @sharding_spent = NULL;
+        END;
     END IF;
 END;
 
--- Refuses a changed row that is outside the guard, and says in which slot to mark
--- it, if at all. The arrival is 1 for a new row, 2 for a new key or slot, or else 0.
-CREATE PROCEDURE sharding_check(row_table varbinary(256), row_key varbinary(3072), row_slot int, arrival int, OUT marked_slot int)
-checking: BEGIN
-    DECLARE table_adoption, table_strict, slot_state, opening, closing int;
+-- Refuses a changed row that is outside the guard, and says in which slot to mark it, if at all.
+CREATE PROCEDURE sharding_check_row(row_table varbinary(256), row_key varbinary(3072), row_tag varbinary(3072), form int, OUT marked_slot int)
+BEGIN
+    DECLARE is_strict, is_moving boolean;
     DECLARE message varchar(128) CHARACTER SET utf8mb4;
-    IF @sharding_slot IS NOT NULL THEN
-        IF NOT row_key <=> @sharding_key THEN
-            SET opening = locate('{', row_key);
-            SET closing = locate('}', row_key, opening + 1);
-            IF (@sharding_tag = if(opening > 0 AND closing > opening + 1,
-                    substring(row_key, opening + 1, closing - opening - 1), row_key)) IS NOT TRUE THEN
-                SET message = concat('the call changed a row of another key in ', convert(row_table USING utf8mb4));
-                SIGNAL SQLSTATE 'SH003' SET MESSAGE_TEXT = message;
-            END IF;
+    IF @sharding_slot IS NULL THEN
+        SELECT strict, moving INTO is_strict, is_moving FROM sharding_bypass WHERE single = true LOCK IN SHARE MODE;
+        IF is_strict IS NOT FALSE AND @sharding_maintenance IS NULL THEN
+            SIGNAL SQLSTATE 'SH004' SET MESSAGE_TEXT = 'strict mode refuses writes outside guarded calls; for a fix by hand, SET @sharding_maintenance = 1';
+        ELSEIF is_moving THEN
+            SIGNAL SQLSTATE 'SH004' SET MESSAGE_TEXT = 'keys are moving, so a write outside a guarded call could be lost; try again when the move has ended';
         END IF;
-        IF arrival > 0 AND row_slot <> @sharding_slot THEN
-            SIGNAL SQLSTATE 'SH003' SET MESSAGE_TEXT = 'the call gave a row another sharding_slot than its own';
+    ELSEIF (row_key = @sharding_key AND @sharding_forms & form OR row_tag = @sharding_tag) IS NOT TRUE THEN
+        IF row_tag IS NULL AND NOT @sharding_forms & form THEN
+            SET message = concat('table ', convert(row_table USING utf8mb4), ' cannot spell it');
+            SIGNAL SQLSTATE 'SH007' SET MESSAGE_TEXT = message;
         END IF;
-        IF NOT EXISTS (SELECT 1 FROM sharding_gates WHERE slot = @sharding_slot AND gate = @sharding_gate LOCK IN SHARE MODE) THEN
-            SIGNAL SQLSTATE 'SH005' SET MESSAGE_TEXT = 'the guarded transaction has ended';
-        END IF;
-        SET marked_slot = if(@sharding_state = 2, @sharding_slot, NULL);
-        LEAVE checking;
-    END IF;
-    SELECT max(adoption), max(strict) INTO table_adoption, table_strict FROM sharding_tables WHERE name = row_table LOCK IN SHARE MODE;
-    IF table_strict AND @sharding_migrating IS NULL THEN
-        SET message = 'strict mode refuses writes outside guarded calls';
-    ELSEIF row_slot IS NULL THEN
-        SET message = if(arrival > 0 AND table_adoption > 0, 'a row written outside a guarded call needs its sharding_slot', NULL);
-    ELSEIF arrival = 2 THEN
-        SET message = 'a row''s key or slot cannot change outside a guarded call';
-    ELSE
-        SELECT max(state) INTO slot_state FROM sharding_doors WHERE slot = row_slot LOCK IN SHARE MODE;
-        SET message = if(slot_state IN (2, 4), NULL, concat('slot ', row_slot, ' is not served here, or is frozen for a moment')),
-            marked_slot = if(slot_state = 2, row_slot, NULL);
-    END IF;
-    IF message IS NOT NULL THEN
-        SIGNAL SQLSTATE 'SH004' SET MESSAGE_TEXT = message;
+        SET message = concat('the call changed a row of another key in ', convert(row_table USING utf8mb4));
+        SIGNAL SQLSTATE 'SH003' SET MESSAGE_TEXT = message;
+    ELSEIF NOT EXISTS (SELECT 1 FROM sharding_gates WHERE slot = @sharding_slot AND gate = @sharding_gate LOCK IN SHARE MODE) THEN
+        SIGNAL SQLSTATE 'SH005' SET MESSAGE_TEXT = 'the guarded transaction has ended';
+    ELSEIF @sharding_state = 2 THEN
+        SET marked_slot = @sharding_slot;
     END IF;
 END;
+
+CREATE PROCEDURE sharding_check_reference()
+IF @sharding_slot IS NOT NULL THEN
+    SIGNAL SQLSTATE 'SH008' SET MESSAGE_TEXT = 'a guarded call changed a reference table';
+ELSEIF EXISTS (SELECT 1 FROM sharding_bypass WHERE strict) THEN
+    SIGNAL SQLSTATE 'SH004' SET MESSAGE_TEXT = 'strict mode refuses a write to one node''s reference table; for a fix by hand, SET @sharding_maintenance = 1';
+END IF;

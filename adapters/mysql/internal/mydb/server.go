@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/sharding/sharding/internal/sqlschema"
@@ -11,7 +12,7 @@ import (
 )
 
 // Format is the version of schema.sql.
-const Format = 2
+const Format = 3
 
 // A Server is what does not change about a store's database.
 type Server struct {
@@ -41,7 +42,7 @@ func (db *DB) Identify(ctx context.Context) (*Server, error) {
 	return found, nil
 }
 
-// checkVersion asks for invisible columns and SKIP LOCKED.
+// checkVersion asks for JSON_TABLE and SKIP LOCKED, among much else.
 func checkVersion(version string, mariaDB bool) error {
 	var major, minor, patch int
 	_, _ = fmt.Sscanf(version, "%d.%d.%d", &major, &minor, &patch) // what cannot be read is too old
@@ -89,15 +90,27 @@ type Querier interface {
 	QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row
 }
 
-func CheckFormat(ctx context.Context, db Querier) error {
-	var found sql.Null[int]
-	switch err := db.QueryRowContext(ctx, `SELECT max(format) FROM sharding_store`).Scan(&found); {
-	case err != nil:
-		return err
-	case !found.Valid:
-		return sqlschema.ErrNotSetUp
-	case found.V != Format:
-		return fmt.Errorf("%w: the fence tables have format %d, and this release knows only %d", sqlschema.ErrFormat, found.V, Format)
+// meaningful are the server's settings that can change an answer.
+var meaningful = []string{"sql_mode", "lower_case_table_names", "div_precision_increment", "group_concat_max_len", "lc_time_names", "default_week_format",
+	"explicit_defaults_for_timestamp", "max_sort_length", "auto_increment_increment", "innodb_rollback_on_timeout", "innodb_ft_min_token_size", "innodb_ft_enable_stopword"}
+
+// ReadSettings returns the values of those that all nodes must have alike, by name.
+func ReadSettings(ctx context.Context, db Querier, server *Server) (map[string]string, error) {
+	names := append(slices.Clone(meaningful), server.IsolationVariable())
+	query := "SELECT " + JoinEach(names, ", ", func(name string) string { return "@@global." + name })
+	// A time zone goes by what it does, since its name may be SYSTEM.
+	query += ", concat_ws(' and ', " + JoinEach([]string{"2024-01-15", "2024-03-20", "2024-07-15"}, ", ", func(day string) string {
+		return fmt.Sprintf("timediff(convert_tz('%[1]s 12:00:00', '+00:00', @@global.time_zone), '%[1]s 12:00:00')", day)
+	}) + ")"
+	names = append(names[:len(names)-1], "the isolation level", "time_zone")
+	values, dest := make([]sql.NullString, len(names)), make([]any, len(names))
+	for i := range dest {
+		dest[i] = &values[i]
 	}
-	return nil
+	settings := map[string]string{}
+	err := db.QueryRowContext(ctx, query).Scan(dest...)
+	for i, name := range names {
+		settings[name] = values[i].String
+	}
+	return settings, err
 }

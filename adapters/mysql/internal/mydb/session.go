@@ -23,14 +23,16 @@ type Session struct {
 	*Server
 	Ctx  context.Context
 	Conn *sql.Conn
+	// Altering says that calls have been told to take their metadata locks first.
+	Altering bool
 }
 
 // settings make every server print and parse a value alike. The mode is not
 // strict, so that values which an older mode let in are kept. Foreign keys are off
-// so that replacing a row cascades nowhere; references.go checks them instead.
+// so that replacing a row cascades nowhere; the mover checks them instead.
 func (s *Server) settings() [][2]string {
 	common := [][2]string{
-		{"sql_mode", "'NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES,NO_ENGINE_SUBSTITUTION'"}, {"time_zone", "'+00:00'"},
+		{"sql_mode", "'NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES,NO_ENGINE_SUBSTITUTION'"}, {"time_zone", "'+00:00'"}, {"sql_quote_show_create", "1"},
 		{"character_set_client", "'utf8mb4'"}, {"collation_connection", "'utf8mb4_bin'"}, {"character_set_results", "NULL"},
 		{"foreign_key_checks", "0"}, {"unique_checks", "1"}, {"completion_type", "0"}, {"sql_safe_updates", "0"},
 		{"sql_select_limit", "18446744073709551615"}, {s.IsolationVariable(), "'READ-COMMITTED'"},
@@ -72,7 +74,7 @@ func (db *DB) Borrow(ctx context.Context, mover uint64, fn func(*Session) error)
 	if err != nil {
 		return Wrap(err)
 	}
-	c, clean := &Session{server, ctx, conn}, false
+	c, clean := &Session{Server: server, Ctx: ctx, Conn: conn}, false
 	defer func() { Release(conn, clean) }()
 
 	// The triggers, the user's among them, know the adapter by @sharding_mover.
@@ -82,7 +84,7 @@ func (db *DB) Borrow(ctx context.Context, mover uint64, fn func(*Session) error)
 		restore += fmt.Sprintf(", %s = @sharding_saved%d", setting[0], i)
 	}
 	if mover != 0 {
-		apply += ", @sharding_seat = " + c.takeMoverLock(mover)
+		apply += ", " + c.TakeSeat(mover)
 	}
 	if err := c.Exec(apply); err != nil {
 		return Wrap(err)
@@ -199,12 +201,13 @@ func (s *Server) LockName(parts ...any) string {
 	return fmt.Sprintf("'sharding.%x.%s'", xxhash.Sum64String(s.Database), JoinEach(parts, ".", func(part any) string { return fmt.Sprint(part) }))
 }
 
-func (s *Server) takeMoverLock(mover uint64) string {
+// TakeSeat returns an assignment for SET, after which an evictor can find the session.
+func (s *Server) TakeSeat(mover uint64) string {
 	var cases strings.Builder
 	for seat := range MoverLocks {
 		fmt.Fprintf(&cases, " WHEN get_lock(%s, 0) THEN %[1]s", s.LockName(mover, seat))
 	}
-	return "CASE" + cases.String() + " END"
+	return "@sharding_seat = CASE" + cases.String() + " END"
 }
 
 // releaseMoverLock reports whether the connection may serve another call: an evictor
@@ -242,3 +245,18 @@ func (c *Session) Exists(from string) (found bool, err error) {
 	err = c.Scan("SELECT EXISTS (SELECT 1 FROM "+from+")", &found)
 	return found, err
 }
+
+// Within runs fn with another database as the session's default.
+func (c *Session) Within(database string, fn func() error) error {
+	if err := c.Exec("USE " + Quote(database)); err != nil {
+		return err
+	}
+	err := fn()
+	if c.Exec("USE "+Quote(c.Database)) != nil {
+		Release(c.Conn, false)
+	}
+	return err
+}
+
+// Patient keeps the server from closing the session while it waits for another node.
+func (c *Session) Patient() error { return c.Exec("SET wait_timeout = 86400") }

@@ -15,6 +15,9 @@ func Quote(name string) string { return "`" + strings.ReplaceAll(name, "`", "``"
 // HexLiteral means the same bytes whatever the session's settings.
 func HexLiteral(text string) string { return fmt.Sprintf("X'%x'", text) }
 
+// TextLiteral is [HexLiteral] for a name that is compared with those of the catalog.
+func TextLiteral(text string) string { return "_utf8mb4 " + HexLiteral(text) }
+
 func JoinEach[T any](items []T, separator string, text func(T) string) string {
 	var joined strings.Builder
 	for i, item := range items {
@@ -69,6 +72,3 @@ func First[T any](items []*T, match func(*T) bool) *T {
 	}
 	return nil
 }
-
-// SlotColumn is the column that Setup adds, and also the name of its index.
-const SlotColumn = "sharding_slot"

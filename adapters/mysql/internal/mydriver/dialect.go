@@ -8,6 +8,7 @@ import (
 
 	"github.com/go-sql-driver/mysql"
 
+	"github.com/sharding/sharding/adapters/mysql/internal/guard"
 	"github.com/sharding/sharding/adapters/mysql/internal/mydb"
 	"github.com/sharding/sharding/internal/sqldriver"
 	"github.com/sharding/sharding/migrate"
@@ -27,8 +28,8 @@ func (Dialect) Server(dsn string) (string, error) {
 // NeedsNoKey lets through the query with which GORM opens a database.
 func (Dialect) NeedsNoKey(query string) bool { return strings.EqualFold(query, "SELECT VERSION()") }
 
-func (l *session) Text(ctx context.Context, query string) (string, error) {
-	return Text(ctx, l.DriverConn, query)
+func (s *session) Text(ctx context.Context, query string) (string, error) {
+	return Text(ctx, s.DriverConn, query)
 }
 
 func (d Dialect) Connect(ctx context.Context, dsn string) (sqldriver.Session, error) {
@@ -47,10 +48,11 @@ func (d Dialect) Connect(ctx context.Context, dsn string) (sqldriver.Session, er
 	if err != nil {
 		return nil, mydb.Wrap(err)
 	}
-	l := &session{DriverConn: conn.(DriverConn), several: cfg.MultiStatements, interpolates: cfg.InterpolateParams}
-	if err := l.readSettings(ctx); err != nil {
+	s := &session{DriverConn: conn.(DriverConn), several: cfg.MultiStatements, interpolates: cfg.InterpolateParams}
+	s.guard.Conn = plain{s.DriverConn}
+	if s.guard.Node, err = guard.ReadNode(ctx, s.guard.Conn); err != nil {
 		_ = conn.Close()
 		return nil, err
 	}
-	return l, nil
+	return s, nil
 }

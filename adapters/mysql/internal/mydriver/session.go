@@ -8,11 +8,10 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/sharding/sharding/adapters/mysql/internal/catalog"
 	"github.com/sharding/sharding/adapters/mysql/internal/guard"
 	"github.com/sharding/sharding/adapters/mysql/internal/mydb"
+	"github.com/sharding/sharding/adapters/mysql/internal/sqltext"
 	"github.com/sharding/sharding/internal/sqldriver"
-	"github.com/sharding/sharding/internal/sqlschema"
 	"github.com/sharding/sharding/migrate"
 )
 
@@ -20,43 +19,26 @@ import (
 type session struct {
 	DriverConn
 	several, interpolates bool // the DSN's multiStatements and interpolateParams
-	mariaDB               bool
-	forms                 catalog.KeyForms
-	admitted              bool // and not known to have ended
+	guard                 guard.Session
 }
 
-func (l *session) readSettings(ctx context.Context) error {
-	answer, err := Text(ctx, l.DriverConn, `SELECT concat_ws(' ', max(format), @@autocommit + 0, version() LIKE '%MariaDB%', (`+catalog.SelectKeyForms+`)) FROM sharding_store`)
-	if err != nil {
-		return mydb.Wrap(err)
-	}
-	found, rest, _ := strings.Cut(answer, " ")
-	if found != fmt.Sprint(mydb.Format) {
-		return fmt.Errorf("%w: the fence tables do not have format %d", sqlschema.ErrFormat, mydb.Format)
-	}
-	autocommit, rest, _ := strings.Cut(rest, " ")
-	if autocommit != "1" { // the first call would see the database as it is now, however late it came
-		return fmt.Errorf("%w: autocommit is off; connect with autocommit=1", sqlschema.ErrSettings)
-	}
-	flag, forms, _ := strings.Cut(rest, " ")
-	l.mariaDB, l.forms = flag == "1", catalog.ParseKeyForms(forms)
-	return nil
-}
+func (s *session) IsValid() bool { return !s.guard.Open && s.DriverConn.IsValid() }
 
-func (l *session) IsValid() bool { return !l.admitted && l.DriverConn.IsValid() }
-
-func (l *session) Describe(ctx context.Context, query string) (int, error) {
-	statement, err := l.PrepareContext(ctx, query)
-	if err != nil {
-		return 0, err
+// Describe leaves the checking to the statement's use if the server finds fault only with the views.
+func (s *session) Describe(ctx context.Context, query string) (int, error) {
+	statement, err := s.PrepareContext(ctx, query)
+	if mydb.HasNumber(err, mydb.UnknownIndex, mydb.NotPartitioned, mydb.InvalidView, mydb.NotUpdatable, mydb.NotInsertable, mydb.TableDenied) {
+		return -1, nil
+	} else if err != nil {
+		return 0, s.guard.Explain(ctx, err)
 	}
 	return statement.NumInput(), statement.Close()
 }
 
-func (l *session) Exec(ctx context.Context, a sqldriver.Admission, query string, args []driver.NamedValue) (driver.Result, error) {
-	result, err := sendAlone(ctx, l, a, query, args, executor(query))
+func (s *session) Exec(ctx context.Context, a sqldriver.Admission, query string, args []driver.NamedValue) (driver.Result, error) {
+	result, end, err := sendAlone(ctx, s, a, query, args, executor(query))
 	if err == nil {
-		err = l.end(ctx, guard.CommitSingle)
+		err = s.end(ctx, end)
 	}
 	if err != nil {
 		return nil, err
@@ -64,63 +46,90 @@ func (l *session) Exec(ctx context.Context, a sqldriver.Admission, query string,
 	return result, nil
 }
 
-func (l *session) Query(ctx context.Context, a sqldriver.Admission, query string, args []driver.NamedValue) (driver.Rows, error) {
-	rows, err := sendAlone(ctx, l, a, query, args, fetch)
+func (s *session) Query(ctx context.Context, a sqldriver.Admission, query string, args []driver.NamedValue) (driver.Rows, error) {
+	rows, end, err := sendAlone(ctx, s, a, query, args, fetch)
 	if err != nil {
 		return nil, err
 	}
+	rows.single = end == ""
 	rows.finish = func(failure error) error {
 		if failure != nil {
-			return l.abandon(ctx, a, failure)
+			return s.abandon(ctx, s.guard.Explain(ctx, failure))
 		}
-		return l.end(ctx, guard.CommitSingle)
+		return s.end(ctx, end)
 	}
 	return rows, nil
 }
 
-// sendAlone admits and sends one statement, and leaves its transaction open if it succeeds.
-func sendAlone[R any](ctx context.Context, l *session, a sqldriver.Admission, query string, args []driver.NamedValue, how sender[R]) (result R, err error) {
-	if err := l.check(a); err != nil {
-		return result, err
+// sendAlone admits and sends one query. If that succeeds, it returns the
+// statement that commits it, or "" if that was sent with the query.
+func sendAlone[R any](ctx context.Context, s *session, a sqldriver.Admission, query string, args []driver.NamedValue, how sender[R]) (result R, end string, err error) {
+	summary, err := guard.Summarize(query)
+	if err == nil {
+		args, err = convert(s, args)
 	}
-	if args, err = convert(l, args); err != nil {
-		return result, err
+	if err != nil {
+		return result, "", err
 	}
-	if l.several && !how.alone && (l.interpolates || len(args) == 0) && strings.Trim(query, "; \t\r\n") != "" {
-		l.admitted = true
-		result, err = how.direct(ctx, l, guard.Admit(a, 0, false)+";"+query, args)
-		switch {
-		case err == nil:
-			return result, nil
-		case errors.Is(err, driver.ErrSkip): // nothing was sent
-		case errors.Is(err, driver.ErrBadConn):
-			return result, err
-		case guard.Refused(err) || mydb.SQLState(err) == mydb.ReadOnly:
-			l.admitted = false
-			return result, guard.AdmissionError(err, a.Keyspace)
-		default:
-			return result, l.abandon(ctx, a, err)
+	effect := summary.Effect
+	if !how.fetches {
+		effect = max(effect, sqltext.Rows)
+	}
+	try := func() error {
+		return s.guard.WhileStale(ctx, func() (err error) {
+			result, end, err = tryAlone(ctx, s, a, effect, query, args, how)
+			return err
+		})
+	}
+	// A SELECT may write through a function, and the commit that follows it would show in a syntax error.
+	if err = try(); effect == sqltext.Reads && mydb.HasNumber(err, mydb.ReadOnlyTransaction, mydb.SyntaxError) && !s.guard.Open {
+		effect = sqltext.Rows
+		err = try()
+	}
+	if effect == sqltext.Rows && mydb.SQLState(err) == mydb.IDsSpent && !s.guard.Open { // the rollback has taken the next block
+		err = try()
+	}
+	return result, end, err
+}
+
+func tryAlone[R any](ctx context.Context, s *session, a sqldriver.Admission, effect sqltext.Effect, query string, args []driver.NamedValue, how sender[R]) (result R, end string, err error) {
+	lone, err := s.guard.Alone(ctx, a, effect)
+	if err != nil {
+		return result, "", unsent(ctx, err)
+	}
+	send := func(query string) (R, error) { return how.send(ctx, s, query, args) }
+	err = driver.ErrSkip
+	if bare := strings.TrimRight(query, "; \t\r\n"); s.several && !how.alone && effect != sqltext.Unknown && (s.interpolates || len(args) == 0) && bare != "" {
+		all := lone.Begin + ";" + query
+		if end = lone.End; lone.EndsAnyhow {
+			all, end = lone.Begin+";"+bare+"\n;"+lone.End, ""
+		}
+		s.guard.Open = true
+		if result, err = how.direct(ctx, s, all, args); err == nil || errors.Is(err, driver.ErrBadConn) {
+			return result, end, err
+		}
+		if refusal := s.guard.Refusal(a, err); refusal != nil {
+			return result, "", refusal
+		}
+		if mydb.ServerError(err).Number != 0 {
+			result, err = guard.Mend(ctx, &s.guard, query, err, send)
 		}
 	}
-	if err := l.admit(ctx, a, 0, false); err != nil {
-		return result, err
+	if errors.Is(err, driver.ErrSkip) { // nothing was sent
+		if err := s.guard.Admit(ctx, a, lone.Begin); err != nil {
+			return result, "", unsent(ctx, err)
+		}
+		result, err = guard.Send(ctx, &s.guard, query, send)
 	}
-	if result, err = how.send(ctx, l, query, args); err != nil {
-		return result, l.abandon(ctx, a, err)
+	if err != nil {
+		return result, "", s.abandon(ctx, err)
 	}
-	return result, nil
+	return result, lone.End, nil
 }
 
-func (l *session) check(a sqldriver.Admission) error {
-	if len(a.Slots) > 0 {
-		return l.forms.Check(a.Keys...)
-	}
-	return l.forms.Check(a.Key)
-}
-
-func (l *session) admit(ctx context.Context, a sqldriver.Admission, level int, readOnly bool) error {
-	_, err := l.ExecContext(ctx, guard.Admit(a, level, readOnly), nil)
-	switch l.admitted = !guard.Refused(err); {
+// unsent returns the error of an admission, after which a statement may be sent on another connection.
+func unsent(ctx context.Context, err error) error {
+	switch {
 	case err == nil:
 		return nil
 	case ctx.Err() != nil:
@@ -128,25 +137,26 @@ func (l *session) admit(ctx context.Context, a sqldriver.Admission, level int, r
 	case mydb.Disconnected(err):
 		return driver.ErrBadConn
 	}
-	return guard.AdmissionError(err, a.Keyspace)
+	return err
 }
 
-func (l *session) end(ctx context.Context, statement string) error {
-	_, err := l.ExecContext(ctx, statement, nil)
-	l.admitted = err != nil
-	return broken(ctx, err)
+func (s *session) end(ctx context.Context, statement string) error {
+	if s.guard.Open = false; statement == "" {
+		return nil
+	}
+	return broken(ctx, s.guard.EndWith(ctx, statement))
 }
 
 // abandon rolls back after a statement has failed, and returns that failure.
-func (l *session) abandon(ctx context.Context, a sqldriver.Admission, failure error) error {
-	_ = l.end(ctx, guard.Rollback) // the link is closed if this fails
-	return broken(ctx, guard.StatementError(failure, a.Key))
+func (s *session) abandon(ctx context.Context, failure error) error {
+	_ = s.guard.End(ctx, guard.Rollback) // the session is closed if this fails
+	return broken(ctx, failure)
 }
 
 // broken keeps only the text of a connection's failure, lest the statement be sent again.
 func broken(ctx context.Context, err error) error {
 	switch {
-	case !mydb.Disconnected(err):
+	case err == nil, !mydb.Disconnected(err):
 		return err
 	case ctx.Err() != nil:
 		return ctx.Err()
@@ -158,55 +168,20 @@ var levels = map[sql.IsolationLevel]int{
 	sql.LevelDefault: 0, sql.LevelReadUncommitted: 1, sql.LevelReadCommitted: 2, sql.LevelRepeatableRead: 3, sql.LevelSerializable: 4,
 }
 
-func (l *session) Begin(ctx context.Context, a sqldriver.Admission, opts driver.TxOptions) (sqldriver.Tx, error) {
+func (s *session) Begin(ctx context.Context, a sqldriver.Admission, opts driver.TxOptions) (sqldriver.Tx, error) {
 	level, ok := levels[sql.IsolationLevel(opts.Isolation)]
 	if !ok {
 		return nil, fmt.Errorf("mysql: unsupported isolation level: %v", opts.Isolation)
 	}
-	if err := l.check(a); err != nil {
-		return nil, err
+	if err := s.guard.Begin(ctx, a, guard.Options{Level: level, ReadOnly: opts.ReadOnly}); err != nil {
+		return nil, unsent(ctx, err)
 	}
-	if err := l.admit(ctx, a, level, opts.ReadOnly); err != nil {
-		return nil, err
-	}
-	if len(a.Slots) > 0 {
-		served, err := Text(ctx, l.DriverConn, guard.CountServed(a))
-		if err == nil {
-			err = guard.CheckServed(served, a.Slots)
-		}
-		if err != nil {
-			return nil, l.abandon(ctx, a, err)
-		}
-	}
-	return &transaction{link: l, key: a.Key}, nil
-}
-
-// Position needs GTIDs. Without them every read goes to the primary.
-func (l *session) Position(ctx context.Context) (string, error) {
-	query := "SELECT if(@@gtid_mode = 'ON', @@global.gtid_executed, '')"
-	if l.mariaDB {
-		query = "SELECT @@gtid_binlog_pos"
-	}
-	position, err := Text(ctx, l.DriverConn, query)
-	if err == nil && position == "" {
-		err = fmt.Errorf("%w: the server logs no GTIDs, so a standby's staleness is unknown", sqlschema.ErrSettings)
-	}
-	return position, err
-}
-
-func (l *session) Reached(ctx context.Context, position string) (bool, error) {
-	query := "SELECT concat(gtid_subset(_ascii %s, @@global.gtid_executed))"
-	if l.mariaDB {
-		query = "SELECT concat(master_gtid_wait(_ascii %s, 0) = 0)"
-	}
-	reached, err := Text(ctx, l.DriverConn, fmt.Sprintf(query, mydb.HexLiteral(position)))
-	return reached == "1", err
+	return &transaction{session: s}, nil
 }
 
 type transaction struct {
-	link *session
-	key  string
-	lost error // the deadlock that rolled it back
+	session *session
+	lost    error // the deadlock that rolled it back
 }
 
 func (tx *transaction) ExecContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Result, error) {
@@ -218,7 +193,7 @@ func (tx *transaction) QueryContext(ctx context.Context, query string, args []dr
 	if err != nil {
 		return nil, err
 	}
-	rows.finish = func(failure error) error { return tx.note(ctx, failure) }
+	rows.finish = func(failure error) error { return tx.note(ctx, tx.session.guard.Explain(ctx, failure)) }
 	return rows, nil
 }
 
@@ -226,18 +201,18 @@ func within[R any](ctx context.Context, tx *transaction, query string, args []dr
 	if tx.lost != nil {
 		return result, tx.lost
 	}
-	if args, err = convert(tx.link, args); err != nil {
+	if args, err = convert(tx.session, args); err != nil {
 		return result, err
 	}
-	result, err = how.send(ctx, tx.link, query, args)
+	result, err = guard.Send(ctx, &tx.session.guard, query, func(query string) (R, error) { return how.send(ctx, tx.session, query, args) })
 	return result, tx.note(ctx, err)
 }
 
 func (tx *transaction) note(ctx context.Context, err error) error {
-	if mydb.HasNumber(err, mydb.Deadlock) {
+	if err != nil && mydb.HasNumber(err, mydb.Deadlock) {
 		tx.lost = err
 	}
-	return broken(ctx, guard.StatementError(err, tx.key))
+	return broken(ctx, err)
 }
 
 func (tx *transaction) Commit() error {
@@ -245,7 +220,11 @@ func (tx *transaction) Commit() error {
 		_ = tx.Rollback()
 		return tx.lost
 	}
-	return tx.link.end(context.Background(), guard.Commit)
+	return tx.end(guard.Commit)
 }
 
-func (tx *transaction) Rollback() error { return tx.link.end(context.Background(), guard.Rollback) }
+func (tx *transaction) Rollback() error { return tx.end(guard.Rollback) }
+
+func (tx *transaction) end(e guard.Ending) error {
+	return broken(context.Background(), tx.session.guard.End(context.Background(), e))
+}

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 
 	"github.com/sharding/sharding/adapters/mysql/internal/guard"
 )
@@ -38,6 +39,7 @@ func convert(conn DriverConn, args []driver.NamedValue) ([]driver.NamedValue, er
 // A sender is the two ways to get a result: as text, which the driver may decline
 // with driver.ErrSkip, or through a prepared statement, which it then owns.
 type sender[R any] struct {
+	fetches  bool
 	alone    bool // it cannot travel with its admission
 	direct   func(ctx context.Context, conn DriverConn, query string, args []driver.NamedValue) (R, error)
 	prepared func(ctx context.Context, statement driver.Stmt, args []driver.NamedValue) (R, error)
@@ -74,12 +76,12 @@ func executor(query string) sender[driver.Result] {
 		return execute
 	}
 	return sender[driver.Result]{alone: true, direct: func(ctx context.Context, conn DriverConn, query string, args []driver.NamedValue) (driver.Result, error) {
-		return guard.WithLastID(query, func(query string) (string, error) { return Text(ctx, conn, query) },
-			func() (driver.Result, error) { return execute.send(ctx, conn, query, args) })
+		return guard.WithLastID(ctx, plain{conn}, query, func() (driver.Result, error) { return execute.send(ctx, conn, query, args) })
 	}}
 }
 
 var fetch = sender[*resultRows]{
+	fetches: true,
 	direct: func(ctx context.Context, conn DriverConn, query string, args []driver.NamedValue) (*resultRows, error) {
 		rows, err := conn.QueryContext(ctx, query, args)
 		if err != nil {
@@ -97,17 +99,34 @@ var fetch = sender[*resultRows]{
 	},
 }
 
-// Text returns the only value of a query, which must be a string.
-func Text(ctx context.Context, conn DriverConn, query string) (string, error) {
-	rows, err := conn.QueryContext(ctx, query, nil)
+// plain is a connection as the guard takes it.
+type plain struct{ DriverConn }
+
+func (c plain) Run(ctx context.Context, statement string) error {
+	_, err := c.ExecContext(ctx, statement, nil)
+	return err
+}
+
+func (c plain) List(ctx context.Context, query string) (values []string, err error) {
+	rows, err := c.QueryContext(ctx, query, nil)
 	if err != nil {
-		return "", err
+		return nil, err
 	}
 	row := make([]driver.Value, 1)
-	err = rows.Next(row)
-	value, _ := row[0].([]byte)
-	answer := string(value) // before Close reuses the buffer
-	return answer, cmp.Or(err, rows.Close())
+	for err = rows.Next(row); err == nil; err = rows.Next(row) {
+		value, _ := row[0].([]byte)
+		values = append(values, string(value))
+	}
+	if errors.Is(err, io.EOF) {
+		err = nil
+	}
+	return values, cmp.Or(err, rows.Close())
+}
+
+// Text returns the only value of a query, which must be a string.
+func Text(ctx context.Context, conn DriverConn, query string) (string, error) {
+	values, err := plain{conn}.List(ctx, query)
+	return strings.Join(values, ""), err
 }
 
 type driverRows interface {
@@ -118,12 +137,15 @@ type driverRows interface {
 	driver.RowsColumnTypeScanType
 }
 
-// linkRows call finish once, as soon as they are over, and return its error.
+// resultRows call finish once, as soon as they are over, and return its error.
 type resultRows struct {
 	driverRows
 	statement driver.Stmt // may be nil
+	single    bool        // all that follows the first result is the guard's
 	finish    func(failure error) error
 }
+
+func (r *resultRows) HasNextResultSet() bool { return !r.single && r.driverRows.HasNextResultSet() }
 
 func (r *resultRows) Next(dest []driver.Value) error {
 	err := r.driverRows.Next(dest)

@@ -37,7 +37,7 @@ func (s *Store) movable(c *mydb.Session, epoch uint64) (*catalog.Catalog, error)
 	if err != nil {
 		return nil, err
 	}
-	if err := sqlschema.Refusal(found.Problems()); err != nil {
+	if err := sqlschema.Refusal(found.MoveProblems()); err != nil {
 		return nil, err
 	}
 	if epoch != 0 {

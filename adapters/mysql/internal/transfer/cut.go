@@ -6,47 +6,19 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/sharding/sharding/adapters/mysql/internal/catalog"
 	"github.com/sharding/sharding/adapters/mysql/internal/mydb"
 	"github.com/sharding/sharding/internal/sqlschema"
 	"github.com/sharding/sharding/migrate"
 )
 
-// Recut implements [migrate.Cutter].
+// Recut implements [migrate.Cutter]. It changes only fences.
 func (s *Store) Recut(ctx context.Context, cut migrate.Cut) error {
-	var tables []*catalog.Table
-	err := s.db.Session(ctx, 0, func(c *mydb.Session) error {
-		found, err := catalog.Read(c)
-		if err != nil {
-			return err
-		}
-		if tables = found.Of(sqlschema.Sharded); len(cut.Old) > 0 {
-			if err := sqlschema.Refusal(found.Problems()); err != nil {
-				return err
-			}
-		}
+	return s.db.Session(ctx, 0, func(c *mydb.Session) error {
 		if err := c.Write(func() error { return switchScheme(c, cut) }); err != nil {
 			return err
 		}
 		return closeOldGates(c, cut.Old, true)
 	})
-	if err != nil || len(cut.Split) == 0 {
-		return err
-	}
-	relabel := Relabelling{
-		DB: s.db, Rows: min(stepRows(cut.Gentle), mydb.PageSize), pace: cut.Pace,
-		SlotOf: func(t *catalog.Table, key string) (int, bool) {
-			_, ok := t.Form.Value(key)
-			return cut.To.Slot(key), ok
-		},
-		Check: func(c *mydb.Session) error { return RecordScheme(c, cut.To.Scheme()) },
-	}
-	for _, t := range tables {
-		if err := relabel.Run(ctx, t, mydb.Among(mydb.SlotColumn, cut.Split)); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 // switchScheme also gives the old slots new gates, so that their calls can be waited for.
@@ -62,7 +34,7 @@ func switchScheme(c *mydb.Session, cut migrate.Cut) error {
 	if err := sqlschema.CheckCut(known.String, cut); err != nil {
 		return err
 	}
-	old, err := lockFences(c, cut.Old)
+	old, err := fencesOf(c, cut.Old)
 	if err != nil {
 		return err
 	}
@@ -81,5 +53,8 @@ func switchScheme(c *mydb.Session, cut migrate.Cut) error {
 			return err
 		}
 	}
-	return setScheme(c, to)
+	if err := setScheme(c, to); err != nil {
+		return err
+	}
+	return Summarize(c, cut.To)
 }

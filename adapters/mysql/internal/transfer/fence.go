@@ -1,13 +1,16 @@
 package transfer
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"fmt"
 	"slices"
 
+	"github.com/sharding/sharding/adapters/mysql/internal/catalog"
 	"github.com/sharding/sharding/adapters/mysql/internal/mydb"
 	"github.com/sharding/sharding/internal/sqlschema"
+	"github.com/sharding/sharding/internal/sqlview"
 	"github.com/sharding/sharding/migrate"
 )
 
@@ -52,13 +55,6 @@ func readFences(ctx context.Context, db mydb.Querier, keyspace migrate.Keyspace)
 // for earlier transactions, holding no lock, so that no guarded call queues
 // behind it. If ctx ends meanwhile the fence stays set.
 func (s *Store) Advance(ctx context.Context, scope migrate.Scope, to migrate.Fence) error {
-	forms, err := s.keyForms.Get(ctx, s.db)
-	if err == nil {
-		err = sqlschema.Refusal(forms.OrderProblems(scope.Keyspace))
-	}
-	if err != nil {
-		return err
-	}
 	return s.db.Session(ctx, scope.Mover, func(c *mydb.Session) (err error) {
 		switch to.State {
 		case migrate.Importing, migrate.Tracking:
@@ -73,10 +69,13 @@ func (s *Store) Advance(ctx context.Context, scope migrate.Scope, to migrate.Fen
 		var changed []int
 		var newest uint64 // every mark of an earlier fence is older
 		err = c.Write(func() (err error) {
-			if err := RecordScheme(c, scope.Keyspace.Scheme()); err != nil {
+			if err := recordScheme(c, scope.Keyspace); err != nil {
 				return err
 			}
 			if changed, err = setFences(c, scope.Slots, to, scope.Expect); err != nil {
+				return err
+			}
+			if err := Summarize(c, scope.Keyspace); err != nil {
 				return err
 			}
 			return c.Scan("SELECT uuid_short()", &newest)
@@ -90,23 +89,30 @@ func (s *Store) Advance(ctx context.Context, scope migrate.Scope, to migrate.Fen
 		if to.State == migrate.Frozen {
 			return nil
 		}
-		return dropMarks(c, changed, newest)
+		if err := dropMarks(c, changed, newest); err != nil {
+			return err
+		}
+		if to.State == migrate.Importing || to.State == migrate.Tracking {
+			return closeBypass(c)
+		}
+		return settle(c)
 	})
 }
 
-// RecordScheme also keeps a cut out until the transaction ends.
-func RecordScheme(c *mydb.Session, scheme string) error {
+// recordScheme also keeps out any other change of fences until the transaction ends.
+func recordScheme(c *mydb.Session, keyspace migrate.Keyspace) error {
 	var known sql.NullString
-	if err := c.Scan("SELECT scheme FROM sharding_store LOCK IN SHARE MODE", &known); err != nil {
+	switch err := c.Scan("SELECT scheme FROM sharding_store FOR UPDATE", &known); {
+	case err != nil, known.String == keyspace.Scheme():
+		return err
+	case known.Valid:
+		return sqlschema.OtherScheme(known.String, keyspace.Scheme())
+	}
+	forms, err := mydb.List[catalog.KeyForm](c, "SELECT key_form FROM sharding_tables")
+	if err = cmp.Or(err, sqlschema.Refusal(catalog.KeyForms(forms).OrderProblems(keyspace))); err != nil {
 		return err
 	}
-	switch {
-	case !known.Valid:
-		return setScheme(c, scheme) // rivals deadlock here, and the loser starts again
-	case known.String != scheme:
-		return sqlschema.OtherScheme(known.String, scheme)
-	}
-	return nil
+	return setScheme(c, keyspace.Scheme())
 }
 
 func setScheme(c *mydb.Session, scheme string) error {
@@ -122,29 +128,33 @@ type fenceRow struct {
 	slot int
 	migrate.Fence
 	batch, gate uint64
+	leftover    sqlview.Leftover
 }
 
-// lockFences returns the slots' rows, and makes those that are missing.
-func lockFences(c *mydb.Session, slots []int) (rows []fenceRow, err error) {
-	for page := range slices.Chunk(slots, mydb.PageSize) {
-		err := c.Exec("INSERT INTO sharding_fences VALUES " +
-			mydb.JoinEach(page, ",", func(slot int) string { return fmt.Sprintf("(%d,0,0,0,0)", slot) }) + " ON DUPLICATE KEY UPDATE slot = slot")
-		if err != nil {
-			return nil, err
-		}
-		var row fenceRow
-		err = c.Each("SELECT slot, epoch, state, batch, gate FROM sharding_fences WHERE "+mydb.Among("slot", page)+" ORDER BY slot",
-			[]any{&row.slot, &row.Epoch, &row.State, &row.batch, &row.gate}, func() { rows = append(rows, row) })
-		if err != nil {
-			return nil, err
-		}
+// fencesOf returns a row for each slot. The transaction must hold sharding_store's row, under which fences change.
+func fencesOf(c *mydb.Session, slots []int) ([]fenceRow, error) {
+	rows := make([]fenceRow, len(slots))
+	for i, slot := range slots {
+		rows[i].slot = slot
 	}
-	return rows, nil
+	if len(slots) == 0 {
+		return nil, nil
+	}
+	// An import holds its move's first slot.
+	if _, err := mydb.List[int](c, "SELECT slot FROM sharding_fences WHERE "+mydb.Exactly("slot", slots[:1])+" FOR UPDATE"); err != nil {
+		return nil, err
+	}
+	var row fenceRow
+	return rows, c.Each("SELECT slot, epoch, state, batch, gate, leftover FROM sharding_fences WHERE "+mydb.Among("slot", slots),
+		[]any{&row.slot, &row.Epoch, &row.State, &row.batch, &row.gate, &row.leftover}, func() {
+			i, _ := slices.BinarySearch(slots, row.slot)
+			rows[i] = row
+		})
 }
 
 // setFences returns the slots whose fence was another.
 func setFences(c *mydb.Session, slots []int, to migrate.Fence, expect migrate.Expectation) (changed []int, err error) {
-	rows, err := lockFences(c, slots)
+	rows, err := fencesOf(c, slots)
 	if err != nil {
 		return nil, err
 	}
@@ -152,11 +162,23 @@ func setFences(c *mydb.Session, slots []int, to migrate.Fence, expect migrate.Ex
 		return nil, forgotten(first.batch, expect.Batch)
 	}
 	rows = slices.DeleteFunc(rows, func(row fenceRow) bool { return row.Fence == to })
+	// The calls that were open at the freeze have ended, and every key that they marked has been listed.
+	allListed := false
+	if to.State == migrate.Gone && slices.ContainsFunc(rows, func(row fenceRow) bool { return row.leftover == listedOrMarked }) {
+		among := mydb.Among("slot", slots)
+		err := c.Scan("SELECT NOT EXISTS (SELECT 1 FROM sharding_gates WHERE "+among+")", &allListed)
+		if err == nil && allListed {
+			err = c.Scan("SELECT NOT EXISTS (SELECT 1 FROM sharding_marks WHERE "+among+")", &allListed)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
 	for i, row := range rows {
 		if !row.Before(to) || len(expect.Fences) > 0 && !slices.Contains(expect.Fences, row.Fence) {
 			return nil, fmt.Errorf("%w: slot %d is %v, and cannot become %v", migrate.ErrFenced, row.slot, row.Fence, to)
 		}
-		rows[i].Fence, rows[i].batch, changed = to, 0, append(changed, row.slot)
+		rows[i].Fence, rows[i].batch, rows[i].leftover, changed = to, 0, row.leftoverAt(to, allListed), append(changed, row.slot)
 	}
 	return changed, saveFences(c, rows)
 }
@@ -165,27 +187,23 @@ func forgotten(last, expected uint64) error {
 	return fmt.Errorf("%w: the database has batch %d of the copy, and had %d", migrate.ErrFenced, last, expected)
 }
 
-// saveFences writes rows that lockFences returned, each with a new gate.
+// saveFences writes rows that fencesOf returned, each with a new gate.
 func saveFences(c *mydb.Session, rows []fenceRow) error {
-	for page := range slices.Chunk(rows, mydb.PageSize) {
-		var fences, gates, doors []byte
+	for page := range slices.Chunk(rows, 4*mydb.PageSize) {
+		var fences, gates []byte
 		for _, row := range page {
-			fences = fmt.Appendf(fences, ",(%d,%d,%d,%d,%d)", row.slot, row.Epoch, row.State, row.batch, row.gate+1)
+			fences = fmt.Appendf(fences, ",(%d,%d,%d,%d,%d,%d)", row.slot, row.Epoch, row.State, row.batch, row.gate+1, row.leftover)
 			if row.State.Admits() {
 				gates = fmt.Appendf(gates, ",(%d,%d)", row.slot, row.gate+1)
 			}
-			if row.gate == 0 {
-				doors = fmt.Appendf(doors, ",(%d,%d,1)", row.slot, row.State)
-			}
 		}
-		fences = append(fences, ` ON DUPLICATE KEY UPDATE epoch = VALUES(epoch), state = VALUES(state), batch = VALUES(batch), gate = VALUES(gate)`...)
-		for table, values := range map[string][]byte{"sharding_fences": fences, "sharding_gates": gates, "sharding_doors": doors} {
-			if len(values) == 0 {
-				continue
-			}
-			if err := c.Exec("INSERT INTO " + table + " VALUES " + string(values[1:])); err != nil {
-				return err
-			}
+		err := c.Exec("INSERT INTO sharding_fences VALUES " + string(fences[1:]) + ` ON DUPLICATE KEY UPDATE
+			epoch = VALUES(epoch), state = VALUES(state), batch = VALUES(batch), gate = VALUES(gate), leftover = VALUES(leftover)`)
+		if err == nil && len(gates) > 0 {
+			err = c.Exec("INSERT INTO sharding_gates VALUES " + string(gates[1:]))
+		}
+		if err != nil {
+			return err
 		}
 	}
 	return nil

@@ -56,25 +56,25 @@ func checkReferences(c *mydb.Session, t *catalog.Table, rows Selection) error {
 	return err
 }
 
-// A ParentRow is a row of an unsharded table that a moving row refers to.
-type ParentRow struct{ Parent, Where string }
+// A parentRow is a row of an unsharded table that a moving row refers to.
+type parentRow struct{ Parent, Where string }
 
-// ParentRows yields those of the selected rows. One that is missing here too is no need.
-func ParentRows(c *mydb.Session, t *catalog.Table, rows Selection, yield func(ParentRow) error) error {
+// parentRows yields those of the selected rows. One that is missing here too is no need.
+func parentRows(c *mydb.Session, t *catalog.Table, rows Selection, yield func(parentRow) error) error {
 	for _, r := range t.Parents {
 		if r.Parent.Sharded() {
 			continue
 		}
 		from := fmt.Sprintf("%s AND EXISTS (SELECT 1 FROM %s sharding_other WHERE %s)", rows.Of(t), r.ParentName, r.Join(t.String(), "sharding_other"))
-		if err := EachEquality(c, t, r.Columns, r.ParentColumns, from, func(term string) error { return yield(ParentRow{r.ParentName, term}) }); err != nil {
+		if err := eachEquality(c, t, r.Columns, r.ParentColumns, from, func(term string) error { return yield(parentRow{r.ParentName, term}) }); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// EachEquality yields each distinct value of some columns, as a condition on others.
-func EachEquality(c *mydb.Session, t *catalog.Table, columns, others []string, from string, yield func(string) error) error {
+// eachEquality yields each distinct value of some columns, as a condition on others.
+func eachEquality(c *mydb.Session, t *catalog.Table, columns, others []string, from string, yield func(string) error) error {
 	values, dest := mydb.RawRow(len(columns))
 	return c.Stream("SELECT DISTINCT "+mydb.JoinEach(columns, ", ", func(name string) string { return t.Column(name).Read("") })+" FROM "+from, dest, func() error {
 		terms := make([]string, len(values))
@@ -85,14 +85,14 @@ func EachEquality(c *mydb.Session, t *catalog.Table, columns, others []string, f
 	})
 }
 
-// FirstMissing returns the first of the needs that the database lacks. The lock, if any,
-// keeps the others until the rows that refer to them are committed.
-func FirstMissing(c *mydb.Session, needs []ParentRow, lock string) (*ParentRow, error) {
+// firstMissing returns the first of the needs that the database lacks. Its locks
+// keep the others until the rows that refer to them are committed.
+func firstMissing(c *mydb.Session, needs []parentRow) (*parentRow, error) {
 	const perStatement = 100
 	for page := range slices.Chunk(needs, perStatement) {
 		met, dest := mydb.RawRow(len(page))
-		query := "SELECT " + mydb.JoinEach(page, ", ", func(n ParentRow) string {
-			return "(SELECT 1 FROM " + n.Parent + " WHERE " + n.Where + " LIMIT 1" + lock + ")"
+		query := "SELECT " + mydb.JoinEach(page, ", ", func(n parentRow) string {
+			return "(SELECT 1 FROM " + n.Parent + " WHERE " + n.Where + " LIMIT 1 LOCK IN SHARE MODE)"
 		})
 		missing := -1
 		err := c.Each(query, dest, func() { missing = slices.IndexFunc(met, func(value sql.RawBytes) bool { return value == nil }) })
@@ -106,6 +106,6 @@ func FirstMissing(c *mydb.Session, needs []ParentRow, lock string) (*ParentRow, 
 	return nil, nil
 }
 
-func (n *ParentRow) String() string {
+func (n *parentRow) String() string {
 	return fmt.Sprintf("a moving row refers to the row of %s where %s, which the target lacks", n.Parent, n.Where)
 }

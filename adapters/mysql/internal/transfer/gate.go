@@ -23,11 +23,14 @@ func awaitLongCalls(c *mydb.Session, slots []int, epoch uint64) error {
 // AwaitCalls gives the slots new gates, and waits for the calls at the old ones.
 func AwaitCalls(c *mydb.Session, slots []int) error {
 	err := c.Write(func() error {
-		rows, err := lockFences(c, slots)
-		if err != nil {
+		if err := lockStore(c); err != nil {
 			return err
 		}
-		return saveFences(c, rows)
+		admitting := " WHERE state IN (2, 4) AND " + mydb.Among("slot", slots)
+		if err := c.Exec("UPDATE sharding_fences SET gate = gate + 1" + admitting); err != nil {
+			return err
+		}
+		return c.Exec("INSERT INTO sharding_gates SELECT slot, gate FROM sharding_fences" + admitting)
 	})
 	if err != nil {
 		return err
@@ -35,8 +38,13 @@ func AwaitCalls(c *mydb.Session, slots []int) error {
 	return closeOldGates(c, slots, true)
 }
 
-// closeOldGates deletes the gates of earlier fences, and brings the doors up to
-// date. With wait, no transaction that passed an old one is still open when it returns.
+// lockStore keeps out any other change of fences until the transaction ends.
+func lockStore(c *mydb.Session) error {
+	return c.Scan("SELECT 1 FROM sharding_store FOR UPDATE", new(int))
+}
+
+// closeOldGates deletes the gates of earlier fences. With wait, no transaction
+// that passed an old one is still open when it returns.
 func closeOldGates(c *mydb.Session, slots []int, wait bool) error {
 	for page := range slices.Chunk(slots, mydb.PageSize) {
 		if err := closePage(c, page, wait); err != nil {
@@ -51,16 +59,11 @@ func closePage(c *mydb.Session, slots []int, wait bool) error {
 	var culprits string
 	named := time.Now()
 	err := polling.Until(c.Ctx, func() (bool, error) {
-		switch gates, copies, err := closeOnce(c, slots, wait, held != nil); {
-		case err != nil:
-			return false, err
-		case copies > 0:
-			held = fmt.Errorf("waiting for transactions that wrote to %d slots outside guarded calls", copies)
-		case gates > 0 && wait:
-			held = fmt.Errorf("waiting for the guarded transactions that are open on %d slots", gates)
-		default:
-			return true, nil
+		gates, err := closeOnce(c, slots)
+		if err != nil || gates == 0 || !wait {
+			return true, err
 		}
+		held = fmt.Errorf("waiting for the guarded transactions that are open on %d slots", gates)
 		// Once the time is up, the session can ask nothing more.
 		if time.Since(named) > 100*time.Millisecond {
 			culprits, named = cmp.Or(oldestTransactions(c), culprits), time.Now()
@@ -73,69 +76,28 @@ func closePage(c *mydb.Session, slots []int, wait bool) error {
 	return err
 }
 
-// closeOnce returns how many old gates, and old copies of fences, other transactions still hold.
-func closeOnce(c *mydb.Session, slots []int, wait, queue bool) (gates, copies int, err error) {
-	staleCopy := "d.state <> f.state"
-	if wait {
-		staleCopy = "d.gate < f.gate"
+// closeOnce returns how many old gates other transactions still hold.
+func closeOnce(c *mydb.Session, slots []int) (held int, err error) {
+	closing, err := listSlotRows(c, "SELECT slot, g.gate FROM sharding_gates g JOIN sharding_fences f USING (slot) WHERE "+mydb.Among("slot", slots)+" AND g.gate < f.gate")
+	if err != nil || len(closing) == 0 {
+		return 0, err
 	}
-	stale := " JOIN sharding_fences f USING (slot) WHERE " + mydb.Among("slot", slots) + " AND "
-	err = c.Write(func() error {
-		// If neither a fence nor its copy admits writers, the copy need not be brought up to date.
-		old, err := mydb.List[int](c, "SELECT slot FROM sharding_doors d"+stale+staleCopy+" AND (d.state IN (2, 4) OR f.state IN (2, 4))")
-		if err == nil {
-			copies, err = updateDoors(c, old, queue)
-		}
-		if err != nil {
-			return err
-		}
-		closing, err := listSlotRows(c, "SELECT slot, g.gate FROM sharding_gates g"+stale+"g.gate < f.gate")
-		if err == nil {
-			gates, err = deleteUnlocked(c, "sharding_gates", "gate", closing)
-		}
+	err = c.Write(func() (err error) {
+		held, err = deleteUnlocked(c, "sharding_gates", "gate", closing)
 		return err
 	})
-	return gates, copies, err
+	return held, err
 }
 
 // oldestTransactions names the connections that are likeliest to be in the way, if it can.
 func oldestTransactions(c *mydb.Session) string {
 	ids, _ := mydb.List[string](c, `SELECT concat(p.ID, ' (', p.USER, ', ', p.HOST, ')') FROM information_schema.INNODB_TRX t
 		JOIN information_schema.PROCESSLIST p ON p.ID = t.trx_mysql_thread_id
-		WHERE p.DB = database() AND p.ID <> connection_id() AND t.trx_lock_structs > 0 ORDER BY t.trx_started LIMIT 3`)
+		WHERE `+c.UsesNode()+` AND p.ID <> connection_id() AND t.trx_lock_structs > 0 ORDER BY t.trx_started LIMIT 3`)
 	if len(ids) == 0 {
 		return ""
 	}
 	return "; the database's oldest are on connections " + strings.Join(ids, ", ") + ", which KILL would end"
-}
-
-// updateDoors copies their fences to the doors that nobody holds, and returns how
-// many are left. Writers may keep a door busy for ever, so it can queue for the
-// first. It holds nothing then, and so is the victim of any deadlock.
-func updateDoors(c *mydb.Session, slots []int, queue bool) (left int, err error) {
-	if len(slots) == 0 {
-		return 0, nil
-	}
-	const lock = "SELECT slot FROM sharding_doors FORCE INDEX (PRIMARY) WHERE "
-	if queue {
-		if _, err := mydb.List[int](c, lock+mydb.Exactly("slot", slots[:1])+" FOR UPDATE"); err != nil {
-			return 0, err
-		}
-	}
-	free, err := mydb.List[int](c, lock+mydb.Exactly("slot", slots)+" FOR UPDATE SKIP LOCKED")
-	if err != nil || len(free) == 0 {
-		return len(slots), err
-	}
-	// The fences are read under the locks, so a slow mover cannot put back an old one.
-	var values []byte
-	var row fenceRow
-	err = c.Each("SELECT slot, state, gate FROM sharding_fences WHERE "+mydb.Among("slot", free), []any{&row.slot, &row.State, &row.gate},
-		func() { values = fmt.Appendf(values, ",(%d,%d,%d)", row.slot, row.State, row.gate) })
-	if err != nil {
-		return 0, err
-	}
-	return len(slots) - len(free), c.Exec("INSERT INTO sharding_doors VALUES " + string(values[1:]) +
-		" ON DUPLICATE KEY UPDATE state = VALUES(state), gate = VALUES(gate)")
 }
 
 // A slotRow is the primary key of a gate or a mark.
@@ -153,10 +115,7 @@ func listSlotRows(c *mydb.Session, query string) (rows []slotRow, err error) {
 // deleteUnlocked deletes those of the rows that nobody holds, and returns how many
 // it did not. It names each by its whole key, so that it touches no other.
 func deleteUnlocked(c *mydb.Session, table, column string, rows []slotRow) (left int, err error) {
-	from := func(rows []slotRow) string {
-		keys := mydb.Listed("0 AS slot, CAST(0 AS UNSIGNED) AS number", rows, func(row slotRow) string { return fmt.Sprint(row.slot, ",", row.number) })
-		return " FROM " + keys + " k STRAIGHT_JOIN " + table + " FORCE INDEX (PRIMARY) ON " + table + ".slot = k.slot AND " + column + " = k.number"
-	}
+	from := func(rows []slotRow) string { return fromRows(table, column, rows) }
 	for page := range slices.Chunk(rows, mydb.PageSize) {
 		free, err := listSlotRows(c, "SELECT k.slot, "+column+from(page)+" FOR UPDATE SKIP LOCKED")
 		if err == nil && len(free) > 0 {
@@ -168,4 +127,9 @@ func deleteUnlocked(c *mydb.Session, table, column string, rows []slotRow) (left
 		left += len(page) - len(free)
 	}
 	return left, nil
+}
+
+func fromRows(table, column string, rows []slotRow) string {
+	keys := mydb.Listed("0 AS slot, CAST(0 AS UNSIGNED) AS number", rows, func(row slotRow) string { return fmt.Sprint(row.slot, ",", row.number) })
+	return " FROM " + keys + " k STRAIGHT_JOIN " + table + " FORCE INDEX (PRIMARY) ON " + table + ".slot = k.slot AND " + column + " = k.number"
 }

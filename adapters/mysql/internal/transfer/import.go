@@ -1,10 +1,9 @@
 package transfer
 
 import (
-	"bytes"
 	"context"
-	"encoding/gob"
 	"fmt"
+	"unsafe"
 
 	"github.com/sharding/sharding/adapters/mysql/internal/catalog"
 	"github.com/sharding/sharding/adapters/mysql/internal/mydb"
@@ -16,13 +15,16 @@ import (
 // defines its sharded tables otherwise than the source, lacks a row that the batch
 // refers to, or already has one of its unique values.
 func (s *Store) Import(ctx context.Context, scope migrate.Scope, epoch, seq uint64, batch migrate.Batch) error {
-	var data payload
-	if len(batch.Data) > 0 {
-		if err := gob.NewDecoder(bytes.NewReader(batch.Data)).Decode(&data); err != nil {
-			return fmt.Errorf("mysql: reading a batch: %w", err)
-		}
+	data, err := decode(batch.Data)
+	if err != nil {
+		return fmt.Errorf("mysql: reading a batch: %w", err)
 	}
 	return s.db.Session(ctx, scope.Mover, func(c *mydb.Session) error {
+		if len(data.Floors) > 0 {
+			if err := s.makeWay(c, scope, epoch, data.Floors); err != nil {
+				return err
+			}
+		}
 		return c.Write(func() error {
 			if due, err := claimBatch(c, scope, epoch, seq); !due {
 				return err
@@ -32,6 +34,9 @@ func (s *Store) Import(ctx context.Context, scope migrate.Scope, epoch, seq uint
 				return err
 			}
 			if err := deleteKeys(c, found, scope, batch.Delete); err != nil || len(batch.Data) == 0 {
+				return err
+			}
+			if err := listKeys(c, scope.Keyspace, epoch, data.Keys); err != nil {
 				return err
 			}
 			return apply(c, found, data)
@@ -65,7 +70,7 @@ func deleteKeys(c *mydb.Session, found *catalog.Catalog, scope migrate.Scope, ke
 	for _, t := range found.Of(sqlschema.Sharded) {
 		rows, err := selectKeys(t, scope, keys)
 		if err == nil {
-			err = delete(c, t, rows)
+			err = deleteRows(c, t, rows)
 		}
 		if err != nil {
 			return err
@@ -74,12 +79,28 @@ func deleteKeys(c *mydb.Session, found *catalog.Catalog, scope migrate.Scope, ke
 	return nil
 }
 
-func delete(c *mydb.Session, t *catalog.Table, rows Selection) error {
+func deleteRows(c *mydb.Session, t *catalog.Table, rows Selection) error {
 	return c.Exec("DELETE " + t.String() + " FROM " + rows.Of(t))
 }
 
-func insert(c *mydb.Session, t *catalog.Table, tuples []byte) error {
-	return c.Exec("INSERT INTO " + t.String() + " (" + mydb.JoinEach(t.Copied(), ",", func(c *catalog.Column) string { return mydb.Quote(c.Name) }) + ") VALUES " + string(tuples))
+// insert makes no copy of a statement or its arguments, which may be large.
+func insert(c *mydb.Session, body []byte, step step) error {
+	text := body[step.Insert.Start:step.Insert.End]
+	statement := unsafe.String(unsafe.SliceData(text), len(text)) // a batch never changes
+	if len(step.Args) == 0 {
+		return c.Exec(statement)
+	}
+	prepared, err := c.Conn.PrepareContext(c.Ctx, statement) // or the driver might write the arguments into the text
+	if err != nil {
+		return err
+	}
+	defer func() { _ = prepared.Close() }()
+	args := make([]any, len(step.Args))
+	for i, arg := range step.Args {
+		args[i] = body[arg.Start:arg.End]
+	}
+	_, err = prepared.ExecContext(c.Ctx, args...)
+	return err
 }
 
 func apply(c *mydb.Session, found *catalog.Catalog, data payload) error {
@@ -87,21 +108,21 @@ func apply(c *mydb.Session, found *catalog.Catalog, data payload) error {
 		return fmt.Errorf("%w: %s; %s", sqlschema.ErrSchema, detail, catalog.DefineAlike)
 	}
 	for _, step := range data.Steps {
-		if err := applyStep(c, found.Table(step.Table), step); err != nil {
+		if err := applyStep(c, found.Table(step.Table), data.body, step); err != nil {
 			return err
 		}
 	}
-	missing, err := FirstMissing(c, data.Parents, " LOCK IN SHARE MODE")
+	missing, err := firstMissing(c, data.Parents)
 	if missing != nil {
 		return fmt.Errorf("%w: %s", sqlschema.ErrSchema, missing)
 	}
 	return err
 }
 
-func applyStep(c *mydb.Session, t *catalog.Table, step step) error {
+func applyStep(c *mydb.Session, t *catalog.Table, body []byte, step step) error {
 	switch {
 	case step.Delete != nil:
-		return delete(c, t, *step.Delete)
+		return deleteRows(c, t, *step.Delete)
 	case step.Verify != nil:
 		held, err := readRows(c, t, *step.Verify, nil)
 		if err == nil && held != step.Total {
@@ -109,7 +130,7 @@ func applyStep(c *mydb.Session, t *catalog.Table, step step) error {
 		}
 		return err
 	}
-	err := insert(c, t, step.Insert)
+	err := insert(c, body, step)
 	if mydb.HasNumber(err, mydb.DuplicateEntry) {
 		return fmt.Errorf("%w: both nodes have a unique value of %s: %w; change one of the rows, or add %s to the index", sqlschema.ErrSchema, t, err, mydb.Quote(t.KeyName))
 	}

@@ -81,11 +81,20 @@ func checkTracked(c *mydb.Session, scope migrate.Scope, epoch uint64) error {
 	return checkFences(c, scope.Slots, epoch, migrate.Tracking, migrate.Frozen)
 }
 
-// clearMarks needs no lock on the fences, because a later move has none of these versions.
+// clearMarks lists their keys, which may be new. It needs no lock on the fences, because a later move has none of these versions.
 func clearMarks(c *mydb.Session, scope migrate.Scope, epoch uint64, rows []slotRow) error {
 	return c.Write(func() error {
 		if err := checkTracked(c, scope, epoch); err != nil {
 			return err
+		}
+		for page := range slices.Chunk(rows, mydb.PageSize) {
+			keys, err := mydb.List[string](c, "SELECT DISTINCT row_key"+fromRows("sharding_marks", "version", page))
+			if err == nil {
+				err = listKeys(c, scope.Keyspace, epoch, keys)
+			}
+			if err != nil {
+				return err
+			}
 		}
 		_, err := deleteUnlocked(c, "sharding_marks", "version", rows)
 		return err

@@ -18,8 +18,9 @@ import (
 )
 
 const (
-	countedRows = 20_000 // a table with more is estimated
-	estimates   = 200    // for each such table
+	countedRows = 20_000  // a table with more is estimated
+	estimates   = 200     // for each such table
+	listedKeys  = 100_000 // of each such table
 	loadSamples = 25
 )
 
@@ -27,7 +28,7 @@ const (
 // slot had a guarded call open. The server does not say for which key, so Busiest
 // has only keys that are alone in their slot.
 func (s *Store) Measure(ctx context.Context, scope migrate.Scope, top int) (migrate.Usage, error) {
-	m := &measurement{scope: scope.Slots, top: top, slots: map[int]*share{}, keys: map[string]*share{}}
+	m := &measurement{scope: scope.Slots, keyspace: scope.Keyspace, top: top, slots: map[int]*share{}, keys: map[string]*share{}}
 	err := s.db.Session(ctx, 0, func(c *mydb.Session) error {
 		m.Session = c
 		found, err := catalog.Read(c)
@@ -53,11 +54,12 @@ func (s *Store) Measure(ctx context.Context, scope migrate.Scope, top int) (migr
 
 type measurement struct {
 	*mydb.Session
-	tables []*catalog.Table
-	scope  []int
-	top    int
-	slots  map[int]*share
-	keys   map[string]*share
+	tables   []*catalog.Table
+	scope    []int
+	keyspace migrate.Keyspace
+	top      int
+	slots    map[int]*share
+	keys     map[string]*share
 }
 
 type share struct{ rows, bytes, load float64 }
@@ -76,18 +78,27 @@ func (m *measurement) table(t *catalog.Table) error {
 	switch {
 	case err != nil:
 		return err
-	case m.top == 0 || !t.Indexed() || t.Adoption != catalog.Adopted:
+	case m.top == 0:
 		m.spread(m.scope, rows, width)
 		return nil
-	case rows > countedRows:
+	case rows > countedRows && t.KeyIndex() != "":
 		return m.estimate(t, rows, width)
 	}
-	var slot int
+	// Without an index, the first rows of a large table stand for all.
 	var key string
-	return m.Each(fmt.Sprintf("SELECT %s, %s, count(*) FROM %s GROUP BY 1, 2", mydb.SlotColumn, t.Key(""), InSlots(m.scope).Of(t)), []any{&slot, &key, &rows}, func() {
+	var count float64
+	scale, limit := max(rows/(2*countedRows), 1), 2*countedRows
+	return m.Each(fmt.Sprintf("SELECT %s, count(*) FROM (SELECT %s FROM %s WHERE %[2]s IS NOT NULL LIMIT %[4]d) sample GROUP BY 1", t.Key(""), mydb.Quote(t.KeyName), t, limit),
+		[]any{&key, &count}, func() { m.add(key, count*scale, width) })
+}
+
+// add counts a key's rows, unless they are of a slot that is not being measured.
+func (m *measurement) add(key string, rows, width float64) {
+	slot := m.keyspace.Slot(key)
+	if _, ok := slices.BinarySearch(m.scope, slot); ok {
 		shareOf(m.slots, slot).add(rows, width)
 		shareOf(m.keys, key).add(rows, width)
-	})
+	}
 }
 
 // size returns the table's rows, and the bytes that one takes with its index entries.
@@ -107,7 +118,7 @@ func (m *measurement) size(t *catalog.Table) (rows, width float64, err error) {
 	if err != nil || known > countedRows/10 && bytes > known {
 		return rows, bytes / max(known, 1), err
 	}
-	const overhead = 40 // of a row and its entry in the slots' index
+	const overhead = 40 // of a row and its entry in an index
 	sum := mydb.JoinEach(t.Copied(), " + ", func(c *catalog.Column) string { return "coalesce(length(" + mydb.Quote(c.Name) + "), 0)" })
 	err = m.Scan(fmt.Sprintf("SELECT coalesce(avg(size), 0) + %d FROM (SELECT %s AS size FROM %s LIMIT 200) sample", overhead, sum, t), &width)
 	return rows, width, err
@@ -144,74 +155,64 @@ func (m *measurement) explain(from string) (float64, error) {
 	return estimate, nil
 }
 
-// counted does not force the index, or MySQL would not trouble to estimate.
-func counted(t *catalog.Table, condition string) string {
-	return t.String() + " USE INDEX (" + mydb.SlotColumn + ") WHERE " + condition
+type keyRange struct {
+	keys []string
+	rows float64
 }
 
-type slotRange struct {
-	slots []int
-	rows  float64
-}
-
-// estimate keeps halving the stretch of slots that has most rows, and so finds the large ones.
+// estimate keeps halving the stretch of keys that has most rows, and so finds the large ones.
+// Of a table with very many keys it lists only the first, and spreads the other rows evenly.
 func (m *measurement) estimate(t *catalog.Table, rows, width float64) error {
-	stretches := []slotRange{{m.scope, rows}}
-	heaviestFirst := func(a, b slotRange) int { return cmp.Compare(b.rows, a.rows) }
+	var keys []string
+	for page, err := range t.KeyColumn().Pages(func(query string) ([]string, error) { return mydb.List[string](m.Session, query) }) {
+		if err != nil {
+			return err
+		}
+		if keys = append(keys, page...); len(keys) >= listedKeys {
+			break
+		}
+	}
+	if len(keys) == 0 {
+		return nil
+	}
+	stretch := func(keys []string) (s keyRange, err error) {
+		first, _ := t.Form.Value(keys[0])
+		last, _ := t.Form.Value(keys[len(keys)-1])
+		// It does not force the index, or MySQL would not trouble to estimate.
+		s.keys = keys
+		s.rows, err = m.explain(fmt.Sprintf("%s USE INDEX (%s) WHERE %s BETWEEN %s AND %s", t, mydb.Quote(t.KeyIndex()), mydb.Quote(t.KeyName), first, last))
+		return s, err
+	}
+	stretches := []keyRange{{keys, rows}}
 	for range estimates / 2 {
-		i := slices.IndexFunc(stretches, func(s slotRange) bool { return len(s.slots) > 1 })
+		i := slices.IndexFunc(stretches, func(s keyRange) bool { return len(s.keys) > 1 })
 		if i < 0 {
 			break
 		}
-		whole := stretches[i].slots
-		halves := []slotRange{{slots: whole[:len(whole)/2]}, {slots: whole[len(whole)/2:]}}
-		for j, half := range halves {
-			var err error
-			between := fmt.Sprintf("%s BETWEEN %d AND %d", mydb.SlotColumn, half.slots[0], half.slots[len(half.slots)-1])
-			if halves[j].rows, err = m.explain(counted(t, between)); err != nil {
-				return err
-			}
+		whole := stretches[i].keys
+		lower, err := stretch(whole[:len(whole)/2])
+		if err != nil {
+			return err
 		}
-		stretches = slices.Replace(stretches, i, i+1, halves...)
-		slices.SortFunc(stretches, heaviestFirst)
+		upper, err := stretch(whole[len(whole)/2:])
+		if err != nil {
+			return err
+		}
+		stretches = slices.Replace(stretches, i, i+1, lower, upper)
+		slices.SortFunc(stretches, func(a, b keyRange) int { return cmp.Compare(b.rows, a.rows) })
 	}
 	var sum float64
 	for _, s := range stretches {
 		sum += s.rows
 	}
-	for i, s := range stretches {
-		m.spread(s.slots, s.rows*rows/max(sum, 1), width)
-		if len(s.slots) == 1 && i < m.top {
-			if err := m.estimateKeys(t, s.slots[0], s.rows*rows/max(sum, 1), width); err != nil {
-				return err
-			}
+	if len(keys) >= listedKeys && sum < rows {
+		m.spread(m.scope, rows-sum, width)
+		rows = sum
+	}
+	for _, s := range stretches {
+		for _, key := range s.keys {
+			m.add(key, s.rows*rows/max(sum, 1)/float64(len(s.keys)), width)
 		}
-	}
-	return nil
-}
-
-// keysOf returns some of the keys of a slot.
-func (m *measurement) keysOf(t *catalog.Table, slot, limit int) ([]string, error) {
-	return mydb.List[string](m.Session, fmt.Sprintf("SELECT %s FROM (SELECT %s, %s FROM %s GROUP BY 1, 2 LIMIT %d) page",
-		t.Key(""), mydb.SlotColumn, mydb.Quote(t.KeyName), Selection{mydb.Exactly(mydb.SlotColumn, []int{slot}), bySlot}.Of(t), limit))
-}
-
-// estimateKeys divides a slot's rows among its keys.
-func (m *measurement) estimateKeys(t *catalog.Table, slot int, rows, width float64) error {
-	keys, err := m.keysOf(t, slot, estimates)
-	if err != nil {
-		return err
-	}
-	whole, err := m.explain(counted(t, mydb.Exactly(mydb.SlotColumn, []int{slot})))
-	if err != nil {
-		return err
-	}
-	for _, key := range keys {
-		part, err := m.explain(counted(t, mydb.Exactly(mydb.SlotColumn, []int{slot})+" AND "+t.WithKey(key)))
-		if err != nil {
-			return err
-		}
-		shareOf(m.keys, key).add(rows*min(part/max(whole, 1), 1), width)
 	}
 	return nil
 }
@@ -239,24 +240,14 @@ func (m *measurement) load() error {
 			return err
 		}
 	}
-	return m.busiestKeys()
-}
-
-func (m *measurement) busiestKeys() error {
-	for _, slot := range ranked(m.slots, m.top, func(s *share) float64 { return s.load }) {
-		var keys []string
-		for _, t := range m.tables {
-			if !t.Indexed() {
-				continue
-			}
-			found, err := m.keysOf(t, slot, 2)
-			if err != nil {
-				return err
-			}
-			keys = append(keys, found...)
-		}
-		if slices.Sort(keys); len(slices.Compact(keys)) == 1 {
-			shareOf(m.keys, keys[0]).load = m.slots[slot].load
+	bySlot := map[int][]string{}
+	for key := range m.keys {
+		slot := m.keyspace.Slot(key)
+		bySlot[slot] = append(bySlot[slot], key)
+	}
+	for slot, keys := range bySlot {
+		if len(keys) == 1 {
+			m.keys[keys[0]].load = m.slots[slot].load
 		}
 	}
 	return nil

@@ -41,8 +41,7 @@ func (s *Store) Patches(ctx context.Context, scope migrate.Scope, epoch uint64) 
 			})
 		})
 		if err == nil && len(r.receipt) > 0 {
-			r.out.size++ // the last page's receipt needs a batch, even an empty one
-			err = r.out.flush()
+			err = r.out.emit() // the last page's receipt needs a batch, even an empty one
 		}
 		if err != nil && !errors.Is(err, errStopped) {
 			yield(migrate.Patch{}, err)
@@ -63,6 +62,7 @@ type round struct {
 type change struct {
 	table *catalog.Table
 	rows  Selection
+	keys  []string // that they may have
 	count int
 }
 
@@ -105,6 +105,9 @@ func (r *round) replace(c change) error {
 	if err := r.remove(c); err != nil {
 		return err
 	}
+	if err := r.out.list(c.keys); err != nil {
+		return err
+	}
 	sent, err := send(r.Session, c.table, c.rows, r.out)
 	if err != nil {
 		return err
@@ -124,12 +127,12 @@ func (r *round) eachPage(fn func(changes []change, marks []slotRow, whole bool) 
 		var mark slotRow
 		var name, key string
 		var id sql.NullString
-		keys, ids := map[string][]string{}, map[string][]string{}
+		keys, ids, owners := map[string][]string{}, map[string][]string{}, map[string][]string{}
 		err := r.Each(fmt.Sprintf(`SELECT slot, version, table_name, row_key, row_id FROM sharding_marks
 			WHERE %s AND (slot > %d OR slot = %[2]d AND version > %d) ORDER BY slot, version LIMIT %d`,
 			mydb.Among("slot", r.scope.Slots), last.slot, last.number, size), []any{&mark.slot, &mark.number, &name, &key, &id}, func() {
 			if marks = append(marks, mark); id.Valid {
-				ids[name] = append(ids[name], id.String)
+				ids[name], owners[name] = append(ids[name], id.String), append(owners[name], key)
 			} else if !seen[[2]string{name, key}] {
 				keys[name], seen[[2]string{name, key}] = append(keys[name], key), true
 			}
@@ -137,7 +140,7 @@ func (r *round) eachPage(fn func(changes []change, marks []slotRow, whole bool) 
 		if err != nil || len(marks) == 0 {
 			return err
 		}
-		changes, err := r.changes(keys, ids)
+		changes, err := r.changes(keys, ids, owners)
 		if err == nil {
 			err = fn(changes, marks, last.slot < 0 && len(marks) < size)
 		}
@@ -148,8 +151,8 @@ func (r *round) eachPage(fn func(changes []change, marks []slotRow, whole bool) 
 	}
 }
 
-// changes selects marked keys and rows, which are given by the name of their table.
-func (r *round) changes(keys, ids map[string][]string) (changes []change, err error) {
+// changes selects marked keys, and marked rows with their owners' keys. All are given by the name of their table.
+func (r *round) changes(keys, ids, owners map[string][]string) (changes []change, err error) {
 	names := slices.AppendSeq(slices.Collect(maps.Keys(keys)), maps.Keys(ids))
 	slices.Sort(names)
 	for _, name := range slices.Compact(names) {
@@ -162,7 +165,7 @@ func (r *round) changes(keys, ids map[string][]string) (changes []change, err er
 			if err != nil {
 				return nil, err
 			}
-			changes = append(changes, change{t, rows, len(marked)})
+			changes = append(changes, change{t, rows, marked, len(marked)})
 		}
 		if marked := slices.Compact(slices.Sorted(slices.Values(ids[name]))); len(marked) > 0 {
 			condition, err := t.Identity().Condition(marked)
@@ -170,7 +173,8 @@ func (r *round) changes(keys, ids map[string][]string) (changes []change, err er
 				return nil, err
 			}
 			// The target may have a row of its own with the same identity.
-			changes = append(changes, change{t, Selection{condition + " AND " + mydb.Among(mydb.SlotColumn, r.scope.Slots), byIdentity}, len(marked)})
+			own := slices.Compact(slices.Sorted(slices.Values(owners[name])))
+			changes = append(changes, change{t, Selection{condition + " AND " + t.KeyColumn().Among(own), byIdentity}, own, len(marked)})
 		}
 	}
 	return changes, nil

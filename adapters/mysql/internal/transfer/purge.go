@@ -3,112 +3,156 @@ package transfer
 import (
 	"context"
 	"fmt"
-	"slices"
-	"strconv"
 	"time"
 
 	"github.com/sharding/sharding/adapters/mysql/internal/catalog"
 	"github.com/sharding/sharding/adapters/mysql/internal/mydb"
 	"github.com/sharding/sharding/internal/sqlschema"
+	"github.com/sharding/sharding/internal/sqlview"
 	"github.com/sharding/sharding/migrate"
 )
 
 // Purge implements [migrate.Store].
 func (s *Store) Purge(ctx context.Context, scope migrate.Scope, epoch uint64) error {
-	step := func(statement string) (rows int, err error) {
-		err = s.db.Session(ctx, scope.Mover, func(c *mydb.Session) error {
-			return c.Write(func() error {
-				// This only keeps a late purge from locking rows in use. The last check is the one that counts.
-				if err := checkFences(c, scope.Slots[:1], epoch, migrate.Gone); err != nil {
-					return err
-				}
-				if rows, err = c.Change(statement); err != nil {
-					return err
-				}
-				// Fences never go back, so if they still stand, no row that it deleted was a later move's.
-				return checkFences(c, scope.Slots, epoch, migrate.Gone)
-			})
-		})
-		return rows, pace(ctx, scope.Pace, rows, err)
-	}
-
-	var tables []*catalog.Table
-	checked := make(chan error, 1)
-	checking, cancel := context.WithCancel(ctx)
-	defer cancel()
-	go func() {
-		checked <- s.db.Session(checking, scope.Mover, func(c *mydb.Session) (err error) {
-			if err = checkFences(c, scope.Slots, epoch, migrate.Gone); err == nil {
-				tables, err = purgeable(c, scope.Slots)
-			}
-			return err
-		})
-	}()
-	if err := paceUntil(ctx, scope.Pace, checked); err != nil {
+	p := purge{s.db, scope, epoch}
+	var found *catalog.Catalog
+	err := p.read(ctx, func(c *mydb.Session) (err error) {
+		if err = checkFences(c, scope.Slots, epoch, migrate.Gone); err == nil {
+			found, err = catalog.Read(c)
+		}
+		return err
+	})
+	if err != nil {
 		return err
 	}
-	const slotsPerStatement = 256
-	limit := stepRows(scope.Gentle)
-	for _, t := range tables {
-		for page := range slices.Chunk(scope.Slots, slotsPerStatement) {
-			statement := deleteSome(t, page, limit)
-			for rows := limit; rows == limit; {
-				var err error
-				if rows, err = step(statement); err != nil {
-					return err
-				}
-			}
+	for _, t := range found.Of(sqlschema.Sharded) {
+		if err := p.table(ctx, t); err != nil {
+			return err
+		}
+	}
+	return s.db.Session(ctx, scope.Mover, func(c *mydb.Session) error {
+		if err := setLeftover(c, scope, migrate.Gone.At(epoch), sqlview.NoRows); err != nil {
+			return err
+		}
+		return settle(c)
+	})
+}
+
+type purge struct {
+	db    *mydb.DB
+	scope migrate.Scope
+	epoch uint64
+}
+
+// read runs fn, which locks no row and may take long, and meanwhile shows that the purge is alive.
+func (p purge) read(ctx context.Context, fn func(*mydb.Session) error) error {
+	reading, cancel := context.WithCancel(ctx)
+	defer cancel()
+	done := make(chan error, 1)
+	go func() { done <- p.db.Session(reading, p.scope.Mover, fn) }()
+	return paceUntil(ctx, p.scope.Pace, done)
+}
+
+func (p purge) table(ctx context.Context, t *catalog.Table) error {
+	list := func(query string) ([]string, error) {
+		var keys []string
+		err := p.read(ctx, func(c *mydb.Session) (err error) {
+			keys, err = mydb.List[string](c, query)
+			return err
+		})
+		if err != nil {
+			return nil, err
+		}
+		return keys, nil
+	}
+	for keys, err := range keysIn(t, p.scope, list) {
+		if err == nil && len(keys) > 0 {
+			err = p.keys(ctx, t, keys)
+		}
+		if err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
-func deleteSome(t *catalog.Table, slots []int, limit int) string {
-	id := t.Identity()
+// keys deletes their rows. It names each row by its identity, and so waits for no neighbour's lock.
+func (p purge) keys(ctx context.Context, t *catalog.Table, keys []string) error {
+	rows, id, limit := withKeys(t, keys), t.Identity(), stepRows(p.scope.Gentle)
+	if err := p.read(ctx, func(c *mydb.Session) error { return checkPurgeable(c, t, rows) }); err != nil {
+		return err
+	}
 	if !id.Unique {
-		return fmt.Sprintf("DELETE FROM %s WHERE %s ORDER BY %s LIMIT %d", t, mydb.Exactly(mydb.SlotColumn, slots), mydb.SlotColumn, limit)
+		return p.repeat(ctx, fmt.Sprintf("DELETE FROM %s WHERE %s LIMIT %d", t, rows.Where, limit), limit)
 	}
-	return fmt.Sprintf(`DELETE %[1]s FROM (SELECT %[2]s FROM %[3]s s STRAIGHT_JOIN %[1]s r FORCE INDEX (%[4]s) ON r.%[4]s = s.slot LIMIT %[5]d) sharding_chosen
-		STRAIGHT_JOIN %[1]s FORCE INDEX (%[6]s) ON %[7]s`,
-		t, mydb.JoinEach(id.Columns, ", ", func(c *catalog.Column) string { return "r." + mydb.Quote(c.Name) }), mydb.Listed("0 AS slot", slots, strconv.Itoa), mydb.SlotColumn, limit, mydb.Quote(id.Index),
-		mydb.JoinEach(id.Columns, " AND ", func(c *catalog.Column) string {
-			return t.String() + "." + mydb.Quote(c.Name) + " = sharding_chosen." + mydb.Quote(c.Name)
-		}))
+	columns := mydb.JoinEach(id.Columns, ", ", func(c *catalog.Column) string { return mydb.Quote(c.Name) })
+	if t.KeyIndex() != "" {
+		return p.repeat(ctx, fmt.Sprintf("DELETE %[1]s FROM (SELECT %[2]s FROM %[3]s LIMIT %[4]d) sharding_chosen STRAIGHT_JOIN %[1]s FORCE INDEX (%[5]s) ON %[6]s",
+			t, columns, rows.Of(t), limit, mydb.Quote(id.Index), mydb.JoinEach(id.Columns, " AND ", func(c *catalog.Column) string {
+				return t.String() + "." + mydb.Quote(c.Name) + " = sharding_chosen." + mydb.Quote(c.Name)
+			})), limit)
+	}
+	// With no index on the key, each step goes on from the last one's place in the table.
+	for after := "true"; ; {
+		var ids []string
+		err := p.read(ctx, func(c *mydb.Session) (err error) {
+			ids, err = mydb.List[string](c, fmt.Sprintf("SELECT %s FROM %s ORDER BY %s LIMIT %d", id.Expression(""), Selection{rows.Where + " AND " + after, byIdentity}.Of(t), columns, limit))
+			return err
+		})
+		if err != nil || len(ids) == 0 {
+			return err
+		}
+		chosen, err := id.Condition(ids)
+		if err == nil {
+			after, err = id.After(ids[len(ids)-1])
+		}
+		if err == nil {
+			_, err = p.step(ctx, "DELETE "+t.String()+" FROM "+Selection{chosen + " AND " + rows.Where, byIdentity}.Of(t))
+		}
+		if err != nil || len(ids) < limit {
+			return err
+		}
+	}
 }
 
-// purgeable returns the tables that have rows in the slots, unless a row that is to
-// stay refers to one of them, or a trigger would take the purge for the application.
-func purgeable(c *mydb.Session, slots []int) (tables []*catalog.Table, err error) {
-	found, err := catalog.Read(c)
-	if err != nil {
-		return nil, err
+// repeat runs a statement until it deletes fewer rows than its limit.
+func (p purge) repeat(ctx context.Context, statement string, limit int) error {
+	for {
+		if rows, err := p.step(ctx, statement); err != nil || rows < limit {
+			return err
+		}
 	}
-	for _, t := range found.Of(sqlschema.Sharded) {
-		if t.Column(mydb.SlotColumn) == nil {
-			continue
-		}
-		filled, err := c.Exists(InSlots(slots).Of(t))
-		if err != nil {
-			return nil, err
-		}
-		if !filled {
-			continue
-		}
-		if err := sqlschema.Refusal(t.TriggerProblems("DELETE")); err != nil {
-			return nil, err
-		}
-		if r := mydb.First(t.Children, func(r *catalog.ForeignKey) bool { return !r.Child.Sharded() }); r != nil {
-			return nil, fmt.Errorf("%w: table %s is referred to by %s, which is not sharded; drop %s", sqlschema.ErrSchema, t, r.Child, r.Name)
-		}
-		if err := checkReferences(c, t, InSlots(slots)); err != nil {
-			return nil, err
-		}
-		tables = append(tables, t)
-	}
-	return tables, nil
 }
 
-// stepRows is how many rows a step of a purge or a relabelling changes.
+func (p purge) step(ctx context.Context, statement string) (rows int, err error) {
+	err = p.db.Session(ctx, p.scope.Mover, func(c *mydb.Session) error {
+		return c.Write(func() error {
+			// This only keeps a late purge from locking rows in use. The last check is the one that counts.
+			if err := checkFences(c, p.scope.Slots[:1], p.epoch, migrate.Gone); err != nil {
+				return err
+			}
+			if rows, err = c.Change(statement); err != nil {
+				return err
+			}
+			// Fences never go back, so if they still stand, no row that it deleted was a later move's.
+			return checkFences(c, p.scope.Slots, p.epoch, migrate.Gone)
+		})
+	})
+	return rows, pace(ctx, p.scope.Pace, rows, err)
+}
+
+// checkPurgeable fails if a row that is to stay refers to one of the rows, or a trigger would take the purge for the application.
+func checkPurgeable(c *mydb.Session, t *catalog.Table, rows Selection) error {
+	if err := sqlschema.Refusal(t.TriggerProblems("DELETE")); err != nil {
+		return err
+	}
+	if r := mydb.First(t.Children, func(r *catalog.ForeignKey) bool { return !r.Child.Sharded() }); r != nil {
+		return fmt.Errorf("%w: table %s is referred to by %s, which is not sharded; drop %s", sqlschema.ErrSchema, t, r.Child, r.Name)
+	}
+	return checkReferences(c, t, rows)
+}
+
+// stepRows is how many rows a step of a purge deletes.
 func stepRows(gentle bool) int {
 	if gentle {
 		return 200

@@ -1,6 +1,7 @@
 package transfer
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -8,12 +9,13 @@ import (
 	"github.com/sharding/sharding/adapters/mysql/internal/catalog"
 	"github.com/sharding/sharding/adapters/mysql/internal/mydb"
 	"github.com/sharding/sharding/internal/sqlschema"
+	"github.com/sharding/sharding/migrate"
 )
 
 // CopyReference gives the named reference tables of one database the rows of another's, in
 // one transaction. It changes nothing if that would take away a row that is referred to.
 func CopyReference(ctx context.Context, from, to *mydb.DB, names []string) error {
-	return from.Session(ctx, 0, func(source *mydb.Session) error {
+	return from.Session(ctx, migrate.ExclusiveWork, func(source *mydb.Session) error {
 		found, err := catalog.Read(source)
 		if err != nil {
 			return err
@@ -23,9 +25,9 @@ func CopyReference(ctx context.Context, from, to *mydb.DB, names []string) error
 			return nil
 		}
 		return snapshot(from, source, tables, func() error {
-			return to.Session(ctx, 0, func(target *mydb.Session) error {
+			return to.Session(ctx, migrate.ExclusiveWork, func(target *mydb.Session) error {
 				there, err := catalog.Read(target)
-				if err != nil {
+				if err = cmp.Or(err, target.Patient()); err != nil {
 					return err
 				}
 				return target.Write(func() error { return replaceTables(source, target, tables, there) })
@@ -72,30 +74,25 @@ func replaceTable(source, target *mydb.Session, t, other *catalog.Table) error {
 	if err := sqlschema.Refusal(slices.Concat(t.StorageProblems(), other.TriggerProblems("INSERT", "DELETE"))); err != nil {
 		return err
 	}
-	if err := delete(target, other, EveryRow); err != nil {
+	if err := deleteRows(target, other, EveryRow); err != nil {
 		return err
 	}
-	var tuples []byte
-	flush := func() (err error) {
-		if len(tuples) > 0 {
-			err = insert(target, other, tuples[1:])
+	var failure error
+	out := newBatcher(migrate.Scope{}, func(batch migrate.Batch) bool {
+		var data payload
+		data, failure = decode(batch.Data)
+		for i := 0; failure == nil && i < len(data.Steps); i++ {
+			failure = insert(target, data.body, data.Steps[i])
 		}
-		tuples = tuples[:0]
-		return err
-	}
-	_, err = readRows(source, t, EveryRow, func(tuple []byte, _ uint64) error {
-		if tuples = append(append(tuples, ','), tuple...); len(tuples) < 1<<20 {
-			return nil
-		}
-		return flush()
+		return failure == nil
 	})
-	if err == nil {
-		err = flush()
+	if _, err = readRows(source, t, EveryRow, out); err == nil {
+		err = out.flush()
 	}
-	if err != nil {
+	if err = cmp.Or(failure, err); err != nil {
 		return err
 	}
-	return applyStep(target, other, step{Verify: &EveryRow, Total: wanted})
+	return applyStep(target, other, nil, step{Verify: &EveryRow, Total: wanted})
 }
 
 // orphans counts, for each foreign key, the values that refer to no row.

@@ -27,7 +27,7 @@ func snapshot(db *mydb.DB, c *mydb.Session, locked []*catalog.Table, fn func() e
 	ctx, stop := context.WithCancel(c.Ctx)
 	defer stop()
 	gaveWay := make(chan bool, 1)
-	go func() { gaveWay <- giveWay(ctx, db, id) }()
+	go func() { gaveWay <- giveWay(ctx, db, c.Server, id) }()
 
 	err := c.Transact("START TRANSACTION READ ONLY", func() error {
 		if err := lockDefinitions(c, locked); err != nil {
@@ -60,8 +60,8 @@ func lockDefinitions(c *mydb.Session, tables []*catalog.Table) error {
 }
 
 // giveWay kills a connection as soon as anyone waits for a table of the database.
-func giveWay(ctx context.Context, db *mydb.DB, id uint64) bool {
-	const waiting = `SELECT count(*) > 0 FROM information_schema.PROCESSLIST WHERE STATE = 'Waiting for table metadata lock' AND DB = database()`
+func giveWay(ctx context.Context, db *mydb.DB, server *mydb.Server, id uint64) bool {
+	waiting := `SELECT count(*) > 0 FROM information_schema.PROCESSLIST WHERE STATE = 'Waiting for table metadata lock' AND ` + server.UsesNode()
 	for retry.Sleep(ctx, 50*time.Millisecond) == nil {
 		var found bool
 		if db.Pool.QueryRowContext(ctx, waiting).Scan(&found) == nil && found {

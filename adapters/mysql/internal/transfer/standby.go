@@ -31,7 +31,7 @@ func (s *Store) AwaitStandbys(ctx context.Context) error {
 	}
 	for i, standby := range s.db.Standbys {
 		err := polling.Until(ctx, func() (bool, error) {
-			shown, _, err := heartbeatOf(ctx, standby)
+			shown, err := shownBy(ctx, standby)
 			return shown >= wanted, err
 		})
 		if err != nil {
@@ -49,7 +49,7 @@ func (s *Store) StandbyLag(ctx context.Context) (time.Duration, error) {
 		return 0, err
 	}
 	for i, standby := range s.db.Standbys {
-		shown, _, err := heartbeatOf(ctx, standby)
+		shown, err := shownBy(ctx, standby)
 		if err != nil {
 			return 0, fmt.Errorf("mysql: asking standby %d of %d: %w", i+1, len(s.db.Standbys), err)
 		}
@@ -64,4 +64,13 @@ func (s *Store) StandbyLag(ctx context.Context) (time.Duration, error) {
 func heartbeatOf(ctx context.Context, db mydb.Querier) (at int64, age time.Duration, err error) {
 	err = db.QueryRowContext(ctx, readHeartbeat).Scan(&at, &age)
 	return at, age * time.Microsecond, mydb.Wrap(err)
+}
+
+// shownBy takes a standby that has yet to create a new node's database for one that is behind.
+func shownBy(ctx context.Context, standby mydb.Querier) (int64, error) {
+	shown, _, err := heartbeatOf(ctx, standby)
+	if mydb.HasNumber(err, mydb.UnknownDatabase, mydb.UnknownTable, mydb.DatabaseDenied) {
+		return -1, nil
+	}
+	return shown, err
 }

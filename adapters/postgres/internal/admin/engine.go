@@ -65,7 +65,7 @@ func (db database) Read(ctx context.Context, planned []shardsql.Table, fn func(s
 	return pgdb.Wrap(err)
 }
 
-func (db database) UniqueValues(ctx context.Context, table, index string, _ []int, limit int, yield func(identity, shown string)) error {
+func (db database) UniqueValues(ctx context.Context, table, index string, _ migrate.Scope, limit int, yield func(identity, shown string)) error {
 	return db.Transact(ctx, pgdb.Reading, func(tx pgx.Tx) error { return inspect.UniqueValues(ctx, tx, table, index, limit, yield) })
 }
 

@@ -1,0 +1,92 @@
+// Package guard admits an application's call on one connection, confines it and ends it,
+// and knows what the errors of its statements mean.
+package guard
+
+import (
+	"context"
+	"encoding/hex"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/sharding/sharding/adapters/mysql/internal/catalog"
+	"github.com/sharding/sharding/adapters/mysql/internal/mydb"
+	"github.com/sharding/sharding/internal/sqlschema"
+)
+
+// A Conn is one connection to a node.
+type Conn interface {
+	Run(ctx context.Context, statement string) error
+	// List returns a query's only column, which must hold text.
+	List(ctx context.Context, query string) ([]string, error)
+}
+
+func text(ctx context.Context, conn Conn, query string) (string, error) {
+	values, err := conn.List(ctx, query)
+	return strings.Join(values, ""), err
+}
+
+// A Node is what a client must know of a database, as of one edition of its declarations. It is immutable.
+type Node struct {
+	database string
+	prefix   string // the database, as it qualifies a name
+	edition  int
+	confined bool
+	MariaDB  bool
+	tables   []table // the sharded ones
+	forms    catalog.KeyForms
+}
+
+type table struct {
+	catalog.KeyColumn
+	name       string
+	unconfined bool
+}
+
+// ReadNode reads the database that a connection uses.
+func ReadNode(ctx context.Context, conn Conn) (*Node, error) {
+	answer, err := text(ctx, conn, `SELECT concat(@@autocommit + 0, version() LIKE '%MariaDB%', coalesce(database(), ''))`)
+	switch {
+	case err != nil:
+		return nil, mydb.Wrap(err)
+	case answer[0] != '1': // the first call would see the database as it is now, however late it came
+		return nil, fmt.Errorf("%w: autocommit is off; connect with autocommit=1", sqlschema.ErrSettings)
+	}
+	return Node{database: answer[2:], prefix: mydb.Quote(answer[2:]) + ".", MariaDB: answer[1] == '1'}.reread(ctx, conn)
+}
+
+// reread takes one statement, so that the edition is that of the declarations.
+func (n Node) reread(ctx context.Context, conn Conn) (*Node, error) {
+	rows, err := conn.List(ctx, `SELECT concat_ws(',', 'node', format, hex(stage), edition, confined) FROM `+n.prefix+`sharding_store
+		UNION ALL SELECT concat_ws(',', 'table', hex(name), hex(key_column), hex(key_form), unconfined) FROM `+n.prefix+`sharding_tables WHERE kind = 'sharded'
+		LIMIT 2147483647`)
+	if err != nil {
+		return nil, mydb.Wrap(mydb.CheckFormat(0, "", err))
+	}
+	n.tables, n.forms, err = nil, nil, sqlschema.ErrNotSetUp
+	for _, row := range rows {
+		fields := strings.Split(row, ",")
+		number := func(i int) int { value, _ := strconv.Atoi(fields[i]); return value }
+		name := func(i int) string { value, _ := hex.DecodeString(fields[i]); return string(value) }
+		if fields[0] == "node" {
+			n.edition, n.confined, err = number(3), number(4) == 1, mydb.CheckFormat(number(1), mydb.Stage(name(2)), nil)
+			continue
+		}
+		key := catalog.KeyColumn{From: mydb.Quote(name(1)), Name: name(2), Form: catalog.KeyForm(name(3))}
+		if n.tables = append(n.tables, table{key, name(1), number(4) == 1}); !slices.Contains(n.forms, key.Form) {
+			n.forms = append(n.forms, key.Form)
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	return &n, nil
+}
+
+func (n *Node) table(name string) *table {
+	if i := slices.IndexFunc(n.tables, func(t table) bool { return strings.EqualFold(t.name, name) }); i >= 0 {
+		return &n.tables[i]
+	}
+	return nil
+}

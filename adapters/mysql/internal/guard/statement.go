@@ -1,0 +1,96 @@
+package guard
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/sharding/sharding/adapters/mysql/internal/mydb"
+	"github.com/sharding/sharding/adapters/mysql/internal/sqltext"
+	"github.com/sharding/sharding/internal/sqlschema"
+	"github.com/sharding/sharding/migrate"
+	"github.com/sharding/sharding/shardsql"
+)
+
+// Summarize refuses DDL. The server would commit the transaction before it found anything wrong with that.
+func Summarize(query string) (sqltext.Summary, error) {
+	summary := sqltext.Summarize(query)
+	if summary.Effect == sqltext.Defines {
+		return summary, fmt.Errorf("%w: %s would reach only one node, and every key there; run it as a migration, with Migrate or shardctl exec",
+			shardsql.ErrConfined, strings.ToUpper(summary.Word))
+	}
+	return summary, nil
+}
+
+// Send sends a query in the open transaction.
+func Send[R any](ctx context.Context, s *Session, query string, send func(query string) (R, error)) (result R, err error) {
+	summary, err := Summarize(query)
+	if err == nil && summary.Effect == sqltext.Unknown && !s.call.distrusted {
+		err = s.Run(ctx, "CALL "+s.Node.prefix+"sharding_distrust()")
+		s.call.distrusted = err == nil
+	}
+	if err != nil {
+		return result, err
+	}
+	if result, err = send(query); err == nil {
+		return result, nil
+	}
+	return Mend(ctx, s, query, err, send)
+}
+
+// Mend sends a query again if it failed only because its tables are views, and otherwise explains the failure.
+func Mend[R any](ctx context.Context, s *Session, query string, failure error, send func(query string) (R, error)) (result R, err error) {
+	// The server finds these faults before it runs a statement, but a procedure may have run others.
+	if summary := sqltext.Summarize(query); s.using == "" || !summary.Single || summary.Effect > sqltext.Rows {
+		return result, s.Explain(ctx, failure)
+	}
+	if err = failure; mydb.HasNumber(err, mydb.UnknownIndex, mydb.NotPartitioned, mydb.UnknownTable, unknownSequence) {
+		uses := slices.DeleteFunc(sqltext.DirectUses(query), func(use sqltext.Use) bool {
+			t := s.Node.table(use.Name())
+			return !use.Sequence && t != nil && (!t.unconfined || s.call.hiding)
+		})
+		if len(uses) > 0 {
+			result, err = send(sqltext.Qualify(query, s.Node.prefix, uses))
+		}
+	}
+	return result, s.Explain(ctx, err)
+}
+
+const unknownSequence = 4091 // MariaDB's
+
+// Explain gives a statement's error its sentinel. That is never ErrFenced: a
+// trigger refuses after earlier statements have had their effects on the application.
+func (s *Session) Explain(ctx context.Context, err error) error {
+	if err == nil || sqlschema.Classified(err) || errors.Is(err, shardsql.ErrConfined) || migrate.RemedyOf(err) != "" {
+		return err
+	}
+	failure, state := mydb.ServerError(err), mydb.SQLState(err)
+	switch {
+	case state == mydb.WrongSlot, failure.Number == mydb.CheckOptionFailed && s.Node.table(s.viewIn(failure.Message)) != nil:
+		return fmt.Errorf("%w: with key %q: %w", migrate.ErrWrongSlot, s.call.key, err)
+	case state == mydb.Misspelt:
+		return fmt.Errorf("%w: %w", sqlschema.Misspelt("a table that the call uses would take its key %q for another", s.call.key), err)
+	case state == mydb.Confined, s.using == mydb.KeyViews && mydb.HasNumber(err, mydb.NotUpdatable, mydb.NotInsertable):
+		return fmt.Errorf("%w: a reference table is written on every node at once, with WriteReference or shardctl exec: %w", shardsql.ErrConfined, err)
+	case s.using == "":
+	case failure.Number == mydb.UnknownTable && s.hasTable(ctx, s.viewIn(failure.Message)):
+		return migrate.RemedySetup.Errorf("%w: a call can use only the tables that are declared, and cannot truncate one: %w", shardsql.ErrConfined, err)
+	case failure.Number == mydb.InvalidView:
+		return migrate.RemedySetup.Errorf("%w: a table was altered outside a migration, and its view is out of date: %w", sqlschema.ErrSchema, err)
+	case mydb.HasNumber(err, mydb.UnknownIndex, mydb.NotPartitioned):
+		return migrate.RemedyUnconfined.Errorf("%w; a confined table is a view, which has no indexes or partitions to name", err)
+	}
+	return err
+}
+
+// viewIn returns the name that follows the session's database of views in a message, or "".
+func (s *Session) viewIn(message string) string {
+	_, rest, _ := strings.Cut(strings.ReplaceAll(message, "`.`", "."), s.using.Of(s.Node.database)+".")
+	return strings.TrimRight(strings.TrimSuffix(rest, " doesn't exist"), "'`")
+}
+
+func (s *Session) hasTable(ctx context.Context, name string) bool {
+	return name != "" && s.Run(ctx, "DO (SELECT 1 FROM "+s.Node.prefix+mydb.Quote(name)+" WHERE false)") == nil
+}

@@ -1,0 +1,194 @@
+// Package rights carries accounts' privileges over to other databases, and tells which the adapter's own account lacks.
+package rights
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/sharding/sharding/adapters/mysql/internal/mydb"
+	"github.com/sharding/sharding/internal/sqlschema"
+)
+
+// A Grant is one privilege of an account or a role within a database.
+type Grant struct {
+	User, Host string
+	Kind       string // TABLE, PROCEDURE or FUNCTION; empty for the whole database
+	Name       string
+	Column     string
+	Privilege  string
+}
+
+// ErrUnreadable means that the account may not see what others have been granted.
+var ErrUnreadable = fmt.Errorf("%w: this account cannot see the other accounts' privileges, and so cannot carry them over; grant it SELECT on mysql.*", sqlschema.ErrSettings)
+
+// databasePrivileges are the columns of mysql.db that both servers have.
+var databasePrivileges = [][2]string{
+	{"Select", "SELECT"}, {"Insert", "INSERT"}, {"Update", "UPDATE"}, {"Delete", "DELETE"}, {"Create", "CREATE"}, {"Drop", "DROP"},
+	{"Grant", "GRANT"}, {"References", "REFERENCES"}, {"Index", "INDEX"}, {"Alter", "ALTER"}, {"Create_tmp_table", "CREATE TEMPORARY TABLES"},
+	{"Lock_tables", "LOCK TABLES"}, {"Create_view", "CREATE VIEW"}, {"Show_view", "SHOW VIEW"}, {"Create_routine", "CREATE ROUTINE"},
+	{"Alter_routine", "ALTER ROUTINE"}, {"Execute", "EXECUTE"}, {"Event", "EVENT"}, {"Trigger", "TRIGGER"},
+}
+
+// Read returns the grants that hold in a database, those on a pattern of names included.
+func Read(c *mydb.Session, database string) (grants []Grant, err error) {
+	name := mydb.HexLiteral(database)
+	bytes := func(columns ...string) string {
+		return mydb.JoinEach(columns, ", ", func(column string) string { return "CAST(" + column + " AS BINARY)" })
+	}
+	held := "concat_ws(',', " + mydb.JoinEach(databasePrivileges, ", ", func(p [2]string) string { return "if(" + p[0] + "_priv = 'Y', '" + p[1] + "', NULL)" }) + ")"
+	var row Grant
+	err = c.Each("SELECT "+bytes("User", "Host", "''", "''", "''", held)+" FROM mysql.db WHERE "+name+" LIKE CAST(Db AS BINARY)"+
+		" UNION ALL SELECT "+bytes("User", "Host", "'TABLE'", "Table_name", "''", "Table_priv")+" FROM mysql.tables_priv WHERE CAST(Db AS BINARY) = "+name+
+		" UNION ALL SELECT "+bytes("User", "Host", "'TABLE'", "Table_name", "Column_name", "Column_priv")+" FROM mysql.columns_priv WHERE CAST(Db AS BINARY) = "+name+
+		" UNION ALL SELECT "+bytes("User", "Host", "Routine_type", "Routine_name", "''", "Proc_priv")+" FROM mysql.procs_priv WHERE CAST(Db AS BINARY) = "+name,
+		[]any{&row.User, &row.Host, &row.Kind, &row.Name, &row.Column, &row.Privilege}, func() {
+			for privilege := range strings.SplitSeq(strings.ToUpper(row.Privilege), ",") {
+				// MariaDB lets everyone into databases named test, by a row that has no user.
+				if g := row; privilege != "" && g.User != "" {
+					g.Privilege = privilege
+					grants = append(grants, g)
+				}
+			}
+		})
+	if mydb.HasNumber(err, mydb.TableDenied, mydb.DatabaseDenied) {
+		return nil, ErrUnreadable
+	}
+	return grants, err
+}
+
+// ForViews returns those of a database's grants that matter in one of its databases of views.
+func ForViews(grants []Grant, sibling mydb.Sibling) []Grant {
+	kept := []string{"SELECT", "EXECUTE", "SHOW VIEW"}
+	if sibling == mydb.KeyViews {
+		kept = append(kept, "INSERT", "UPDATE", "DELETE", "CREATE TEMPORARY TABLES")
+	}
+	return slices.DeleteFunc(slices.Clone(grants), func(g Grant) bool {
+		return !slices.Contains(kept, g.Privilege) || strings.HasPrefix(g.Name, "sharding_")
+	})
+}
+
+// Missing returns the statements that would give a database those of the grants that it lacks.
+// Unless the database is yet to be made, it leaves out the ones on objects that are not there.
+func Missing(c *mydb.Session, wanted []Grant, database string, made bool) ([]string, error) {
+	if len(wanted) == 0 {
+		return nil, nil
+	}
+	held, err := Read(c, database)
+	if err != nil {
+		return nil, err
+	}
+	has := map[Grant]bool{}
+	for _, g := range held {
+		has[g] = true
+	}
+	wanted = slices.DeleteFunc(slices.Clone(wanted), func(g Grant) bool { return has[g] || has[Grant{User: g.User, Host: g.Host, Privilege: g.Privilege}] })
+	if made && slices.ContainsFunc(wanted, func(g Grant) bool { return g.Kind != "" }) {
+		if wanted, err = onExisting(c, wanted, database); err != nil {
+			return nil, err
+		}
+	}
+	// The server takes the name for a pattern, unless MySQL has partial revokes.
+	pattern, literal := strings.NewReplacer("_", `\_`, "%", `\%`).Replace(database), false
+	if !c.MariaDB && len(wanted) > 0 {
+		err = c.Scan("SELECT @@partial_revokes", &literal)
+	}
+	if literal {
+		pattern = database
+	}
+	var order []string
+	privileges := map[string][]string{}
+	for _, g := range wanted {
+		target := mydb.Quote(pattern) + ".*"
+		if g.Kind != "" {
+			target = g.Kind + " " + mydb.Quote(database) + "." + mydb.Quote(g.Name)
+		}
+		if target += " TO " + mydb.Quote(g.User); g.Host != "" { // MariaDB's roles have none
+			target += "@" + mydb.Quote(g.Host)
+		}
+		if privileges[target] == nil {
+			order = append(order, target)
+		}
+		privileges[target] = append(privileges[target], g.text())
+	}
+	statements := make([]string, len(order))
+	for i, target := range order {
+		statements[i] = "GRANT " + strings.Join(privileges[target], ", ") + " ON " + target
+	}
+	return statements, err
+}
+
+func (g Grant) text() string {
+	switch {
+	case g.Column != "":
+		return g.Privilege + " (" + mydb.Quote(g.Column) + ")"
+	case g.Privilege == "GRANT":
+		return "GRANT OPTION"
+	case g.Privilege == "DELETE VERSIONING ROWS":
+		return "DELETE HISTORY"
+	}
+	return g.Privilege
+}
+
+func onExisting(c *mydb.Session, grants []Grant, database string) ([]Grant, error) {
+	names, err := mydb.List[string](c, fmt.Sprintf(`SELECT CAST(lower(TABLE_NAME) AS BINARY) FROM information_schema.TABLES WHERE TABLE_SCHEMA = %[1]s
+		UNION ALL SELECT CAST(lower(ROUTINE_NAME) AS BINARY) FROM information_schema.ROUTINES WHERE ROUTINE_SCHEMA = %[1]s`, mydb.TextLiteral(database)))
+	return slices.DeleteFunc(grants, func(g Grant) bool { return g.Kind != "" && !slices.Contains(names, strings.ToLower(g.Name)) }), err
+}
+
+// Carry gives a database those of the grants that it lacks.
+func Carry(c *mydb.Session, wanted []Grant, database string) error {
+	statements, err := Missing(c, wanted, database, true)
+	for _, statement := range statements {
+		if c.MariaDB { // which would otherwise create a missing account, with no password
+			statement = "SET STATEMENT sql_mode = 'NO_AUTO_CREATE_USER' FOR " + statement
+		}
+		if err := c.Exec(statement); err != nil {
+			_, grant, _ := strings.Cut(statement, "GRANT ")
+			return fmt.Errorf("%w: an account would be locked out, since GRANT %s failed; see that it exists on this server, "+
+				"and that this account has the privileges WITH GRANT OPTION: %w", sqlschema.ErrSettings, grant, err)
+		}
+	}
+	return err
+}
+
+// Mirror lets each account do through the views what it may do in the node's own database.
+func Mirror(c *mydb.Session) error {
+	grants, err := Read(c, c.Database)
+	if errors.Is(err, ErrUnreadable) {
+		return nil // Problems stops the first time; this is a later one, by a lesser account
+	}
+	for _, sibling := range []mydb.Sibling{mydb.KeyViews, mydb.AllViews} {
+		if err == nil {
+			err = Carry(c, ForViews(grants, sibling), sibling.Of(c.Database))
+		}
+	}
+	return err
+}
+
+// Admit lets every account that may use the tables make guarded calls. If this account may
+// not see or give those rights, that is left to the operator: Problems says so before it matters to any that work now.
+func Admit(c *mydb.Session) error {
+	grants, err := Read(c, c.Database)
+	var wanted []Grant
+	for _, g := range grants {
+		if !slices.Contains([]string{"SELECT", "INSERT", "UPDATE", "DELETE"}, g.Privilege) ||
+			slices.ContainsFunc(wanted, func(other Grant) bool { return other.User == g.User && other.Host == g.Host }) {
+			continue
+		}
+		for name := range strings.FieldsSeq("store tables fences") {
+			wanted = append(wanted, Grant{User: g.User, Host: g.Host, Kind: "TABLE", Name: "sharding_" + name, Privilege: "SELECT"})
+		}
+		for name := range strings.FieldsSeq("begin begin_one begin_read begin_scan hide distrust finish") {
+			wanted = append(wanted, Grant{User: g.User, Host: g.Host, Kind: "PROCEDURE", Name: "sharding_" + name, Privilege: "EXECUTE"})
+		}
+	}
+	if err == nil {
+		err = Carry(c, wanted, c.Database)
+	}
+	if errors.Is(err, sqlschema.ErrSettings) {
+		return nil
+	}
+	return err
+}

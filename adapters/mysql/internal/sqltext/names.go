@@ -1,0 +1,109 @@
+package sqltext
+
+import (
+	"slices"
+	"strings"
+)
+
+// Mentions reports whether SQL has a name among its words, in any case.
+func Mentions(sql, name string) bool {
+	for t := range Tokens(sql) {
+		if strings.EqualFold(t.Name(), name) {
+			return true
+		}
+	}
+	return false
+}
+
+// Unqualify takes a database's name from before those of its objects, so that a
+// definition refers to whichever database it is created in.
+func Unqualify(sql, database string, isObject func(name string) bool) string {
+	var result strings.Builder
+	tokens, done := slices.Collect(Tokens(sql)), 0
+	for i := 0; i+2 < len(tokens); i++ {
+		if tokens[i].Name() == database && tokens[i+1].Is(".") && isObject(tokens[i+2].Name()) && (i == 0 || !tokens[i-1].Is(".")) {
+			result.WriteString(sql[done:tokens[i].Start])
+			done = tokens[i+2].Start
+		}
+	}
+	return result.String() + sql[done:]
+}
+
+// A Use is a name in a place where no view will do: before an index hint or a
+// list of partitions, or else as a sequence.
+type Use struct {
+	Token
+	Sequence bool
+}
+
+// DirectUses returns those whose names have no database.
+func DirectUses(sql string) (uses []Use) {
+	tokens := slices.Collect(Tokens(sql))
+	at := func(i int) Token {
+		if i < 0 || i >= len(tokens) {
+			return Token{}
+		}
+		return tokens[i]
+	}
+	for i, t := range tokens {
+		if t.Name() == "" || at(i+1).Is(".") {
+			continue
+		}
+		if at(i-1).Is("(") && at(i-2).Is("NEXTVAL", "LASTVAL") || at(i-1).Is("FOR") && at(i-2).Is("VALUE") {
+			uses = append(uses, Use{t, true})
+		}
+		if !at(i-1).Is("FROM", "JOIN", "STRAIGHT_JOIN", "UPDATE", "INTO", ",", "(") {
+			continue
+		}
+		hinted := func(j int) bool { return at(j).Is("USE", "FORCE", "IGNORE") && at(j+1).Is("INDEX", "KEY") }
+		if hinted(i+1) || at(i+1).Name() != "" && hinted(i+2) || at(i+1).Is("AS") && hinted(i+3) || at(i+1).Is("PARTITION") && at(i+2).Is("(") {
+			uses = append(uses, Use{Token: t})
+		}
+	}
+	return uses
+}
+
+// Qualify puts a prefix before each of the uses, which are in their order.
+func Qualify(sql, prefix string, uses []Use) string {
+	for _, use := range slices.Backward(uses) {
+		sql = sql[:use.Start] + prefix + sql[use.Start:]
+	}
+	return sql
+}
+
+// HasPlaceholder reports whether SQL takes an argument.
+func HasPlaceholder(sql string) bool {
+	return slices.ContainsFunc(slices.Collect(Tokens(sql)), func(t Token) bool { return t.Is("?") })
+}
+
+// RemovedColumns returns the table of an ALTER TABLE, and what may be the columns that it drops or renames.
+func RemovedColumns(sql string) (table string, columns []string) {
+	if Summarize(sql).Effect != Defines {
+		return "", nil
+	}
+	tokens := slices.DeleteFunc(slices.Collect(Tokens(sql)), func(t Token) bool { return t.Is("COLUMN", "IF", "EXISTS", "ONLINE", "IGNORE") })
+	if len(tokens) < 3 || !tokens[0].Is("ALTER") || !tokens[1].Is("TABLE") {
+		return "", nil
+	}
+	tokens = append(tokens, Token{}, Token{})
+	for i := 3; i+2 < len(tokens); i++ {
+		name := tokens[i+1].Name()
+		starts := i == 3 || tokens[i-1].Is(",")
+		if starts && (tokens[i].Is("DROP", "RENAME") || tokens[i].Is("CHANGE") && !strings.EqualFold(name, tokens[i+2].Name())) {
+			columns = append(columns, name)
+		}
+	}
+	return tokens[2].Name(), columns
+}
+
+// Sources returns the names that follow FROM or JOIN, except in DELETE FROM.
+func Sources(sql string) (names []string) {
+	var before, last Token
+	for t := range Tokens(sql) {
+		if last.Is("FROM", "JOIN") && !before.Is("DELETE") && t.Name() != "" {
+			names = append(names, t.Name())
+		}
+		before, last = last, t
+	}
+	return names
+}

@@ -1,0 +1,72 @@
+package transfer
+
+import (
+	"fmt"
+
+	"github.com/sharding/sharding/adapters/mysql/internal/catalog"
+	"github.com/sharding/sharding/adapters/mysql/internal/mydb"
+	"github.com/sharding/sharding/internal/sqlschema"
+	"github.com/sharding/sharding/migrate"
+)
+
+// sendFloor tells the target how high a table's IDs go, before it is sent any of its rows.
+func sendFloor(c *mydb.Session, t *catalog.Table, out *batcher) error {
+	if t.ID() == nil || out.floored[t.Name] {
+		return nil
+	}
+	var highest uint64
+	if err := c.Scan(fmt.Sprintf("SELECT greatest(coalesce(max(%s), 0), 0) FROM %s", mydb.Quote(t.ID().Name), t), &highest); err != nil {
+		return err
+	}
+	if out.floored[t.Name] = true; out.Floors == nil {
+		out.Floors = map[string]uint64{}
+	}
+	out.Floors[t.Name] = max(highest, highest+1)
+	return nil
+}
+
+// makeWay takes blocks of IDs above those that are about to arrive. InnoDB would
+// otherwise continue after the highest of them, in a block of the source's.
+func (s *Store) makeWay(c *mydb.Session, scope migrate.Scope, epoch uint64, floors map[string]uint64) error {
+	if err := checkFences(c, scope.Slots[:1], epoch, migrate.Importing); err != nil {
+		return err
+	}
+	found, err := s.catalogOf(c, epoch)
+	if err != nil || !found.Node.IDsRaised {
+		return err
+	}
+	raises := map[*catalog.Table]uint64{}
+	for name, floor := range floors {
+		t := found.Table(name)
+		if !t.Sharded() || t.ID() == nil { // the shapes will be found to differ
+			continue
+		}
+		counters, err := catalog.ReadCounters(c, name)
+		if err != nil {
+			return err
+		}
+		switch next, ok := t.NextID(found.Node.Series.V, floor); {
+		case floor <= counters[name]:
+		case ok:
+			raises[t] = next
+		case t.NeedsOwnIDs():
+			return migrate.RemedyCheck.Errorf("%w: the IDs of %s have no room for a block above %d; make them BIGINT", sqlschema.ErrSchema, t, floor)
+		}
+	}
+	return RaiseIDs(c, found, raises)
+}
+
+// RaiseIDs raises the tables' counters.
+func RaiseIDs(c *mydb.Session, found *catalog.Catalog, to map[*catalog.Table]uint64) error {
+	if len(to) == 0 {
+		return nil
+	}
+	return UnderTraffic(c, found, func() error {
+		for t, next := range to {
+			if err := c.Alter(fmt.Sprintf("CALL sharding_raise(%s, %d)", mydb.TextLiteral(t.Name), next)); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
