@@ -166,8 +166,8 @@ const adoptNext = "Once every writer goes through the library, run shardctl adop
 func (a *app) upgradeCommand() *cobra.Command {
 	return command("upgrade", `Raise the cluster to the latest stored format
 
-It also ends any move that was left under way. Instances that know only an older
-format are shut out.`, cobra.NoArgs, a.onCluster(func(ctx context.Context, c *cluster, _ []string) error {
+It also ends any move that was left under way. Then deploy, and on SQL run adopt.
+Instances of the previous release work until then.`, cobra.NoArgs, a.onCluster(func(ctx context.Context, c *cluster, _ []string) error {
 		a.say("This raises %s and the topology to the latest format. There is no way back.", count(len(c.doc.Layout.Nodes()), "node"))
 		return a.ifConfirmed(ctx, "Go ahead?", func() error {
 			return a.finish(c.Upgrade(ctx), "The cluster is in the latest format.")

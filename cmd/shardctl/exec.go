@@ -38,7 +38,7 @@ and run the command again.`, cobra.NoArgs, a.onTables(func(ctx context.Context, 
 	flags := cmd.Flags()
 	flags.StringVarP(&file, "file", "f", "", "the `FILE` of SQL")
 	flags.StringVar(&label, "name", "", "the `NAME` to record (default the file's, without its folder)")
-	flags.BoolVar(&backfill, "backfill", false, "run one statement for a few slots at a time, which are its parameter")
+	flags.BoolVar(&backfill, "backfill", false, "run one statement for a few keys at a time")
 	flags.BoolVar(&reference, "write-reference", false, "write reference tables, rehearsing on every node first")
 	cmd.MarkFlagsMutuallyExclusive("backfill", "write-reference")
 	_ = cmd.MarkFlagRequired("file") // it fails only for a flag that does not exist

@@ -93,7 +93,7 @@ func (a *app) carryOut(ctx context.Context, c *cluster, plan *sharding.Plan) err
 		if len(joining) > 0 {
 			a.say("First %s the schema and the reference rows.", subject(joining, "gets", "get"))
 		}
-		a.say("The nodes will take turns at generated IDs. A table whose IDs are narrower than bigint is locked and rewritten for that.")
+		a.say("Each node will have generated IDs of its own.")
 	}
 	if result.Problems, err = a.showProblems(preview.Problems); err != nil {
 		return err

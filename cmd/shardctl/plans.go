@@ -25,7 +25,7 @@ func (a *app) planCommands() []*cobra.Command {
 	add := a.planCommand("add ID=ADDR...", `Add nodes, and move their share of the keys to them
 
 Each must be empty. A database is given the schema and the reference tables' rows,
-and from then on the nodes take turns at generated IDs. To stay with a rule such as
+and generated IDs of its own. To stay with a rule such as
 id % n, use remod.`, cobra.MinimumNArgs(1), weights.add)
 	rebalance := a.planCommand("rebalance", "Even out the nodes' slots, bytes or load", cobra.NoArgs, balance.plan)
 	isolate := a.planCommand("isolate KEY ID[=ADDR]", `Give a key a node of its own

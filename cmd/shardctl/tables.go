@@ -34,13 +34,13 @@ func (c *cluster) onEveryNode(ctx context.Context, fn func(context.Context, shar
 }
 
 func (a *app) adoptCommand() *cobra.Command {
-	return command("adopt", `Label the rows that were there before init, so that they can move
+	return command("adopt", `Check that each node has only its own keys, and confine every call to its key
 
-Run it once every writer goes through the library: from then on, other inserts fail.
-It works in short transactions, and may be interrupted and repeated.`, cobra.NoArgs, a.onCluster(func(ctx context.Context, c *cluster, _ []string) error {
+Run it once every writer goes through the library: from then on, other writes fail.
+It changes no row, and may be interrupted and repeated.`, cobra.NoArgs, a.onCluster(func(ctx context.Context, c *cluster, _ []string) error {
 		return a.unlessDry(func() error {
 			if c.engine.sql == nil {
-				return a.finish(nil, "Redis keys need no labels.")
+				return a.finish(nil, "Redis has nothing to adopt.")
 			}
 			return a.finish(c.onEveryNode(ctx, func(ctx context.Context, _ sharding.Node, store sqlStore) error {
 				doc, err := load(ctx, c.topology) // under the lock, so that no cut comes between
