@@ -33,6 +33,17 @@ func Backfill(ctx context.Context, mover *migrate.Mover, name, sql string) error
 	return sqladmin.Migrate(ctx, engine, mover, sqladmin.Script{Kind: sqladmin.Backfill, Name: name, SQL: sql})
 }
 
+// ForgetMigration gives up a migration that cannot finish. The nodes that had it keep what
+// it did, and moves stay refused for as long as their schemas differ.
+func ForgetMigration(ctx context.Context, mover *migrate.Mover, name string) error {
+	return sqladmin.ForgetMigration(ctx, engine, mover, name)
+}
+
+// UndoAdopt takes back [Store.Adopt], while the cluster has one node.
+func UndoAdopt(ctx context.Context, mover *migrate.Mover) error {
+	return sqladmin.UndoAdopt(ctx, engine, mover)
+}
+
 // CopyReference makes the reference tables of one database equal to those of
 // another, in one transaction. It is for a node that was prepared by hand, or
 // has drifted. It refuses to delete a row that another kind of table refers to.

@@ -44,3 +44,14 @@ and run the command again.`, cobra.NoArgs, a.onTables(func(ctx context.Context, 
 	_ = cmd.MarkFlagRequired("file") // it fails only for a flag that does not exist
 	return cmd
 }
+
+func (a *app) giveUpCommand() *cobra.Command {
+	return command("give-up NAME", `Forget an exec that cannot finish
+
+Nodes that had it keep what it did. No key moves until another exec has made them equal.`, cobra.ExactArgs(1), a.onTables(func(ctx context.Context, c *cluster, args []string) error {
+		a.say("This forgets %s. It undoes nothing on the nodes that have had it.", name(args[0]))
+		return a.ifConfirmed(ctx, "Go ahead?", func() error {
+			return a.finish(c.engine.sql.forgetMigration(ctx, c.Mover, args[0]), "%s is forgotten. shardctl status tells whether the nodes now differ.", name(args[0]))
+		})
+	}))
+}

@@ -28,6 +28,8 @@ type sqlEngine struct {
 	run                         func(context.Context, *migrate.Mover, func(sharding.Node) string, *sharding.Plan) error
 	migrate, backfill           func(ctx context.Context, mover *migrate.Mover, name, sql string) error
 	writeReference              func(ctx context.Context, mover *migrate.Mover, name, sql string, args ...any) error
+	forgetMigration             func(ctx context.Context, mover *migrate.Mover, name string) error
+	undoAdopt                   func(context.Context, *migrate.Mover) error
 }
 
 // An adapter is the functions of one that take a pool of type DB.
@@ -80,6 +82,7 @@ func (a *app) postgres() engine {
 	}.engine(a, sqlEngine{
 		dsn: a.nodeDSN, checkNewNodes: postgres.CheckNewNodes, prepareNodes: postgres.PrepareNodes, run: postgres.Run, hasSchemas: true,
 		migrate: postgres.Migrate, backfill: postgres.Backfill, writeReference: postgres.WriteReference,
+		forgetMigration: postgres.ForgetMigration, undoAdopt: postgres.UndoAdopt,
 	})
 }
 
@@ -108,6 +111,7 @@ func (a *app) mysql(standbys func(sharding.Node) []string) engine {
 		dsn:           a.mysqlNodeDSN,
 		checkNewNodes: mysql.CheckNewNodes, prepareNodes: mysql.PrepareNodes, run: mysql.Run,
 		migrate: mysql.Migrate, backfill: mysql.Backfill, writeReference: mysql.WriteReference,
+		forgetMigration: mysql.ForgetMigration, undoAdopt: mysql.UndoAdopt,
 	})
 }
 

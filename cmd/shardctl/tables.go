@@ -34,27 +34,35 @@ func (c *cluster) onEveryNode(ctx context.Context, fn func(context.Context, shar
 }
 
 func (a *app) adoptCommand() *cobra.Command {
-	return command("adopt", `Check that each node has only its own keys, and confine every call to its key
+	var undo bool
+	cmd := command("adopt", `Check that each node has only its own keys, and confine every call to its key
 
 Run it once every writer goes through the library: from then on, other writes fail.
 It changes no row, and may be interrupted and repeated.`, cobra.NoArgs, a.onCluster(func(ctx context.Context, c *cluster, _ []string) error {
 		return a.unlessDry(func() error {
-			if c.engine.sql == nil {
+			switch {
+			case c.engine.sql == nil:
 				return a.finish(nil, "Redis has nothing to adopt.")
+			case undo:
+				return a.finish(c.engine.sql.undoAdopt(ctx, c.Mover), "Calls are no longer confined, and any client may write. %s", adoptNext)
 			}
-			return a.finish(c.onEveryNode(ctx, func(ctx context.Context, _ sharding.Node, store sqlStore) error {
-				doc, err := load(ctx, c.topology) // under the lock, so that no cut comes between
-				if err != nil {
-					return err
-				}
-				keyspace, err := doc.Table()
-				if err != nil {
-					return err
-				}
-				return store.Adopt(ctx, keyspace)
-			}), "All rows are ready to move.")
+			return a.finish(c.onEveryNode(ctx, c.adopt), "All rows are ready to move.")
 		})
 	}))
+	cmd.Flags().BoolVar(&undo, "undo", false, "take it back, while there is one node")
+	return cmd
+}
+
+func (c *cluster) adopt(ctx context.Context, _ sharding.Node, store sqlStore) error {
+	doc, err := load(ctx, c.topology) // under the lock, so that no cut comes between
+	if err != nil {
+		return err
+	}
+	keyspace, err := doc.Table()
+	if err != nil {
+		return err
+	}
+	return store.Adopt(ctx, keyspace)
 }
 
 func (a *app) declareCommand() *cobra.Command {

@@ -31,8 +31,12 @@ type Database interface {
 	// Read calls fn with the database as it would be if the planned tables were
 	// declared. It changes nothing, and works before the database is set up.
 	Read(ctx context.Context, planned []shardsql.Table, fn func(Snapshot) error) error
-	// Adopt gives the rows that are in place their slots, and reports the others.
+	// Adopt confines calls to their keys' rows, unless it finds rows that are out of place.
 	Adopt(ctx context.Context, place Placement) ([]migrate.Problem, error)
+	// Unadopt undoes Adopt.
+	Unadopt(ctx context.Context) error
+	// ForgetMigration deletes a migration's record, if there is one, and undoes nothing.
+	ForgetMigration(ctx context.Context, name string) error
 	// UniqueValues yields an index's values in up to limit rows of the scope's slots, each
 	// as a text that is equal if the values are, and as one for people.
 	UniqueValues(ctx context.Context, table, index string, scope migrate.Scope, limit int, yield func(identity, shown string)) error

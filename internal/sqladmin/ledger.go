@@ -18,8 +18,7 @@ type Ledger struct {
 // A LedgerEntry is one migration.
 type LedgerEntry struct {
 	Name     string
-	Finished bool   // on every node
-	Forget   string // SQL that deletes the entry
+	Finished bool // on every node
 }
 
 func (l Ledger) problems() (problems []migrate.Problem) {

@@ -94,3 +94,30 @@ func runMigration(ctx context.Context, m Migration, kind ScriptKind, members []M
 	}
 	return requireEqualReference(ctx, members)
 }
+
+// ForgetMigration gives up a migration that has not finished. Nodes keep what it did to them.
+func ForgetMigration(ctx context.Context, e Engine, mover *migrate.Mover, name string) error {
+	return exclusively(ctx, e, mover, func(ctx context.Context, members []Member) error {
+		var begun, finished bool
+		err := inTurn(members, func(node Member) error {
+			found, err := survey(ctx, node.Database)
+			if err != nil {
+				return err
+			}
+			for _, entry := range found.Ledger.Entries {
+				begun = begun || entry.Name == name
+				finished = finished || entry.Name == name && entry.Finished
+			}
+			return nil
+		})
+		switch {
+		case err != nil:
+			return err
+		case !begun:
+			return fmt.Errorf("%w: no node has a record of migration %q", migrate.ErrInvalid, name)
+		case finished: // forgetting it would let it run twice
+			return fmt.Errorf("%w: migration %q has reached every node; if it is reported as unfinished, run it again", migrate.ErrInvalid, name)
+		}
+		return inTurn(members, func(node Member) error { return node.ForgetMigration(ctx, name) })
+	})
+}

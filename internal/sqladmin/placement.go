@@ -18,16 +18,13 @@ type Placement struct {
 	Owns     func(slot int) bool
 }
 
-// A KeyCount is the rows of a table that have one key, and carry one slot.
+// A KeyCount is the rows of a table that have one key.
 type KeyCount struct {
 	Table string
 	Key   sql.NullString
-	Slot  sql.Null[int]
 	Rows  int64
 	// Misspelt, if not empty, is why no call can use the key, as in "is not in lower case".
 	Misspelt string
-	// Relabel is SQL after which adopting the table again corrects its slots.
-	Relabel string
 }
 
 // A fault is a way in which rows are out of place.

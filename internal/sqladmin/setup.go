@@ -43,6 +43,16 @@ func Adopt(ctx context.Context, db Database, store migrate.Store, keyspace migra
 	return errors.Join(err, sqlschema.Refusal(problems))
 }
 
+// UndoAdopt takes a cluster of one node back to where [Setup] left it.
+func UndoAdopt(ctx context.Context, e Engine, mover *migrate.Mover) error {
+	return exclusively(ctx, e, mover, func(ctx context.Context, members []Member) error {
+		if len(members) > 1 {
+			return fmt.Errorf("%w: adoption can be undone only while there is one node, and there are %d", migrate.ErrInvalid, len(members))
+		}
+		return inTurn(members, func(node Member) error { return node.Unadopt(ctx) })
+	})
+}
+
 // Teardown undoes [Setup]. It refuses a database that holds copies of another node's
 // rows, which would pass for its own.
 func Teardown(ctx context.Context, db Database) error {

@@ -25,15 +25,13 @@ func (d Database) Problems() []migrate.Problem {
 			problems = append(problems, migrate.Problem{
 				Kind:   migrate.KindUndeclared,
 				Detail: fmt.Sprintf("table %s is not declared, so a new node would lack its rows", t.Quoted),
-				Cure:   declare,
+				Cure:   "declare it as a sharded, reference or local table",
 				Remedy: migrate.RemedySetup,
 			})
 		}
 	}
 	return d.own(problems)
 }
-
-const declare = "declare it as a sharded, reference or local table"
 
 func (d Database) own(problems []migrate.Problem) []migrate.Problem {
 	for i := range problems {
@@ -137,43 +135,4 @@ func (t Table) followsKey(name string, tables map[string]Table) bool {
 		parent, ok := tables[key.ParentName]
 		return ok && parent.Kind == Sharded && slices.Equal(key.Columns, []string{name})
 	})
-}
-
-// Suspects returns the columns in which an adapter should look for keys that are
-// about to move. It leaves out tables that a sharded one refers to, whose rows
-// are checked as parents, and the name "id", which every table has. But if
-// "users" is sharded by "id", then "user_id" is suspect.
-func (d Database) Suspects() []Place {
-	keyNames, parents := map[string]bool{}, map[string]bool{}
-	for _, t := range d.Tables {
-		if t.Kind != Sharded {
-			continue
-		}
-		for _, key := range t.ForeignKeys {
-			parents[key.ParentName] = true
-		}
-		for _, name := range t.namesFor(t.Key) {
-			keyNames[name] = true
-		}
-	}
-	var suspects []Place
-	for _, t := range d.Tables {
-		for _, column := range t.Columns {
-			if t.Kind == Undeclared && !parents[t.Quoted] && keyNames[folded(column.Name)] {
-				suspects = append(suspects, Place{t.Quoted, column.Name})
-			}
-		}
-	}
-	return suspects
-}
-
-// Stranded returns the problem of a suspect that holds key, which has rows in a
-// sharded table and is about to move.
-func (d Database) Stranded(s Place, key string) migrate.Problem {
-	return migrate.Problem{
-		Kind: migrate.KindUndeclared, Err: d.Err,
-		Detail: fmt.Sprintf("table %s is not declared, and would be left with the rows whose %q is %q when that key moves", s.Table, s.Column, key),
-		Cure:   declare,
-		Remedy: migrate.RemedySetup,
-	}
 }

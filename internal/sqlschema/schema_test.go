@@ -124,17 +124,6 @@ func TestAChildWithNoKeyIsGivenOne(t *testing.T) {
 UPDATE "lines" SET "org" = (SELECT "orders"."org" FROM "orders" WHERE "orders"."id" = "lines"."order") WHERE "org" IS NULL;`, problems[0].SQL)
 }
 
-func TestSuspects(t *testing.T) {
-	assert.Equal(t, []sqlschema.Place{{Table: `"notes"`, Column: "account"}, {Table: `"files"`, Column: "CompanyID"}}, database(
-		table(sqlschema.Sharded, "companies", "id"),
-		table(sqlschema.Sharded, "orders", "account>accounts"),
-		table(sqlschema.Undeclared, "accounts", "id", "account"),
-		table(sqlschema.Undeclared, "notes", "id", "account"),
-		table(sqlschema.Undeclared, "files", "CompanyID"),
-		table(sqlschema.Local, "audit", "account"),
-	).Suspects())
-}
-
 func TestCompare(t *testing.T) {
 	users := table(sqlschema.Sharded, "users", "id", "a", "b")
 	reordered := users
