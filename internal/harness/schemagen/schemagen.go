@@ -8,6 +8,8 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strings"
+
+	"github.com/sharding/sharding/shardsql"
 )
 
 // Key is the column that every table is sharded by.
@@ -18,9 +20,10 @@ const Reference = "kinds"
 
 // A Schema is some tables, with foreign keys between the rows of one key.
 type Schema struct {
-	DDL    []string
-	random *rand.Rand
-	tables []*table
+	DDL      []string
+	random   *rand.Rand
+	postgres bool
+	tables   []*table
 }
 
 type table struct {
@@ -37,7 +40,7 @@ const ids = 8
 // New returns a schema. PostgreSQL's has features that MySQL lacks: deferrable
 // constraints, and partitioned tables with foreign keys.
 func New(random *rand.Rand, postgres bool) *Schema {
-	s := &Schema{random: random, DDL: []string{`CREATE TABLE kinds (kind integer PRIMARY KEY)`, `INSERT INTO kinds VALUES (0), (1), (2)`}}
+	s := &Schema{random: random, postgres: postgres, DDL: []string{`CREATE TABLE kinds (kind integer PRIMARY KEY)`, `INSERT INTO kinds VALUES (0), (1), (2)`}}
 	for _, n := range random.Perm(2 + random.IntN(4)) {
 		s.tables = append(s.tables, &table{
 			name: fmt.Sprint("t", n), primary: pick(random, "id", "id", "k, id", "k, id", ""), partitioned: random.IntN(4) == 0,
@@ -55,7 +58,7 @@ func New(random *rand.Rand, postgres bool) *Schema {
 				links = append(links, s.link(t, n, cascading))
 			}
 		}
-		s.create(t, postgres)
+		s.create(t)
 		if linkable(t) && random.IntN(3) == 0 {
 			links = append(links, `ALTER TABLE `+t.name+` ADD FOREIGN KEY (v) REFERENCES kinds (kind)`)
 		}
@@ -66,7 +69,7 @@ func New(random *rand.Rand, postgres bool) *Schema {
 
 func pick[T any](random *rand.Rand, choices ...T) T { return choices[random.IntN(len(choices))] }
 
-func (s *Schema) create(t *table, postgres bool) {
+func (s *Schema) create(t *table) {
 	parts := []string{"k integer NOT NULL", "id integer NOT NULL", "u integer", "v integer", "note varchar(40)"}
 	for n := range t.parents {
 		parts = append(parts, fmt.Sprintf("p%d integer", n))
@@ -76,7 +79,7 @@ func (s *Schema) create(t *table, postgres bool) {
 	}
 	if t.unique = !t.partitioned && s.random.IntN(2) == 0; t.unique {
 		constraint := pick(s.random, "UNIQUE (u)", "UNIQUE (k, u)")
-		if postgres {
+		if s.postgres {
 			constraint += pick(s.random, "", "", " DEFERRABLE", " DEFERRABLE INITIALLY DEFERRED")
 		}
 		parts = append(parts, constraint)
@@ -85,7 +88,7 @@ func (s *Schema) create(t *table, postgres bool) {
 	switch {
 	case !t.partitioned:
 		s.DDL = append(s.DDL, ddl)
-	case !postgres:
+	case !s.postgres:
 		s.DDL = append(s.DDL, ddl+` PARTITION BY HASH (id) PARTITIONS 2`)
 	default:
 		s.DDL = append(s.DDL, ddl+` PARTITION BY HASH (id)`)
@@ -115,6 +118,15 @@ func (s *Schema) Tables() []string {
 		names[i] = t.name
 	}
 	return names
+}
+
+// Declared returns all the tables. No two keys have the same ID or unique value.
+func (s *Schema) Declared() []shardsql.Table {
+	tables := []shardsql.Table{{Name: Reference, Kind: shardsql.Reference}}
+	for _, t := range s.tables {
+		tables = append(tables, shardsql.Table{Name: t.name, Key: Key, Distinct: []string{"id", "u"}})
+	}
+	return tables
 }
 
 // Dump returns a query for all of a table's rows, each as one text, in no order.
