@@ -55,7 +55,7 @@ var (
 // NewHash names a function of your own, of whose result the low bits, 1 to 64
 // of them, are used. Layouts save the name alone, so the function must never
 // change, and [Unmarshal] must be given it. It must be safe for concurrent use
-// and must not keep key.
+// and must not keep key. A [Ring] uses the top bits, so those must be well mixed.
 func NewHash(name string, bits int, sum func(key string) uint64) Hash {
 	h := Hash{name: name, bits: bits, sum: sum, custom: true}
 	if sum != nil && bits > 0 && bits < 64 {

@@ -16,7 +16,8 @@ type Usage struct {
 	// Sizes are what a transfer costs; nil makes all equal. Without Loads they
 	// are also what is evened, and fall on every copy.
 	Sizes []float64
-	// Keys is a sample, with repeats, that tells a [RangeTuner] where to split.
+	// Keys is a sample, with repeats, that tells a [RangeTuner] where to split:
+	// of requests to split by load, and of stored keys to split by size.
 	Keys []string
 }
 

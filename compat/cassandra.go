@@ -24,7 +24,8 @@ type Cassandra struct {
 
 // NewCassandra returns the ring in which each node has the tokens listed under
 // its ID, as in system.local and system.peers. Every node needs a token, and no
-// token may appear twice. Weights are refused, and zones play no part.
+// token may appear twice. There may be 16,777,216 in all. Weights are refused,
+// and zones play no part.
 func NewCassandra(nodes []sharding.Node, tokens map[string][]int64) (*Cassandra, error) {
 	members, err := newMembers(nodes, unweighted)
 	if err != nil {

@@ -84,7 +84,7 @@ func UUID(id [16]byte) string { return string(id[:]) }
 func AppendUUID(dst []byte, id [16]byte) []byte { return append(dst, id[:]...) }
 
 // Text encodes any bytes as a field that others can follow. It adds two
-// bytes, and one more for each zero byte in s.
+// bytes, and one more for each zero byte in s. Keys sort by bytes, not by a collation.
 func Text(s string) string { return escaped(s) + terminator }
 
 func escaped(s string) string { return strings.ReplaceAll(s, "\x00", escapedZero) }
