@@ -62,6 +62,34 @@ func TestGuardedRepliesEqualPlainOnes(t *testing.T) {
 	}
 }
 
+func TestAnIntegerReplyIsExactOrAnError(t *testing.T) {
+	t.Parallel()
+	n, ctx := fencedNode(t, migrate.Tracking), t.Context()
+	const exact, tooLarge int64 = 1<<53 - 1, 1<<53 + 1
+	n.must("bitfield", "{k}b", "set", "i64", "#0", exact, "set", "i64", "#1", tooLarge, "set", "i64", "#2", -tooLarge)
+	n.must("set", "{k}s", "v", "pxat", tooLarge)
+	send := func(command ...any) (reply any, err error) {
+		err = n.do("k", func(tx redis.Tx) error {
+			reply, err = tx.Do(ctx, command...).Result()
+			return err
+		})
+		return reply, err
+	}
+
+	reply, err := send("bitfield", "{k}b", "get", "i64", "#0")
+	require.NoError(t, err)
+	assert.Equal(t, []any{exact}, reply)
+
+	for _, command := range [][]any{
+		{"BITFIELD", "{k}b", "overflow", "fail", "incrby", "u2", 500, 9, "get", "i64", "#1"},
+		{"bitfield_ro", "{k}b", "get", "i64", "#2"},
+		{"pexpiretime", "{k}s"},
+	} {
+		_, err := send(command...)
+		assert.ErrorContains(t, err, "over 53 bits", command[0])
+	}
+}
+
 func TestWritesMarkAllTheirKeysAndReadsNone(t *testing.T) {
 	t.Parallel()
 	n := fencedNode(t, migrate.Tracking)
