@@ -55,7 +55,7 @@ type Config[S any] struct {
 	// means 256. Allow ten or more for each instance.
 	Slots int
 	// TTL is how long this instance may be silent before its slots are taken
-	// over; 0 means 10 seconds.
+	// over: from 10 ms to 24 hours, and 0 means 10 seconds. A call to the store gets half of it.
 	TTL time.Duration
 	// Grace is how long a call may go on after it was told that its slot is to move;
 	// 0 means 30 seconds for a call of Do, and the TTL for a request. A request's
