@@ -32,7 +32,7 @@ func (s *Schema) Careless(key, other int) Statement {
 	case 1, 2:
 		choices = []string{
 			`SELECT count(*), min(id), max(id), sum(v) FROM %[1]s[ WHERE k = %[3]d]`,
-			`SELECT k, id, v FROM %[1]s WHERE id = %[5]d[ AND k = %[3]d]`,
+			`SELECT k, id, v FROM %[1]s WHERE id = %[5]d[ AND k = %[3]d] ORDER BY v`,
 			`SELECT id FROM %[1]s WHERE (k = %[4]d OR v = %[6]d)[ AND k = %[3]d] ORDER BY id`,
 			`SELECT id FROM %[1]s[ WHERE k = %[3]d] ORDER BY id DESC LIMIT 2`,
 			`SELECT v, count(*) FROM %[1]s[ WHERE k = %[3]d] GROUP BY v ORDER BY v`,

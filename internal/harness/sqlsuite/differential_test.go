@@ -4,6 +4,7 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -13,6 +14,7 @@ import (
 	"github.com/sharding/sharding"
 	"github.com/sharding/sharding/internal/harness/schemagen"
 	"github.com/sharding/sharding/internal/harness/seeded"
+	"github.com/sharding/sharding/migrate"
 )
 
 var schemas = flag.Int("schemas", 2, "how many schemas to generate for each server")
@@ -35,7 +37,8 @@ func TestACallGivesTheSameAnswerWhereverKeysLive(t *testing.T) {
 					c.during(change, func(s step) { w.compare(string(s), 8) })
 					w.compare("at rest", 100)
 				}
-				c.assertSound()
+				problems := must(c.mover.Verify(h.Context()))
+				assert.Empty(h, describe(slices.DeleteFunc(problems, func(p migrate.Problem) bool { return p.Warning }))) // some schemas lack indexes
 				assert.Greater(h, w.succeeded, w.calls/3, "most calls failed")
 			})
 		}

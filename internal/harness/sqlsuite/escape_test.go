@@ -95,13 +95,19 @@ func TestARowCannotReferToAnotherKeysRowOnAnyNode(t *testing.T) {
 		c := h.shop(`CREATE TABLE tags (org bigint NOT NULL, event bigint NOT NULL, PRIMARY KEY (org, event), FOREIGN KEY (event) REFERENCES events (id))`,
 			shardsql.Table{Name: "tags", Key: "org"})
 		own, near, far := c.trio()
-		for _, r := range c.routes() {
-			tag := func(event string) string {
-				return h.outcome(second(c.call(r, own, `INSERT INTO tags VALUES (`+own+`, `+event+`)`)))
+		c.do(own, `INSERT INTO tags VALUES (`+own+`, `+own+`)`)
+		refuse := func(statements ...string) {
+			for _, statement := range statements {
+				for _, r := range c.routes() {
+					tag := func(event string) string { return h.outcome(second(c.call(r, own, each([]string{event}, statement)))) }
+					assert.Equal(h, tag(far), tag(near), "%s: %s", r.name, statement)
+				}
 			}
-			assert.Equal(h, tag(far), tag(near), r.name)
 		}
-		c.expectAcross(nil, `SELECT * FROM tags`)
+		refuse(`INSERT INTO tags VALUES (`+own+`, #)`, `UPDATE tags SET event = #`)
+		assert.NoError(h, c.change("rename", `ALTER TABLE tags RENAME COLUMN event TO subject`))
+		refuse(`UPDATE tags SET subject = #`)
+		c.expectAcross([]string{own + " " + own}, `SELECT * FROM tags`)
 	})
 }
 

@@ -84,6 +84,9 @@ func TestStatusShowsWhereNodesDisagree(t *testing.T) {
 			require.NoError(h, b.byHand(drift.by))
 			assert.Contains(h, describe(status()), drift.named, drift.by)
 			require.NoError(h, b.byHand(drift.back))
+			if drift.named == "recent" { // a view that is replaced by hand is no longer confined
+				b.declare(shopTables...)
+			}
 			assert.Empty(h, describe(status()), drift.back)
 		}
 

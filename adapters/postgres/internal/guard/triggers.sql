@@ -85,7 +85,8 @@ BEGIN
     SELECT d.found AS root, d.adopted, d.hash_tags AND (SELECT scheme LIKE '%+tags/%' FROM sharding.store WHERE single) AS tagged,
         format(CASE WHEN d.ordered THEN 'SELECT sharding.ordered(($1).%1$I), sharding.ordered(($2).%1$I)' ELSE 'SELECT ($1).%1$I::text, ($2).%1$I::text' END, d.key) AS query
     INTO declared FROM sharding.declarations d WHERE d.found = coalesce(pg_partition_root(TG_RELID), TG_RELID) AND d.kind = 'sharded';
-    IF NOT keyed AND declared.adopted IS NOT true THEN
+    -- A table that was adopted because it was empty may still have writers that know nothing of sharding.
+    IF NOT keyed AND (declared.adopted IS NOT true OR (SELECT strict_mode IS NULL FROM sharding.store WHERE single)) THEN
         RETURN NULL;
     ELSIF declared.root IS NULL THEN
         RAISE 'table % is not set up for sharding', TG_RELID::regclass USING ERRCODE = 'SH004';

@@ -49,6 +49,9 @@ func (c Column) Respell(key string) string {
 
 func (c Column) respellInteger(key string) string {
 	value, err := strconv.ParseInt(strings.TrimSpace(key), 10, 64)
+	if err != nil && strings.ContainsAny(key, ".eE") { // as a float is printed: 7.0 or 1e+06
+		value, err = strconv.ParseInt(Column{}.respellNumeric(key), 10, 64)
+	}
 	switch {
 	case err != nil:
 		return key
