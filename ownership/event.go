@@ -21,7 +21,7 @@ const (
 	EventWarmed    EventKind = "warmed"    // Warm returned, for a slot that Peer served
 	EventOpened    EventKind = "opened"    // Open or Resume returned
 	EventClosed    EventKind = "closed"    // a state was closed; Err matches ErrLost if the grant had run out
-	EventFailed    EventKind = "failed"    // using the store, measuring load, or waiting for a call; it goes on trying
+	EventFailed    EventKind = "failed"    // using the store, measuring load, forwarding, or waiting for a call; it goes on trying
 )
 
 // An Event is something that happened to one member.

@@ -15,16 +15,18 @@ type FollowerConfig struct {
 	// TTL is that of the members, and sets how often the table is read; 0 means
 	// 10 seconds.
 	TTL time.Duration
-	// OnError is told when the table cannot be read. The last one stays in use.
+	// OnError is told when the table cannot be read, and the last one then stays in
+	// use. It also hears why a request could not be forwarded, from any goroutine.
 	OnError func(error)
 }
 
 // A Follower knows the owners of a group without being a member. What it says may
 // be a moment out of date, which the instance that it names will notice.
 type Follower struct {
-	view *view
-	stop context.CancelFunc
-	done sync.WaitGroup
+	view    *view
+	onError func(error)
+	stop    context.CancelFunc
+	done    sync.WaitGroup
 }
 
 // Follow reads the table within ctx, and then keeps it current until
@@ -41,13 +43,16 @@ func Follow(ctx context.Context, store Store, cfg FollowerConfig) (*Follower, er
 	if err := v.reread(ctx); err != nil {
 		return nil, fmt.Errorf("ownership: following: %w", err)
 	}
-	f := &Follower{view: v}
+	f := &Follower{view: v, onError: cfg.OnError}
+	if f.onError == nil {
+		f.onError = func(error) {}
+	}
 	ctx, f.stop = context.WithCancel(context.WithoutCancel(ctx))
 	spawn(&f.done, func() { v.listen(ctx) })
 	spawn(&f.done, func() {
 		for v.clock.sleep(ctx, v.idle(), v.hint) {
-			if err := v.call(ctx, v.reread); err != nil && ctx.Err() == nil && cfg.OnError != nil {
-				cfg.OnError(err)
+			if err := v.call(ctx, v.reread); err != nil && ctx.Err() == nil {
+				f.onError(err)
 			}
 		}
 	})

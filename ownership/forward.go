@@ -14,6 +14,10 @@ import (
 // only for a later one, so it cannot go round.
 const tokenHeader = "Sharding-Token"
 
+// emptyHeader marks a forwarded request that had no body. It is sent with an empty
+// one, to which HTTP/2 gives an unknown length.
+const emptyHeader = "Sharding-Empty"
+
 // heldPoll is how often the table is read while requests are held.
 const heldPoll = 20 * time.Millisecond
 
@@ -22,15 +26,17 @@ type localHandler func(ctx context.Context, key string, w http.ResponseWriter, r
 
 type forwarder struct {
 	*view
-	cfg   HandlerConfig
-	local localHandler
-	self  func() string   // the name of this member's run; empty for a follower
-	left  <-chan struct{} // closed when the membership has ended; nil for a follower
+	cfg     HandlerConfig
+	local   localHandler
+	report  func(error)     // why a request could not be forwarded
+	self    func() string   // the name of this member's run; empty for a follower
+	leaving func() bool     // whether Leave has been called
+	left    <-chan struct{} // closed when the membership has ended; nil for a follower
 
 	shutdowns sync.Map // from an *http.Server to a chan struct{}
 }
 
-func newForwarder(v *view, cfg HandlerConfig, local localHandler) *forwarder {
+func newForwarder(v *view, cfg HandlerConfig, report func(error), local localHandler) *forwarder {
 	if cfg.Key == nil {
 		panic("ownership: HandlerConfig.Key is nil")
 	}
@@ -38,7 +44,7 @@ func newForwarder(v *view, cfg HandlerConfig, local localHandler) *forwarder {
 	if cfg.Transport == nil {
 		cfg.Transport = v.transport
 	}
-	return &forwarder{view: v, cfg: cfg, local: local, self: func() string { return "" }}
+	return &forwarder{view: v, cfg: cfg, local: local, report: report, self: func() string { return "" }, leaving: func() bool { return false }}
 }
 
 func (f *forwarder) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -48,9 +54,10 @@ func (f *forwarder) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	forwardedFor, _ := strconv.ParseUint(r.Header.Get(tokenHeader), 10, 64) // 0 from a client
+	fromPeer := false
 	if forwardedFor != 0 {
 		f.passing.Add(1)
-		r = f.asReceived(r)
+		r, fromPeer = f.asReceived(r)
 	}
 	held, cancel := context.WithTimeout(r.Context(), f.cfg.Hold)
 	defer cancel()
@@ -58,7 +65,14 @@ func (f *forwarder) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	for {
 		err := f.local(held, key, w, r)
 		var owner *NotOwnerError
-		if err == nil || errors.As(err, &owner) && owner.token > forwardedFor && f.forward(w, r, owner, forwardedFor != 0) {
+		switch {
+		case err == nil:
+			return
+		case !errors.As(err, &owner) || owner.token <= forwardedFor:
+		case fromPeer && wantsStream(r) && r.ContentLength == 0 && f.leaving():
+			sendBack(w, owner) // relayed from here, it would be cut again in a moment
+			return
+		case f.forward(w, r, owner, forwardedFor != 0):
 			return
 		}
 		if changed != nil && !f.clock.sleep(held, heldPoll, changed) {
@@ -70,16 +84,35 @@ func (f *forwarder) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-// asReceived returns a forwarded request as the first instance received it.
-func (f *forwarder) asReceived(r *http.Request) *http.Request {
+// asReceived returns a forwarded request as the first instance received it, and
+// whether an instance of this group has signed it.
+func (f *forwarder) asReceived(r *http.Request) (_ *http.Request, signed bool) {
 	r = r.Clone(r.Context())
-	if addr, ok := f.table.Load().verifyClient(r.Header.Get(clientHeader), f.self()); ok {
+	addr, signed := f.table.Load().verifyClient(r.Header.Get(clientHeader), f.self())
+	if signed {
 		r.RemoteAddr = addr
+		if r.Header.Get(emptyHeader) != "" {
+			r.Body, r.ContentLength = http.NoBody, 0
+		}
 	}
 	// serve may copy the headers to a request for another key.
 	r.Header.Del(tokenHeader)
 	r.Header.Del(clientHeader)
-	return r
+	r.Header.Del(emptyHeader)
+	return r, signed
+}
+
+// sendBack tells the instance that forwarded a request that it has not run, and
+// is for a later grant. That instance holds it until it knows of the grant.
+func sendBack(w http.ResponseWriter, owner *NotOwnerError) {
+	w.Header().Set(tokenHeader, strconv.FormatUint(owner.token, 10))
+	w.WriteHeader(http.StatusMisdirectedRequest)
+}
+
+var errSentBack = errors.New("the request was sent back")
+
+func wasSentBack(response *http.Response) bool {
+	return response.StatusCode == http.StatusMisdirectedRequest && response.Header.Get(tokenHeader) != ""
 }
 
 func unavailable(w http.ResponseWriter, why string) {

@@ -18,7 +18,8 @@ type HandlerConfig struct {
 	// it gets status 503, and how long for the answer of one that has since gone
 	// from the group; 0 means twice the TTL.
 	Hold time.Duration
-	// Transport carries requests to other members; nil means a direct connection.
+	// Transport carries requests to other members; nil means a direct connection,
+	// which for an Addr that begins with https:// trusts the system's authorities.
 	Transport http.RoundTripper
 }
 
@@ -39,7 +40,7 @@ func (m *Member[S]) Handler(cfg HandlerConfig, serve func(http.ResponseWriter, *
 		panic("ownership: Handler needs a function to serve requests")
 	}
 	m.routed.Store(true)
-	f := newForwarder(m.view, cfg, func(held context.Context, key string, w http.ResponseWriter, r *http.Request) error {
+	f := newForwarder(m.view, cfg, m.fail, func(held context.Context, key string, w http.ResponseWriter, r *http.Request) error {
 		c, err := m.await(held, Slot(key, len(m.serving)))
 		if err != nil {
 			return err
@@ -63,7 +64,7 @@ func (m *Member[S]) Handler(cfg HandlerConfig, serve func(http.ResponseWriter, *
 		guarded.finish(watched.used.Load() && errors.Is(context.Cause(ctx), ErrMoving))
 		return nil
 	})
-	f.self, f.left = func() string { return m.run.Load().id }, m.done
+	f.self, f.leaving, f.left = func() string { return m.run.Load().id }, m.isLeaving, m.done
 	return f
 }
 
@@ -94,7 +95,7 @@ func isEventStream(mediaType string) bool {
 
 // Handler returns a handler that forwards every request, as [Member.Handler] does.
 func (f *Follower) Handler(cfg HandlerConfig) http.Handler {
-	return newForwarder(f.view, cfg, func(_ context.Context, key string, _ http.ResponseWriter, _ *http.Request) error {
+	return newForwarder(f.view, cfg, f.onError, func(_ context.Context, key string, _ http.ResponseWriter, _ *http.Request) error {
 		owner := f.locate(key)
 		return &owner
 	})

@@ -27,10 +27,12 @@ type site struct {
 }
 
 type siteConfig struct {
-	id, addr string
-	hold     time.Duration
-	close    func(context.Context, ownership.Grant, int) error
-	serve    func(http.ResponseWriter, *http.Request, ownership.Grant, int)
+	id, addr  string
+	hold      time.Duration
+	transport http.RoundTripper
+	onEvent   func(ownership.Event)
+	close     func(context.Context, ownership.Grant, int) error
+	serve     func(http.ResponseWriter, *http.Request, ownership.Grant, int)
 }
 
 func queryKey(r *http.Request) string { return r.URL.Query().Get("key") }
@@ -48,11 +50,11 @@ func newSite(t *testing.T, store ownership.Store, cfg siteConfig) *site {
 	}
 	var err error
 	s.Member, err = ownership.Join(t.Context(), store, ownership.Config[int]{
-		Self: sharding.Node{ID: cfg.id, Addr: cfg.addr}, Slots: 1, TTL: time.Minute, Open: openZero, Close: cfg.close,
+		Self: sharding.Node{ID: cfg.id, Addr: cfg.addr}, Slots: 1, TTL: time.Minute, Open: openZero, Close: cfg.close, OnEvent: cfg.onEvent,
 	})
 	require.NoError(t, err)
 	_ = s.Do(t.Context(), "k", nothing) // waits for the first site's slot to open
-	handler := http.StripPrefix("/api", s.Handler(ownership.HandlerConfig{Key: queryKey, Hold: cfg.hold}, cfg.serve))
+	handler := http.StripPrefix("/api", s.Handler(ownership.HandlerConfig{Key: queryKey, Hold: cfg.hold, Transport: cfg.transport}, cfg.serve))
 	s.Config.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		s.requests.Add(1)
 		handler.ServeHTTP(w, r)

@@ -113,13 +113,7 @@ func (m *Member[S]) supervise(ctx context.Context) {
 
 // rejoin reports false if the member is leaving.
 func (m *Member[S]) rejoin(ctx context.Context) bool {
-	for {
-		m.mu.Lock()
-		leaving := m.leaving
-		m.mu.Unlock()
-		if leaving {
-			return false
-		}
+	for !m.isLeaving() {
 		attempt, cancel := context.WithTimeout(ctx, m.timing.ttl)
 		err := m.startRun(attempt)
 		cancel()
@@ -129,6 +123,13 @@ func (m *Member[S]) rejoin(ctx context.Context) bool {
 		m.fail(err)
 		m.clock.sleep(ctx, m.timing.poll, nil)
 	}
+	return false
+}
+
+func (m *Member[S]) isLeaving() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.leaving
 }
 
 // Leave hands this instance's slots to the others, serving each until its next

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"net/http"
@@ -14,6 +15,9 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/sharding/sharding/internal/httpprogress"
+	"github.com/sharding/sharding/internal/netfault"
 )
 
 // A relay is one request on its way to an owner, and the response on its way back.
@@ -35,7 +39,7 @@ const (
 	upgraded
 )
 
-// forward reports false if no connection was made, and so nothing has been sent.
+// forward reports false if the request has not run, and may be sent again.
 // again says that another instance forwarded the request here.
 func (f *forwarder) forward(w http.ResponseWriter, r *http.Request, to *NotOwnerError, again bool) (sent bool) {
 	addr := to.Owner.Addr
@@ -44,18 +48,23 @@ func (f *forwarder) forward(w http.ResponseWriter, r *http.Request, to *NotOwner
 	}
 	target, err := url.Parse(addr)
 	if err != nil || target.Hostname() == "" {
+		f.report(fmt.Errorf("ownership: forwarding to %q: its Addr %q is neither host:port nor a URL", to.Owner.ID, to.Owner.Addr))
 		http.Error(w, "the owner of the key has no usable Addr", http.StatusBadGateway)
 		return true
 	}
 	l := &relay{forwarder: f, w: w, to: to, response: make(chan responseKind, 1)}
 	l.body = &requestBody{Reader: cmp.Or[io.Reader](r.Body, http.NoBody)}
 	sent = true
+	progress := new(httpprogress.Progress)
 	proxy := httputil.ReverseProxy{
 		Transport:     f.cfg.Transport,
 		BufferPool:    &relayBuffers,
 		FlushInterval: f.timing.pause, // a response without a length is flushed at once
 		Rewrite:       func(p *httputil.ProxyRequest) { l.rewrite(p, target) },
 		ModifyResponse: func(response *http.Response) error {
+			if wasSentBack(response) {
+				return errSentBack
+			}
 			if again {
 				f.passing.Add(1)
 			}
@@ -63,13 +72,21 @@ func (f *forwarder) forward(w http.ResponseWriter, r *http.Request, to *NotOwner
 			return nil
 		},
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
-			var failure *net.OpError
-			if sent = !errors.As(err, &failure) || failure.Op != "dial"; sent {
+			if errors.Is(err, errSentBack) {
+				sent = false
+				return
+			}
+			if r.Context().Err() == nil {
+				f.report(fmt.Errorf("ownership: forwarding to %q: %w", to.Owner.ID, err))
+			}
+			// A handshake that breaks off may succeed with the next owner. A bad certificate stays bad.
+			brokenHandshake := progress.Asked() && !progress.Connected() && netfault.Broken(err)
+			if sent = !netfault.Unsent(err) && !brokenHandshake; sent {
 				http.Error(w, "the owner of the key did not answer", http.StatusBadGateway)
 			}
 		},
 	}
-	ctx, cancel := context.WithCancel(r.Context())
+	ctx, cancel := context.WithCancel(progress.Watch(r.Context()))
 	var watching sync.WaitGroup
 	defer watching.Wait() // it may use w
 	defer cancel()
@@ -147,7 +164,9 @@ func (l *relay) rewrite(p *httputil.ProxyRequest, target *url.URL) {
 	// idempotent, unless it has a body that cannot be rewound. "identity" keeps an
 	// empty one off the wire.
 	p.Out.GetBody = nil
+	p.Out.Header.Del(emptyHeader)
 	if p.Out.Body == nil {
+		p.Out.Header.Set(emptyHeader, "1")
 		p.Out.Body, p.Out.TransferEncoding = io.NopCloser(strings.NewReader("")), []string{"identity"}
 	}
 }

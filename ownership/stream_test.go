@@ -132,6 +132,34 @@ func TestAHijackedConnectionThatIgnoresAMoveIsClosed(t *testing.T) {
 	}
 }
 
+func TestANewStreamIsNotRelayedThroughAMemberThatIsLeaving(t *testing.T) {
+	store, closing, proceed := ownership.NewMemory(), make(chan struct{}), make(chan struct{})
+	a := newSite(t, store, siteConfig{id: "a", close: func(context.Context, ownership.Grant, int) error {
+		close(closing)
+		<-proceed
+		return nil
+	}})
+	events := make(chan string, 1)
+	b := newSite(t, store, siteConfig{id: "b", serve: func(w http.ResponseWriter, _ *http.Request, _ ownership.Grant, _ int) {
+		w.Header().Set("Content-Type", "text/event-stream")
+		w.(http.Flusher).Flush()
+		fmt.Fprint(w, <-events)
+	}})
+	left := make(chan error)
+	go func() { left <- a.Leave(t.Context()) }()
+	<-closing
+	go func() {
+		assert.Eventually(t, func() bool { return a.requests.Load() > 0 }, time.Minute, time.Millisecond)
+		close(proceed)
+	}()
+	response := dial(t, b.Server).ask("GET", "Accept: text/event-stream")
+	require.NoError(t, <-left)
+	a.CloseClientConnections()
+	events <- "still here"
+	assert.Equal(t, "still here", text(t, response.Body))
+	assert.EqualValues(t, 1, b.requests.Load())
+}
+
 func TestAStreamToAClientThatDoesNotReadIsBrokenOff(t *testing.T) {
 	t.Parallel()
 	owner, _ := pair(t, func(w http.ResponseWriter, _ *http.Request) {

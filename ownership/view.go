@@ -30,6 +30,7 @@ func newView(store Store, clock clock, timing timing, adopt func(*table)) *view 
 	v := &view{store: store, clock: clock, timing: timing, adopt: adopt, hint: make(chan struct{}, 1), reading: make(semaphore, 1)}
 	v.transport = &http.Transport{
 		DialContext:         (&net.Dialer{Timeout: timing.timeout}).DialContext,
+		TLSHandshakeTimeout: timing.timeout,
 		MaxIdleConnsPerHost: 64, IdleConnTimeout: 30 * time.Second, DisableCompression: true,
 	}
 	v.table.Store(&table{})

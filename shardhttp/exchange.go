@@ -5,12 +5,11 @@ import (
 	"errors"
 	"io"
 	"net/http"
-	"net/http/httptrace"
-	"sync/atomic"
 	"time"
 
 	"github.com/sharding/sharding"
 	"github.com/sharding/sharding/balance"
+	"github.com/sharding/sharding/internal/httpprogress"
 	"github.com/sharding/sharding/internal/netfault"
 )
 
@@ -27,8 +26,8 @@ type exchange struct {
 
 // send makes one attempt. Its error tells the pool whether to make another.
 func (x *exchange) send(node sharding.Node) error {
-	p := new(progress)
-	out, err := addressed(p.watch(x.req.Context()), x.req, node)
+	p := new(httpprogress.Progress)
+	out, err := addressed(p.Watch(x.req.Context()), x.req, node)
 	if err != nil {
 		return x.giveUp(err)
 	}
@@ -38,7 +37,7 @@ func (x *exchange) send(node sharding.Node) error {
 	if x.resp, err = x.base.RoundTrip(out); err == nil {
 		return nil
 	}
-	invalid := !p.asked.Load() && !netfault.Broken(err)
+	invalid := !p.Asked() && !netfault.Broken(err)
 	if invalid || x.stream != nil && x.stream.failed.Load() || errors.Is(x.req.Context().Err(), context.Canceled) {
 		return x.giveUp(err)
 	}
@@ -65,9 +64,9 @@ func isSafe(method string) bool {
 }
 
 // unsent reports whether no server can have acted on the attempt.
-func (x *exchange) unsent(p *progress, err error) bool {
-	if !p.connected.Load() {
-		return p.asked.Load() || netfault.Unsent(err)
+func (x *exchange) unsent(p *httpprogress.Progress, err error) bool {
+	if !p.Connected() {
+		return p.Asked() || netfault.Unsent(err)
 	}
 	// net/http dials again only if the server did not take the request, or if the
 	// request has one of these headers, which another node may not honour.
@@ -101,16 +100,4 @@ func (x *exchange) finish() {
 	} else if !x.lent && x.req.Body != nil {
 		_ = x.req.Body.Close() // nothing was read from it
 	}
-}
-
-// progress is how far net/http got with an attempt.
-type progress struct {
-	trace            httptrace.ClientTrace
-	asked, connected atomic.Bool
-}
-
-func (p *progress) watch(ctx context.Context) context.Context {
-	p.trace.GetConn = func(string) { p.asked.Store(true) }
-	p.trace.GotConn = func(httptrace.GotConnInfo) { p.connected.Store(true) }
-	return httptrace.WithClientTrace(ctx, &p.trace)
 }
