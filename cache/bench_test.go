@@ -46,7 +46,7 @@ func (s *instant) Swap(_ context.Context, key string, old, value []byte, _ time.
 
 // BenchmarkHit is the time that the cache adds to a client's get.
 func BenchmarkHit(b *testing.B) {
-	c, err := New(sharding.Nodes("a", "b", "c"), func(string) Server { return &instant{items: map[string][]byte{}} }, Config{})
+	c, err := New(sharding.Nodes("a", "b", "c"), func(string) (Server, error) { return &instant{items: map[string][]byte{}}, nil }, Config{})
 	require.NoError(b, err)
 	defer c.Close()
 	ctx, keys := b.Context(), make([]string, 1024)

@@ -85,10 +85,11 @@ type members struct {
 var validName = regexp.MustCompile(`^[\w.-]{0,32}$`)
 
 // New returns a cache over the servers that open gives; adapters call it. A node
-// without an Addr is reached at its ID. Nodes that are down are no error.
+// without an Addr is reached at its ID. Nodes that are down are no error, and open
+// fails only for an address that no server could have.
 //
 // The first instance ever to use the servers waits here for about half a second.
-func New(nodes []sharding.Node, open func(addr string) Server, cfg Config) (*Cache, error) {
+func New(nodes []sharding.Node, open func(addr string) (Server, error), cfg Config) (*Cache, error) {
 	switch {
 	case open == nil:
 		return nil, fmt.Errorf("%w: open is nil", ErrInvalid)
@@ -99,7 +100,7 @@ func New(nodes []sharding.Node, open func(addr string) Server, cfg Config) (*Cac
 	case cfg.Move && cfg.From == nil:
 		return nil, fmt.Errorf("%w: Move needs From", ErrInvalid)
 	}
-	m, err := newMembers(nodes)
+	m, err := newMembers(nodes, open)
 	if err != nil {
 		return nil, err
 	}
@@ -123,7 +124,7 @@ func New(nodes []sharding.Node, open func(addr string) Server, cfg Config) (*Cac
 	return c, nil
 }
 
-func newMembers(nodes []sharding.Node) (*members, error) {
+func newMembers(nodes []sharding.Node, open func(addr string) (Server, error)) (*members, error) {
 	ring, err := sharding.NewRing(nodes)
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrInvalid, err)
@@ -131,6 +132,11 @@ func newMembers(nodes []sharding.Node) (*members, error) {
 	m, ids := &members{ring.Nodes(), ring.Fingerprint()}, map[string]string{}
 	for i, node := range m.nodes {
 		addr := cmp.Or(node.Addr, node.ID)
+		server, err := open(addr)
+		if err != nil {
+			return nil, fmt.Errorf("%w: %w: %w", ErrInvalid, sharding.ErrInvalidNode, err)
+		}
+		_ = server.Close() // it has not connected
 		if other, taken := ids[addr]; taken {
 			return nil, fmt.Errorf("%w: %w: %q and %q are both at %q", ErrInvalid, sharding.ErrDuplicateNode, other, node.ID, addr)
 		}
@@ -143,7 +149,7 @@ func newMembers(nodes []sharding.Node) (*members, error) {
 // be given it at any later time. The change takes effect in about a second; leave
 // a removed node running for [Config.Handover] to keep its hits.
 func (c *Cache) Update(nodes []sharding.Node) error {
-	m, err := newMembers(nodes)
+	m, err := newMembers(nodes, c.links.open)
 	if err != nil {
 		return err
 	}

@@ -13,7 +13,7 @@ import (
 
 // links keeps one link for each address.
 type links struct {
-	open    func(addr string) Server
+	open    func(addr string) (Server, error)
 	key     string // of the record
 	logger  *slog.Logger
 	changed func() // called when a link fails or recovers
@@ -47,7 +47,7 @@ type conn struct {
 	run atomic.Pointer[string]
 }
 
-func newLinks(open func(addr string) Server, cfg Config, changed func()) *links {
+func newLinks(open func(addr string) (Server, error), cfg Config, changed func()) *links {
 	return &links{
 		open: open, key: recordKey(cfg.Name), logger: cfg.Logger, changed: changed,
 		byAddr: map[string]*link{}, ending: map[*conn]*time.Timer{},
@@ -163,13 +163,15 @@ func (l *link) probe(check func(c *conn, fresh bool) error) bool {
 		l.release(c)
 		return false // It may only have restarted, which the next probe will show.
 	}
-	c = &conn{Server: l.open(l.addr)}
-	err := check(c, true)
+	server, err := l.open(l.addr)
 	if err == nil {
-		l.adopt(c)
-		return true
+		c = &conn{Server: server}
+		if err = check(c, true); err == nil {
+			l.adopt(c)
+			return true
+		}
+		_ = c.Close()
 	}
-	_ = c.Close()
 	if err = fmt.Errorf("%s: %w", l.addr, err); l.failure.Swap(&err) == nil {
 		l.logger.Warn("cache: a server is down", "addr", l.addr, "error", err)
 		l.changed()

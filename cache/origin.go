@@ -2,7 +2,6 @@ package cache
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
 )
@@ -38,9 +37,6 @@ func (o origin) connect() {
 	defer func() { <-o.connecting }()
 	if o.conn.Load() == nil && o.failure.Load() == failure { // or else another call has just tried
 		o.probe(func(c *conn, _ bool) error {
-			if o.addr == "" { // which a client might take for this host
-				return errors.New("the address that From gave is empty")
-			}
 			_, err := c.Get(context.Background(), o.key)
 			return err
 		})

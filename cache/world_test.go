@@ -80,10 +80,13 @@ func newWorld(t *testing.T, seed uint64) *world {
 // nodes returns a node for each letter.
 func nodes(letters string) []sharding.Node { return sharding.Nodes(strings.Split(letters, "")...) }
 
-func (w *world) opener(instance string) func(string) cache.Server {
-	return func(addr string) cache.Server {
+func (w *world) opener(instance string) func(string) (cache.Server, error) {
+	return func(addr string) (cache.Server, error) {
+		if addr == "" {
+			return nil, errors.New("no address")
+		}
 		w.do(func() { w.open++ })
-		return &client{w: w, route: route{instance, addr}}
+		return &client{w: w, route: route{instance, addr}}, nil
 	}
 }
 

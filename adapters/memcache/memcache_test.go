@@ -52,7 +52,8 @@ func TestCache(t *testing.T) {
 }
 
 func openServer(t *testing.T, addr string) cache.Server {
-	s := Config{Timeout: patience}.withDefaults().open(addr)
+	s, err := Config{Timeout: patience}.withDefaults().open(addr)
+	require.NoError(t, err)
 	t.Cleanup(func() { _ = s.Close() })
 	return s
 }

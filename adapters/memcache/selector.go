@@ -4,12 +4,12 @@ import (
 	"cmp"
 	"fmt"
 	"net"
-	"strings"
 	"sync/atomic"
 
 	gomemcache "github.com/bradfitz/gomemcache/memcache"
 
 	"github.com/sharding/sharding"
+	"github.com/sharding/sharding/internal/serveraddr"
 )
 
 // A Selector places a gomemcache client's keys by a layout: pass it to
@@ -42,9 +42,9 @@ func (s *Selector) Update(layout sharding.Partitioner) error {
 	}
 	next := &selection{layout: layout, byID: map[string]net.Addr{}}
 	for _, node := range layout.Nodes() {
-		addr := address(cmp.Or(node.Addr, node.ID))
-		if _, _, err := net.SplitHostPort(addr.String()); err != nil && addr.Network() == "tcp" {
-			return fmt.Errorf("memcache: %w: %q: %w", sharding.ErrInvalidNode, node.ID, err)
+		addr, err := parseAddress(cmp.Or(node.Addr, node.ID))
+		if err != nil {
+			return fmt.Errorf("memcache: %w: %w", sharding.ErrInvalidNode, err)
 		}
 		next.byID[node.ID], next.all = addr, append(next.all, addr)
 	}
@@ -74,16 +74,15 @@ func (s *Selector) Each(f func(net.Addr) error) error {
 }
 
 // An address is a net.Addr that is not yet resolved.
-type address string
+type address struct{ network, text string }
 
-func (a address) String() string { return string(a) }
-
-func (a address) Network() string {
-	if strings.Contains(string(a), "/") {
-		return "unix"
-	}
-	return "tcp"
+func parseAddress(text string) (address, error) {
+	network, err := serveraddr.Network(text)
+	return address{network, text}, err
 }
+
+func (a address) Network() string { return a.network }
+func (a address) String() string  { return a.text }
 
 // only selects one server for every key.
 type only struct{ net.Addr }

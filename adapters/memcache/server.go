@@ -28,8 +28,12 @@ type server struct {
 	meta net.Conn   // for the one command that gomemcache lacks
 }
 
-func (cfg Config) open(addr string) cache.Server {
-	client := gomemcache.NewFromSelector(only{address(addr)})
+func (cfg Config) open(text string) (cache.Server, error) {
+	addr, err := parseAddress(text)
+	if err != nil {
+		return nil, err
+	}
+	client := gomemcache.NewFromSelector(only{addr})
 	client.Timeout, client.MaxIdleConns = cfg.Timeout, cfg.MaxIdleConns
 	client.DialContext = func(ctx context.Context, network, addr string) (net.Conn, error) {
 		conn, err := cfg.DialContext(ctx, network, addr)
@@ -38,7 +42,7 @@ func (cfg Config) open(addr string) cache.Server {
 		}
 		return &coarseConn{Conn: conn, slack: cfg.Timeout / 50}, nil
 	}
-	return &server{addr: address(addr), client: client}
+	return &server{addr: addr, client: client}, nil
 }
 
 // A coarseConn moves its deadline only by more than slack. gomemcache sets it

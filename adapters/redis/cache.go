@@ -13,6 +13,7 @@ import (
 
 	"github.com/sharding/sharding"
 	"github.com/sharding/sharding/cache"
+	"github.com/sharding/sharding/internal/serveraddr"
 )
 
 // CacheConfig adjusts [NewCache]. The zero CacheConfig works.
@@ -40,7 +41,7 @@ func NewCache(nodes []sharding.Node, cfg CacheConfig) (*cache.Cache, error) {
 	// A write that is sent twice may arrive after a later one.
 	options.MaxRetries, options.DialerRetries, options.DialerRetryTimeout = -1, 1, time.Nanosecond
 	options.ContextTimeoutEnabled, options.MaintNotificationsConfig = true, noMaintenance()
-	return cache.New(nodes, func(addr string) cache.Server { return newCacheServer(addr, options, cfg.Hooks) }, cfg.Config)
+	return cache.New(nodes, func(addr string) (cache.Server, error) { return newCacheServer(addr, options, cfg.Hooks) }, cfg.Config)
 }
 
 // A cacheServer is a [cache.Server]. It talks to one process only, since the
@@ -50,9 +51,13 @@ type cacheServer struct {
 	run    atomic.Pointer[string]
 }
 
-func newCacheServer(addr string, options goredis.Options, hooks []goredis.Hook) *cacheServer {
+func newCacheServer(addr string, options goredis.Options, hooks []goredis.Hook) (cache.Server, error) {
+	network, err := serveraddr.Network(addr)
+	if err != nil {
+		return nil, err
+	}
 	s, onConnect := new(cacheServer), options.OnConnect
-	options.Addr = addr
+	options.Network, options.Addr = cmp.Or(options.Network, network), addr
 	options.OnConnect = func(ctx context.Context, conn *goredis.Conn) error {
 		if onConnect != nil {
 			if err := onConnect(ctx, conn); err != nil {
@@ -65,7 +70,7 @@ func newCacheServer(addr string, options goredis.Options, hooks []goredis.Hook) 
 	for _, hook := range hooks {
 		s.client.AddHook(hook)
 	}
-	return s
+	return s, nil
 }
 
 func (s *cacheServer) checkRun(ctx context.Context, conn *goredis.Conn) error {

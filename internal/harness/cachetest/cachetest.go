@@ -42,6 +42,7 @@ type Adapter struct {
 func Run(t *testing.T, a Adapter) {
 	for name, test := range map[string]func(*fleet){
 		"any key and value":                 testValues,
+		"mistaken addresses":                testAddresses,
 		"a join and a leave":                testResize,
 		"a crash and a return":              testCrash,
 		"one instance once saw a node down": testPartition,
@@ -197,6 +198,18 @@ func testValues(f *fleet) {
 	got, err = c.GetMany(ctx, []string{"brief", "large", "empty"})
 	require.NoError(f, err)
 	assert.Empty(f, got)
+}
+
+func testAddresses(f *fleet) {
+	in := f.instance(f.nodes, cache.Config{})
+	for _, addr := range []string{"127.0.0.1", "127.0.0.1:", " 127.0.0.1:1", "127.0.0.1:1,127.0.0.1:2", "redis://:hunter2@127.0.0.1:1", "me:hunter2@127.0.0.1:1"} {
+		nodes := append(sharding.Nodes(addr), f.nodes...)
+		_, err := f.New(nodes, cache.Config{}, in.dial)
+		for _, err := range []error{err, in.Update(nodes)} {
+			require.ErrorIs(f, err, sharding.ErrInvalidNode, addr)
+			assert.NotContains(f, err.Error(), "hunter2")
+		}
+	}
 }
 
 func testResize(f *fleet) {
