@@ -113,16 +113,24 @@ func TestAHotKeyIsSpread(t *testing.T) {
 	}
 }
 
+// The hot key stops at one margin, which is 1.4 times a mean of 20 calls. Its node's
+// other keys stay up to three margins, so chance takes a single burst further.
 func TestABurstOnOneKeyIsBounded(t *testing.T) {
+	const bursts = 10
 	rng, nodes := seeded.Rand(t), numbered(10)
 	ring := must(sharding.NewRing(nodes))
 	for _, pick := range defaultPickers(nodes) {
-		for i := range 10_000 { // an even past must not excuse it
-			_, release := pick(strconv.Itoa(i))
-			release()
+		var mean float64
+		for range bursts {
+			for i := range 10_000 { // an even past must not excuse it
+				_, release := pick(strconv.Itoa(i))
+				release()
+			}
+			_, busiest := traffic{calls: 200, inFlight: 200, hot: 0.4}.run(rng, ring, pick)
+			assert.LessOrEqual(t, busiest, 2.2)
+			mean += busiest / bursts
 		}
-		_, busiest := traffic{calls: 200, inFlight: 200, hot: 0.4}.run(rng, ring, pick)
-		assert.LessOrEqual(t, busiest, 1.6)
+		assert.LessOrEqual(t, mean, 1.6)
 	}
 }
 
