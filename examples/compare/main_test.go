@@ -30,6 +30,14 @@ func lines(count int, line func(i int) string) string {
 	return text.String()
 }
 
+// Every key is distinct, which is the most work, and more than fits in memory.
+func BenchmarkTenMillionLines(b *testing.B) {
+	file := lines(10_000_000, func(i int) string { return fmt.Sprintf("user:%x\t%d", i*7919, 1+i%9) })
+	for b.Loop() {
+		require.NoError(b, run(nil, strings.NewReader(file), io.Discard, io.Discard))
+	}
+}
+
 func TestModuloMovesMoreThanSlots(t *testing.T) {
 	out := output(t, "", "-from", "3", "-count", "20000")
 	assert.Contains(t, out, "20,000 keys with 20,000 requests, from 3 to 4 nodes")

@@ -65,13 +65,13 @@ func (h *head) find(flag, name string) (int, error) {
 func (h *head) guessWeight(c columns) (int, error) {
 	free := func(column int) bool { return column != c.key && !slices.Contains(c.others, column) }
 	numeric := h.where(func(column int) bool { return free(column) && h.numeric[column] && !namesKeys(h.name(column)) })
-	named := h.where(func(column int) bool { return free(column) && namesCounts(h.name(column)) })
+	named := h.where(func(column int) bool { return free(column) && mayNameCounts(h.name(column)) })
 	if len(named) > 1 {
 		named = slices.DeleteFunc(named, func(column int) bool { return !h.numeric[column] })
 	}
 	all := h.where(func(int) bool { return true })
 	switch {
-	case len(named) == 1 && (h.numeric[named[0]] || len(all) == 2):
+	case len(named) == 1 && (h.numeric[named[0]] && namesCounts(h.name(named[0])) || len(all) == 2):
 		return named[0], nil
 	case len(numeric) == 0 || len(all) == 1:
 		return noColumn, nil

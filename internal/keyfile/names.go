@@ -10,7 +10,9 @@ import (
 var (
 	keyWords   = strings.Fields("key keys id ids uuid name tenant user customer account email url path")
 	countWords = strings.Fields("count counts cnt num requests reqs hits weight freq frequency traffic " +
-		"ops calls queries accesses views qps rps rate load total sum")
+		"ops calls queries accesses views qps rps load")
+	// These may name counts, or money.
+	amountWords = strings.Fields("rate total sum")
 
 	word = regexp.MustCompile(`[A-Z]?[a-z]+|[A-Z]+`)
 	// label matches what could name a column, and not a key such as "user:id" or "id7".
@@ -33,9 +35,13 @@ func namesKeys(name string) bool {
 	return label.MatchString(name) && len(words) > 0 && slices.Contains(keyWords, words[len(words)-1])
 }
 
-func namesCounts(name string) bool {
-	return strings.EqualFold(name, "n") || !namesKeys(name) && slices.ContainsFunc(wordsOf(name), func(w string) bool { return slices.Contains(countWords, w) })
+func hasWord(name string, words []string) bool {
+	return !namesKeys(name) && slices.ContainsFunc(wordsOf(name), func(w string) bool { return slices.Contains(words, w) })
 }
+
+func namesCounts(name string) bool { return strings.EqualFold(name, "n") || hasWord(name, countWords) }
+
+func mayNameCounts(name string) bool { return namesCounts(name) || hasWord(name, amountWords) }
 
 // isKnownName reports whether a cell names a column that is common, or that a flag asks for.
 func (s *settings) isKnownName(cell string) bool {
@@ -43,6 +49,6 @@ func (s *settings) isKnownName(cell string) bool {
 		_, err := strconv.Atoi(name)
 		return err != nil && name != "" && strings.EqualFold(trim(name), cell)
 	}
-	return namesKeys(cell) || label.MatchString(cell) && namesCounts(cell) ||
+	return namesKeys(cell) || label.MatchString(cell) && mayNameCounts(cell) ||
 		asked(s.Key) || !s.noWeight() && asked(s.Weight) || slices.ContainsFunc(s.Columns, asked)
 }

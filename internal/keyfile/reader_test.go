@@ -102,6 +102,7 @@ func TestAFileWithTwoMeaningsNamesTheFlag(t *testing.T) {
 		{"eu,ann\nus,bob\n", "-key COLUMN", "-key 2", "ann=1 bob=1"},
 		{"name,age\nann,30\nbob,40\n", "-weight none", "", "ann=1 bob=1"},
 		{"Schlüssel;Anzahl\nann;30\nbob;40\n", "-weight COLUMN", "-weight anzahl", "ann=30 bob=40"},
+		{"key,day,total\na,Mon,9.95\nb,Tue,20\n", "-weight none", "", "a=1 b=1"},
 		{"key,hits,calls\na,1,2\n", "-weight COLUMN", "-weight calls", "a=2"},
 		{"tenant,user,hits\nacme,ann,1\n", "-key COLUMN", "-key Tenant", "acme=1"},
 		{"a\t1.234\nb\t5\n", "-decimal comma", "", "a=1234 b=5"},
