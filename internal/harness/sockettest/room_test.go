@@ -30,7 +30,6 @@ func (r *rooms) join(room string, conn *websocket.Conn) (leave func()) {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		delete(r.players, conn)
-		_ = conn.Close()
 	}
 }
 
@@ -52,6 +51,7 @@ func play(w http.ResponseWriter, r *http.Request, _ ownership.Grant, state *room
 	if err != nil {
 		return
 	}
+	defer func() { _ = conn.Close() }()
 	leave := state.join(r.PathValue("room"), conn)
 	defer leave()
 	stop := context.AfterFunc(r.Context(), func() { // the room is moving
