@@ -3,6 +3,7 @@
 package hotkeys_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -64,10 +65,13 @@ type counter struct {
 	parts  map[string]int
 	fleets []*hotkeys.Fleet
 	links  []*link
+	// onWrongSum fails the test, unless a weakening replaces it.
+	onWrongSum func(instance, got, want int)
 }
 
 func newCounter(t *testing.T, settles ...time.Duration) *counter {
 	c := &counter{site: newSite(t, 0, nil), parts: map[string]int{}}
+	c.onWrongSum = func(instance, got, want int) { t.Fatalf("instance %d sums %d of %d", instance, got, want) }
 	for _, settle := range settles {
 		l, cfg := &link{flaky: c.topo}, hotkeys.Config{Controller: quick, OnError: c.onError}
 		cfg.Controller.Settle = settle
@@ -107,7 +111,9 @@ func (c *counter) count(d time.Duration, key string, table source) (refusals int
 			for _, stored := range salts.AppendReadKeys(nil, key) {
 				sum += c.parts[stored]
 			}
-			require.Equal(c.t, c.parts["all of "+key], sum, "instance %d", i)
+			if want := c.parts["all of "+key]; sum != want {
+				c.onWrongSum(i, sum, want)
+			}
 		}
 	}
 	return refusals
@@ -174,6 +180,42 @@ func TestNoSumIsShortWhileLinksComeAndGo(t *testing.T) {
 				split += c.ways(key)
 			}
 			assert.Positive(t, split)
+		})
+	}
+}
+
+func TestASumIsShortWithoutEachRule(t *testing.T) {
+	for name, weaken := range map[string]func(*counter) source{
+		"a stale table is used": func(c *counter) source {
+			old, err := checked(c.fleets[1])
+			require.NoError(c.t, err)
+			return func(f *hotkeys.Fleet) (*sharding.Salts, error) {
+				salts, _ := checked(f)
+				return cmp.Or(salts, old), nil
+			}
+		},
+		"a split does not wait for a user of Salts": func(c *counter) source {
+			return func(f *hotkeys.Fleet) (*sharding.Salts, error) {
+				if f == c.fleets[1] {
+					require.NoError(c.t, hotkeys.Forget(c.t.Context(), c.topo))
+				}
+				return unchecked(f)
+			}
+		},
+		"a split waits only for the leader's Settle": func(c *counter) source {
+			data, version, err := c.topo.Note(c.t.Context(), "hotkeyreaders")
+			require.NoError(c.t, err)
+			note := strings.Replace(string(data), fmt.Sprint(int64(8*quick.Settle)), fmt.Sprint(int64(quick.Settle)), 1)
+			require.NoError(c.t, c.topo.SwapNote(c.t.Context(), "hotkeyreaders", version, []byte(note)))
+			return checked
+		},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			c, short := newCounter(t, quick.Settle, 8*quick.Settle), false
+			c.onWrongSum = func(_, got, want int) { short = short || got < want }
+			c.links[1].cut.Store(true)
+			c.count(90*time.Second, "likes", weaken(c))
+			assert.True(t, short, name)
 		})
 	}
 }
