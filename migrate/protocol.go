@@ -50,6 +50,10 @@ type (
 	Replicated = protocol.Replicated
 	// Evictor is a [Store] that can end a dead mover's transactions.
 	Evictor = protocol.Evictor
+	// TokenKeeper is a [Store] whose server remembers fencing tokens, which a move takes along.
+	TokenKeeper = protocol.TokenKeeper
+	// OwnedSlot is a slot of an ownership group.
+	OwnedSlot = protocol.OwnedSlot
 	// Patcher is a [Store] that can copy only the changed parts of a key.
 	Patcher = protocol.Patcher
 	// Cutter is a [Store] whose pins, ranges and slot count can change.

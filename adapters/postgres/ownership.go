@@ -4,8 +4,11 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/jackc/pgx/v5"
+
 	"github.com/sharding/sharding/adapters/postgres/internal/confine"
 	"github.com/sharding/sharding/adapters/postgres/internal/pgdb"
+	"github.com/sharding/sharding/migrate"
 	"github.com/sharding/sharding/ownership"
 	"github.com/sharding/sharding/ownership/sqlstore"
 )
@@ -76,4 +79,36 @@ func CheckToken[Row interface{ Scan(...any) error }](ctx context.Context, queryR
 		}
 		return highest, err
 	})
+}
+
+// Tokens implements [migrate.TokenKeeper].
+func (s *Store) Tokens(ctx context.Context) (map[migrate.OwnedSlot]int64, error) {
+	var kept bool // asked first, since an error would be in the server's log at every move
+	if err := s.db.Pool.QueryRow(ctx, `SELECT EXISTS (SELECT FROM pg_tables WHERE schemaname = 'sharding_ownership' AND tablename = 'tokens')`).Scan(&kept); !kept {
+		return nil, pgdb.Wrap(err)
+	}
+	var of migrate.OwnedSlot
+	var token int64
+	tokens := map[migrate.OwnedSlot]int64{}
+	rows, _ := s.db.Pool.Query(ctx, `SELECT grp, slot, token FROM sharding_ownership.tokens`) // the rows have its error
+	_, err := pgx.ForEachRow(rows, []any{&of.Group, &of.Slot, &token}, func() error {
+		tokens[of] = token
+		return nil
+	})
+	return tokens, pgdb.Wrap(err)
+}
+
+// RaiseTokens implements [migrate.TokenKeeper].
+func (s *Store) RaiseTokens(ctx context.Context, tokens map[migrate.OwnedSlot]int64) error {
+	if err := SetupTokens(ctx, s.db.Pool.Exec); err != nil {
+		return err
+	}
+	for of, token := range tokens { // a transaction each, which cannot deadlock with an owner's
+		_, err := s.db.Pool.Exec(ctx, `INSERT INTO sharding_ownership.tokens AS stored SELECT $1::text, $2::integer, $3::bigint WHERE `+durably+`
+			ON CONFLICT (grp, slot) DO UPDATE SET token = greatest(stored.token, excluded.token)`, of.Group, of.Slot, token)
+		if err != nil {
+			return pgdb.Wrap(err)
+		}
+	}
+	return nil
 }

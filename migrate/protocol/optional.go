@@ -70,6 +70,22 @@ type Evictor interface {
 // ExclusiveWork stands for the work of migrate.Mover.Exclusively where an epoch is wanted. No move has it.
 const ExclusiveWork uint64 = 1<<63 - 1
 
+// A TokenKeeper is a [Store] whose server remembers the fencing tokens of package ownership.
+// A move raises its target's to its source's, so that an owner who has been shut out
+// of some rows stays shut out wherever they go.
+type TokenKeeper interface {
+	// Tokens returns the highest that each slot has seen, or nil if the server is not set up to keep any.
+	Tokens(ctx context.Context) (map[OwnedSlot]int64, error)
+	// RaiseTokens lowers none. It sets the server up to keep them, if it must.
+	RaiseTokens(ctx context.Context, tokens map[OwnedSlot]int64) error
+}
+
+// An OwnedSlot is a slot of an ownership group, which has nothing to do with a store's slots.
+type OwnedSlot struct {
+	Group string
+	Slot  int
+}
+
 // A Patcher is a [Store] that knows which parts of a key have changed, so that
 // catching up takes no longer for a large key than for a small one. It is used
 // if both stores have Features.Patches. Marks and Unmark must work all the same.

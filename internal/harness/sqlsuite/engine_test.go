@@ -15,6 +15,7 @@ import (
 	"github.com/sharding/sharding"
 	"github.com/sharding/sharding/internal/harness/testserver"
 	"github.com/sharding/sharding/migrate"
+	"github.com/sharding/sharding/ownership"
 	"github.com/sharding/sharding/shardsql"
 	"github.com/sharding/sharding/topology"
 )
@@ -56,6 +57,8 @@ type engine struct {
 	watched      func(s store, w *watcher) store
 	openTopology func(dsn string, cfg shardsql.TopologyConfig) (*shardsql.Topology, error)
 	openDB       func(ctx context.Context, topo topology.Store, dsn dsnFunc) (*sql.DB, error)
+	setupTokens  func(ctx context.Context, db *sql.DB) error
+	checkToken   func(ctx context.Context, tx *sql.Tx, group string, g ownership.Grant) error
 	// ownTx is the route through the adapter's Tx.
 	ownTx func(c *cluster) route
 

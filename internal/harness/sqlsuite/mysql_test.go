@@ -74,6 +74,9 @@ var mysqlEngine = &engine{
 		return client("mysqldump", from, "--single-transaction", "--routines"), client("mysql", to)
 	},
 
+	setupTokens: func(ctx context.Context, db *sql.DB) error { return mysql.SetupTokens(ctx, db.ExecContext) },
+	checkToken:  mysql.CheckToken,
+
 	errSchema: mysql.ErrSchema,
 	setup: func(ctx context.Context, dsn string, tables ...shardsql.Table) error {
 		db := must(sql.Open("mysql", dsn))

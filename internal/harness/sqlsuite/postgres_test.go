@@ -17,6 +17,7 @@ import (
 	"github.com/sharding/sharding/adapters/postgres"
 	"github.com/sharding/sharding/internal/harness/testserver"
 	"github.com/sharding/sharding/migrate"
+	"github.com/sharding/sharding/ownership"
 	"github.com/sharding/sharding/shardsql"
 	"github.com/sharding/sharding/topology"
 )
@@ -60,6 +61,11 @@ var postgresEngine = &engine{
 	},
 	dump: func(_ host, from, to *database) (dump, restore *exec.Cmd) {
 		return exec.Command("pg_dump", from.url()), exec.Command("psql", "--no-psqlrc", "--quiet", "--set=ON_ERROR_STOP=1", to.url())
+	},
+
+	setupTokens: func(ctx context.Context, db *sql.DB) error { return postgres.SetupTokens(ctx, db.ExecContext) },
+	checkToken: func(ctx context.Context, tx *sql.Tx, group string, g ownership.Grant) error {
+		return postgres.CheckToken(ctx, tx.QueryRowContext, group, g)
 	},
 
 	errSchema: postgres.ErrSchema,

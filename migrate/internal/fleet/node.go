@@ -29,6 +29,7 @@ type Node struct {
 	Replicated   protocol.Replicated
 	evictor      protocol.Evictor
 	Patcher      protocol.Patcher
+	TokenKeeper  protocol.TokenKeeper
 	Cutter       protocol.Cutter
 	Inspector    protocol.Inspector
 	Measurer     protocol.Measurer
@@ -42,6 +43,7 @@ func (fl *Fleet) newNode(member sharding.Node, s protocol.Store) *Node {
 	n.Replicated, _ = s.(protocol.Replicated)
 	n.evictor, _ = s.(protocol.Evictor)
 	n.Patcher, _ = s.(protocol.Patcher)
+	n.TokenKeeper, _ = s.(protocol.TokenKeeper)
 	n.Cutter, _ = s.(protocol.Cutter)
 	n.Inspector, _ = s.(protocol.Inspector)
 	n.Measurer, _ = s.(protocol.Measurer)

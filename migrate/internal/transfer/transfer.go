@@ -106,6 +106,9 @@ func (t *transfer) run(ctx context.Context, c *cluster.State) (committed *cluste
 	if err := t.checkRestarts(ctx); err != nil {
 		return nil, err
 	}
+	if err := t.carryTokens(ctx); err != nil { // now, so that few are left for the freeze
+		return nil, err
+	}
 	// Standbys catch up with the bulk now, so that they have little left in the freeze.
 	if err := t.both(func(_ int, n *fleet.Node) error { return n.AwaitStandbys(ctx, t.fleet.Config.StandbyTimeout) }); err != nil {
 		return nil, err
@@ -260,6 +263,9 @@ func (t *transfer) freeze(ctx context.Context) error {
 		if lag, err = t.round(ctx); err != nil {
 			return err
 		}
+	}
+	if err := t.carryTokens(ctx); err != nil {
+		return err
 	}
 	whole := fleet.Expecting(t.move.Epoch, protocol.Importing)
 	whole.Batch = t.applied

@@ -66,9 +66,13 @@ const (
 // Of returns its name for a node's database.
 func (s Sibling) Of(database string) string { return SiblingPrefix(database) + string(s) }
 
+const room = 50 // of the 64 characters that a sibling's name may have
+
+// MayBeShortened reports whether the start of a sibling's name may stand for a longer one.
+func MayBeShortened(start string) bool { return len([]rune(start)) == room }
+
 // SiblingPrefix is how the names of all of a database's siblings start.
 func SiblingPrefix(database string) string {
-	const room = 50 // of the 64 characters that a name may have
 	if name := []rune(database); len(name) > room {
 		database = fmt.Sprintf("%s%016x", string(name[:room-16]), xxhash.Sum64String(database))
 	}
