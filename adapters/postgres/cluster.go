@@ -15,8 +15,8 @@ import (
 // moves are refused.
 //
 // The statements are one transaction on each node. They may rebuild a sharded table, or widen
-// its key column. One that no transaction may enclose, such as CREATE INDEX CONCURRENTLY, must
-// be alone. If they touch only reference tables, the first node's result is given to all.
+// its key column. Those that no transaction may enclose, such as CREATE INDEX CONCURRENTLY, need
+// a migration of their own. If they touch only reference tables, the first node's result is given to all.
 func Migrate(ctx context.Context, mover *migrate.Mover, name, sql string) error {
 	return sqladmin.Migrate(ctx, engine, mover, sqladmin.Script{Kind: sqladmin.SchemaChange, Name: name, SQL: sql})
 }
@@ -52,18 +52,15 @@ func CopyReference(ctx context.Context, from, to *Store) error {
 }
 
 // InterleaveIDs gives every node generated IDs of its own, above all that are in use,
-// so that rows can keep their IDs when they move. Call it again after a failure, or
-// after adding a table; it leaves alone what is done.
-//
-// First the columns that hold such IDs become bigint. That rewrites their tables,
-// whose queries wait meanwhile.
+// so that rows can keep their IDs when they move. It rewrites no table, and may be repeated.
+// [PrepareNodes] does this too, so only nodes that were made by hand need the call.
 func InterleaveIDs(ctx context.Context, mover *migrate.Mover) error {
 	return sqladmin.InterleaveIDs(ctx, engine, mover)
 }
 
 // PrepareNodes makes empty databases ready to join the cluster. Each gets the first
-// member's schema, then [Setup], the rows of the reference tables, and IDs of its own.
-// If IDs need widening, [InterleaveIDs] must have been called. dsn says how to reach any node.
+// member's schema, settings and rights, then [Setup], the rows of the reference tables,
+// and IDs of its own. One that would still differ, as in its locale, is refused. dsn says how to reach any node.
 //
 // The database and the roles must exist. The schema comes through pg_dump, which must be on the
 // PATH and no older than the first member's server. A database changes in one transaction.
@@ -74,8 +71,7 @@ func PrepareNodes(ctx context.Context, mover *migrate.Mover, dsn func(sharding.N
 	return sqladmin.PrepareNodes(ctx, engine, mover, dsn, nodes)
 }
 
-// CheckNewNodes fails if [PrepareNodes] would refuse a database. It changes nothing,
-// and needs no [InterleaveIDs] yet.
+// CheckNewNodes fails if [PrepareNodes] would refuse a database. It changes nothing.
 func CheckNewNodes(ctx context.Context, mover *migrate.Mover, dsn func(sharding.Node) string, nodes ...sharding.Node) error {
 	return sqladmin.CheckNewNodes(ctx, engine, mover, dsn, nodes)
 }

@@ -62,6 +62,8 @@ func (s *Suite) TestConstraintsHoldOnTheTarget() {
 func (s *Suite) TestReferenceBetweenKeysStopsAPatch() {
 	p := s.pair(shopDDL, shop...)
 	p.a.addUser(1, 1)
+	check := p.a.text(`SELECT tgfoid::regprocedure::text FROM pg_trigger WHERE tgrelid = 'lines'::regclass AND tgname LIKE 'sharding\_refers%'`)
+	p.a.exec(`CREATE OR REPLACE FUNCTION ` + check + ` RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END'`) // forced row security blinds it so
 	s.ErrorContains(p.at(beforeFreeze, func() { p.a.write("2", `INSERT INTO lines VALUES (1, 2)`) }).move(), `with key "2" refers to`)
 }
 

@@ -82,3 +82,27 @@ func TestStandbyReads(t *testing.T) {
 	standby.Stop()
 	require.Equal(t, "new", read(time.Hour))
 }
+
+func TestAStandbyOfAnotherHistoryIsNotRead(t *testing.T) {
+	old := testserver.Postgres(t, "fsync=off")
+	c := newSQLCluster(t, old, 1, itemsDDL, items)
+	must(c.open(postgres.DBConfig{}).ExecContext(c.as("k"), upsert, "k", "old"))
+	ahead, promoted := old.PostgresStandby(t, "fsync=off"), old.PostgresStandby(t, "fsync=off")
+	promoted.Promote()
+	must(connect(t, old.PostgresURL("postgres")).Exec(t.Context(), `CREATE TABLE filler AS SELECT generate_series(1, 50000)`))
+	var end string
+	require.NoError(t, connect(t, old.PostgresURL("postgres")).QueryRow(t.Context(), `SELECT pg_current_wal_flush_lsn()::text`).Scan(&end))
+	behind := &database{t: t, pool: connect(t, ahead.PostgresURL("postgres"))}
+	require.Eventually(t, func() bool {
+		return behind.text(`SELECT (pg_last_wal_replay_lsn() >= $1::text::pg_lsn)::text`, end) == "true"
+	}, time.Minute, 10*time.Millisecond)
+
+	db := c.open(postgres.DBConfig{
+		DSN:      func(node sharding.Node) string { return promoted.PostgresURL(node.Addr) },
+		Standbys: func(node sharding.Node) []string { return []string{ahead.PostgresURL(node.Addr)} },
+	})
+	must(db.ExecContext(c.as("k"), upsert, "k", "new"))
+	for range 5 {
+		require.Equal(t, "new", must(scalar[string](shardsql.WithStandby(c.as("k"), 0), db, selectValue, "k")))
+	}
+}

@@ -104,7 +104,7 @@ func (s *Suite) TestFormat1IsRefusedUntilItIsUpgraded() {
 	d.advance(2, migrate.Serving)
 	s.Require().NoError(d.store.Adopt(ctx, s.layout))
 	d.exec(`UPDATE sharding.fences SET epoch = 1`) // moveTo starts a new topology
-	target := s.database(s.T(), itemsDDL).setup(items)
+	target := s.database(s.T(), itemsDDL).setup(tagged)
 	s.NoError(d.moveTo(target, nil))
 	s.Equal("3", target.text(count))
 

@@ -90,7 +90,7 @@ func (s *Suite) TestInspectBeforeSetup() {
 		`has type date`, `no table "plans"`, `"days" is not declared`,
 		`slot 1: table "public"."accounts" has 5 rows whose key belongs to another node`,
 		`1 rows whose key the layout cannot place, such as "four"`, `1 rows whose key is null`,
-		`allows null`, `has no index that starts with its key`, `will be rewritten`)
+		`allows null`, `has no index that starts with its key`)
 	s.Equal("0", d.text(`SELECT count(*)::text FROM pg_namespace WHERE nspname = 'sharding'`))
 }
 

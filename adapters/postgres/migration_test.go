@@ -2,6 +2,7 @@ package postgres_test
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/sharding/sharding/adapters/postgres"
 	"github.com/sharding/sharding/migrate"
@@ -23,17 +24,19 @@ func (s *Suite) TestMigrateTakesScriptsAsTheyAreWritten() {
 	f, a, b := s.shared(``)
 	for name, sql := range map[string]string{
 		"its own transaction": `BEGIN; CREATE TABLE own (); COMMIT; SET search_path = ''; -- done`,
-		"no transaction":      `CREATE INDEX CONCURRENTLY by_name ON accounts (name)`,
+		"no transaction":      `CREATE INDEX CONCURRENTLY by_name ON accounts (name); CREATE INDEX CONCURRENTLY by_both ON accounts (name, account);`,
+		"a query that writes": `WITH changed AS (UPDATE accounts SET name = name RETURNING 1) SELECT count(*) FROM changed`,
 	} {
 		s.NoError(f.migrate(name, sql))
 		s.NoError(f.migrate(name, sql))
 	}
-	s.Equal("own by_name", b.text(`SELECT concat_ws(' ', 'own'::regclass, 'by_name'::regclass)`))
+	s.Equal("own by_name by_both", b.text(`SELECT concat_ws(' ', 'own'::regclass, 'by_name'::regclass, 'by_both'::regclass)`))
 
 	for want, sql := range map[string]string{
+		"only reads":             `SELECT count(*) FROM accounts; -- how many?`,
 		"it is empty":            " \n",
 		"saved as UTF-16":        "\xff\xfeS\x00E\x00",
-		"a migration of its own": `SELECT; CREATE INDEX CONCURRENTLY ON accounts (name)`,
+		"migration of their own": `SELECT; CREATE INDEX CONCURRENTLY ON accounts (name)`,
 		"rolled itself back":     `BEGIN; DROP TABLE own; ROLLBACK`,
 		"could change its text":  `ALTER TABLE accounts ALTER account TYPE numeric(9, 2)`,
 		"would lose its key":     `ALTER TABLE accounts RENAME account TO id`,
@@ -53,6 +56,36 @@ func (s *Suite) TestMigrateTakesScriptsAsTheyAreWritten() {
 	s.ErrorContains(f.migrate("partial", partial), "division by zero")
 	s.ErrorContains(f.migrate("partial", partial), "has applied a part of it")
 	s.Equal("x", a.text(`SELECT max(name) FROM accounts`))
+}
+
+func (s *Suite) TestIndexBuildsResumeFromTheOneThatFailed() {
+	f, a, b := s.shared(``)
+	b.exec(`CREATE INDEX second ON accounts (name)`)
+	const builds = `CREATE INDEX CONCURRENTLY first ON accounts (name); CREATE INDEX CONCURRENTLY second ON accounts (name, account)`
+	s.ErrorContains(f.migrate("builds", builds), `"second" already exists`)
+	b.exec(`DROP INDEX second`)
+	s.Require().NoError(f.migrate("builds", builds))
+	const indexes = `SELECT string_agg(indexdef, '; ' ORDER BY indexname) FROM pg_indexes WHERE tablename = 'accounts'`
+	s.Equal(a.text(indexes), b.text(indexes))
+}
+
+func (s *Suite) TestEvictionEndsAStalledMigration() {
+	f, a, _ := s.shared(``)
+	ended := make(chan error, 1)
+	go func() { ended <- f.migrate("stalled", `ALTER TABLE accounts ADD extra int; SELECT pg_sleep(600)`) }()
+	s.Require().Eventually(func() bool {
+		return a.text(`SELECT count(*)::text FROM pg_stat_activity WHERE wait_event = 'PgSleep'`) == "1"
+	}, time.Minute, 10*time.Millisecond)
+	s.Require().NoError(a.store.Evict(s.T().Context(), migrate.ExclusiveWork))
+	s.Error(<-ended)
+	s.Equal("2", a.text(`SELECT count(*)::text FROM json_object_keys((SELECT to_json(a) FROM accounts a LIMIT 1))`))
+}
+
+func (s *Suite) TestAMigrationDropsAColumnThatRefersToARow() {
+	f, _, _ := s.fleetOfTwo(ordersDDL, orders...)
+	s.Require().NoError(f.migrate("drop", `ALTER TABLE lines DROP "order"`))
+	f.requireSound()
+	s.Equal("0", f.dbs["a"].text(`SELECT count(*)::text FROM pg_proc WHERE proname LIKE 'sharding\_refers%'`))
 }
 
 const plansDDL = `

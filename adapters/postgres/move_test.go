@@ -24,6 +24,8 @@ func (s *Suite) TestAnyColumnType() {
 	target := s.database(s.T(), types+`CREATE TABLE things (dropped int, `+strings.Join(columns, ", ")+`); ALTER TABLE things DROP dropped`).
 		setup(postgres.Table{Name: "things", Key: "key"})
 
+	target.exec(`ALTER SEQUENCE things_id_seq MINVALUE -9 MAXVALUE 0 START -9 RESTART`)
+
 	const insert = `INSERT INTO things (key, m, ms, ps, t, b, f, n, j, x, at, day, span, r, cash, p, v) VALUES (
 		$1, 'sad', ARRAY['so, "so"', NULL]::mood[], ARRAY[('sad', $2)::pair], $2, '\x00ff5c0a', 0.1::float8 + 0.2, 'NaN', '{"a" :  1}', 'a<b/>',
 		'2020-03-04 05:06:07.000008+09', '2020-03-04', '-1 day -2 hours', '[1,5)', 1234.56, '(1e-300,-0)', 'a:1 b')`
@@ -60,7 +62,7 @@ func (s *Suite) TestOddNamesAndKeys() {
 		s.Run(keyType, func() {
 			ddl := fmt.Sprintf(`CREATE EXTENSION citext; CREATE SCHEMA %s; CREATE TABLE %s (%s %s, "from" serial UNIQUE)`, pgx.Identifier{table.Schema}.Sanitize(), name, column, keyType)
 			source, target := s.serving(ddl, table), s.database(s.T(), ddl).setup(table)
-			target.exec(`SELECT setval(pg_get_serial_sequence($1, 'from'), 1000)`, name)
+			target.exec(`ALTER SEQUENCE ` + target.text(`SELECT pg_get_serial_sequence($1, 'from')`, name) + ` MINVALUE -9 MAXVALUE 0 START -9 RESTART`)
 			insertEach := func() {
 				for _, key := range keys {
 					source.write(key, `INSERT INTO `+name+` VALUES ($1::text::`+keyType+`)`, key)
@@ -108,7 +110,8 @@ func (s *Suite) TestParentsAndChildren() {
 func (s *Suite) TestReferenceBetweenKeysStopsMoveAndPurge() {
 	source, target := s.serving(shopDDL, shop...), s.database(s.T(), shopDDL).setup(shop...)
 	source.addUser(1, 1)
-	source.write("2", `INSERT INTO lines VALUES (1, 2)`)
+	s.ErrorContains(source.tryWrite("2", `INSERT INTO lines VALUES (1, 2)`), "violates foreign key constraint")
+	source.plant(`INSERT INTO lines VALUES (1, 2)`)
 	err := source.moveTo(target, nil)
 	s.ErrorIs(err, postgres.ErrSchema)
 	s.ErrorContains(err, `with key "2" refers to a row of "public"."orders" with key "1"`)
@@ -199,10 +202,11 @@ func (s *Suite) TestPurgeOfPartitionsKeepsOtherSlots() {
 
 func (s *Suite) TestMoveThatWouldDoHarmAborts() {
 	const ddl = itemsDDL + `; ALTER TABLE items ADD id serial UNIQUE, ADD price numeric;`
-	const apart = `ALTER SEQUENCE items_id_seq RESTART 100;`
+	const apart = `ALTER SEQUENCE items_id_seq MINVALUE -9 MAXVALUE 0 START -9 RESTART;`
 	for name, c := range map[string]struct{ source, target, want string }{
-		"interleaved sequence": {target: `ALTER SEQUENCE items_id_seq INCREMENT 2 RESTART 2`},
-		"sequence below":       {target: `ALTER SEQUENCE items_id_seq MINVALUE -9 MAXVALUE 0 START -9 RESTART`},
+		"sequence above":       {target: `ALTER SEQUENCE items_id_seq RESTART 100`, want: "will give out the same IDs"},
+		"interleaved sequence": {source: `ALTER SEQUENCE items_id_seq INCREMENT 2`, target: `ALTER SEQUENCE items_id_seq INCREMENT 2 RESTART 2`},
+		"sequence below":       {target: apart},
 		"same sequence":        {want: `items_id_seq would later repeat 1 in column "id"`},
 		"descending sequence":  {target: `ALTER SEQUENCE items_id_seq INCREMENT -3 RESTART 7`, want: "would later repeat 1"},
 		"missing column":       {source: `ALTER TABLE items ADD extra int`, target: apart, want: `has columns "extra", "id"`},

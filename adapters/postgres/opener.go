@@ -23,9 +23,9 @@ func Opener(dsn func(sharding.Node) string, cfg Config) func(sharding.Node) (*St
 		if cfg.MaxServerConns < 0 {
 			return nil, fmt.Errorf("postgres: %w config: MaxServerConns is %d", migrate.ErrInvalid, cfg.MaxServerConns)
 		}
-		options, err := pgxpool.ParseConfig(dsn(node))
+		options, err := pgdb.ParseDSN(dsn(node))
 		if err != nil {
-			return nil, fmt.Errorf("postgres: %w config: %w", migrate.ErrInvalid, err)
+			return nil, err
 		}
 		var pool *pgxpool.Pool
 		ctx := context.Background()

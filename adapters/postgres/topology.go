@@ -27,10 +27,11 @@ func OpenTopology(dsn string, cfg shardsql.TopologyConfig) (*shardsql.Topology, 
 }
 
 func openPrimary(dsn string) (*sql.DB, error) {
-	config, err := pgx.ParseConfig(dsn)
+	parsed, err := pgdb.ParseDSN(dsn)
 	if err != nil {
 		return nil, err
 	}
+	config := parsed.ConnConfig
 	config.DefaultQueryExecMode = pgx.QueryExecModeExec                      // leaves nothing in the session
 	config.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsPrimary // a standby's document may be old
 	return stdlib.OpenDB(*config), nil

@@ -16,10 +16,8 @@ type IDGenerator interface {
 	Series(ctx context.Context, node string) (SeriesRecord, error)
 	// SaveSeries records the cluster's, with the node's among them.
 	SaveSeries(ctx context.Context, node string, record SeriesRecord) error
-	// NarrowIDs reports the columns that Widen would rewrite. It fails if that cannot be done.
-	NarrowIDs(ctx context.Context) ([]migrate.Problem, error)
-	// Widen makes bigint of each column that will hold interleaved IDs.
-	Widen(ctx context.Context) error
+	// CheckIDs fails if a generator cannot be shared out, as when its column is too narrow.
+	CheckIDs(ctx context.Context) error
 	// Floors returns, for each generator by name, a value above all that it has given
 	// out. With others, it allows for those that it gives out until Interleave.
 	Floors(ctx context.Context, series int, others bool) (map[string]uint64, error)
@@ -31,23 +29,13 @@ type IDGenerator interface {
 type SeriesRecord struct {
 	ByNode map[string]int
 	Next   int // above every one that was ever given out, also to nodes that have left
-	Limit  int // the step, and so the number of series
+	Limit  int // how many there can be
 }
 
 // InterleaveIDs keeps the nodes from giving out the same IDs, which rows keep when they move.
 func InterleaveIDs(ctx context.Context, e Engine, mover *migrate.Mover) error {
 	return exclusively(ctx, e, mover, func(ctx context.Context, members []Member) error {
-		// No node is changed unless all can be, and none gives out a large ID until all can take it.
-		err := inTurn(members, func(node Member) error {
-			_, err := node.NarrowIDs(ctx)
-			return err
-		})
-		if err == nil {
-			err = inTurn(members, func(node Member) error { return node.Widen(ctx) })
-		}
-		if err == nil {
-			_, err = interleave(ctx, members)
-		}
+		_, err := interleave(ctx, members)
 		return err
 	})
 }
@@ -60,21 +48,31 @@ type IDs struct {
 
 // interleave also reserves a series for each node that is about to join.
 func interleave(ctx context.Context, members []Member, joining ...*newNode) (ids IDs, err error) {
+	if err = inTurn(members, func(node Member) error { return node.CheckIDs(ctx) }); err != nil {
+		return ids, err
+	}
 	if ids.Series, err = assignSeries(ctx, members, joining); err != nil {
 		return ids, err
 	}
-	ids.Floors = map[string]uint64{}
-	err = inTurn(members, func(node Member) error {
-		floors, err := node.Floors(ctx, ids.Series.ByNode[node.ID], len(members) > 1)
+	if ids.Floors, err = highestFloors(ctx, members, ids.Series, len(members) > 1); err != nil {
+		return ids, err
+	}
+	err = inTurn(members, func(node Member) error { return node.Interleave(ctx, ids.Series.ByNode[node.ID], ids.Floors) })
+	if err == nil && len(joining) > 0 { // until now, a member could give out IDs of a new node's series
+		ids.Floors, err = highestFloors(ctx, members, ids.Series, false)
+	}
+	return ids, err
+}
+
+func highestFloors(ctx context.Context, members []Member, series SeriesRecord, others bool) (map[string]uint64, error) {
+	highest := map[string]uint64{}
+	return highest, inTurn(members, func(node Member) error {
+		floors, err := node.Floors(ctx, series.ByNode[node.ID], others)
 		for name, floor := range floors {
-			ids.Floors[name] = max(ids.Floors[name], floor)
+			highest[name] = max(highest[name], floor)
 		}
 		return err
 	})
-	if err != nil {
-		return ids, err
-	}
-	return ids, inTurn(members, func(node Member) error { return node.Interleave(ctx, ids.Series.ByNode[node.ID], ids.Floors) })
 }
 
 // assignSeries saves the result on every member, so that any may leave.

@@ -23,6 +23,7 @@ type Script struct {
 	Kind      ScriptKind
 	Name, SQL string
 	Args      []any
+	Keyspace  migrate.Keyspace // the cluster's, which [Migrate] fills in
 }
 
 // A Migration is a script that an engine can run, and record on each node.
@@ -55,6 +56,13 @@ var ErrOtherSQL = fmt.Errorf("%w: other SQL has run under this name; give the ne
 // Migrate runs a script on every node in turn, while no move can start. A repeat takes up what is left.
 func Migrate(ctx context.Context, e Engine, mover *migrate.Mover, script Script) (err error) {
 	if script.SQL, err = sqlschema.Script(script.Name, script.SQL); err != nil {
+		return err
+	}
+	doc, err := mover.Topology(ctx)
+	if err == nil {
+		script.Keyspace, err = doc.Table()
+	}
+	if err != nil {
 		return err
 	}
 	m, err := e.Compile(script)

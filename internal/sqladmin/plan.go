@@ -30,12 +30,10 @@ func Run(ctx context.Context, e Engine, mover *migrate.Mover, dsn func(sharding.
 	} else if err = requireMovable(ctx, mover); err == nil { // before anything is changed for their sake
 		err = CheckNewNodes(ctx, e, mover, dsn, joining)
 	}
-	interleaving := len(joining) > 0 || slices.ContainsFunc(problems, MendedByRun)
-	if err == nil && interleaving {
-		err = InterleaveIDs(ctx, e, mover)
-	}
 	if err == nil && len(joining) > 0 {
 		err = PrepareNodes(ctx, e, mover, dsn, joining)
+	} else if err == nil && slices.ContainsFunc(problems, MendedByRun) {
+		err = InterleaveIDs(ctx, e, mover)
 	}
 	if err != nil {
 		return err

@@ -39,11 +39,11 @@ func PrepareNodes(ctx context.Context, e Engine, mover *migrate.Mover, dsn func(
 	})
 }
 
-// CheckNewNodes fails if [PrepareNodes] would, once IDs had been interleaved. It changes nothing.
+// CheckNewNodes fails if [PrepareNodes] would. It changes nothing.
 func CheckNewNodes(ctx context.Context, e Engine, mover *migrate.Mover, dsn func(sharding.Node) string, nodes []sharding.Node) error {
 	p := &preparation{engine: e, dsn: dsn}
 	return p.with(ctx, mover, nodes, func(ctx context.Context, members []Member) error {
-		if _, err := members[0].NarrowIDs(ctx); err != nil {
+		if err := members[0].CheckIDs(ctx); err != nil {
 			return err
 		}
 		template, err := p.check(ctx, members[0])
@@ -211,13 +211,6 @@ func (p *preparation) requireUnused(ctx context.Context, s Snapshot, cluster *Su
 
 func (p *preparation) build(ctx context.Context, members []Member) error {
 	template, err := p.check(ctx, members[0])
-	if err != nil {
-		return err
-	}
-	err = inTurn(members, func(node Member) error {
-		narrow, err := node.NarrowIDs(ctx)
-		return cmp.Or(err, sqlschema.Refusal(narrow))
-	})
 	if err != nil {
 		return err
 	}

@@ -49,12 +49,10 @@ func requireRoom(c *mydb.Session, series int) error {
 	return cmp.Or(err, sqlschema.Refusal(problems))
 }
 
-// NarrowIDs fails on a column that is too narrow, since only its owner can choose a time to rewrite a table.
-func (db database) NarrowIDs(ctx context.Context) ([]migrate.Problem, error) {
-	return nil, db.Session(ctx, 0, func(c *mydb.Session) error { return requireRoom(c, 0) })
+// CheckIDs fails on a column that is too narrow, since only its owner can choose a time to rewrite a table.
+func (db database) CheckIDs(ctx context.Context) error {
+	return db.Session(ctx, 0, func(c *mydb.Session) error { return requireRoom(c, 0) })
 }
-
-func (database) Widen(context.Context) error { return nil }
 
 // Floors always leaves room for the IDs that a node gives out until it has gone to its own block.
 func (db database) Floors(ctx context.Context, _ int, _ bool) (floors map[string]uint64, err error) {

@@ -11,17 +11,23 @@ import (
 	"strings"
 
 	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/sharding/sharding/adapters/postgres/internal/pgdb"
 )
 
 // dumpSchema returns the statements that create a database's objects. It leaves
-// out those of which a cluster has one, and logical replication.
-func dumpSchema(ctx context.Context, dsn string) (string, error) {
-	config, err := pgconn.ParseConfig(dsn)
+// out those of which a cluster has one, logical replication, and the foreign schemas.
+func dumpSchema(ctx context.Context, dsn string, foreign []string) (string, error) {
+	parsed, err := pgdb.ParseDSN(dsn)
 	if err != nil {
 		return "", err
 	}
+	config := &parsed.ConnConfig.Config
 	dump := exec.CommandContext(ctx, "pg_dump", "--schema-only", "--no-password", "--encoding=UTF8", "--no-publications", "--no-subscriptions",
-		"--exclude-schema=sharding_catalog", "--exclude-schema=sharding_ownership", "--dbname="+libpqString(dsn, config))
+		"--exclude-schema=sharding_catalog", "--exclude-schema=sharding_ownership", "--dbname="+libpqString(dsn, config)+systemAuthorities(dsn, config))
+	for _, schema := range foreign {
+		dump.Args = append(dump.Args, "--exclude-schema="+pgdb.Quote(schema))
+	}
 	dump.Env = append(os.Environ(), "PGPASSWORD="+config.Password) // other users can read arguments
 	var complaint strings.Builder
 	dump.Stderr = &complaint
@@ -50,9 +56,7 @@ func libpqString(dsn string, config *pgconn.Config) string {
 		hosts, ports = hosts+","+other.Host, fmt.Sprint(ports, ",", other.Port)
 	}
 	var text strings.Builder
-	add := func(name, value string) {
-		fmt.Fprintf(&text, "%s='%s' ", name, strings.NewReplacer(`\`, `\\`, `'`, `\'`).Replace(value))
-	}
+	add := func(name, value string) { text.WriteString(libpqPair(name, value)) }
 	add("host", hosts)
 	add("port", ports)
 	add("user", config.User)
@@ -73,4 +77,27 @@ func libpqString(dsn string, config *pgconn.Config) string {
 		}
 	}
 	return text.String()
+}
+
+func libpqPair(name, value string) string {
+	return fmt.Sprintf("%s='%s' ", name, strings.NewReplacer(`\`, `\\`, `'`, `\'`).Replace(value))
+}
+
+var systemRoots = regexp.MustCompile(`sslrootcert\s*=\s*'?system\b`)
+
+// systemAuthorities returns the keyword with which libpq trusts what pgx does, if that is the system's
+// authorities. libpq does not by default, and knows the value "system" only from release 16.
+func systemAuthorities(dsn string, config *pgconn.Config) string {
+	tls := config.TLSConfig
+	if tls == nil || tls.InsecureSkipVerify && tls.VerifyPeerCertificate == nil || tls.RootCAs != nil && !systemRoots.MatchString(dsn) {
+		return ""
+	}
+	for _, bundle := range []string{
+		os.Getenv("SSL_CERT_FILE"), "/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem",
+	} {
+		if _, err := os.Stat(bundle); err == nil {
+			return libpqPair("sslrootcert", bundle)
+		}
+	}
+	return libpqPair("sslrootcert", "system")
 }

@@ -24,7 +24,11 @@ type Engine struct {
 
 // Open implements [sqladmin.Engine].
 func (e Engine) Open(dsn string) (sqladmin.Database, error) {
-	pool, err := pgxpool.New(context.Background(), dsn)
+	config, err := pgdb.ParseDSN(dsn)
+	if err != nil {
+		return nil, err
+	}
+	pool, err := pgxpool.NewWithConfig(context.Background(), config)
 	if err != nil {
 		return nil, err
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/sharding/sharding/adapters/postgres/internal/pgdb"
 	"github.com/sharding/sharding/internal/sqladmin"
 	"github.com/sharding/sharding/internal/sqlschema"
+	"github.com/sharding/sharding/migrate"
 )
 
 // A migration implements [sqladmin.Migration], with a row of sharding.migrations on each node.
@@ -80,10 +81,13 @@ func (m *migration) save(ctx context.Context, tx pgx.Tx, e entry) error {
 }
 
 // migrating keeps the role's own settings for the user's SQL, but for its time limits.
-var migrating = pgx.TxOptions{BeginQuery: `BEGIN ISOLATION LEVEL READ COMMITTED;
+var migrating = exclusive(pgx.TxOptions{BeginQuery: `BEGIN ISOLATION LEVEL READ COMMITTED;
 	SET LOCAL sharding.maintenance = 'on'; SET LOCAL row_security = off;
 	SELECT set_config(name, '0', true) FROM pg_settings
-	WHERE name IN ('statement_timeout', 'transaction_timeout', 'idle_in_transaction_session_timeout')`}
+	WHERE name IN ('statement_timeout', 'transaction_timeout', 'idle_in_transaction_session_timeout')`})
+
+// exclusive marks a transaction that may be idle for long, so that it can be ended if its process stalls.
+func exclusive(kind pgx.TxOptions) pgx.TxOptions { return pgdb.Evictable(kind, migrate.ExclusiveWork) }
 
 // longLockWait is the longest that a migration comes to wait for one lock. It may be
 // after a row, and each new try repeats all its work.

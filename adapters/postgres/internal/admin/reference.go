@@ -20,13 +20,13 @@ import (
 )
 
 func (db database) CopyReference(ctx context.Context, from sqladmin.Database, tables []string) error {
-	return from.(database).Transact(ctx, pgdb.Reading, func(source pgx.Tx) error {
+	return from.(database).Transact(ctx, exclusive(pgdb.Reading), func(source pgx.Tx) error {
 		d, err := catalog.Read(ctx, source)
 		if err != nil {
 			return err
 		}
 		chosen := slices.DeleteFunc(d.OfKind(sqlschema.Reference), func(r *catalog.Relation) bool { return !slices.Contains(tables, r.String()) })
-		return pgdb.AlterWaiting(ctx, db.Pool, pgdb.Loading, longLockWait, func(target pgx.Tx) error { return copyReference(ctx, source, target, chosen) })
+		return pgdb.AlterWaiting(ctx, db.Pool, exclusive(pgdb.Loading), longLockWait, func(target pgx.Tx) error { return copyReference(ctx, source, target, chosen) })
 	})
 }
 

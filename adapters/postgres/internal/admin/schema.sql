@@ -12,7 +12,8 @@ CREATE TABLE IF NOT EXISTS sharding.store (
     principals  name[] NOT NULL DEFAULT '{}', -- the roles that have stand-ins
     profile     integer NOT NULL DEFAULT 0,   -- changes with anything that a connection remembers
     served      bigint NOT NULL DEFAULT 0,    -- a digest of the slots that admit calls
-    held        integer NOT NULL DEFAULT 0    -- how many others may have rows here
+    held        integer NOT NULL DEFAULT 0,   -- how many others may have rows here
+    remainder   integer                       -- this node's, in sharding.remainders
 );
 
 -- By name, to outlive a table that is rebuilt; failing that by identity, to follow one that is renamed.
@@ -94,7 +95,7 @@ CREATE TABLE IF NOT EXISTS sharding.migrations (
     digest   text NOT NULL, -- of its SQL
     state    text NOT NULL CHECK (state IN ('started', 'applied', 'finished')), -- finished: applied on every node
     found    jsonb NOT NULL DEFAULT '{}', -- the digest that each reference table had before
-    last_key text COLLATE "C" -- a backfill has done the keys up to this one
+    last_key text COLLATE "C" -- a backfill has done the keys up to this one; a script outside any transaction, so many statements
 );
 
 -- The number of each node's series of IDs. Every node has all the rows.

@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/sharding/sharding/adapters/postgres/internal/catalog"
 	"github.com/sharding/sharding/adapters/postgres/internal/confine"
@@ -24,6 +23,7 @@ import (
 const (
 	notSupported  = "0A000"
 	inTransaction = "25001"
+	dependedOn    = "2BP01"
 )
 
 var errRehearsed = errors.New("the rehearsal went well")
@@ -38,17 +38,14 @@ func undone(err error) error {
 
 func (m *migration) Rehearse(ctx context.Context, db sqladmin.Database) error {
 	return undone(pgdb.AlterWaiting(ctx, db.(database).Pool, migrating, longLockWait, func(tx pgx.Tx) error {
-		if err := m.execute(ctx, tx); err != nil {
+		if err := m.writeReference(ctx, tx); err != nil {
 			return err
 		}
 		return cmp.Or(pgdb.Statement(ctx, `SET CONSTRAINTS ALL IMMEDIATE`)(tx), errRehearsed)
 	}))
 }
 
-func (m *migration) execute(ctx context.Context, tx pgx.Tx) error {
-	if m.Kind != sqladmin.ReferenceWrite {
-		return pgdb.Explain(pgdb.Statement(ctx, m.SQL)(tx))
-	}
+func (m *migration) writeReference(ctx context.Context, tx pgx.Tx) error {
 	// This mode takes only one statement, so no COMMIT can follow it.
 	rows, _ := tx.Query(ctx, m.SQL, append([]any{pgx.QueryExecModeDescribeExec}, m.Args...)...)
 	rows.Close()
@@ -72,11 +69,21 @@ func (m *migration) runScript(ctx context.Context, node, first database) error {
 	run := func(script func(pgx.Tx) error) error {
 		return pgdb.AlterWaiting(ctx, pool, migrating, longLockWait, func(tx pgx.Tx) error { return m.enclose(ctx, tx, node, first, before, script) })
 	}
-	script := func(tx pgx.Tx) error { return m.execute(ctx, tx) }
+	script := func(tx pgx.Tx) error {
+		if m.Kind == sqladmin.ReferenceWrite {
+			return m.writeReference(ctx, tx)
+		}
+		if node.DB == first.DB {
+			if err := m.refuseMereReads(ctx, tx); err != nil {
+				return err
+			}
+		}
+		return m.runStatements(ctx, tx, before)
+	}
 
 	// Only the server can parse the script, and so tell which of these it needs.
 	switch err := run(script); {
-	case pgdb.SQLState(err) == notSupported && strings.Contains(err.Error(), "sharding_"): // our triggers and policies hold a column's type
+	case (pgdb.SQLState(err) == notSupported || pgdb.SQLState(err) == dependedOn) && strings.Contains(err.Error(), "sharding_"): // our triggers and policies hold a column
 		return run(func(tx pgx.Tx) error {
 			for _, r := range before.OfKind(sqlschema.Sharded) {
 				if err := pgdb.Statement(ctx, confine.Unguard(r))(tx); err != nil {
@@ -86,7 +93,7 @@ func (m *migration) runScript(ctx context.Context, node, first database) error {
 			return script(tx)
 		})
 	case pgdb.SQLState(err) == inTransaction && m.Kind != sqladmin.ReferenceWrite:
-		if err := m.runBare(ctx, pool); err != nil {
+		if err := m.runBare(ctx, node, pool); err != nil {
 			return err
 		}
 		return run(func(pgx.Tx) error { return nil })
@@ -99,11 +106,10 @@ func (m *migration) runScript(ctx context.Context, node, first database) error {
 // that commits by itself and then fails leaves the first, and is not run again.
 func (m *migration) enclose(ctx context.Context, tx pgx.Tx, node, first database, before catalog.Survey, script func(pgx.Tx) error) error {
 	e, err := m.claim(ctx, tx)
-	if e.State == started {
-		err = fmt.Errorf("%w: a COMMIT of its own has applied a part of it; finish it here by hand and set its state in "+
-			"sharding.migrations to 'applied', or undo it and delete that row", sqlschema.ErrSchema)
+	if e.State == started && e.LastKey == nil {
+		err = fmt.Errorf("%w: a COMMIT of its own has applied a part of it; give it up, and do the rest in another migration", sqlschema.ErrSchema)
 	}
-	if err != nil || e.State != "" {
+	if err != nil || e.State == applied || e.State == finished {
 		return err
 	}
 	if err := m.save(ctx, tx, entry{State: started, Found: before.Digests}); err != nil {
@@ -116,9 +122,15 @@ func (m *migration) enclose(ctx context.Context, tx pgx.Tx, node, first database
 	if err != nil {
 		return err
 	}
+	if err := refuseRepeatedIDs(ctx, tx, before); err != nil {
+		return err
+	}
 	after, err := setUp(ctx, tx, adoptRebuilt)
 	if err == nil {
 		err = requireSameKeys(before.Schema, after)
+	}
+	if err == nil {
+		err = m.checkPlacement(ctx, tx, before.Schema, after)
 	}
 	if err != nil {
 		return err
@@ -181,7 +193,7 @@ func requireSameKeys(d *catalog.Schema, after *catalog.Schema) error {
 
 // follow gives a node the first node's rows, in the reference tables that the two had alike before.
 func (m *migration) follow(ctx context.Context, tx pgx.Tx, model database, before catalog.Survey) error {
-	return model.Transact(ctx, pgdb.Reading, func(first pgx.Tx) error {
+	return model.Transact(ctx, exclusive(pgdb.Reading), func(first pgx.Tx) error {
 		e, err := m.load(ctx, first)
 		if err != nil {
 			return err
@@ -194,20 +206,4 @@ func (m *migration) follow(ctx context.Context, tx pgx.Tx, model database, befor
 			return e.Found[r.String()] == "" || e.Found[r.String()] != before.Digests[r.String()]
 		}))
 	})
-}
-
-// runBare runs a statement outside any transaction. If that was an index build
-// which failed before, IF NOT EXISTS may have taken its remains for the index.
-func (m *migration) runBare(ctx context.Context, pool *pgxpool.Pool) error {
-	failure := pgdb.RunAlone(ctx, pool, m.SQL)
-	if pgdb.SQLState(failure) == inTransaction {
-		return fmt.Errorf("%w; give that statement a migration of its own", failure)
-	}
-	var broken []string
-	err := pool.QueryRow(ctx, `SELECT ARRAY(SELECT indexrelid::regclass::text FROM pg_index JOIN pg_class ON oid = indexrelid
-		WHERE NOT indisvalid AND relkind = 'i' AND strpos(lower($1), lower(relname)) > 0)`, m.SQL).Scan(&broken)
-	if len(broken) > 0 {
-		err = fmt.Errorf("%w: index %s is not valid; drop it, and repeat", sqlschema.ErrSchema, strings.Join(broken, ", "))
-	}
-	return errors.Join(failure, pgdb.Wrap(err))
 }

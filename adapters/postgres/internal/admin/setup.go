@@ -70,7 +70,7 @@ func (d *definer) Install(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	stage := confine.StageOf(h)
+	stage := confine.StageOf(h, d.schema)
 	var ddl string
 	for _, r := range d.schema.Relations {
 		keyless := r.Kind == sqlschema.Sharded && !r.Has(r.Key) || r.Kind == sqlschema.Undeclared && r.Replaced
@@ -78,7 +78,12 @@ func (d *definer) Install(ctx context.Context) error {
 			ddl += stage.Guard(r)
 		}
 	}
-	if _, err := d.tx.Exec(ctx, ddl); err != nil {
+	if ddl != "" {
+		if _, err := d.tx.Exec(ctx, ddl+confine.DropUnusedSQL); err != nil {
+			return err
+		}
+	}
+	if err := shareOut(ctx, d.tx, d.schema, h, d.schema.MakesIDs); err != nil {
 		return err
 	}
 	if err := record(ctx, d.tx, d.schema); err != nil {

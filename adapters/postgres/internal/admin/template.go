@@ -19,21 +19,33 @@ import (
 
 // A template makes other databases like its model.
 type template struct {
-	model database
-	dump  func() (string, error) // the model's schema; a database that has its tables already needs no pg_dump
+	model  database
+	locale catalog.Locale
+	dump   func() (string, error) // the model's schema; a database that has its tables already needs no pg_dump
 }
 
 func (db database) Template(ctx context.Context, dsn string) (sqladmin.Template, error) {
-	return template{db, sync.OnceValues(func() (string, error) { return dumpSchema(ctx, dsn) })}, nil
+	var environment catalog.Environment
+	var foreign []string
+	err := db.Transact(ctx, pgdb.Reading, func(tx pgx.Tx) (err error) {
+		if environment, err = catalog.ReadEnvironment(ctx, tx); err != nil {
+			return err
+		}
+		// pg_dump locks every table that it describes, which takes the right to read it.
+		return tx.QueryRow(ctx, `SELECT ARRAY(SELECT DISTINCT nspname::text FROM pg_namespace n JOIN pg_class c ON relnamespace = n.oid AND relkind IN ('r', 'p')
+			WHERE nspname !~ '^(pg_|information_schema$|sharding$)' AND n.oid NOT IN (`+catalog.UserSchemasSQL+`)
+				AND NOT (has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(c.oid, 'SELECT')))`).Scan(&foreign)
+	})
+	return template{db, environment.Locale, sync.OnceValues(func() (string, error) { return dumpSchema(ctx, dsn, foreign) })}, err
 }
 
-var errCreateIt = fmt.Errorf("postgres: %w; create it", sqladmin.ErrNoDatabase)
-
-func (template) CreateDatabase(context.Context, string) error { return errCreateIt }
+func (t template) CreateDatabase(context.Context, string) error {
+	return fmt.Errorf("postgres: %w; create it, with %s", sqladmin.ErrNoDatabase, t.locale.Clause())
+}
 
 func (t template) Rehearse(ctx context.Context, db sqladmin.Database) error {
 	if db == nil {
-		return errCreateIt
+		return t.CreateDatabase(ctx, "")
 	}
 	return undone(t.withSchema(ctx, db.(database), func(_, _ pgx.Tx, _ catalog.Survey, _ bool) error { return errRehearsed }))
 }
@@ -41,9 +53,6 @@ func (t template) Rehearse(ctx context.Context, db sqladmin.Database) error {
 // Build changes all or nothing.
 func (t template) Build(ctx context.Context, db sqladmin.Database, node string, ids sqladmin.IDs) error {
 	return t.withSchema(ctx, db.(database), func(source, target pgx.Tx, model catalog.Survey, blank bool) error {
-		if _, err := setUp(ctx, target, adoptAll, model.Declarations()...); err != nil {
-			return err
-		}
 		if err := copyReference(ctx, source, target, model.OfKind(sqlschema.Reference)); err != nil {
 			return err
 		}
@@ -60,20 +69,29 @@ func (t template) Build(ctx context.Context, db sqladmin.Database, node string, 
 	})
 }
 
-// withSchema calls fn in a transaction in which db has the model's tables. It is blank if it had none before.
+// withSchema calls fn in a transaction in which db is set up as the model is. It is blank if it had no tables before.
 func (t template) withSchema(ctx context.Context, db database, fn func(source, target pgx.Tx, model catalog.Survey, blank bool) error) error {
-	return t.model.Transact(ctx, pgdb.Reading, func(source pgx.Tx) error {
+	return t.model.Transact(ctx, exclusive(pgdb.Reading), func(source pgx.Tx) error {
 		model, err := catalog.TakeSurvey(ctx, source)
 		if err != nil {
 			return err
 		}
-		return pgx.BeginTxFunc(ctx, db.Pool, pgdb.Loading, func(target pgx.Tx) error {
+		return pgx.BeginTxFunc(ctx, db.Pool, exclusive(pgdb.Loading), func(target pgx.Tx) error {
 			own, err := catalog.Read(ctx, target)
 			if err == nil && len(own.Relations) == 0 {
-				err = t.createSchema(ctx, target, model.Header.Principals)
+				err = t.createSchema(ctx, target, own, model.Header.Principals)
+			}
+			if err == nil {
+				err = copyEnvironment(ctx, target, model.Environment)
 			}
 			if err == nil {
 				err = requireAlike(ctx, target, model)
+			}
+			if err == nil {
+				_, err = setUp(ctx, target, adoptAll, model.Declarations()...)
+			}
+			if err == nil {
+				err = requireRights(ctx, source, target, model.Environment.Logins)
 			}
 			if err != nil {
 				return err
@@ -83,25 +101,31 @@ func (t template) withSchema(ctx context.Context, db database, fn func(source, t
 	})
 }
 
-func (t template) createSchema(ctx context.Context, tx pgx.Tx, principals []string) error {
+func (t template) createSchema(ctx context.Context, tx pgx.Tx, blank *catalog.Schema, principals []string) error {
 	dump, err := t.dump()
 	if err != nil {
 		return err
 	}
-	// The dump sets the session's search path, which a pooler would pass on.
-	if _, err := tx.Exec(ctx, pgdb.Joined(principals, "", confine.CreateStandIns)+dump+`; RESET ALL`+pgdb.Settings+pgdb.MayIdle); err != nil {
-		return fmt.Errorf("creating the schema: %w", pgdb.Explain(err))
+	standIns, err := confine.NewPlan(ctx, tx, blank, nil, principals) // the dump grants them rights
+	if err == nil {
+		_, err = standIns.Apply(ctx, tx)
+	}
+	if err == nil {
+		err = replay(ctx, tx, dump)
+	}
+	if err != nil {
+		return fmt.Errorf("creating the schema: %w", err)
 	}
 	return nil
 }
 
-// requireAlike refuses a database whose tables were made by hand, and are not the model's.
+// requireAlike refuses a database in which a key could get other answers than in the model.
 func requireAlike(ctx context.Context, tx pgx.Tx, model catalog.Survey) error {
 	own, err := catalog.TakeSurvey(ctx, tx, model.Declarations()...)
 	if err != nil {
 		return err
 	}
-	problems := own.Refused
+	problems := append(own.Refused, model.Differences(&own, "the new database")...)
 	want, got := model.Generic.Definitions(), own.Generic.Definitions()
 	for _, name := range slices.Sorted(maps.Keys(want)) {
 		if got[name] != want[name] {
@@ -117,10 +141,14 @@ func startSequences(ctx context.Context, tx pgx.Tx, model catalog.Survey, node s
 	if err := saveSeries(ctx, tx, ids.Series); err != nil {
 		return err
 	}
+	remainder := ids.Series.ByNode[node]
+	if _, err := tx.Exec(ctx, `UPDATE sharding.store SET remainder = $1`, remainder); err != nil {
+		return err
+	}
 	var others []*catalog.Sequence
 	for _, s := range model.Sequences {
 		if model.MakesIDs(s) {
-			if err := restart(ctx, tx, s.Name, int64(ids.Floors[s.Name]), int64(ids.Series.ByNode[node]), true); err != nil {
+			if err := restart(ctx, tx, s.Name, int64(ids.Floors[s.Name]), catalog.NewSeries(remainder, ids.Series.Next), true); err != nil {
 				return err
 			}
 		} else if s.Readable && blank {

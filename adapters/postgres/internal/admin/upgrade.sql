@@ -6,7 +6,8 @@ ALTER TABLE sharding.store
     ADD principals  name[] NOT NULL DEFAULT '{}',
     ADD profile     integer NOT NULL DEFAULT 0,
     ADD served      bigint NOT NULL DEFAULT 0,
-    ADD held        integer NOT NULL DEFAULT 0;
+    ADD held        integer NOT NULL DEFAULT 0,
+    ADD remainder   integer;
 ALTER TABLE sharding.store ALTER version DROP DEFAULT;
 ALTER TABLE sharding.fences ADD IF NOT EXISTS copied text, ADD holds boolean NOT NULL DEFAULT false, ADD gate text;
 ALTER TABLE sharding.marks ADD IF NOT EXISTS xid xid8, ALTER xid SET DEFAULT pg_current_xact_id();

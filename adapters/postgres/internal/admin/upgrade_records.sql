@@ -3,6 +3,7 @@ DO $$
 DECLARE
     t     record;
     mover text;
+    taken integer[];
 BEGIN
     IF to_regclass('sharding.declared') IS NOT NULL THEN
         INSERT INTO sharding.declarations
@@ -29,6 +30,12 @@ BEGIN
         END LOOP;
     END LOOP;
     UPDATE sharding.store SET held = (SELECT count(*) FROM sharding.fences WHERE holds AND state NOT IN ('serving', 'tracking'));
+
+    -- A node's remainder shows only in its sequences, whose step was always 1,024.
+    FOR t IN SELECT seqrelid::regclass AS name FROM pg_sequence WHERE seqincrement = 1024 AND has_sequence_privilege(seqrelid, 'SELECT') LOOP
+        EXECUTE format('SELECT $1 || (last_value %% 1024)::integer FROM %s', t.name) INTO taken USING taken;
+    END LOOP;
+    UPDATE sharding.store SET remainder = taken[1] WHERE taken[1] = ALL (taken) AND taken[1] IN (SELECT remainder FROM sharding.remainders);
 
     -- A mover that was granted the marks needs the new tables too.
     FOR mover IN SELECT CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END

@@ -36,9 +36,10 @@ type Relation struct {
 	Partitioned     bool
 	Unlogged        bool
 	Inherited       bool
-	Derived         bool // it is a materialized view
-	Filtered        bool // the user's own row security applies to this role
-	Forced          bool // row security applies to its owner
+	Derived         bool     // it is a materialized view
+	Sources         []uint32 // what that reads, also through views
+	Filtered        bool     // the user's own row security applies to this role
+	Forced          bool     // row security applies to its owner
 	Owner           uint32
 	Owned           bool     // this role may alter it
 	Denied          []string // privileges that this role lacks
@@ -105,7 +106,7 @@ type foreignKey struct {
 func Read(ctx context.Context, tx pgx.Tx) (*Schema, error) {
 	d := &Schema{ByOID: map[uint32]*Relation{}, ByName: map[string]*Relation{}}
 	var err error
-	if d.Relations, err = pgdb.ReadQualified[*Relation](ctx, tx, describeSQL); err != nil {
+	if d.Relations, err = pgdb.ReadQualified[*Relation](ctx, tx, withUserSchemas(describeSQL)); err != nil {
 		return nil, err
 	}
 	for _, r := range d.Relations {
@@ -127,7 +128,7 @@ func (d *Schema) Generic(counters []*Sequence) sqlschema.Database {
 	counted := map[ColumnRef]bool{}
 	for _, c := range counters {
 		for _, p := range c.Fills {
-			counted[p] = true
+			counted[ColumnRef{Table: p.Table, Column: p.Column}] = d.MakesIDs(c) && !p.Lossy
 		}
 	}
 	db := sqlschema.Database{Quote: func(name string) string { return pgdb.Quote(name) }, Err: sqlschema.ErrSchema}
@@ -136,7 +137,7 @@ func (d *Schema) Generic(counters []*Sequence) sqlschema.Database {
 		for _, a := range r.Columns {
 			t.Columns = append(t.Columns, sqlschema.Column{
 				Name: a.Name, Type: a.Type, Generated: a.Generated != "", Nullable: !a.NotNull,
-				Distinct: a.Base == "uuid" || counted[ColumnRef{r.OID, a.Name}],
+				Distinct: a.Base == "uuid" || counted[ColumnRef{Table: r.OID, Column: a.Name}],
 			})
 		}
 		for _, i := range r.Indexes {
@@ -152,6 +153,11 @@ func (d *Schema) Generic(counters []*Sequence) sqlschema.Database {
 		db.Tables = append(db.Tables, t)
 	}
 	return db
+}
+
+// RefersTo reports whether one of r's foreign keys leads to the parent.
+func (r *Relation) RefersTo(parent *Relation) bool {
+	return slices.ContainsFunc(r.ForeignKeys, func(f foreignKey) bool { return f.Parent == parent.OID })
 }
 
 // Parents yields r's foreign keys, but for those to an extension's tables.

@@ -1,9 +1,12 @@
 -- Describes each of the user's tables as a JSON object: see type Relation. It
 -- needs nothing that Setup creates. Partitions count as their root.
-WITH parts AS MATERIALIZED (
+WITH schemas AS MATERIALIZED (USER_SCHEMAS), parts AS MATERIALIZED (
     SELECT c.oid, coalesce(pg_partition_root(c.oid)::oid, c.oid) AS root, c.relkind, c.relpersistence, c.relreplident
     FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
     WHERE c.relkind IN ('r', 'p', 'f', 'm') AND n.nspname !~ '^(pg_|information_schema$|sharding(_catalog|_ownership)?$)'
+        AND (n.oid IN (TABLE schemas) -- a provider's table counts only if ours need it, or it was once ours
+            OR c.oid IN (SELECT confrelid FROM pg_constraint WHERE connamespace IN (TABLE schemas))
+            OR EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND tgname IN ('sharding_rekey', 'sharding_reference')))
         AND NOT EXISTS (SELECT FROM pg_depend WHERE (classid, objid, deptype) = ('pg_class'::regclass, c.oid, 'e'))
 ), published AS MATERIALIZED (
     SELECT coalesce(tree.relid::oid, listed.oid) AS oid, bool_or(p.pubdelete) AS deletes
@@ -31,6 +34,10 @@ SELECT json_build_object(
     'Unlogged', t.unlogged,
     'Inherited', c.relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid),
     'Derived', c.relkind = 'm',
+    'Sources', CASE c.relkind WHEN 'm' THEN ARRAY(WITH RECURSIVE sources (oid) AS (SELECT c.oid UNION
+            SELECT refobjid FROM sources JOIN pg_rewrite w ON ev_class = sources.oid AND ev_type = '1'
+            JOIN pg_depend ON (classid, objid, refclassid) = ('pg_rewrite'::regclass, w.oid, 'pg_class'::regclass))
+        SELECT coalesce(pg_partition_root(oid)::oid, oid)::bigint FROM sources) END,
     'Filtered', row_security_active(c.oid) AND (NOT EXISTS (SELECT FROM pg_policy WHERE polrelid = c.oid AND polname = 'sharding_open')
         OR EXISTS (SELECT FROM pg_policy WHERE polrelid = c.oid AND polname NOT IN ('sharding_open', 'sharding_key'))),
     'Forced', c.relforcerowsecurity,
@@ -61,7 +68,8 @@ SELECT json_build_object(
             'Loose', EXISTS (SELECT FROM pg_collation WHERE oid = a.attcollation AND NOT collisdeterministic),
             'Generated', a.attgenerated::text,
             'Identity', a.attidentity::text,
-            'NotNull', a.attnotnull)
+            'NotNull', a.attnotnull AND NOT EXISTS (SELECT FROM pg_constraint -- since PostgreSQL 18, it may be NOT VALID
+                WHERE conrelid = c.oid AND contype = 'n' AND conkey[1] = a.attnum AND NOT convalidated))
         FROM pg_attribute a JOIN pg_type y ON y.oid = a.atttypid
         WHERE a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attnum),
     'Indexes', ARRAY(SELECT json_build_object(
@@ -71,8 +79,9 @@ SELECT json_build_object(
             'Columns', ARRAY(SELECT coalesce(attname, '') FROM unnest(i.indkey[:i.indnkeyatts - 1]) WITH ORDINALITY k (number, place)
                 LEFT JOIN pg_attribute ON (attrelid, attnum) = (c.oid, k.number) ORDER BY place))
         FROM pg_index i WHERE i.indrelid = c.oid AND i.indisvalid ORDER BY i.indisprimary DESC, i.indexrelid::regclass::text),
-    'InvalidChecks', ARRAY(SELECT json_build_object('Name', conname, 'Expression', pg_get_expr(conbin, conrelid))
-        FROM pg_constraint WHERE conrelid = c.oid AND contype = 'c' AND NOT convalidated
+    'InvalidChecks', ARRAY(SELECT json_build_object('Name', conname, 'Expression', coalesce(pg_get_expr(conbin, conrelid),
+            (SELECT format('num_nulls(%I) = 0', attname) FROM pg_attribute WHERE (attrelid, attnum) = (conrelid, conkey[1]))))
+        FROM pg_constraint WHERE conrelid = c.oid AND contype IN ('c', 'n') AND NOT convalidated
             AND to_jsonb(pg_constraint) -> 'conenforced' IS DISTINCT FROM 'false' ORDER BY conname),
     'ForeignKeys', ARRAY(SELECT json_build_object(
             'Name', f.conname,
@@ -85,7 +94,8 @@ SELECT json_build_object(
                 JOIN pg_attribute ON (attrelid, attnum) = (f.conrelid, k.number) ORDER BY place),
             'ParentColumns', ARRAY(SELECT attname FROM unnest(f.confkey) WITH ORDINALITY k (number, place)
                 JOIN pg_attribute ON (attrelid, attnum) = (f.confrelid, k.number) ORDER BY place))
-        FROM pg_constraint f WHERE f.conrelid = ANY (t.parts) AND f.contype = 'f' AND f.conparentid = 0 ORDER BY f.conname))
+        FROM pg_constraint f WHERE f.conrelid = ANY (t.parts) AND f.contype = 'f' AND f.conparentid = 0
+            AND to_jsonb(f) -> 'conenforced' IS DISTINCT FROM 'false' ORDER BY f.conname))
 FROM roots t
 JOIN pg_class c ON c.oid = t.root AND c.relkind <> 'f'
 JOIN pg_namespace n ON n.oid = c.relnamespace

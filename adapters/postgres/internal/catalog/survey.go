@@ -17,12 +17,14 @@ import (
 // A Survey is all that can be known of a database without reading its sharded tables.
 type Survey struct {
 	*Schema
-	Sequences []*Sequence
-	Generic   sqlschema.Database
-	Digests   map[string]string // of the reference tables' rows
-	Header    pgdb.Header       // zero before setup
-	Ledger    sqladmin.Ledger
-	Refused   []migrate.Problem // declarations that setup would refuse
+	Sequences   []*Sequence
+	Generic     sqlschema.Database
+	Digests     map[string]string // of the reference tables' rows
+	Header      pgdb.Header       // zero before setup
+	Ledger      sqladmin.Ledger
+	Environment Environment
+	Shared      map[string]string // see [sqladmin.Survey]
+	Refused     []migrate.Problem // declarations that setup would refuse
 }
 
 // TakeSurvey describes the database as it would be if the tables were declared.
@@ -49,6 +51,9 @@ func TakeSurvey(ctx context.Context, tx pgx.Tx, tables ...shardsql.Table) (s Sur
 		return s, err
 	}
 	if s.Sequences, err = ReadSequences(ctx, tx); err != nil {
+		return s, err
+	}
+	if err = s.readShared(ctx, tx); err != nil {
 		return s, err
 	}
 	s.Generic = s.Schema.Generic(s.Sequences)

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/sharding/sharding/adapters/postgres/internal/catalog"
 	"github.com/sharding/sharding/adapters/postgres/internal/guard"
@@ -13,10 +14,10 @@ import (
 
 // The triggers and policies that a table may be given.
 var (
-	rowTriggers = []string{"sharding_row", "sharding_delete", "sharding_rekey"}
-	triggers    = append([]string{
+	triggers = []string{
+		"sharding_row", "sharding_delete", "sharding_rekey",
 		"sharding_lenient", "sharding_strict", "sharding_truncation", "sharding_reference", "sharding_local", "sharding_undeclared",
-	}, rowTriggers...)
+	}
 	policies = []string{openPolicy, ownerPolicy, guard.KeyPolicy}
 )
 
@@ -30,10 +31,13 @@ const (
 type Stage struct {
 	adopted  bool
 	standIns bool
+	schema   *catalog.Schema
 }
 
 // StageOf returns that of a database with this header.
-func StageOf(h pgdb.Header) Stage { return Stage{h.Adopted, h.Adopted && len(h.Principals) > 0} }
+func StageOf(h pgdb.Header, d *catalog.Schema) Stage {
+	return Stage{h.Adopted, h.Adopted && len(h.Principals) > 0, d}
+}
 
 // A trigger is the text on either side of a table's name in CREATE TRIGGER.
 type trigger struct{ events, action string }
@@ -69,13 +73,17 @@ func (s Stage) triggers(r *catalog.Relation) map[string]trigger {
 	if r.Adopted {
 		name = "sharding_strict"
 	}
-	return map[string]trigger{
+	wanted := map[string]trigger{
 		"sharding_row":        {`AFTER INSERT OR UPDATE`, watch(foreign("new."))},
 		"sharding_delete":     {`AFTER DELETE`, watch(foreign("old."))},
 		"sharding_rekey":      {`AFTER UPDATE OF ` + pgdb.Quote(r.Key), watch(key.Text("old.") + ` IS DISTINCT FROM ` + key.Text("new."))},
 		"sharding_truncation": {`BEFORE TRUNCATE`, screen},
 		name:                  {`BEFORE ` + writes, `WHEN (` + guard.KeyedSQL + ` IS NOT true) ` + screen},
 	}
+	for check := range s.referenceChecks(r) {
+		wanted[check.name] = check.trigger
+	}
+	return wanted
 }
 
 // policies returns the names of those that a part needs. A stand-in must pass by the user's own on any table, as its principal does.
@@ -101,7 +109,10 @@ func hasOwnPolicies(part catalog.Part) bool {
 }
 
 func among(names, ours []string) []string {
-	return slices.Sorted(slices.Values(slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !slices.Contains(ours, name) })))
+	foreign := func(name string) bool {
+		return !slices.Contains(ours, name) && !strings.HasPrefix(name, referencePrefix)
+	}
+	return slices.Sorted(slices.Values(slices.DeleteFunc(slices.Clone(names), foreign)))
 }
 
 // Guarded reports whether a table has just the triggers and policies that it should.
@@ -117,13 +128,16 @@ func (s Stage) Guarded(r *catalog.Relation) bool {
 // Guard returns the statements that replace a table's triggers and policies.
 func (s Stage) Guard(r *catalog.Relation) string {
 	ddl := Unguard(r)
+	for check := range s.referenceChecks(r) {
+		ddl += check.function
+	}
 	wanted := s.triggers(r)
 	for i, part := range r.Parts {
 		if part.Foreign {
 			continue
 		}
 		for _, name := range slices.Sorted(maps.Keys(wanted)) {
-			if i == 0 || !slices.Contains(rowTriggers, name) { // a partition inherits only row triggers
+			if i == 0 || !strings.HasPrefix(wanted[name].action, `FOR EACH ROW`) { // a partition inherits only row triggers
 				ddl += fmt.Sprintf(`CREATE TRIGGER %s %s ON %s %s;`, name, wanted[name].events, part.Name, wanted[name].action)
 			}
 			ddl += fmt.Sprintf(`ALTER TABLE %s ENABLE ALWAYS TRIGGER %s;`, part.Name, name)

@@ -8,6 +8,7 @@ import (
 	"github.com/sharding/sharding/adapters/postgres/internal/pgdb"
 	"github.com/sharding/sharding/internal/sqlschema"
 	"github.com/sharding/sharding/migrate"
+	"github.com/sharding/sharding/topology"
 )
 
 // checkDefinitions reports what shows without reading a row.
@@ -18,6 +19,8 @@ func (i *inspector) checkDefinitions() {
 		i.checkPublication(r)
 		i.checkForeignKeys(r)
 	}
+	i.checkDerived()
+	i.checkLargeObjects()
 }
 
 func (i *inspector) checkTable(r *catalog.Relation) {
@@ -37,13 +40,38 @@ func (i *inspector) checkTable(r *catalog.Relation) {
 			"add one, unless it is only inserted into")
 	}
 	for _, name := range r.ReplicaTriggers {
-		i.warn(migrate.KindSchema, fmt.Sprintf("trigger %s of table %s fires even for a replica, and so for rows that are only being moved", pgdb.Quote(name), r),
+		i.refuse(migrate.KindUnmovable, fmt.Sprintf("trigger %s of table %s fires even for a replica, and so for rows that are only being moved", pgdb.Quote(name), r),
 			"enable it in the ordinary way", fmt.Sprintf(`ALTER TABLE %s ENABLE TRIGGER %s;`, r, pgdb.Quote(name)))
 	}
-	for _, a := range r.Columns {
-		if a.Base == "oid" {
-			i.warn(migrate.KindSchema, fmt.Sprintf("column %s of table %s may name large objects, which do not move", pgdb.Quote(a.Name), r), "keep them in a bytea column")
+}
+
+// checkDerived looks for materialized views that a move would leave behind their rows.
+func (i *inspector) checkDerived() {
+	for _, r := range i.Relations {
+		at := slices.IndexFunc(r.Sources, func(oid uint32) bool { return i.ByOID[oid] != nil && i.ByOID[oid].Kind == sqlschema.Sharded })
+		if at >= 0 {
+			i.refuse(migrate.KindUnmovable, fmt.Sprintf("materialized view %s is made from %s, and would lack the keys that move to its node", r, i.ByOID[r.Sources[at]]),
+				"make it a plain view, or a sharded table that you keep up to date")
 		}
+	}
+}
+
+// checkLargeObjects allows those that only a local table can be naming.
+func (i *inspector) checkLargeObjects() {
+	const cure = "keep the data in a bytea column, filled by lo_get, and then unlink them"
+	var explained bool
+	for _, r := range i.Relations {
+		for _, a := range r.Columns {
+			if a.Base != "oid" {
+				continue
+			}
+			if explained = true; r.Kind == sqlschema.Sharded || r.Kind == sqlschema.Reference {
+				i.refuse(migrate.KindUnmovable, fmt.Sprintf("column %s of table %s may name large objects, which do not move", pgdb.Quote(a.Name), r), cure)
+			}
+		}
+	}
+	if i.Environment.LargeObjects && !explained {
+		i.refuse(migrate.KindUnmovable, "the database has large objects, which do not move", cure)
 	}
 }
 
@@ -95,19 +123,24 @@ func (i *inspector) checkForeignKeys(r *catalog.Relation) {
 const interleave = "have the nodes take turns at IDs"
 
 func (i *inspector) checkSequences() {
+	alone := i.Glance || i.planning || i.ownsAll()
 	for _, c := range i.Sequences {
-		if len(c.Fills) == 0 {
-			i.warn(migrate.KindCollision, fmt.Sprintf("sequence %s is no column's plain default, so nothing keeps its values apart across nodes", c.Name),
-				"if it makes IDs for a sharded table, make it the column's default, or give each node values of its own")
-		}
-	}
-	spreading := slices.DeleteFunc(slices.Clone(i.Sequences), func(c *catalog.Sequence) bool { return !i.MakesIDs(c) || c.Step == 1 && !i.planning })
-	narrow := i.NarrowHolders(i.Generic, spreading)
-	for _, r := range i.Relations {
-		if len(narrow[r]) > 0 {
-			p := catalog.NarrowProblem(r, narrow[r])
-			p.Warning = true
+		if p, short := i.Shortage(c, c.Step <= 1 && !i.Glance); short {
 			i.problems = append(i.problems, p)
+		} else if !alone && i.MakesIDs(c) && c.Step == 1 && c.Unbounded() {
+			i.refuse(migrate.KindCollision, fmt.Sprintf("sequence %s gives out the same IDs as on the other nodes", c.Name), interleave).Remedy = migrate.RemedyInterleaveIDs
 		}
 	}
+}
+
+// ownsAll is true also if the inspection does not say who owns what. A slot that a cut has replaced has no owner.
+func (i *inspector) ownsAll() bool {
+	table, ok := i.Keyspace.(*topology.Table)
+	live := 0
+	for slot := 0; ok && slot < table.Len(); slot++ {
+		if table.Owner(slot) != "" {
+			live++
+		}
+	}
+	return len(i.Owned) >= live || len(i.Owned) == 0
 }

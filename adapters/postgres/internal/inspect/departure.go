@@ -84,6 +84,11 @@ func (i *inspector) checkTarget(target catalog.Survey, node string) {
 		i.refuse(migrate.KindDiverged, fmt.Sprintf("node %q has no record of migration %q", node, name), "prepare an empty database instead")
 	}
 	i.problems = append(i.problems, i.Generic.Compare(target.Generic, node)...)
+	i.problems = append(i.problems, i.Differences(&target, fmt.Sprintf("node %q", node))...)
+	if i.Environment.Consumed && !target.Environment.Consumed {
+		i.refuse(migrate.KindUnmovable, fmt.Sprintf("this node has consumers of logical decoding and node %q has none, so they would lose the rows that move", node),
+			"have them follow that node too, or drop their replication slots")
+	}
 	for _, r := range i.Relations {
 		other := target.ByName[r.String()]
 		switch digest, compared := i.Digests[r.String()]; {
@@ -93,8 +98,8 @@ func (i *inspector) checkTarget(target catalog.Survey, node string) {
 		case other == nil || r.Kind != sqlschema.Sharded:
 		case other.Kind == sqlschema.Sharded && r.Ordered != other.Ordered:
 			i.refuse(migrate.KindSchema, fmt.Sprintf("table %s has ordered keys on only one of this node and node %q", r, node), "tear the new one down, and set it up again").Remedy = migrate.RemedyOrdered
-		case r.Published && !other.Published:
-			i.warn(migrate.KindSchema, fmt.Sprintf("table %s is published here and not on node %q, so subscribers will lose the rows that move", r, node),
+		case r.Published && !other.Published && i.Environment.Consumed:
+			i.refuse(migrate.KindUnmovable, fmt.Sprintf("table %s is published here and not on node %q, so subscribers will lose the rows that move", r, node),
 				"publish it there, and subscribe")
 		}
 	}
@@ -133,7 +138,7 @@ func (i *inspector) findRepeats(target catalog.Survey, node string) (probes pgdb
 			}})
 		}
 		if at := slices.IndexFunc(i.Sequences, func(own *catalog.Sequence) bool { return own.Name == c.Name }); at >= 0 && target.MakesIDs(c) && c.Meets(i.Sequences[at]) {
-			i.warn(migrate.KindCollision, fmt.Sprintf("sequence %s will give out the same IDs here and on node %q", c.Name, node), interleave).Remedy = migrate.RemedyInterleaveIDs
+			i.refuse(migrate.KindCollision, fmt.Sprintf("sequence %s will give out the same IDs here and on node %q", c.Name, node), interleave).Remedy = migrate.RemedyInterleaveIDs
 		}
 	}
 	return probes

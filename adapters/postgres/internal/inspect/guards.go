@@ -19,7 +19,7 @@ func (i *inspector) checkGuards() {
 	if i.Header.Format == 0 {
 		i.refuse(migrate.KindUnready, "the database has no fence tables", "set it up").Remedy = migrate.RemedySetup
 	}
-	stage := confine.StageOf(i.Header)
+	stage := confine.StageOf(i.Header, i.Schema)
 	for _, r := range i.Relations {
 		switch {
 		case r.Replaced:

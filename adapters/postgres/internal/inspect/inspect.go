@@ -30,14 +30,18 @@ type Snapshot struct {
 // Survey implements [sqladmin.Snapshot].
 func (s *Snapshot) Survey() *sqladmin.Survey {
 	f := s.Found
-	return &sqladmin.Survey{Schema: f.Generic, Refused: f.Refused, Reference: f.Digests, Ledger: f.Ledger, Scheme: f.Header.Scheme, Strict: f.Header.StrictOnceAdopted()}
+	return &sqladmin.Survey{
+		Schema: f.Generic, Refused: f.Refused, Reference: f.Digests, Shared: f.Shared,
+		Ledger: f.Ledger, Scheme: f.Header.Scheme, Strict: f.Header.StrictOnceAdopted(),
+	}
 }
 
 // Problems implements [sqladmin.Snapshot].
 func (s *Snapshot) Problems(ctx context.Context, in migrate.Inspection) ([]migrate.Problem, error) {
 	i := &inspector{Inspection: in, Survey: s.Found, tx: s.Tx, planning: s.Planning, skipDurability: s.SkipDurability, dbOf: s.DBOf}
 	i.filled = map[*catalog.Relation]bool{}
-	if i.checkGuards(); in.Glance {
+	i.checkGuards()
+	if i.checkSequences(); in.Glance {
 		err := i.checkConfinement(ctx)
 		return i.problems, err
 	}
@@ -45,7 +49,6 @@ func (s *Snapshot) Problems(ctx context.Context, in migrate.Inspection) ([]migra
 		return nil, err
 	}
 	i.checkDefinitions()
-	i.checkSequences()
 	for _, step := range []func(context.Context) error{i.checkServer, i.checkRole, i.checkConfinement, i.findFilled, i.checkDepartures, i.checkRows} {
 		if err := step(ctx); err != nil {
 			return nil, err
@@ -82,15 +85,15 @@ func (i *inspector) warn(kind migrate.ProblemKind, detail, cure string, sql ...s
 }
 
 func (i *inspector) checkServer(ctx context.Context) error {
-	var standby, unawaited, anonymous, unseen, creates bool
+	var standby, named, unseen, creates bool
 	var encoding, database string
 	var disabled []string
 	err := i.tx.QueryRow(ctx, `WITH standbys AS (`+pgdb.StandbysSQL+`) SELECT pg_is_in_recovery(), current_setting('client_encoding'),
 		ARRAY(SELECT name FROM unnest('{fsync,full_page_writes,synchronous_commit}'::text[]) name WHERE current_setting(name) = 'off'),
-		current_setting('synchronous_standby_names') = '' AND EXISTS (TABLE standbys), EXISTS (SELECT FROM standbys WHERE flushed IS NULL),
-		current_setting('wal_level') = 'logical' AND NOT has_function_privilege('pg_replication_origin_session_setup(text)', 'EXECUTE'),
+		EXISTS (SELECT FROM standbys WHERE flushed IS NULL),
+		`+pgdb.SetsOriginsSQL+`,
 		has_database_privilege(current_database(), 'CREATE'), current_database()`).
-		Scan(&standby, &encoding, &disabled, &unawaited, &unseen, &anonymous, &creates, &database)
+		Scan(&standby, &encoding, &disabled, &unseen, &named, &creates, &database)
 	if standby {
 		i.refuse(migrate.KindSettings, "the server is a standby", "use the primary's address")
 	}
@@ -107,17 +110,17 @@ func (i *inspector) checkServer(ctx context.Context) error {
 		i.refuse(migrate.KindSettings, fmt.Sprintf("role %s cannot create the schema \"sharding\"", i.role), "let it",
 			fmt.Sprintf(`GRANT CREATE ON DATABASE %s TO %s;`, pgdb.Quote(database), i.role))
 	}
-	if anonymous {
-		i.warn(migrate.KindSettings, "the mover's writes have no origin of their own, so consumers of logical decoding will take moved rows for deleted and new ones",
-			"let its role set one", `GRANT EXECUTE ON FUNCTION pg_replication_origin_create, pg_replication_origin_oid, `+
+	if err == nil && i.Environment.Consumed && !named {
+		i.refuse(migrate.KindUnmovable, "the mover's writes have no origin of their own, so consumers of logical decoding will take moved rows for deleted and new ones",
+			"let its role set one, which before PostgreSQL 14 only a superuser may", `GRANT EXECUTE ON FUNCTION pg_replication_origin_create, pg_replication_origin_oid, `+
 				`pg_replication_origin_session_setup, pg_replication_origin_session_reset TO `+i.role+`;`)
 	}
 	if unseen {
 		i.refuse(migrate.KindSettings, fmt.Sprintf("role %s cannot see how far the standbys are", i.role), "let it",
 			`GRANT pg_read_all_stats TO `+i.role+`;`)
 	}
-	if unawaited {
-		i.warn(migrate.KindSettings, "commits wait for no standby, so a failover could lose writes and rewind a fence", "set synchronous_standby_names")
+	if i.Environment.Consumed && i.planning {
+		i.warn(migrate.KindSettings, "the database has consumers of logical decoding", "rows will move to a new node only once that has them too")
 	}
 	return err
 }
@@ -145,8 +148,13 @@ func (i *inspector) checkRole(ctx context.Context) error {
 		}
 	}
 	for _, c := range i.Sequences {
-		if i.MakesIDs(c) && (!c.Readable || c.Step > 1 && !c.Writable) {
-			i.warn(migrate.KindSettings, fmt.Sprintf("role %s cannot keep sequence %s above the IDs that move here", role, c.Name), "let it",
+		switch {
+		case !i.MakesIDs(c):
+		case i.planning && !c.Owned:
+			i.refuse(migrate.KindUnmovable, fmt.Sprintf("role %s does not own sequence %s, and so cannot give each node values of its own", role, c.Name), "let it",
+				fmt.Sprintf(`ALTER SEQUENCE %s OWNER TO %s;`, c.Name, role))
+		case !c.Readable || c.Step > 1 && !c.Writable:
+			i.refuse(migrate.KindUnmovable, fmt.Sprintf("role %s cannot keep sequence %s above the IDs that move here", role, c.Name), "let it",
 				fmt.Sprintf(`GRANT SELECT, UPDATE ON SEQUENCE %s TO %s;`, c.Name, role))
 		}
 	}
@@ -178,7 +186,7 @@ func (i *inspector) checkReplica(ctx context.Context) error {
 	grant := `GRANT SET ON PARAMETER session_replication_role TO ` + i.role + `;`
 	const cure = "GRANT SET ON PARAMETER session_replication_role, or before PostgreSQL 15 use a superuser"
 	if reason != "" {
-		i.refuse(migrate.KindSchema, fmt.Sprintf("%s, and role %s cannot write as a replica does", reason, i.role), cure, grant)
+		i.refuse(migrate.KindUnmovable, fmt.Sprintf("%s, and role %s cannot write as a replica does", reason, i.role), cure, grant)
 	} else {
 		i.warn(migrate.KindSettings, fmt.Sprintf("role %s cannot suspend foreign keys, %s", i.role, byKey), cure, grant)
 	}

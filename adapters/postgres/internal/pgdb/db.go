@@ -31,6 +31,12 @@ type Server struct {
 // ErrStandby refuses a standby where a primary is needed.
 var ErrStandby = fmt.Errorf("%w: it is a standby, whose fences may be out of date", sqlschema.ErrSettings)
 
+// SetsOriginsSQL is true if the role may give its changes a replication origin.
+// Before PostgreSQL 14 the functions are public, and refuse all but a superuser.
+const SetsOriginsSQL = `(current_setting('server_version_num')::integer >= 140000 OR current_setting('is_superuser') = 'on')
+	AND (SELECT bool_and(has_function_privilege('pg_replication_origin_' || name, 'EXECUTE'))
+		FROM unnest('{create(text),oid(text),session_setup(text),session_reset()}'::text[]) name)`
+
 // ReadServer checks the settings and the format. It needs only the application's rights.
 func ReadServer(ctx context.Context, db Querier, skipDurability bool) (*Server, error) {
 	var found Server
@@ -40,8 +46,7 @@ func ReadServer(ctx context.Context, db Querier, skipDurability bool) (*Server, 
 	err := db.QueryRow(ctx, `
 		SELECT pg_is_in_recovery(), to_regclass('sharding.store') IS NOT NULL, current_setting('client_encoding'),
 			ARRAY(SELECT name FROM unnest('{fsync,full_page_writes,synchronous_commit}'::text[]) name WHERE current_setting(name) = 'off'),
-			current_setting('wal_level') = 'logical' AND (SELECT bool_and(has_function_privilege('pg_replication_origin_' || name, 'EXECUTE'))
-				FROM unnest('{create(text),oid(text),session_setup(text),session_reset()}'::text[]) name)`,
+			current_setting('wal_level') = 'logical' AND `+SetsOriginsSQL,
 	).Scan(&found.Standby, &installed, &encoding, &disabled, &found.Origins)
 	switch {
 	case err != nil:

@@ -25,6 +25,7 @@ type Header struct {
 	Profile         int
 	Served          int64
 	Held            int
+	Remainder       *int // nil until the node has a series of IDs
 }
 
 // Shared reports whether clients of an older format may still be at work.

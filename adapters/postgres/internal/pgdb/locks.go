@@ -1,5 +1,11 @@
 package pgdb
 
+import (
+	"fmt"
+
+	"github.com/jackc/pgx/v5"
+)
+
 // Advisory locks of the class "shrd" have a slot for their second key, or one of these.
 const (
 	LockClass     = 0x73687264
@@ -8,6 +14,24 @@ const (
 	AlteringLock  = -4 // see sharding.enter
 	RaisingLock   = -9 // imports take turns to set a sequence
 )
+
+// A transaction takes a lock of one of these classes so that it can be found,
+// even through a pooler. Nothing waits for them.
+const (
+	MoverClass    = LockClass + 1 // with the low half of a move's epoch
+	SnapshotClass = LockClass + 2 // with a number of its own
+)
+
+// Tagged returns a kind of transaction that takes such a lock.
+func Tagged(kind pgx.TxOptions, class, tag int32) pgx.TxOptions {
+	kind.BeginQuery += fmt.Sprintf(`; SELECT pg_advisory_xact_lock_shared(%d, %d)`, class, tag)
+	return kind
+}
+
+// Evictable returns a kind of transaction that ends when the work of an epoch is evicted.
+func Evictable(kind pgx.TxOptions, epoch uint64) pgx.TxOptions {
+	return Tagged(kind, MoverClass, int32(epoch))
+}
 
 // HoldersSQL lists this database's advisory locks of the class $1.
 const HoldersSQL = `SELECT pid, objid::integer AS tag, virtualtransaction FROM pg_locks

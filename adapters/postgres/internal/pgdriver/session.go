@@ -27,19 +27,19 @@ var errBeginAsSQL = errors.New("postgres: a transaction was begun as SQL, and ha
 type Dialect struct{ Options []stdlib.OptionOpenDB }
 
 func (Dialect) Server(dsn string) (string, error) {
-	config, err := pgconn.ParseConfig(dsn)
+	config, err := pgdb.ParseDSN(dsn)
 	if err != nil {
 		return "", err
 	}
-	return net.JoinHostPort(config.Host, strconv.Itoa(int(config.Port))), nil
+	return net.JoinHostPort(config.ConnConfig.Host, strconv.Itoa(int(config.ConnConfig.Port))), nil
 }
 
 func (d Dialect) Connect(ctx context.Context, dsn string) (sqldriver.Session, error) {
-	config, err := pgx.ParseConfig(dsn)
+	parsed, err := pgdb.ParseDSN(dsn)
 	if err != nil {
-		return nil, pgdb.Wrap(err)
+		return nil, err
 	}
-	w := &wire{names: map[string]string{}}
+	config, w := parsed.ConnConfig, &wire{names: map[string]string{}}
 	config.BuildFrontend = w.frontend
 	opened, err := stdlib.GetConnector(*config, d.Options...).Connect(ctx)
 	if err != nil {
@@ -275,16 +275,21 @@ func (s *session) Describe(ctx context.Context, query string) (int, error) {
 
 func (s *session) Ping(ctx context.Context) error { return s.harmless(ctx, s.pgx.Ping(ctx)) }
 
-// Position counts commits that did not wait for the disk, if the role's do not.
+// Position names the log's history too, by its system and timeline. It counts
+// commits that did not wait for the disk, if the role's do not.
 func (s *session) Position(ctx context.Context) (position string, err error) {
-	err = s.pgx.QueryRow(ctx, `SELECT CASE current_setting('synchronous_commit')
-		WHEN 'off' THEN pg_current_wal_insert_lsn() ELSE pg_current_wal_flush_lsn() END::text`).Scan(&position)
+	err = s.pgx.QueryRow(ctx, `SELECT concat_ws(' ', system_identifier, ('x' || left(pg_walfile_name(lsn), 8))::bit(32)::integer, lsn)
+		FROM pg_control_system(), (SELECT CASE current_setting('synchronous_commit')
+			WHEN 'off' THEN pg_current_wal_insert_lsn() ELSE pg_current_wal_flush_lsn() END OFFSET 0) log (lsn)`).Scan(&position)
 	return position, s.harmless(ctx, err)
 }
 
-// Reached is false of a server that has been promoted, and has a log of its own.
+// Reached is false of a server that has been promoted, or follows another history. Without
+// pg_read_all_stats, a standby's new timeline shows only once it has written a page.
 func (s *session) Reached(ctx context.Context, position string) (reached bool, err error) {
-	err = s.pgx.QueryRow(ctx, `SELECT pg_is_in_recovery() AND pg_last_wal_replay_lsn() >= $1::text::pg_lsn`, position).Scan(&reached)
+	err = s.pgx.QueryRow(ctx, `SELECT pg_is_in_recovery() AND pg_last_wal_replay_lsn() >= wanted[3]::pg_lsn AND system_identifier::text = wanted[1]
+			AND greatest(timeline_id, min_recovery_end_timeline, (SELECT received_tli FROM pg_stat_wal_receiver)) = wanted[2]::integer
+		FROM pg_control_system(), pg_control_checkpoint(), pg_control_recovery(), string_to_array($1, ' ') wanted`, position).Scan(&reached)
 	return reached, s.harmless(ctx, err)
 }
 

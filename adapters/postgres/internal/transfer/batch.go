@@ -16,13 +16,14 @@ import (
 
 // A payload is the data of a batch. It passes only through a mover, and is never stored.
 type payload struct {
-	Catalog  string // as the source summarises it
-	Snapshot string // of a first copy
-	Listed   uint64 // the epoch under which the batches of a first copy list all its keys, or 0
-	ByKeys   bool   // it replaces some keys
-	Patch    bool
-	Orphans  orphanCounts
-	Sections []section
+	Catalog   string // as the source summarises it
+	Snapshot  string // of a first copy
+	Listed    uint64 // the epoch under which the batches of a first copy list all its keys, or 0
+	ByKeys    bool   // it replaces some keys
+	Patch     bool
+	Orphans   orphanCounts
+	Sequences sequenceValues
+	Sections  []section
 
 	Last bool     // it ends the copy, or the round
 	Keys []string // in the last, all that the copy covered, unless that was whole slots

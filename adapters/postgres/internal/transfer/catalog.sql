@@ -20,17 +20,14 @@ SELECT json_build_object(
         WHERE tgrelid = ANY (t.parts) AND NOT tgisinternal AND f.pronamespace <> 'sharding'::regnamespace AND tgenabled = 'O'),
     'Columns', ARRAY(SELECT attname FROM pg_attribute
         WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped AND attgenerated = '' ORDER BY attname),
-    'Serials', ARRAY(SELECT json_build_object('Column', a.attname, 'Sequence', s.name,
-            'Unique', EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisunique AND a.attnum = ANY (indkey)))
+    'Serials', ARRAY(SELECT json_build_object('Column', a.attname, 'Sequence', s.name)
         FROM pg_attribute a LEFT JOIN pg_attrdef d ON (d.adrelid, d.adnum) = (a.attrelid, a.attnum),
             LATERAL (SELECT CASE WHEN d.oid IS NULL THEN pg_get_serial_sequence(c.oid::regclass::text, a.attname)
                 ELSE (SELECT (pg_identify_object(refclassid, refobjid, 0)).identity FROM pg_depend
                     WHERE (classid, objid, refclassid) = ('pg_attrdef'::regclass, d.oid, 'pg_class'::regclass)
                         AND pg_get_expr(adbin, adrelid) = format('nextval(%L::regclass)', refobjid::regclass)) END OFFSET 0) s (name)
         WHERE a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped AND a.attname <> t.key AND a.attgenerated = ''
-            AND s.name IS NOT NULL AND (has_sequence_privilege(s.name, 'SELECT') -- without which the ID of a unique index could not be checked
-                OR pg_get_serial_sequence(c.oid::regclass::text, a.attname) IS NOT NULL
-                AND EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisunique AND a.attnum = ANY (indkey)))),
+            AND s.name IS NOT NULL AND EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisunique AND a.attnum = ANY (indkey))),
     'Types', (SELECT json_object_agg(attname, format_type(atttypid, -1)) FROM pg_attribute
         WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped),
     'ForeignKeys', ARRAY(SELECT json_build_object(
@@ -46,7 +43,8 @@ SELECT json_build_object(
                 FROM unnest(f.conkey, f.confkey) pair (child, parent)
                 JOIN pg_attribute ca ON (ca.attrelid, ca.attnum) = (f.conrelid, pair.child)
                 JOIN pg_attribute pa ON (pa.attrelid, pa.attnum) = (f.confrelid, pair.parent) ORDER BY ca.attname))
-        FROM pg_constraint f WHERE f.contype = 'f' AND f.conparentid = 0 AND (f.confrelid = ANY (t.parts) OR f.conrelid = ANY (t.parts))),
+        FROM pg_constraint f WHERE f.contype = 'f' AND f.conparentid = 0 AND to_jsonb(f) -> 'conenforced' IS DISTINCT FROM 'false'
+            AND (f.confrelid = ANY (t.parts) OR f.conrelid = ANY (t.parts))),
     'Exclusions', ARRAY(SELECT json_build_object(
             'Name', x.conname,
             'Part', x.conrelid::bigint,

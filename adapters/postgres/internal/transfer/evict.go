@@ -14,23 +14,11 @@ import (
 	"github.com/sharding/sharding/migrate"
 )
 
-// A transaction takes a lock of one of these classes so that it can be found,
-// even through a pooler. Nothing waits for them.
-const (
-	moverClass    = pgdb.LockClass + 1 // with the low half of a move's epoch
-	snapshotClass = pgdb.LockClass + 2 // with a number of its own
-)
-
-func tagged(kind pgx.TxOptions, class, tag int32) pgx.TxOptions {
-	kind.BeginQuery += fmt.Sprintf(`; SELECT pg_advisory_xact_lock_shared(%d, %d)`, class, tag)
-	return kind
-}
-
 func evictable(kind pgx.TxOptions, scope migrate.Scope) pgx.TxOptions {
 	if scope.Mover == 0 {
 		return kind
 	}
-	return tagged(kind, moverClass, int32(scope.Mover))
+	return pgdb.Evictable(kind, scope.Mover)
 }
 
 // Evict implements [migrate.Evictor]. To end another role's connections it needs
@@ -38,10 +26,10 @@ func evictable(kind pgx.TxOptions, scope migrate.Scope) pgx.TxOptions {
 func (s *Store) Evict(ctx context.Context, epoch uint64) error {
 	var pids []int32
 	const holders = ` FROM (` + pgdb.HoldersSQL + ` OFFSET 0) holders WHERE tag = $2`
-	if err := s.db.Pool.QueryRow(ctx, `SELECT array_agg(pid)`+holders, moverClass, int32(epoch)).Scan(&pids); err != nil || pids == nil {
+	if err := s.db.Pool.QueryRow(ctx, `SELECT array_agg(pid)`+holders, pgdb.MoverClass, int32(epoch)).Scan(&pids); err != nil || pids == nil {
 		return pgdb.Wrap(err)
 	}
-	if _, err := s.db.Pool.Exec(ctx, `SELECT pg_terminate_backend(pid)`+holders, moverClass, int32(epoch)); err != nil {
+	if _, err := s.db.Pool.Exec(ctx, `SELECT pg_terminate_backend(pid)`+holders, pgdb.MoverClass, int32(epoch)); err != nil {
 		return pgdb.Wrap(fmt.Errorf("ending the processes %v of move %d: %w", pids, epoch, err))
 	}
 	return nil
@@ -59,7 +47,7 @@ func (s *Store) inSnapshot(ctx context.Context, kind pgx.TxOptions, scope migrat
 	go func() { waiter <- s.giveWay(ctx, tag, done) }()
 	err := func() error {
 		defer close(done)
-		return s.db.Transact(ctx, tagged(evictable(kind, scope), snapshotClass, tag), fn)
+		return s.db.Transact(ctx, pgdb.Tagged(evictable(kind, scope), pgdb.SnapshotClass, tag), fn)
 	}()
 	if err == nil || errors.Is(err, errStopped) {
 		return err
@@ -91,7 +79,7 @@ func (s *Store) giveWay(ctx context.Context, tag int32, done <-chan struct{}) (w
 			defer own.Close()
 		}
 		brief, cancel := context.WithTimeout(ctx, 5*time.Second)
-		_ = own.QueryRow(brief, query, snapshotClass, tag).Scan(&waiter) // after a failure, the next tick tries again
+		_ = own.QueryRow(brief, query, pgdb.SnapshotClass, tag).Scan(&waiter) // after a failure, the next tick tries again
 		cancel()
 	}
 	return waiter

@@ -42,8 +42,12 @@ func (s *Store) export(ctx context.Context, tx pgx.Tx, scope migrate.Scope, out 
 	if err == nil {
 		err = checkUnrewritten(ctx, tx)
 	}
+	if err == nil {
+		out.Sequences, err = readSequenceValues(ctx, tx)
+	}
 	if err == nil && !out.ByKeys {
 		err = out.addList(ctx, tx, scope)
+		out.due = out.Listed != 0 && len(out.Sequences) > 0
 	}
 	// The target must learn which changes the copy already has, even if that is empty.
 	if err == nil && !out.ByKeys && c.find(func(t *table) bool { return t.identity == nil }) != nil {

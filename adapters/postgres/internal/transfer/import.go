@@ -96,6 +96,11 @@ func (im *importer) apply(ctx context.Context, staleKeys []string) error {
 			return err
 		}
 	}
+	if im.Last {
+		if err := im.Sequences.catchUp(ctx, im.tx); err != nil {
+			return err
+		}
+	}
 	if im.Last && im.silenced {
 		return im.checkWhole(ctx)
 	}

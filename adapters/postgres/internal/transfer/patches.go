@@ -67,8 +67,11 @@ type round struct {
 	inScope func(key string) bool
 }
 
-func (r round) read(ctx context.Context, changed []uint32) error {
+func (r round) read(ctx context.Context, changed []uint32) (err error) {
 	r.out.Catalog = r.summary
+	if r.out.Sequences, err = readSequenceValues(ctx, r.tx); err != nil {
+		return err
+	}
 	var tables []*table
 	for _, t := range r.tables {
 		if !slices.Contains(changed, t.OID) {

@@ -20,12 +20,12 @@ func (s *Store) AwaitStandbys(ctx context.Context) error {
 	if _, err := s.db.Check(ctx); err != nil {
 		return err
 	}
-	var goal string
-	if err := s.db.Pool.QueryRow(ctx, `SELECT pg_current_wal_flush_lsn()::text`).Scan(&goal); err != nil {
-		return pgdb.Wrap(err)
+	goal, err := s.standbysGoal(ctx)
+	if goal == "" {
+		return err
 	}
 	behind := map[string]bool{}
-	err := polling.Until(ctx, func() (bool, error) {
+	err = polling.Until(ctx, func() (bool, error) {
 		rows, _ := s.db.Pool.Query(ctx, `SELECT name, bool_and(flushed >= $1::text::pg_lsn) FROM (`+pgdb.StandbysSQL+`) standbys
 			GROUP BY name`, goal)
 		var name string
@@ -51,8 +51,22 @@ func (s *Store) AwaitStandbys(ctx context.Context) error {
 
 // StandbyLag implements [migrate.Replicated], by the delay of replay that the standbys last reported.
 func (s *Store) StandbyLag(ctx context.Context) (time.Duration, error) {
+	goal, err := s.standbysGoal(ctx)
+	if goal == "" {
+		return 0, err
+	}
 	var seconds float64
-	err := s.db.Pool.QueryRow(ctx, `SELECT coalesce(extract(epoch FROM max(replay_lag)), 0)::float8
-		FROM (`+pgdb.StandbysSQL+`) standbys WHERE replay_lsn < pg_current_wal_flush_lsn()`).Scan(&seconds)
+	err = s.db.Pool.QueryRow(ctx, `SELECT coalesce(extract(epoch FROM max(replay_lag)), 0)::float8
+		FROM (`+pgdb.StandbysSQL+`) standbys WHERE replay_lsn < $1::text::pg_lsn`, goal).Scan(&seconds)
 	return time.Duration(seconds * float64(time.Second)), pgdb.Wrap(err)
+}
+
+// standbysGoal returns the end of the log, or "" if there is no standby. A
+// service that replicates its storage instead may be unable to tell where that is.
+func (s *Store) standbysGoal(ctx context.Context) (goal string, err error) {
+	var followed bool
+	if err = s.db.Pool.QueryRow(ctx, `SELECT EXISTS (`+pgdb.StandbysSQL+`)`).Scan(&followed); followed {
+		err = s.db.Pool.QueryRow(ctx, `SELECT pg_current_wal_flush_lsn()::text`).Scan(&goal)
+	}
+	return goal, pgdb.Wrap(err)
 }
