@@ -47,9 +47,6 @@ func ExampleSetup() {
 }
 
 func ExamplePrepareNodes() {
-	if err := postgres.InterleaveIDs(ctx, mover); err != nil {
-		log.Fatal(err)
-	}
 	dsn := func(node sharding.Node) string { return "postgres://" + node.Addr }
 	err := postgres.PrepareNodes(ctx, mover, dsn, sharding.Node{ID: "db2", Addr: "app@db2.internal/shop"})
 	fmt.Println(err)
