@@ -14,8 +14,11 @@ import (
 	"github.com/sharding/sharding/migrate"
 )
 
-const summarySQL = `SELECT pg_try_advisory_xact_lock_shared(1936224868, -4), coalesce(scheme, ''), profile, served, held,
-	CASE held WHEN 0 THEN 0 ELSE (SELECT coalesce(sum(slots), 0) FROM sharding.moves WHERE hidden AND listed) END FROM sharding.store`
+const (
+	summarySQL = `SELECT pg_try_advisory_xact_lock_shared(1936224868, -4), coalesce(scheme, ''), profile, served, held FROM sharding.store`
+	// As a subquery this would be set up for every read, though only those during a move need it.
+	listedSQL = `SELECT coalesce(sum(slots), 0) FROM sharding.moves WHERE hidden AND listed`
+)
 
 // BeginView begins a read-only snapshot in which the sharded tables have the rows of the
 // scope's slots. At rest that takes one round trip. After a failure, the caller rolls back.
@@ -51,7 +54,7 @@ func (p *Profile) admitView(ctx context.Context, conn *pgx.Conn, scope migrate.S
 	var batch pgx.Batch
 	batch.Queue(pgdb.BeginSnapshot)
 	batch.Queue(summarySQL).QueryRow(func(row pgx.Row) error {
-		return row.Scan(&free, &h.Scheme, &h.Profile, &summary.Served, &h.Held, &summary.Listed)
+		return row.Scan(&free, &h.Scheme, &h.Profile, &summary.Served, &h.Held)
 	})
 	relevant := sqlview.Relevant(scope)
 	if relevant != nil {
@@ -67,6 +70,11 @@ func (p *Profile) admitView(ctx context.Context, conn *pgx.Conn, scope migrate.S
 		return 0, fmt.Errorf("%w: the tables are being altered", migrate.ErrFenced)
 	case h.Profile != p.Version:
 		return 0, &pgconn.PgError{Severity: "ERROR", Code: pgdb.Outdated, Message: "the tables have changed since the connection read them"}
+	}
+	if h.Held > 0 {
+		if err := conn.QueryRow(ctx, listedSQL).Scan(&summary.Listed); err != nil {
+			return 0, err
+		}
 	}
 	summary.Unlisted = max(h.Held-summary.Listed, 0)
 	if mode, ok := summary.Mode(scope); ok {
