@@ -80,3 +80,24 @@ func (s *Suite) TestEmptyTablesCostNoStatements() {
 	s.Equal(move(1, `"public"."t`), move(12, `"public"."t`))
 	s.EqualValues(2, move(1, `'Serials'`), "each catalog is read once")
 }
+
+func (s *Suite) TestPurgeOfANodesLastSlotsKeepsRowsOfOthers() {
+	for _, stray := range []string{`NULL`, `'7'`, ``} {
+		d := s.serving(`CREATE TABLE items (key text, value text)`, items)
+		ctx, first := s.T().Context(), migrate.Scope{Keyspace: s.layout, Slots: []int{s.layout.Slot("7")}}
+		last := d.all()
+		last.Slots = slices.DeleteFunc(last.Slots, func(slot int) bool { return slot == first.Slots[0] })
+		d.plant(`INSERT INTO items SELECT i, repeat('x', 150) FROM generate_series(1, 3000) i`)
+		s.Require().NoError(d.store.Advance(ctx, first, migrate.Gone.At(2)))
+		s.Require().NoError(d.store.Purge(ctx, first, 2))
+		kept := "0"
+		if stray != `` {
+			d.plant(`INSERT INTO items SELECT ` + stray + `, repeat('x', 150) FROM generate_series(1, 1000)`)
+			kept = "1000"
+		}
+		last.Gentle = true
+		s.Require().NoError(d.store.Advance(ctx, last, migrate.Gone.At(3)))
+		s.Require().NoError(d.store.Purge(ctx, last, 3))
+		s.Equal(kept, d.text(count), stray)
+	}
+}

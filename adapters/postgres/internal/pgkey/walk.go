@@ -98,7 +98,8 @@ func (w *Walk) Next(ctx context.Context, db pgdb.Querier) ([]string, error) {
 	return keys, nil
 }
 
-func (w *Walk) nextBlocks(ctx context.Context, db pgdb.Querier) ([]string, error) {
+// Skip takes a sweep to its next page without reading it, and returns the condition that a row is in that.
+func (w *Walk) Skip(ctx context.Context, db pgdb.Querier) (condition string, _ error) {
 	if w.first += w.step; w.step == 0 {
 		var parts int
 		err := db.QueryRow(ctx, `SELECT count(*), (max(pg_relation_size(part)) / min(size))::integer,
@@ -106,13 +107,22 @@ func (w *Walk) nextBlocks(ctx context.Context, db pgdb.Querier) ([]string, error
 			FROM (SELECT $1::text::regclass UNION SELECT relid FROM pg_partition_tree($1::text::regclass)) parts (part),
 				(SELECT current_setting('block_size')::integer) block (size)`, w.table).Scan(&parts, &w.blocks, &w.offsets)
 		if err != nil {
-			return nil, err
+			return "", err
 		}
 		w.step = max(min(w.span/parts, w.blocks), 1)
 	}
-	query := `SELECT DISTINCT ` + w.column.Text("") + ` FROM ` + w.table + ` WHERE ` + w.inBlocks() + ` AND ` + pgdb.Quote(w.column.Name) + ` IS NOT NULL`
+	w.Done = w.first+w.step >= w.blocks
+	return w.inBlocks(), nil
+}
+
+func (w *Walk) nextBlocks(ctx context.Context, db pgdb.Querier) ([]string, error) {
+	page, err := w.Skip(ctx, db)
+	if err != nil {
+		return nil, err
+	}
+	query := `SELECT DISTINCT ` + w.column.Text("") + ` FROM ` + w.table + ` WHERE ` + page + ` AND ` + pgdb.Quote(w.column.Name) + ` IS NOT NULL`
 	if w.column.Exact() { // then only one row of each key need be printed
-		query = fmt.Sprintf(`SELECT %s FROM %s t WHERE %s AND %s IS NOT NULL GROUP BY t.%[4]s`, w.column.Text(""), w.table, w.inBlocks(), pgdb.Quote(w.column.Name))
+		query = fmt.Sprintf(`SELECT %s FROM %s t WHERE %s AND %s IS NOT NULL GROUP BY t.%[4]s`, w.column.Text(""), w.table, page, pgdb.Quote(w.column.Name))
 	}
 	rows, _ := db.Query(ctx, query, pgx.QueryExecModeExec)
 	defer rows.Close()
@@ -120,7 +130,6 @@ func (w *Walk) nextBlocks(ctx context.Context, db pgdb.Querier) ([]string, error
 	for rows.Next() {
 		keys = append(keys, string(rows.RawValues()[0]))
 	}
-	w.Done = w.first+w.step >= w.blocks
 	return keys, rows.Err()
 }
 

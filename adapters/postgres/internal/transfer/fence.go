@@ -102,7 +102,8 @@ func (s *Store) lockFences(ctx context.Context, tx pgx.Tx, scope migrate.Scope) 
 	if err = cmp.Or(err, h.CheckScheme(scope.Keyspace)); err != nil {
 		return h, nil, err
 	}
-	if groups, err = readGroups(ctx, tx, `slot = ANY ($1::integer[]) AND state <> 'unfenced'`, scope.Slots); err != nil {
+	among, slots := amongSlots(scope.Slots)
+	if groups, err = readGroups(ctx, tx, among+` AND state <> 'unfenced'`, slots); err != nil {
 		return h, nil, err
 	}
 	var fenced []int
@@ -152,7 +153,8 @@ func (s *Store) setFences(ctx context.Context, tx pgx.Tx, scope migrate.Scope, t
 	restand(&batch, h, scope.Keyspace, groups, func(was standing) standing { return standing{to, was.holds || to.State != migrate.Gone} })
 	if to.State != migrate.Frozen && len(advancing) > 0 {
 		// Locked marks are skipped: a paused mover must not delay a thaw, and a mark too many does no harm.
-		batch.Queue(`DELETE FROM sharding.marks WHERE ctid = ANY (ARRAY(SELECT ctid FROM sharding.marks WHERE slot = ANY ($1::integer[]) FOR UPDATE SKIP LOCKED))`, advancing)
+		among, slots := amongSlots(advancing)
+		batch.Queue(`DELETE FROM sharding.marks WHERE ctid = ANY (ARRAY(SELECT ctid FROM sharding.marks WHERE `+among+` FOR UPDATE SKIP LOCKED))`, slots)
 	}
 	if starting && h.Strict == nil { // a database that had no rows to adopt is strict from its first move
 		batch.Queue(`UPDATE sharding.store SET strict_mode = true`)

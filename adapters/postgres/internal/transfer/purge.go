@@ -2,6 +2,7 @@ package transfer
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -137,6 +138,7 @@ type emptying struct {
 	walk      *pgkey.Walk
 	version   string   // of the catalog when the walk began
 	keys      []string // of the walk's last page, which may still have rows
+	mixed     bool     // the table may have rows of other slots
 	contested bool     // a rival purge took chosen rows. Locking passes over those, but is slower.
 }
 
@@ -152,15 +154,7 @@ func (p purge) empty(ctx context.Context, t *table) (err error) {
 				}
 				e.version, e.keys = c.version, nil
 			}
-			if len(e.keys) == 0 {
-				if e.keys, err = e.walk.Next(ctx, tx); err != nil {
-					return 0, err
-				}
-				e.keys = filter(e.keys, p.inScope)
-			}
-			if len(e.keys) > 0 {
-				deleted, err = p.deleteSome(ctx, tx, c, &e)
-			}
+			deleted, err = p.deleteNext(ctx, tx, c, &e)
 			if err == nil && e.walk.Done && e.walk.ByBlocks() { // a rewrite may have come just before this step's lock
 				var version string
 				if version, err = readCatalogVersion(ctx, tx); version != e.version {
@@ -169,9 +163,65 @@ func (p purge) empty(ctx context.Context, t *table) (err error) {
 			}
 			return deleted, err
 		})
+		if errors.Is(err, errMixed) {
+			e, err = emptying{table: t, mixed: true}, nil
+		}
 	}
 	return err
 }
+
+// sweepable reports whether one statement may delete a page's rows. It would not notice a trigger that kept one.
+func (e *emptying) sweepable(c *tableSet) bool {
+	return e.walk.ByBlocks() && !slices.ContainsFunc(e.children(), c.loose) && !e.reactsTo(catalog.OnDelete)
+}
+
+func (p purge) deleteNext(ctx context.Context, tx pgx.Tx, c *tableSet, e *emptying) (deleted int, err error) {
+	if !e.mixed {
+		err := tx.QueryRow(ctx, `SELECT served <> 0 OR held <> $1 FROM sharding.store WHERE single`, len(p.scope.Slots)).Scan(&e.mixed)
+		if err != nil {
+			return 0, err
+		}
+	}
+	if len(e.keys) == 0 {
+		if !e.mixed && e.sweepable(c) {
+			return p.deletePage(ctx, tx, c, e)
+		}
+		if e.keys, err = e.walk.Next(ctx, tx); err != nil {
+			return 0, err
+		}
+		if e.keys = filter(e.keys, p.inScope); len(e.keys) == 0 {
+			return 0, nil
+		}
+	}
+	return p.deleteSome(ctx, tx, c, e)
+}
+
+var errMixed = errors.New("the table has rows of other slots")
+
+// deletePage spares a node that has no other slots from listing the keys first. It checks
+// them afterwards, and fails with errMixed, which rolls the step back, if a row was to stay.
+func (p purge) deletePage(ctx context.Context, tx pgx.Tx, c *tableSet, e *emptying) (deleted int, err error) {
+	page, err := e.walk.Skip(ctx, tx)
+	if err == nil {
+		err = c.silenceDeletes(ctx, tx, e.table)
+	}
+	if err != nil {
+		return 0, err
+	}
+	rows, _ := tx.Query(ctx, `DELETE FROM `+e.String()+` WHERE `+page+` RETURNING `+e.key(""), pgx.QueryExecModeExec)
+	defer rows.Close()
+	for ; rows.Next(); deleted++ {
+		if key := rows.RawValues()[0]; key == nil || !p.inScope(string(key)) {
+			return 0, errMixed
+		}
+	}
+	if pgdb.SQLState(rows.Err()) == foreignKeyViolation { // such a row has children
+		return 0, errMixed
+	}
+	return deleted, rows.Err()
+}
+
+const foreignKeyViolation = "23503"
 
 func (p purge) deleteSome(ctx context.Context, tx pgx.Tx, c *tableSet, e *emptying) (deleted int, err error) {
 	t, loose := e.table, slices.ContainsFunc(e.children(), c.loose)
@@ -179,7 +229,7 @@ func (p purge) deleteSome(ctx context.Context, tx pgx.Tx, c *tableSet, e *emptyi
 		return 0, err
 	}
 	condition, args := e.walk.Among(e.keys)
-	if e.walk.ByBlocks() && !loose && !t.reactsTo(catalog.OnDelete) { // this would not notice a trigger that kept a row
+	if e.sweepable(c) {
 		tag, err := tx.Exec(ctx, `DELETE FROM `+t.String()+` WHERE `+condition, unprepared(args)...)
 		e.keys = nil
 		return int(tag.RowsAffected()), err

@@ -2,6 +2,7 @@ package transfer
 
 import (
 	"context"
+	"slices"
 
 	"github.com/jackc/pgx/v5"
 
@@ -26,6 +27,17 @@ func (s standing) moving() bool { return s.holds && s.State != migrate.Serving }
 type group struct {
 	standing
 	slots []int
+}
+
+// amongSlots returns the condition that a row is of one of the slots, and its $1. A freeze waits
+// for statements on thousands of them, and a run of slots costs only one descent of an index.
+func amongSlots(slots []int) (condition string, arg []int) {
+	if len(slots) > 0 {
+		if first, last := slices.Min(slots), slices.Max(slots); last-first == len(slots)-1 {
+			return `slot BETWEEN ($1::integer[])[1] AND ($1::integer[])[2]`, []int{first, last}
+		}
+	}
+	return `slot = ANY ($1::integer[])`, slots
 }
 
 // readGroups leaves out the slots that have no row. The condition may use $1.
@@ -89,12 +101,13 @@ func restand(batch *pgx.Batch, h pgdb.Header, keyspace migrate.Keyspace, groups 
 		if to.State == migrate.Serving {
 			gate = h.Gate()
 		}
-		write := `UPDATE sharding.fences SET epoch = $2, state = $3, holds = $4, gate = $5, batch = 0, copied = NULL WHERE slot = ANY ($1::integer[])`
+		among, slots := amongSlots(g.slots)
+		write := `UPDATE sharding.fences SET epoch = $2, state = $3, holds = $4, gate = $5, batch = 0, copied = NULL WHERE ` + among
 		if g.State == migrate.Unfenced { // a slot gets its row with its first fence
-			write = `INSERT INTO sharding.fences (slot, epoch, state, holds, gate) SELECT unnest($1::integer[]), $2, $3, $4, $5
+			slots, write = g.slots, `INSERT INTO sharding.fences (slot, epoch, state, holds, gate) SELECT unnest($1::integer[]), $2, $3, $4, $5
 				ON CONFLICT (slot) DO UPDATE SET epoch = $2, state = $3, holds = $4, gate = $5`
 		}
-		batch.Queue(write, g.slots, to.Epoch, to.State.String(), to.holds, gate)
+		batch.Queue(write, slots, to.Epoch, to.State.String(), to.holds, gate)
 
 		// A list stands for its move's slots only while they stay together.
 		switch stays := to.moving() && to.Epoch == g.Epoch; {
