@@ -34,8 +34,14 @@ type engine struct {
 	setup        func(t *testing.T, dsn string)
 	openStore    func(t *testing.T, dsn string) (store, error)
 	openTopology func(dsn string, cfg shardsql.TopologyConfig) (*shardsql.Topology, error)
-	openDB       func(ctx context.Context, topo topology.Store, cfg shardsql.Config) (*sql.DB, error)
+	openDB       func(ctx context.Context, topo topology.Store, cfg dbConfig) (*sql.DB, error)
 	apps         []func(*sql.DB) (app, error)
+}
+
+// A dbConfig is what the tests set of either adapter's DBConfig.
+type dbConfig struct {
+	DSN    func(sharding.Node) string
+	OnCall func(context.Context, migrate.CallEvent)
 }
 
 type store interface {
@@ -75,7 +81,7 @@ func (e engine) test(t *testing.T) {
 
 	var retried atomic.Int64
 	watched := &countingTopology{Store: topo}
-	db, err := e.openDB(ctx, watched, shardsql.Config{
+	db, err := e.openDB(ctx, watched, dbConfig{
 		DSN:    func(node sharding.Node) string { return dsnOf(dsns, node) },
 		OnCall: func(_ context.Context, call migrate.CallEvent) { retried.Add(int64(call.Retries)) },
 	})

@@ -13,7 +13,6 @@ import (
 	"github.com/sharding/sharding/adapters/mysql"
 	"github.com/sharding/sharding/internal/harness/ormtest/mynotes"
 	"github.com/sharding/sharding/internal/harness/testserver"
-	"github.com/sharding/sharding/shardsql"
 	"github.com/sharding/sharding/topology"
 )
 
@@ -49,7 +48,7 @@ func mysqlEngine(start func(testing.TB, ...string) *testserver.Server, parameter
 			return mysql.NewStore(t.Context(), connect(t, dsn), mysql.Config{SkipDurabilityCheck: true})
 		},
 		openTopology: mysql.OpenTopology,
-		openDB: func(ctx context.Context, topo topology.Store, cfg shardsql.Config) (*sql.DB, error) {
+		openDB: func(ctx context.Context, topo topology.Store, cfg dbConfig) (*sql.DB, error) {
 			return mysql.OpenDB(ctx, topo, mysql.DBConfig{DSN: cfg.DSN, OnCall: cfg.OnCall})
 		},
 		apps: []func(*sql.DB) (app, error){

@@ -14,7 +14,6 @@ import (
 	"github.com/sharding/sharding/adapters/postgres"
 	"github.com/sharding/sharding/internal/harness/ormtest/pgnotes"
 	"github.com/sharding/sharding/internal/harness/testserver"
-	"github.com/sharding/sharding/shardsql"
 	"github.com/sharding/sharding/topology"
 )
 
@@ -40,7 +39,7 @@ func TestPostgres(t *testing.T) {
 			return postgres.NewStore(t.Context(), pgPool(t, dsn), postgres.Config{SkipDurabilityCheck: true})
 		},
 		openTopology: postgres.OpenTopology,
-		openDB: func(ctx context.Context, topo topology.Store, cfg shardsql.Config) (*sql.DB, error) {
+		openDB: func(ctx context.Context, topo topology.Store, cfg dbConfig) (*sql.DB, error) {
 			return postgres.OpenDB(ctx, topo, postgres.DBConfig{DSN: cfg.DSN, OnCall: cfg.OnCall})
 		},
 		apps: []func(*sql.DB) (app, error){
