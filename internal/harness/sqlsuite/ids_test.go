@@ -38,7 +38,7 @@ func TestAMigrationThatFillsItsNewTableGivesNoIDTwice(t *testing.T) {
 		c.add(`CREATE TABLE teams (id {serial} PRIMARY KEY, org bigint NOT NULL); CREATE INDEX teams_by_org ON teams (org); INSERT INTO teams (org) SELECT id FROM orgs`,
 			shardsql.Table{Name: "teams", Key: "org"})
 		c.assertDistinct(`SELECT id FROM teams`, len(tenants))
-		c.spread("b").assertSound()
+		c.adopt().spread("b").assertSound()
 	})
 }
 

@@ -35,6 +35,13 @@ func (p *Plan) Apply(ctx context.Context, tx pgx.Tx) (principals []string, err e
 	if err := sqlschema.Refusal(p.Obstacles()); err != nil {
 		return nil, err
 	}
+	defer func() {
+		// Roles belong to the server. Another database may have just dropped one, or made one that this session's cache still lacks.
+		const noRole = "42704"
+		if pgdb.SQLState(err) == noRole && strings.Contains(err.Error(), "sharding_") {
+			err = fmt.Errorf("%w: %w", pgdb.ErrRaced, err)
+		}
+	}()
 	var ddl string
 	for _, role := range p.Principals {
 		if principals = append(principals, role.Name); !role.Ready {

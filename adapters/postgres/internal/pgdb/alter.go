@@ -2,6 +2,7 @@ package pgdb
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -16,6 +17,9 @@ const (
 	deadlockDetected = "40P01"
 )
 
+// ErrRaced has [Alter] try again: another session changed what the transaction had read.
+var ErrRaced = errors.New("another session got in the way")
+
 // briefLockWait is how long DDL waits for a lock, since every query on the table queues behind it.
 const briefLockWait = 50 * time.Millisecond
 
@@ -26,7 +30,9 @@ func Alter(ctx context.Context, pool *pgxpool.Pool, fn func(pgx.Tx) error) error
 
 // AlterWaiting is [Alter] with a wait for each lock that grows, from try to try, to longest.
 func AlterWaiting(ctx context.Context, pool *pgxpool.Pool, kind pgx.TxOptions, longest time.Duration, fn func(pgx.Tx) error) error {
-	lockedOut := func(err error) bool { return SQLState(err) == lockNotAvailable || SQLState(err) == deadlockDetected }
+	lockedOut := func(err error) bool {
+		return SQLState(err) == lockNotAvailable || SQLState(err) == deadlockDetected || errors.Is(err, ErrRaced)
+	}
 	try := -1
 	return Wrap(retry.Backoff{First: 250 * time.Millisecond}.Do(ctx, lockedOut, func() error {
 		return pgx.BeginTxFunc(ctx, pool, kind, func(tx pgx.Tx) error {
