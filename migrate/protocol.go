@@ -182,6 +182,7 @@ const (
 	RemedyResume         = protocol.RemedyResume
 	RemedyReaddress      = protocol.RemedyReaddress
 	RemedyWriteOff       = protocol.RemedyWriteOff
+	RemedyRebuild        = protocol.RemedyRebuild
 	RemedyMigrate        = protocol.RemedyMigrate
 	RemedyDeduplicate    = protocol.RemedyDeduplicate
 	RemedySkipDurability = protocol.RemedySkipDurability

@@ -30,6 +30,9 @@ var (
 	// ErrRewound means that the stored document was replaced without raising its
 	// version, by an edit or a restored backup. Those who saw the old one keep it.
 	ErrRewound = errors.New("topology: version did not rise")
+	// ErrCopied means that an SQL store was restored or copied from another database, and so may
+	// lead to another cluster's nodes. The store's MarkCopy or MarkOriginal says what it is.
+	ErrCopied = fmt.Errorf("%w: it was copied from another database, and may lead to the original's nodes", ErrInvalid)
 )
 
 // A Store holds one document. Implementations must be safe for concurrent use,

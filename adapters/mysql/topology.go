@@ -86,4 +86,20 @@ var topologySQL = sqltable.TopologySQL{
 		FROM sharding_topology t WHERE cluster = ? AND name = ?`,
 	Insert: `INSERT INTO sharding_topology (version, data, cluster, name) VALUES (?, ?, ?, ?)`,
 	Update: `UPDATE sharding_topology SET version = ?, data = ? WHERE cluster = ? AND name = ? AND version = ?`,
+	// Nothing else tells a restored dump from a replica that has taken over.
+	Identity:    `SELECT database(), false`,
+	Delete:      `DELETE FROM sharding_topology WHERE cluster = ?`,
+	DeleteNotes: `DELETE FROM sharding_topology WHERE cluster = ? AND name NOT IN ('', '@home')`,
+	DropIfEmpty: func(ctx context.Context, conn *sql.Conn) error {
+		if _, err := conn.ExecContext(ctx, `LOCK TABLES sharding_topology WRITE`); err != nil {
+			return err
+		}
+		defer func() { _, _ = conn.ExecContext(ctx, `UNLOCK TABLES`) }() // if it fails, the connection has gone
+		var used bool
+		err := conn.QueryRowContext(ctx, `SELECT EXISTS (SELECT 1 FROM sharding_topology)`).Scan(&used)
+		if err == nil && !used {
+			_, err = conn.ExecContext(ctx, `DROP TABLE sharding_topology`)
+		}
+		return err
+	},
 }

@@ -1,6 +1,7 @@
 package postgres
 
 import (
+	"context"
 	"database/sql"
 	"fmt"
 
@@ -67,4 +68,20 @@ var topologySQL = sqltable.TopologySQL{
 		SELECT $1::bigint, $2::bytea, $3::text, $4::text WHERE ` + durably + ` ON CONFLICT DO NOTHING`,
 	Update: `UPDATE sharding_catalog.topology SET version = $1, data = $2
 		WHERE cluster = $3 AND name = $4 AND version = $5 AND ` + durably,
+	// A standby and pg_upgrade keep a table's OID. A restored dump gets a new one, which a fresh server may make the same.
+	Identity: `SELECT current_database() || ' ' || 'sharding_catalog.topology'::regclass::oid,
+		coalesce(has_function_privilege(to_regproc('pg_catalog.pg_control_system'), 'EXECUTE'), false)`,
+	Server:      `SELECT system_identifier::text, catalog_version_no::text FROM pg_catalog.pg_control_system()`,
+	Delete:      `DELETE FROM sharding_catalog.topology WHERE cluster = $1`,
+	DeleteNotes: `DELETE FROM sharding_catalog.topology WHERE cluster = $1 AND name NOT IN ('', '@home')`,
+	DropIfEmpty: func(ctx context.Context, conn *sql.Conn) error {
+		_, err := conn.ExecContext(ctx, `DO $$ BEGIN
+			LOCK sharding_catalog.topology;
+			IF NOT EXISTS (SELECT FROM sharding_catalog.topology) AND current_setting('transaction_isolation') = 'read committed' THEN
+				DROP TABLE sharding_catalog.topology;
+				DROP SCHEMA sharding_catalog;
+			END IF;
+		END $$`)
+		return err
+	},
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os/exec"
 
 	"github.com/sharding/sharding"
 	"github.com/sharding/sharding/adapters/mysql"
@@ -12,6 +13,7 @@ import (
 	"github.com/sharding/sharding/adapters/redis"
 	"github.com/sharding/sharding/internal/secret"
 	"github.com/sharding/sharding/migrate"
+	"github.com/sharding/sharding/shardsql"
 	"github.com/sharding/sharding/topology"
 )
 
@@ -45,7 +47,9 @@ var adviceByError = []struct {
 	err  error
 	next string
 }{
-	{topology.ErrNotFound, "Check --topology and --cluster. To begin a cluster there, run shardctl init."},
+	{topology.ErrNotFound, "Check --topology and --cluster. If the topology is lost, run shardctl rebuild. To begin a cluster there, run shardctl init."},
+	{shardsql.ErrBackup, "Nothing was changed. Check the folder, the addresses and --topology."},
+	{exec.ErrNotFound, "Install it, or put its folder on the PATH."},
 	{migrate.ErrOldPlan, "Nothing was changed. shardctl rollback --earlier --dry-run shows what undoing that plan would move."},
 	{migrate.ErrNoPlan, "Run shardctl recover to end any move, and then the command that began it."},
 	{migrate.ErrBusy, "Follow it with shardctl status --watch, or end it with shardctl abort."},
@@ -104,6 +108,7 @@ func shellWords(node string) migrate.Wording {
 		migrate.RemedyResume:         "shardctl resume goes on, and shardctl recover frees its slots at once",
 		migrate.RemedyReaddress:      "if it has a new address, run shardctl readdress " + node + "=ADDR",
 		migrate.RemedyWriteOff:       "run shardctl write-off " + node,
+		migrate.RemedyRebuild:        "run shardctl rebuild",
 		migrate.RemedyMigrate:        "run shardctl exec again, or shardctl give-up NAME",
 		migrate.RemedySkipDurability: "give --skip-durability-check",
 		migrate.RemedyStandbys:       "give --standbys",

@@ -49,7 +49,7 @@ func TestTheLibraryNamesGoCallsOnlyThroughRemedies(t *testing.T) {
 	goOnly := []string{"BeginTx", "Client", "Compare", "Fetch", "Key", "MariaDB", "Mover", "SetupTokens", "Store", "Teardown", "Tx", "WithKey"}
 	texts, names := libraryTexts(t)
 	require.NotEmpty(t, texts)
-	word, notAdvice := regexp.MustCompile(`\b[A-Z][a-z]\w*`), regexp.MustCompile(`SELECT |%w config: `)
+	word, notAdvice := regexp.MustCompile(`\b[A-Z][a-z]\w*`), regexp.MustCompile(`SELECT |^-- |%w config: `)
 	for _, text := range texts {
 		if !strings.Contains(text, " ") || notAdvice.MatchString(text) {
 			continue

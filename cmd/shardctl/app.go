@@ -91,7 +91,8 @@ Keys are grouped in slots, and each slot is on one node. The topology says which
 		{"Begin:", []*cobra.Command{a.checkCommand(), a.initCommand(), a.adoptCommand(), a.declareCommand(), a.strictCommand(), a.upgradeCommand()}},
 		{"See:", []*cobra.Command{a.statusCommand(), a.locateCommand(), a.topCommand(), a.verifyCommand()}},
 		{"Change:", append(a.planCommands(), a.readdressCommand(), a.execCommand())},
-		{"Mend:", []*cobra.Command{a.resumeCommand(), a.abortCommand(), a.rollbackCommand(), a.giveUpCommand(), a.recoverCommand(), a.superviseCommand(), a.writeOffCommand(), a.copyReferenceCommand()}},
+		{"Look after data:", []*cobra.Command{a.sqlCommand(), a.backupCommand(), a.restoreCommand(), a.exportCommand(), a.eraseCommand(), a.teardownCommand()}},
+		{"Mend:", []*cobra.Command{a.resumeCommand(), a.abortCommand(), a.rollbackCommand(), a.giveUpCommand(), a.recoverCommand(), a.superviseCommand(), a.writeOffCommand(), a.rebuildCommand(), a.identifyCommand(), a.copyReferenceCommand()}},
 		{"Ownership groups:", []*cobra.Command{a.membersCommand(), a.evictCommand()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})

@@ -150,6 +150,8 @@ func load(ctx context.Context, store topology.Store) (topology.Document, error) 
 	defer cancel()
 	doc, err := store.Load(limited)
 	switch {
+	case errors.Is(err, topology.ErrCopied):
+		err = then(err, "Say what it is: run shardctl identify copy ID=ADDR... with the copied nodes, or shardctl identify original if it has only moved.")
 	case errors.Is(err, topology.ErrInvalid):
 		err = then(err, "Correct the topology, or restore its latest version. If the file is a saved layout, give it as --layout.")
 	case err != nil && !errors.Is(err, topology.ErrNotFound) && ctx.Err() == nil:

@@ -14,17 +14,23 @@ type display struct {
 	expected     migrate.Share
 	start, shown time.Time
 	latest       migrate.Progress
+	nodes        int // dumped or loaded
 }
 
 func (d *display) progress(p migrate.Progress) {
 	d.latest = p
+	d.show(false, d.describe)
+}
+
+// show prints a plain line every ten seconds, and for news.
+func (d *display) show(news bool, describe func() (fraction float64, text string)) {
 	switch {
 	case d.columns > 0 && time.Since(d.shown) > 100*time.Millisecond:
-		fraction, text := d.describe()
+		fraction, text := describe()
 		line := []rune(d.bar(fraction, 1) + " " + text)
 		fmt.Fprint(d.text(), "\r", string(line[:min(len(line), d.columns-1)]), "\x1b[K")
-	case d.columns == 0 && min(time.Since(d.shown), time.Since(d.start)) > 10*time.Second:
-		_, text := d.describe()
+	case d.columns == 0 && (news || min(time.Since(d.shown), time.Since(d.start)) > 10*time.Second):
+		_, text := describe()
 		d.say("%s", text)
 	default:
 		return

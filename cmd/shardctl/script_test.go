@@ -65,9 +65,11 @@ var (
 	}}
 )
 
-func TestOnPostgres(t *testing.T)   { runScripts(t, postgresKind, "sql/*", "postgres/*") }
-func TestOnMariaDB(t *testing.T)    { runScripts(t, mariaDBKind, "sql/*", "mysql/*") }
-func TestOnMySQL(t *testing.T)      { runScripts(t, mySQLKind, "sql/grow", "sql/fleet") }
+func TestOnPostgres(t *testing.T) { runScripts(t, postgresKind, "sql/*", "postgres/*") }
+func TestOnMariaDB(t *testing.T)  { runScripts(t, mariaDBKind, "sql/*", "mysql/*") }
+func TestOnMySQL(t *testing.T) {
+	runScripts(t, mySQLKind, "sql/grow", "sql/fleet", "sql/backup", "sql/support")
+}
 func TestOnRedis(t *testing.T)      { runScripts(t, redisKind, "redis/*") }
 func TestWithNoServer(t *testing.T) { runScripts(t, kind{}, "alone/*") }
 
@@ -92,6 +94,7 @@ func runScripts(t *testing.T, k kind, patterns ...string) {
 		Setup: func(env *testscript.Env) error {
 			w := &world{t: env.T().(testing.TB), kind: k, shared: server, servers: map[string]*testserver.Server{}, addrs: map[string]string{}}
 			env.Values[worldKey{}] = w
+			env.Setenv("SHARDING_MYSQLD", os.Getenv("SHARDING_MYSQLD"))
 			env.Setenv("GORACE", "atexit_sleep_ms=0")
 			shop, err := os.ReadFile("testdata/shop.sql")
 			if err != nil {
@@ -112,6 +115,7 @@ func runScripts(t *testing.T, k kind, patterns ...string) {
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
 			"nodes": on((*world).nodes), "server": on((*world).server), "topology": on((*world).topology), "member": on((*world).member),
 			"released": on((*world).released), "freeze": on((*world).freeze), "query": on((*world).query), "fill": on((*world).fill), "dump": on((*world).dump), "exits": on((*world).exits), "await": on((*world).await),
+			"clone": on((*world).clone), "paying": on((*world).paying),
 		},
 	})
 }
@@ -191,10 +195,14 @@ func (w *world) server(ts *testscript.TestScript, args []string) error {
 	return nil
 }
 
-// topology sql|etcd keeps the topology there.
+// topology sql|etcd|NAME keeps the topology in a new database, in etcd, or in the database of that name.
 func (w *world) topology(ts *testscript.TestScript, args []string) error {
 	if args[0] == "etcd" {
 		ts.Setenv("SHARDCTL_TOPOLOGY", fmt.Sprintf("etcd://%s,%[1]s/shop/topology", testserver.Etcd(w.t).Addr))
+		return nil
+	}
+	if addr, known := w.addrs[args[0]]; known {
+		ts.Setenv("SHARDCTL_TOPOLOGY", w.url(addr))
 		return nil
 	}
 	err := w.nodes(ts, []string{"catalog"})

@@ -23,8 +23,6 @@ import (
 	"github.com/rogpeppe/go-internal/testscript"
 
 	"github.com/sharding/sharding"
-	"github.com/sharding/sharding/adapters/mysql"
-	"github.com/sharding/sharding/adapters/postgres"
 	"github.com/sharding/sharding/adapters/redis"
 	"github.com/sharding/sharding/migrate"
 	"github.com/sharding/sharding/ownership"
@@ -62,12 +60,7 @@ func (w *world) openDB(ts *testscript.TestScript) (db *sql.DB, err error) {
 	if err != nil {
 		return nil, err
 	}
-	if w.scheme == "postgres" {
-		db, err = postgres.OpenDB(w.t.Context(), c.topology, postgres.DBConfig{DSN: c.engine.sql.dsn})
-	} else {
-		db, err = mysql.OpenDB(w.t.Context(), c.topology, mysql.DBConfig{DSN: c.engine.sql.dsn})
-	}
-	if err == nil {
+	if db, err = c.engine.sql.openDB(w.t.Context(), c.topology); err == nil {
 		a.closeAtExit(db.Close)
 	}
 	return db, err

@@ -13,6 +13,7 @@ import (
 	"github.com/sharding/sharding/adapters/postgres"
 	"github.com/sharding/sharding/migrate"
 	"github.com/sharding/sharding/shardsql"
+	"github.com/sharding/sharding/topology"
 )
 
 // A sqlEngine is what the PostgreSQL and MySQL adapters both offer.
@@ -30,6 +31,12 @@ type sqlEngine struct {
 	writeReference              func(ctx context.Context, mover *migrate.Mover, name, sql string, args ...any) error
 	forgetMigration             func(ctx context.Context, mover *migrate.Mover, name string) error
 	undoAdopt                   func(context.Context, *migrate.Mover) error
+
+	openDB   func(context.Context, topology.Store) (*sql.DB, error)
+	tenant   func(topo topology.Store, key string, cfg shardsql.BackupConfig) tenant
+	backup   func(ctx context.Context, mover *migrate.Mover, dsn func(sharding.Node) string, dir string, cfg shardsql.BackupConfig) error
+	restore  func(ctx context.Context, mover *migrate.Mover, dsn func(sharding.Node) string, dir string, nodes []sharding.Node, cfg shardsql.BackupConfig) ([]migrate.Problem, error)
+	teardown func(context.Context, sharding.Node) error
 }
 
 // An adapter is the functions of one that take a pool of type DB.
@@ -40,6 +47,7 @@ type adapter[DB, Config any, S closingStore] struct {
 	setup         func(context.Context, DB, ...shardsql.Table) error
 	inspect       func(context.Context, DB, Config, migrate.Inspection, ...shardsql.Table) (migrate.Findings, error)
 	copyReference func(ctx context.Context, from, to S) error
+	teardown      func(context.Context, DB) error
 }
 
 type closingStore interface {
@@ -59,6 +67,9 @@ func (d adapter[DB, Config, S]) engine(a *app, e sqlEngine) engine {
 		return found, err
 	}
 	e.copyReference = func(ctx context.Context, from, to migrate.Store) error { return d.copyReference(ctx, from.(S), to.(S)) }
+	e.teardown = func(ctx context.Context, node sharding.Node) error {
+		return d.withPool(ctx, node, func(db DB) error { return d.teardown(ctx, db) })
+	}
 	open := d.opener(e.dsn, d.config)
 	return engine{sql: &e, open: perNode(func(node sharding.Node) (migrate.Store, error) {
 		if _, err := a.nodeURL(node); err != nil {
@@ -79,10 +90,18 @@ func (a *app) postgres() engine {
 	return adapter[*pgxpool.Pool, postgres.Config, *postgres.Store]{
 		config: postgres.Config{SkipDurabilityCheck: a.skipDurability, MaxServerConns: a.serverConns()},
 		opener: postgres.Opener, withPool: a.withPostgres, setup: postgres.Setup, inspect: postgres.Inspect, copyReference: postgres.CopyReference,
+		teardown: postgres.Teardown,
 	}.engine(a, sqlEngine{
 		dsn: a.nodeDSN, checkNewNodes: postgres.CheckNewNodes, prepareNodes: postgres.PrepareNodes, run: postgres.Run, hasSchemas: true,
 		migrate: postgres.Migrate, backfill: postgres.Backfill, writeReference: postgres.WriteReference,
 		forgetMigration: postgres.ForgetMigration, undoAdopt: postgres.UndoAdopt,
+		backup: postgres.Backup, restore: postgres.Restore,
+		openDB: func(ctx context.Context, topo topology.Store) (*sql.DB, error) {
+			return postgres.OpenDB(ctx, topo, postgres.DBConfig{DSN: a.nodeDSN})
+		},
+		tenant: func(topo topology.Store, key string, cfg shardsql.BackupConfig) tenant {
+			return postgres.NewTenant(topo, a.nodeDSN, key, cfg)
+		},
 	})
 }
 
@@ -107,11 +126,19 @@ func (a *app) mysql(standbys func(sharding.Node) []string) engine {
 	return adapter[*sql.DB, mysql.Config, *mysql.Store]{
 		config: mysql.Config{SkipDurabilityCheck: a.skipDurability, StandbyDSNs: standbys, MaxServerConns: a.serverConns()},
 		opener: mysql.Opener, withPool: a.withMySQL, setup: mysql.Setup, inspect: mysql.Inspect, copyReference: mysql.CopyReference,
+		teardown: mysql.Teardown,
 	}.engine(a, sqlEngine{
 		dsn:           a.mysqlNodeDSN,
 		checkNewNodes: mysql.CheckNewNodes, prepareNodes: mysql.PrepareNodes, run: mysql.Run,
 		migrate: mysql.Migrate, backfill: mysql.Backfill, writeReference: mysql.WriteReference,
 		forgetMigration: mysql.ForgetMigration, undoAdopt: mysql.UndoAdopt,
+		backup: mysql.Backup, restore: mysql.Restore,
+		openDB: func(ctx context.Context, topo topology.Store) (*sql.DB, error) {
+			return mysql.OpenDB(ctx, topo, mysql.DBConfig{DSN: a.mysqlNodeDSN})
+		},
+		tenant: func(topo topology.Store, key string, cfg shardsql.BackupConfig) tenant {
+			return mysql.NewTenant(topo, a.mysqlNodeDSN, key, cfg)
+		},
 	})
 }
 

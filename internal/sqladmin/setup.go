@@ -20,6 +20,11 @@ func Setup(ctx context.Context, db Database, tables []shardsql.Table) error {
 	return db.Define(ctx, func(d Definer) error { return SetUpWith(ctx, d, tables...) })
 }
 
+// Mend is [Setup] for the tables that are declared.
+func Mend(ctx context.Context, db Database) error {
+	return db.Define(ctx, func(d Definer) error { return SetUpWith(ctx, d) })
+}
+
 // SetUpWith is [Setup] as a part of other work, such as a migration. With no
 // tables it mends the guards of those that are declared.
 func SetUpWith(ctx context.Context, d Definer, tables ...shardsql.Table) error {

@@ -42,6 +42,13 @@ type TopologySQL struct {
 	// Insert and Update take a version, data, a cluster and a name. Update also
 	// takes the version before, and changes no row that has another.
 	Insert, Update string
+	// Identity returns a text that tells the table from a copy of it, as far as one can and no
+	// failover changes, and whether Server may be run. That returns the server's identity and release.
+	Identity, Server string
+	// Delete and DeleteNotes take a cluster. The second leaves the values named "" and "@home".
+	Delete, DeleteNotes string
+	// DropIfEmpty drops the table if it has no rows, even if a rival is adding one.
+	DropIfEmpty func(context.Context, *sql.Conn) error
 }
 
 // TopologyConfig is shardsql.TopologyConfig, which describes the fields.
@@ -60,6 +67,7 @@ type Topology struct {
 	cfg    TopologyConfig
 	latest atomic.Pointer[record] // the document, so that it is fetched only when it has changed
 	parsed atomic.Pointer[parsed] // and decoded only then: calls that wait for a freeze load it again and again
+	home   atomic.Pointer[record] // the last that was found to be this database
 }
 
 var (
@@ -98,6 +106,7 @@ func NewTopology(db *sql.DB, statements TopologySQL, cfg TopologyConfig) (_ *Top
 	db.SetMaxOpenConns(4)
 	t := &Topology{db: db, sql: statements, cfg: cfg}
 	t.latest.Store(new(record))
+	t.home.Store(new(record))
 	return t, nil
 }
 
@@ -129,7 +138,11 @@ func (t *Topology) CompareAndSwap(ctx context.Context, next topology.Document) e
 	} else if _, _, err := t.decode(data); err != nil {
 		return err
 	}
-	return t.wrap(t.swap(ctx, documentName, next.Version-1, data))
+	err = t.swap(ctx, documentName, next.Version-1, data)
+	if err == nil && t.home.Load().version == 0 {
+		_ = t.setHome(ctx, 0) // a rival has set it, or the next swap will
+	}
+	return t.wrap(err)
 }
 
 // loadsAlike reports whether a store that has decoded one document can decode the
@@ -187,7 +200,14 @@ func checkNoteName(name string) error {
 }
 
 func (t *Topology) readDocument(ctx context.Context) ([]byte, error) {
-	r, err := t.read(ctx, documentName, t.latest.Load())
+	known := t.latest.Load()
+	r, err := t.read(ctx, documentName, known)
+	if err == nil && r != known && r.version > 0 {
+		var rehomed bool
+		if rehomed, err = t.checkHome(ctx); rehomed { // r may be from before MarkCopy
+			r, err = t.read(ctx, documentName, r)
+		}
+	}
 	if err == nil && r.version == 0 {
 		err = topology.ErrNotFound
 	}

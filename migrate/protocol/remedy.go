@@ -25,6 +25,7 @@ const (
 	RemedyResume        Remedy = "resume"
 	RemedyReaddress     Remedy = "readdress"
 	RemedyWriteOff      Remedy = "write-off"
+	RemedyRebuild       Remedy = "rebuild"
 	RemedyMigrate       Remedy = "migrate"
 	RemedyDeduplicate   Remedy = "deduplicate" // by hand: rows on two nodes may have one unique value
 )
@@ -59,6 +60,7 @@ var inGo = Wording{
 	RemedyResume:         "call Mover.Resume",
 	RemedyReaddress:      "give Document.Readdress to topology.Update",
 	RemedyWriteOff:       "call Mover.WriteOff",
+	RemedyRebuild:        "call Mover.Rebuild",
 	RemedyMigrate:        "call Migrate again, or ForgetMigration",
 	RemedySkipDurability: "set Config.SkipDurabilityCheck",
 	RemedyStandbys:       "set Config.StandbyDSNs",

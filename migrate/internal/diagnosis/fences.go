@@ -100,7 +100,7 @@ func (s *Survey) problemOfNode(node NodeState, owned []int) (p protocol.Problem,
 		slot := node.Fences.Slots[slices.IndexFunc(node.Fences.List, func(f protocol.Fence) bool { return f.Epoch == latest })]
 		p.Kind, p.Slots, p.Remedy = protocol.KindForeign, nil, protocol.RemedyReaddress
 		p.Detail = fmt.Sprintf("slot %d is %v, but the topology is at version %d", slot, node.Fences.At(slot), s.After.Version)
-		p.Cure = "correct its address if the store is another cluster's, or else bring back the latest topology"
+		p.Cure = "correct its address if the store is another cluster's, or else bring back the latest topology, or rebuild it"
 	case latest == 0 && len(owned) > 0 && s.Before.Unfenced():
 		p.Kind, p.Detail = protocol.KindUnready, "it has no fences, and the cluster's initialisation has not finished"
 		p.Cure, p.Remedy = "initialise the cluster again", protocol.RemedyInit

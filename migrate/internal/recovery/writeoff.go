@@ -69,6 +69,11 @@ func admit(ctx context.Context, fl *fleet.Fleet, c *cluster.State, n *fleet.Node
 	if err == nil {
 		return nil
 	}
+	return takeScheme(ctx, c, n)
+}
+
+// takeScheme has a node follow the cuts that it has missed.
+func takeScheme(ctx context.Context, c *cluster.State, n *fleet.Node) error {
 	epoch := keyspace.CutEpoch(c.Table.Scheme())
 	return n.Recut(ctx, protocol.Cut{Epoch: epoch, From: c.Table, To: c.Table, Split: everySlot(c)}, fleet.Unpaced)
 }

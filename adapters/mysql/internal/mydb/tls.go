@@ -63,3 +63,17 @@ func applyTLS(cfg *mysql.Config, host string, options url.Values) error {
 	cfg.TLS, cfg.TLSConfig = settings, ""
 	return nil
 }
+
+// TLSFiles returns the paths that a URL gives for "ca", "cert" and "key".
+func TLSFiles(dsn string) map[string]string {
+	files := map[string]string{}
+	if u, err := url.Parse(dsn); err == nil && u.Scheme == "mysql" {
+		for parameter := range strings.SplitSeq(u.RawQuery, "&") {
+			name, value, _ := strings.Cut(parameter, "=")
+			if option := tlsOptions[strings.ToLower(name)]; option != "" && option != "mode" {
+				files[option], _ = url.PathUnescape(value) // ParseDSN reports a bad one
+			}
+		}
+	}
+	return files
+}

@@ -15,20 +15,29 @@ import (
 	"github.com/sharding/sharding/adapters/postgres/internal/pgdb"
 )
 
+// Tool returns pg_dump or psql, set to connect as dsn says.
+func Tool(ctx context.Context, name, dsn string, options ...string) (*exec.Cmd, error) {
+	parsed, err := pgdb.ParseDSN(dsn)
+	if err != nil {
+		return nil, err
+	}
+	config := &parsed.ConnConfig.Config
+	tool := exec.CommandContext(ctx, name, append(options, "--no-password", "--dbname="+libpqString(dsn, config)+systemAuthorities(dsn, config))...)
+	tool.Env = append(os.Environ(), "PGPASSWORD="+config.Password) // other users can read arguments
+	return tool, nil
+}
+
 // dumpSchema returns the statements that create a database's objects. It leaves
 // out those of which a cluster has one, logical replication, and the foreign schemas.
 func dumpSchema(ctx context.Context, dsn string, foreign []string) (string, error) {
-	parsed, err := pgdb.ParseDSN(dsn)
+	dump, err := Tool(ctx, "pg_dump", dsn, "--schema-only", "--encoding=UTF8", "--no-publications", "--no-subscriptions",
+		"--exclude-schema=sharding_catalog", "--exclude-schema=sharding_ownership")
 	if err != nil {
 		return "", err
 	}
-	config := &parsed.ConnConfig.Config
-	dump := exec.CommandContext(ctx, "pg_dump", "--schema-only", "--no-password", "--encoding=UTF8", "--no-publications", "--no-subscriptions",
-		"--exclude-schema=sharding_catalog", "--exclude-schema=sharding_ownership", "--dbname="+libpqString(dsn, config)+systemAuthorities(dsn, config))
 	for _, schema := range foreign {
 		dump.Args = append(dump.Args, "--exclude-schema="+pgdb.Quote(schema))
 	}
-	dump.Env = append(os.Environ(), "PGPASSWORD="+config.Password) // other users can read arguments
 	var complaint strings.Builder
 	dump.Stderr = &complaint
 	out, err := dump.Output()

@@ -45,7 +45,7 @@ func (p *Plan) Apply(ctx context.Context, tx pgx.Tx) (principals []string, err e
 	var ddl string
 	for _, role := range p.Principals {
 		if principals = append(principals, role.Name); !role.Ready {
-			ddl += createStandIns(role.Name)
+			ddl += CreateStandIns(role.Name)
 		}
 	}
 	for _, v := range p.Views {
@@ -61,8 +61,8 @@ func (p *Plan) Apply(ctx context.Context, tx pgx.Tx) (principals []string, err e
 	return principals, mirrorRights(ctx, tx, principals, undeclared, false)
 }
 
-// createStandIns allows for other databases of the server doing the same at once.
-func createStandIns(principal string) (ddl string) {
+// CreateStandIns allows for other databases of the server doing the same at once.
+func CreateStandIns(principal string) (ddl string) {
 	call, read := guard.StandIns(principal)
 	for _, role := range []string{call, read} {
 		for _, statement := range []string{`CREATE ROLE ` + pgdb.Quote(role), `GRANT ` + pgdb.Quote(role) + ` TO ` + pgdb.Quote(principal)} {

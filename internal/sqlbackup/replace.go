@@ -1,0 +1,185 @@
+package sqlbackup
+
+import (
+	"bufio"
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/sharding/sharding"
+	"github.com/sharding/sharding/internal/sqlschema"
+	"github.com/sharding/sharding/migrate"
+	"github.com/sharding/sharding/shardsql"
+)
+
+// Erase deletes the rows. As in a move, it fires none of your triggers.
+func (t *Tenant) Erase(ctx context.Context) error {
+	return t.with(ctx, func(o *openTenant) error { return o.replace(ctx, shardsql.Preview{}, new(spool)) })
+}
+
+// Restore replaces the rows with those in a backup of the same cluster, and fires none of your
+// triggers. It fails with [shardsql.ErrBackup] if the backup is damaged, or has none.
+func (t *Tenant) Restore(ctx context.Context, dir string) error {
+	f, err := openFolder(ctx, t.cluster.Engine, dir, t.cfg.Options)
+	if err != nil {
+		return err
+	}
+	file, err := os.CreateTemp("", "tenant")
+	if err != nil {
+		return err
+	}
+	defer func() { _, _ = file.Close(), os.Remove(file.Name()) }()
+	return t.with(ctx, func(o *openTenant) error {
+		saved := &spool{file: file, out: bufio.NewWriter(file), rows: map[string]int64{}, statements: map[string][]span{}}
+		err := f.read(ctx, dumpFile(f.doc.Layout.Locate(t.key)), func(dump io.Reader) error { return o.Find(dump, saved.add) })
+		if err = errors.Join(err, saved.out.Flush()); err != nil {
+			return err
+		}
+		if len(saved.rows) == 0 {
+			return fmt.Errorf("%w: it has no row of key %q", shardsql.ErrBackup, t.key)
+		}
+		return o.replace(ctx, shardsql.Preview{Taken: f.Taken}, saved)
+	})
+}
+
+// A spool keeps INSERT statements in a file, since a dump's order is not that of the foreign keys.
+type spool struct {
+	file       *os.File
+	out        *bufio.Writer
+	size       int64
+	prefix     string // of the last statement
+	rows       map[string]int64
+	statements map[string][]span
+}
+
+type span struct{ start, end int64 }
+
+func (s *spool) add(table, prefix, tuple string) error {
+	const statementSize = 256 << 10
+	lead, list := ",", s.statements[table]
+	if prefix != s.prefix || s.size+int64(len(tuple))-list[len(list)-1].start > statementSize {
+		lead, list = prefix, append(list, span{start: s.size})
+	}
+	n, err := fmt.Fprint(s.out, lead, tuple)
+	s.size, s.prefix = s.size+int64(n), prefix
+	list[len(list)-1].end = s.size
+	s.statements[table] = list
+	s.rows[table]++
+	return err
+}
+
+func (s *spool) insert(ctx context.Context, tx *sql.Tx, table string) error {
+	for _, at := range s.statements[table] {
+		statement := make([]byte, at.end-at.start)
+		if _, err := s.file.ReadAt(statement, at.start); err != nil {
+			return err
+		}
+		if _, err := tx.ExecContext(ctx, string(statement)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (o *openTenant) replace(ctx context.Context, preview shardsql.Preview, saved *spool) error {
+	if err := o.requireSeparable(); err != nil {
+		return err
+	}
+	if err := o.confirm(ctx, preview, saved.rows); err != nil {
+		return err
+	}
+	silent := o.cyclic || o.Triggers
+	write := func(ctx context.Context, _ []sharding.Node, _ []migrate.Store) error {
+		return o.transact(ctx, nil, func(tx *sql.Tx) error { return o.write(ctx, tx, saved, silent) })
+	}
+	if !silent {
+		return write(ctx, nil, nil)
+	}
+	// The library's own triggers fall silent too, so a move would miss the change.
+	open, closeAll := context.WithCancel(context.Background())
+	defer closeAll()
+	mover, err := migrate.NewMover(o.cluster.Topology, func(node sharding.Node) (Store, error) {
+		store, err := o.cluster.OpenStore(node)
+		if err == nil {
+			context.AfterFunc(open, store.Close)
+		}
+		return store, err
+	}, migrate.Config{})
+	if err != nil {
+		return err
+	}
+	return mover.Exclusively(ctx, write)
+}
+
+// requireSeparable refuses a schema in which the change would reach beyond the tenant's rows.
+func (o *openTenant) requireSeparable() error {
+	if o.Unsilenced != "" {
+		return migrate.RemedyCheck.Errorf("%w: trigger %s would fire for each row", sqlschema.ErrSchema, o.Unsilenced)
+	}
+	for _, t := range o.Database.Tables {
+		for _, fk := range t.ForeignKeys {
+			if parent := o.table(fk.ParentName); o.Where[parent.Quoted] != "" && (t.Kind != sqlschema.Sharded || !fk.Joins(t.Key, parent.Key)) {
+				return migrate.RemedyCheck.Errorf("%w: through foreign key %s, rows of %s that are not the tenant's may refer to its own", sqlschema.ErrSchema, fk.Name, t.Quoted)
+			}
+		}
+	}
+	return nil
+}
+
+func (o *openTenant) write(ctx context.Context, tx *sql.Tx, saved *spool, silent bool) error {
+	if silent {
+		if _, err := tx.ExecContext(ctx, o.Silence); err != nil {
+			return fmt.Errorf("turning off triggers and circular foreign keys, as a move would: %w", err)
+		}
+	}
+	for _, t := range slices.Backward(o.sharded) {
+		if _, err := tx.ExecContext(ctx, "DELETE"+o.rowsOf(t)); err != nil {
+			return fmt.Errorf("table %s: %w", t.Quoted, err)
+		}
+	}
+	for _, t := range o.sharded {
+		if err := saved.insert(ctx, tx, t.Quoted); err != nil {
+			return fmt.Errorf("table %s: %w", t.Quoted, err)
+		}
+	}
+	for _, t := range o.sharded {
+		var rows int64
+		err := tx.QueryRowContext(ctx, "SELECT count(*)"+o.rowsOf(t)).Scan(&rows)
+		if err == nil && rows != saved.rows[t.Quoted] {
+			err = fmt.Errorf("it would have %d rows, not %d; is the tenant still being written to?", rows, saved.rows[t.Quoted])
+		}
+		if err == nil && silent {
+			err = o.requireParents(ctx, tx, t)
+		}
+		if err != nil {
+			return fmt.Errorf("table %s: %w", t.Quoted, err)
+		}
+	}
+	return nil
+}
+
+// requireParents makes the checks that were turned off.
+func (o *openTenant) requireParents(ctx context.Context, tx *sql.Tx, t sqlschema.Table) error {
+	for _, fk := range t.ForeignKeys {
+		var filled, joined []string
+		for i, name := range fk.Columns {
+			filled = append(filled, "child."+o.Quote(name)+" IS NOT NULL")
+			joined = append(joined, "child."+o.Quote(name)+" = parent."+o.Quote(fk.ParentColumns[i]))
+		}
+		var orphans int64
+		err := tx.QueryRowContext(ctx, fmt.Sprintf("SELECT count(*) FROM %s child WHERE %s AND %s AND NOT EXISTS (SELECT 1 FROM %s parent WHERE %s)",
+			o.Qualifier+t.Quoted, o.Where[t.Quoted], strings.Join(filled, " AND "), o.Qualifier+fk.ParentName, strings.Join(joined, " AND "))).Scan(&orphans)
+		if err == nil && orphans > 0 {
+			err = fmt.Errorf("%d rows would break foreign key %s", orphans, fk.Name)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
