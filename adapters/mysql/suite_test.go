@@ -41,7 +41,7 @@ type flavour struct {
 var flavours = []flavour{{"MariaDB", testserver.MariaDB}, {"MySQL", testserver.MySQL}}
 
 // volatile are the options of a server whose disk is not under test.
-var volatile = []string{"--innodb-flush-log-at-trx-commit=0", "--sync-binlog=0", "--innodb-flush-method=nosync", "--max-connections=500"}
+var volatile = []string{"--innodb-flush-log-at-trx-commit=0", "--sync-binlog=0", "--innodb-flush-method=nosync", "--max-connections=500", "--max-allowed-packet=16M"}
 
 var volatileStore = mysql.Config{SkipDurabilityCheck: true}
 

@@ -58,16 +58,22 @@ func Migrate(ctx context.Context, e Engine, mover *migrate.Mover, script Script)
 	if script.SQL, err = sqlschema.Script(script.Name, script.SQL); err != nil {
 		return err
 	}
-	doc, err := mover.Topology(ctx)
-	if err == nil {
-		script.Keyspace, err = doc.Table()
+	run := func(ctx context.Context, members []Member) error {
+		doc, err := mover.Topology(ctx) // no cut can come now
+		if err == nil {
+			script.Keyspace, err = doc.Table()
+		}
+		if err != nil {
+			return err
+		}
+		m, err := e.Compile(script)
+		if err != nil {
+			return err
+		}
+		return runMigration(ctx, m, script.Kind, members)
 	}
-	if err != nil {
-		return err
-	}
-	m, err := e.Compile(script)
-	if err == nil {
-		err = exclusively(ctx, e, mover, func(ctx context.Context, members []Member) error { return runMigration(ctx, m, script.Kind, members) })
+	if _, err = e.Compile(script); err == nil { // a faulty script waits for no lock
+		err = exclusively(ctx, e, mover, run)
 	}
 	if err != nil {
 		return fmt.Errorf("migration %q: %w", script.Name, err)

@@ -22,6 +22,15 @@ func TestMySQL(t *testing.T) {
 	mysqlEngine(testserver.MySQL, "?interpolateParams=true&multiStatements=true").test(t)
 }
 
+func TestGORMsBatchesKeepTheirIDs(t *testing.T) {
+	t.Run("MariaDB", func(t *testing.T) { batchCreate(t, testserver.MariaDB(t, volatile...), "") })
+	t.Run("MySQL", func(t *testing.T) {
+		batchCreate(t, testserver.MySQL(t, volatile...), "?interpolateParams=true&multiStatements=true")
+	})
+}
+
+var volatile = []string{"--innodb-flush-log-at-trx-commit=0", "--sync-binlog=0", "--innodb-flush-method=nosync"}
+
 func mysqlEngine(start func(testing.TB, ...string) *testserver.Server, parameters string) engine {
 	connect := func(t *testing.T, dsn string) *sql.DB {
 		db, err := sql.Open("mysql", dsn)
@@ -31,7 +40,7 @@ func mysqlEngine(start func(testing.TB, ...string) *testserver.Server, parameter
 	}
 	return engine{
 		start: func(t *testing.T, databases ...string) (dsns []string) {
-			server := start(t, "--innodb-flush-log-at-trx-commit=0", "--sync-binlog=0")
+			server := start(t, volatile...)
 			schema, err := os.ReadFile("sqlc/mysql/schema.sql")
 			require.NoError(t, err)
 			for _, name := range databases {

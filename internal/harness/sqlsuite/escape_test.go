@@ -68,7 +68,7 @@ func TestRoutinesAndTriggersAreConfinedAsTheirCallerIs(t *testing.T) {
 		routines := `CREATE FUNCTION total() RETURNS int READS SQL DATA RETURN (SELECT count(*) FROM events);
 			CREATE PROCEDURE touch() UPDATE events SET hits = hits + 1;
 			CREATE TRIGGER counted AFTER UPDATE ON events FOR EACH ROW IF @sharding_mover IS NULL THEN
-				INSERT INTO history (org, seen) SELECT NEW.org, count(*) FROM orgs; END IF`
+				INSERT INTO history (org, seen) SELECT NEW.org, count(*) FROM orgs WHERE id = NEW.org; END IF`
 		if h.isPostgres() {
 			routines = `CREATE FUNCTION total() RETURNS bigint LANGUAGE sql AS 'SELECT count(*) FROM events';
 				CREATE PROCEDURE touch() LANGUAGE sql AS 'UPDATE events SET hits = hits + 1';

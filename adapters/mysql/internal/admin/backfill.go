@@ -25,12 +25,12 @@ func (m *migration) backfill(db database, user *mydb.Session, r record) error {
 			return err
 		}
 		named := slices.DeleteFunc(slices.Clone(found.Tables), func(t *catalog.Table) bool { return !t.Exists || !sqltext.Mentions(m.statements[0], t.Name) })
-		f := &filling{migration: m, own: c, user: user, record: r, database: mydb.FillViews.Of(c.Database)}
+		f := &filling{migration: m, own: c, user: user, record: r, statement: found.Localize(m.statements[0]), database: mydb.FillViews.Of(c.Database)}
 		f.sharded = slices.DeleteFunc(slices.Clone(named), func(t *catalog.Table) bool { return !t.Sharded() })
 		switch {
 		case len(f.sharded) > 0:
 		case r.progress == 0:
-			return m.step(user, 1, "", m.statements[0])
+			return m.step(user, 1, "", f.statement)
 		default:
 			return nil
 		}
@@ -49,6 +49,7 @@ type filling struct {
 	*migration
 	record
 	own, user *mydb.Session
+	statement string
 	database  string
 	sharded   []*catalog.Table
 }
@@ -115,7 +116,7 @@ func (f *filling) run() error {
 			also = ", last_key = " + mydb.HexLiteral(f.lastKey.String)
 		}
 		f.progress++
-		if err := f.step(f.user, f.progress, also, f.statements[0]); err != nil {
+		if err := f.step(f.user, f.progress, also, f.statement); err != nil {
 			return err
 		}
 		// A table with no index on its key is read whole by every step, however few its keys.

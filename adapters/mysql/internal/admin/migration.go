@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
@@ -28,6 +29,7 @@ type migration struct {
 	sqladmin.Script
 	statements []string
 	written    map[string]bool // the reference tables that it has been seen to change
+	times      map[int]string  // at which the first node ran each statement
 }
 
 var (
@@ -57,7 +59,7 @@ func (Engine) Compile(script sqladmin.Script) (sqladmin.Migration, error) {
 	case script.Kind == sqladmin.Backfill && sqltext.HasPlaceholder(found[0]):
 		return nil, fmt.Errorf("%w SQL: a backfill has no parameter, and needs no filter; each step sees only some keys' rows", migrate.ErrInvalid)
 	}
-	return &migration{script, found, map[string]bool{}}, nil
+	return &migration{script, found, map[string]bool{}, map[int]string{}}, nil
 }
 
 // digest covers the statements that have run, so that the later ones may be corrected.
@@ -103,11 +105,15 @@ func (m *migration) Rehearse(ctx context.Context, db sqladmin.Database) error {
 	if r, err := m.load(ctx, db.(database)); err != nil || r.progress > 0 {
 		return err
 	}
+	found, err := catalog.ReadDB(ctx, db.(database).DB)
+	if err != nil {
+		return err
+	}
 	return db.(database).asUser(ctx, func(c *mydb.Session) error {
 		if err := c.Exec("START TRANSACTION"); err != nil {
 			return err
 		}
-		_, err := c.Conn.ExecContext(ctx, m.statements[0], m.Args...)
+		_, err := c.Conn.ExecContext(ctx, found.Localize(m.statements[0]), m.Args...)
 		return errors.Join(err, c.Exec("ROLLBACK"))
 	})
 }
@@ -123,7 +129,7 @@ func (m *migration) Apply(ctx context.Context, target, first sqladmin.Database) 
 		return err
 	}
 	err = db.asUser(ctx, func(c *mydb.Session) error { return m.run(db, c, r) })
-	if err = errors.Join(err, db.define(ctx, func(c *mydb.Session) error { return setUp(c) })); err != nil {
+	if err = errors.Join(err, db.define(ctx, func(c *mydb.Session) error { return mendGuard(c, m.Keyspace) })); err != nil {
 		return err
 	}
 	after, err := db.referenceDigests(ctx)
@@ -172,11 +178,19 @@ func (m *migration) run(db database, c *mydb.Session, r record) error {
 	return err
 }
 
-func (m *migration) runStatements(db database, c *mydb.Session, r record) (err error) {
+func (m *migration) runStatements(db database, c *mydb.Session, r record) error {
+	found, err := catalog.ReadDB(c.Ctx, db.DB)
+	if err != nil {
+		return err
+	}
+	uncopyable := slices.ContainsFunc(found.Of(sqlschema.Reference), func(t *catalog.Table) bool { return len(t.TriggerProblems("INSERT", "DELETE")) > 0 })
 	for i, statement := range m.statements {
-		switch {
+		switch statement = found.Localize(statement); {
 		case i >= r.progress:
-			if err = db.withdrawColumns(c.Ctx, statement); err == nil {
+			if err = cmp.Or(db.withdrawColumns(c.Ctx, statement), db.raiseNewIDs(c.Ctx, found, statement)); err == nil && uncopyable {
+				err = m.shareClock(c, i)
+			}
+			if err == nil {
 				err = m.step(c, i+1, "", statement)
 			}
 		case strings.EqualFold(strings.Fields(statement)[0], "SET"): // the session that ran it has gone
@@ -187,6 +201,19 @@ func (m *migration) runStatements(db database, c *mydb.Session, r record) (err e
 		}
 	}
 	return nil
+}
+
+// shareClock has a statement see the time that it saw on the first node. Rows that it stamps
+// then come out equal, and need no copying, which a reference table's triggers may forbid.
+func (m *migration) shareClock(c *mydb.Session, statement int) error {
+	if _, known := m.times[statement]; !known {
+		var now string
+		if err := errors.Join(c.Exec("SET timestamp = DEFAULT"), c.Scan("SELECT concat(CAST(@@timestamp AS DECIMAL(20, 6)))", &now)); err != nil {
+			return err
+		}
+		m.times[statement] = now
+	}
+	return c.Exec("SET timestamp = " + m.times[statement])
 }
 
 // withdrawColumns takes the columns that a statement is about to drop or rename out of their
@@ -212,12 +239,18 @@ func (m *migration) step(c *mydb.Session, progress int, also, statement string) 
 	ledger := mydb.Quote(c.Database) + ".sharding_migrations"
 	return c.RetryLocks(time.Second, func() error {
 		var failure error
+		if err := c.Exec("SET @sharding_noted = NULL"); err != nil {
+			return err
+		}
 		err := c.Transact("START TRANSACTION", func() error {
 			if err := c.Exec("UPDATE " + ledger + " SET doubtful = true" + m.where()); err != nil {
 				return err
 			}
 			if _, failure = c.Conn.ExecContext(c.Ctx, statement, m.Args...); failure != nil {
 				return failure
+			}
+			if err := checkNewKeys(c, m.Keyspace); err != nil {
+				return err
 			}
 			return c.Exec("UPDATE " + ledger + fmt.Sprintf(" SET doubtful = false, progress = %d, digest = '%s'%s%s", progress, m.digest(progress), also, m.where()))
 		})

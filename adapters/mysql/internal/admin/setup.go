@@ -11,7 +11,6 @@ import (
 	"github.com/sharding/sharding/adapters/mysql/internal/mydb"
 	"github.com/sharding/sharding/adapters/mysql/internal/rights"
 	"github.com/sharding/sharding/adapters/mysql/internal/transfer"
-	"github.com/sharding/sharding/internal/sqladmin"
 	"github.com/sharding/sharding/internal/sqlschema"
 	"github.com/sharding/sharding/migrate"
 	"github.com/sharding/sharding/shardsql"
@@ -28,11 +27,6 @@ type definer struct {
 
 	staysSetUp bool // even if it has no rows
 	midScript  bool // a table that is missing may yet come back
-}
-
-// setUp is the workflow of that name, on a session that has other work too.
-func setUp(c *mydb.Session, tables ...shardsql.Table) error {
-	return sqladmin.SetUpWith(c.Ctx, &definer{Session: c}, tables...)
 }
 
 // load returns a definer for a database that has been set up, unless a table can no longer be sharded.
@@ -61,7 +55,7 @@ func (d *definer) Install(context.Context) error {
 	if node.Stage == "" {
 		err := d.Exec("INSERT IGNORE INTO sharding_bypass (strict, moving) VALUES (true, false)")
 		if err == nil {
-			err = d.Exec(fmt.Sprintf("INSERT INTO sharding_store (format, stage) VALUES (%d, '%s')", mydb.Format, mydb.SetUp))
+			err = d.Exec(fmt.Sprintf("INSERT INTO sharding_store (format, stage, origin) VALUES (%d, '%s', database())", mydb.Format, mydb.SetUp))
 		}
 		if node.Stage, d.stage = mydb.SetUp, mydb.SetUp; err != nil {
 			return err

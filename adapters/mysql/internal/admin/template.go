@@ -26,6 +26,7 @@ type template struct {
 	server   mydb.Server
 	settings map[string]string
 	charset  string
+	origin   string
 	// The user's triggers and events are active, so they come after the reference rows.
 	passive, active []catalog.Definition
 	tables          []shardsql.Table
@@ -60,7 +61,7 @@ func (b *template) read(c *mydb.Session) error {
 	for _, t := range slices.Concat(found.Of(sqlschema.Sharded), found.Of(sqlschema.Reference), found.Of(sqlschema.Local)) {
 		b.tables = append(b.tables, t.Declared())
 	}
-	b.server, b.reference = *c.Server, found.Generic().Names(sqlschema.Reference)
+	b.server, b.origin, b.reference = *c.Server, found.Node.Origin, found.Generic().Names(sqlschema.Reference)
 	if b.charset, err = databaseCharset(c); err != nil {
 		return err
 	}
@@ -214,6 +215,9 @@ func (b *template) createPassive(c *mydb.Session) error {
 	}
 	if err == nil {
 		err = sqladmin.SetUpWith(c.Ctx, &definer{Session: c, staysSetUp: true}, b.tables...)
+	}
+	if err == nil {
+		err = c.Alter("UPDATE sharding_store SET edition = edition + 1, origin = " + mydb.HexLiteral(b.origin))
 	}
 	if err == nil && !b.strict {
 		err = c.Alter("UPDATE sharding_bypass SET strict = false")

@@ -238,3 +238,10 @@ func ReadCounters(c *mydb.Session, table string) (map[string]uint64, error) {
 	var next uint64
 	return byTable, c.Each(query, []any{&name, &next}, func() { byTable[name] = next })
 }
+
+// FirstOwnID returns where the node's series goes on in a table that is yet to be declared, or false if that has no room for it.
+func (t *Table) FirstOwnID(floor uint64) (uint64, bool) {
+	id := mydb.First(t.Columns, func(c *Column) bool { return c.autoIncrement })
+	next, ok := NextID(t.catalog.Node.Series.V, max(floor, 1))
+	return next, ok && id != nil && t.catalog.Node.IDsRaised && id.most() >= max(next, math.MaxInt32)
+}

@@ -3,6 +3,7 @@ package catalog
 import (
 	"cmp"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -54,6 +55,11 @@ func (c *Catalog) Unqualify(sql string) string {
 				return same(t.Name) || slices.ContainsFunc(t.Triggers, func(t Trigger) bool { return same(t.Name) })
 			})
 	})
+}
+
+// Localize makes a statement that was written for the cluster's first database, or for this one, fit any node.
+func (c *Catalog) Localize(sql string) string {
+	return sqltext.Localize(sql, func(name string) bool { return c.Table(name) != nil }, c.Database, c.Node.Origin)
 }
 
 // NamesItselfInText reports whether a string in a definition, which may be run as SQL, names an object with the database's name.
@@ -150,22 +156,44 @@ func digest(parts ...any) string {
 	return fmt.Sprintf("%016x", xxhash.Sum64(fmt.Appendf(nil, "%q", fmt.Sprintln(parts...))))
 }
 
+// introducer is a string's character set, which MySQL may spell otherwise after it has rebuilt the table.
+var introducer = regexp.MustCompile(`\b_[a-z0-9]+\\?'`)
+
+// ReadChecks returns the conditions of each table's CHECK constraints, by its name.
+func ReadChecks(s *mydb.Session) (map[string][]string, error) {
+	query := `SELECT t.TABLE_NAME, concat(c.CHECK_CLAUSE, t.ENFORCED) FROM information_schema.CHECK_CONSTRAINTS c
+		JOIN information_schema.TABLE_CONSTRAINTS t USING (CONSTRAINT_SCHEMA, CONSTRAINT_NAME) WHERE CONSTRAINT_SCHEMA = database() AND t.CONSTRAINT_TYPE = 'CHECK'`
+	if s.MariaDB {
+		query = "SELECT TABLE_NAME, CHECK_CLAUSE FROM information_schema.CHECK_CONSTRAINTS WHERE CONSTRAINT_SCHEMA = database() AND " + users("TABLE_NAME")
+	}
+	checks := map[string][]string{}
+	var name, condition string
+	return checks, s.Each(query, []any{&name, &condition}, func() { checks[name] = append(checks[name], introducer.ReplaceAllString(condition, "'")) })
+}
+
+// PlainIndexes starts the names, in Shared, of what changes no answer.
+const PlainIndexes = "an index of table "
+
 // Shared returns a digest of each definition that all nodes must have alike, beyond those that package sqlschema compares.
-func (c *Catalog) Shared() map[string]string {
+func (c *Catalog) Shared(checks map[string][]string) map[string]string {
 	shared := map[string]string{}
 	for _, p := range c.Programs {
 		shared["the definition of "+p.String()] = digest(p.Body)
 	}
 	for _, t := range slices.Concat(c.Of(sqlschema.Sharded), c.Of(sqlschema.Reference)) {
-		var defaults, indexes, triggers []string
+		var defaults, indexes, constraints, triggers []string
 		for _, column := range t.Columns {
 			defaults = append(defaults, fmt.Sprint(column.Name, column.nullable, column.autoIncrement, column.touched, c.Unqualify(column.fallback), column.expression))
 		}
 		for _, index := range t.Indexes {
-			indexes = append(indexes, fmt.Sprint(index.unique, index.Columns))
+			if index.unique {
+				constraints = append(constraints, fmt.Sprint(index.Columns))
+			} else {
+				indexes = append(indexes, fmt.Sprint(index.Columns))
+			}
 		}
 		for _, r := range t.Parents {
-			indexes = append(indexes, fmt.Sprint(r.Columns, r.OnDelete, r.OnUpdate))
+			constraints = append(constraints, fmt.Sprint(r.Columns, r.OnDelete, r.OnUpdate))
 		}
 		for _, trigger := range t.Triggers {
 			if !trigger.Ours() {
@@ -173,8 +201,11 @@ func (c *Catalog) Shared() map[string]string {
 			}
 		}
 		slices.Sort(indexes)
+		slices.Sort(constraints)
 		shared["a default of table "+t.String()] = digest(defaults)
-		shared["an index or a cascade of table "+t.String()] = digest(indexes)
+		shared[PlainIndexes+t.String()] = digest(indexes)
+		shared["a unique index or a cascade of table "+t.String()] = digest(constraints)
+		shared["a check of table "+t.String()] = digest(slices.Sorted(slices.Values(checks[t.Name])))
 		shared["a trigger of table "+t.String()] = digest(triggers)
 		shared["the declaration of table "+t.String()] = digest(t.Unconfined, t.HashTags, t.Distinct)
 	}

@@ -74,13 +74,6 @@ func (c *Catalog) Obstacles() (problems []migrate.Problem) {
 			problems = append(problems, t.DefinitionProblems()...)
 		}
 		problems = slices.Concat(problems, t.TriggerProblems("INSERT", "DELETE"), t.triggerReads(), t.cascadeProblems())
-		if len(t.Identity().Columns) == 0 {
-			problems = append(problems, migrate.Problem{
-				Kind: migrate.KindOversized, Warning: true,
-				Detail: fmt.Sprintf("table %s has no primary key by which to mark a row, so each change makes a move copy all of that key's rows in it", t),
-				Cure:   "add one, which may be invisible, if a key has many rows and is often written",
-			})
-		}
 	}
 	for _, t := range c.Of(sqlschema.Reference) {
 		problems = slices.Concat(problems, t.StorageProblems(), t.TriggerProblems("INSERT", "DELETE"))
@@ -283,6 +276,20 @@ func (c *Catalog) InvisibleColumns() (problems []migrate.Problem) {
 			problems = append(problems, migrate.Problem{Kind: migrate.KindSchema, Warning: true,
 				Detail: fmt.Sprintf("column %s of %s is invisible, so a confined call that names it will fail", mydb.Quote(hidden.Name), t),
 				Cure:   "make it visible if the service names it"})
+		}
+	}
+	return problems
+}
+
+// SlowTables returns a warning for each table that makes a move catch up by key.
+func (c *Catalog) SlowTables() (problems []migrate.Problem) {
+	for _, t := range c.Of(sqlschema.Sharded) {
+		if len(t.Identity().Columns) == 0 {
+			problems = append(problems, migrate.Problem{
+				Kind: migrate.KindOversized, Warning: true,
+				Detail: fmt.Sprintf("table %s has no primary key by which to mark a row, so each change makes a move copy all of that key's rows in it", t),
+				Cure:   "add one, which may be invisible, if a key has many rows and is often written",
+			})
 		}
 	}
 	return problems

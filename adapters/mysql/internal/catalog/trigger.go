@@ -10,6 +10,9 @@ import (
 	"github.com/sharding/sharding/adapters/mysql/internal/mydb"
 )
 
+// NoSlot is that of the marks of the keys which a migration has given to rows.
+const NoSlot = -1
+
 type Trigger struct{ Name, Event, Body string }
 
 func (t Trigger) Ours() bool { return strings.HasPrefix(t.Name, "sharding_") }
@@ -57,6 +60,10 @@ func (t *Table) rowTriggers() []Trigger {
 	unless := func(condition, statements string) string {
 		return "IF NOT (" + condition + ") THEN\n" + statements + "END IF;\n"
 	}
+	// A migration's step hashes these keys before it commits, as no trigger can.
+	newKey := "concat(" + mydb.HexLiteral(t.Name) + ", X'00', " + t.Key("NEW.") + ")"
+	noted := fmt.Sprintf("IF @sharding_migrating AND NOT (@sharding_noted <=> %[1]s) THEN\nSET @sharding_noted = %[1]s;\n%[2]sEND IF;\n",
+		newKey, strings.Replace(mark(t, t.Key("NEW."), "NULL", ""), "sharding_marked", fmt.Sprint(NoSlot), 1))
 	id := t.Identity()
 	sameKey := t.Key("OLD.") + " <=> " + t.Key("NEW.")
 	updated := t.markRow("OLD.", "") + unless(sameKey+" AND "+id.Expression("OLD.")+" <=> "+id.Expression("NEW."), t.markRow("NEW.", ""))
@@ -76,24 +83,44 @@ func (t *Table) rowTriggers() []Trigger {
 	ids := t.idGuard()
 
 	// Another key's row is refused before the server can find it a duplicate, as it would only on that key's node.
-	early := t.parentChecks()
+	early, unmarked := t.parentChecks(), strings.Replace(check("NEW"), "sharding_marked", "@sharding_unused", 1)
 	if !slices.ContainsFunc(t.Triggers, func(t Trigger) bool { return !t.Ours() && t.Event == "BEFORE INSERT" }) {
-		early = fmt.Sprintf("IF (%s OR @sharding_mover) IS NOT TRUE THEN\n%sEND IF;\n", t.isQuick("NEW"), strings.Replace(check("NEW"), "sharding_marked", "@sharding_unused", 1)) + early
+		early = fmt.Sprintf("IF (%s OR @sharding_mover) IS NOT TRUE THEN\n%sEND IF;\n", t.isQuick("NEW"), unmarked) + early
 	}
 	triggers := []Trigger{
 		// Only an AFTER trigger sees a generated ID, and what other triggers made of the row.
-		{Event: "AFTER INSERT", Body: body(t.isQuick("NEW")+ids.quick, check("NEW")+ids.check, t.markRow("NEW.", ""))},
-		{Event: "AFTER UPDATE", Body: body(t.isQuick("NEW")+" AND "+kept, check("OLD")+unless(sameKey, check("NEW")), updated)},
+		{Event: "AFTER INSERT", Body: body(t.isQuick("NEW")+ids.quick, check("NEW")+noted+ids.check, t.markRow("NEW.", ""))},
+		{Event: t.updateEvent(), Body: body(t.isQuick("NEW")+" AND "+kept, check("OLD")+unless(sameKey, check("NEW")+noted), updated)},
 		// Only a BEFORE trigger sees the rows that a deletion will cascade to.
 		{Event: "BEFORE DELETE", Body: body(t.isQuick("OLD"), check("OLD"), t.markRow("OLD.", "")+new(cascade).marks(t, nil)+t.markLateRows())},
 	}
 	if checks := t.parentChecks(); checks != "" {
 		triggers[1].Body = "BEGIN\n" + triggers[1].Body + ";\n" + checks + "END"
 	}
+	if triggers[1].Event == "AFTER UPDATE" {
+		triggers = append(triggers, Trigger{Event: "BEFORE UPDATE",
+			Body: fmt.Sprintf("IF (%s OR @sharding_mover) IS NOT TRUE THEN\n%sEND IF", kept, unmarked)})
+	}
 	if early += ids.before; early != "" {
 		triggers = slices.Insert(triggers, 0, Trigger{Event: "BEFORE INSERT", Body: "BEGIN\n" + early + "END"})
 	}
 	return triggers
+}
+
+// updateEvent is before the update, unless something may yet change what identifies the row. A new key must
+// be refused before the server looks for its parent or a duplicate, which only its own node has, so that then takes a second trigger.
+func (t *Table) updateEvent() string {
+	late := func(name string) bool {
+		c := t.Column(name)
+		return c != nil && (c.touched || c.generated)
+	}
+	if slices.ContainsFunc(t.Triggers, func(t Trigger) bool { return !t.Ours() && t.Event == "BEFORE UPDATE" }) ||
+		slices.ContainsFunc(t.Identity().Columns, func(c *Column) bool { return late(c.Name) }) ||
+		slices.ContainsFunc(t.Children, func(r *ForeignKey) bool { return slices.ContainsFunc(r.ParentColumns, late) }) ||
+		slices.ContainsFunc(t.Parents, func(r *ForeignKey) bool { return slices.ContainsFunc(r.Columns, late) }) {
+		return "AFTER UPDATE"
+	}
+	return "BEFORE UPDATE"
 }
 
 // parentChecks make a foreign key to another key's row fail as it would if that row were on another node.

@@ -12,6 +12,7 @@ import (
 
 	"github.com/sharding/sharding/adapters/mysql/internal/catalog"
 	"github.com/sharding/sharding/adapters/mysql/internal/mydb"
+	"github.com/sharding/sharding/adapters/mysql/internal/sqltext"
 	"github.com/sharding/sharding/internal/sqlschema"
 )
 
@@ -31,10 +32,12 @@ func text(ctx context.Context, conn Conn, query string) (string, error) {
 type Node struct {
 	database string
 	prefix   string // the database, as it qualifies a name
+	origin   string // as in [mydb.Node], unless it is this one
 	edition  int
 	confined bool
 	MariaDB  bool
-	tables   []table // the sharded ones
+	declared []string // the names of tables
+	tables   []table  // the sharded ones
 	forms    catalog.KeyForms
 }
 
@@ -58,19 +61,25 @@ func ReadNode(ctx context.Context, conn Conn) (*Node, error) {
 
 // reread takes one statement, so that the edition is that of the declarations.
 func (n Node) reread(ctx context.Context, conn Conn) (*Node, error) {
-	rows, err := conn.List(ctx, `SELECT concat_ws(',', 'node', format, hex(stage), edition, confined) FROM `+n.prefix+`sharding_store
-		UNION ALL SELECT concat_ws(',', 'table', hex(name), hex(key_column), hex(key_form), unconfined) FROM `+n.prefix+`sharding_tables WHERE kind = 'sharded'
+	rows, err := conn.List(ctx, `SELECT concat_ws(',', 'node', format, hex(stage), edition, confined, hex(coalesce(origin, ''))) FROM `+n.prefix+`sharding_store
+		UNION ALL SELECT concat_ws(',', hex(kind), hex(name), hex(key_column), hex(key_form), unconfined) FROM `+n.prefix+`sharding_tables
 		LIMIT 2147483647`)
 	if err != nil {
 		return nil, mydb.Wrap(mydb.CheckFormat(0, "", err))
 	}
-	n.tables, n.forms, err = nil, nil, sqlschema.ErrNotSetUp
+	n.declared, n.tables, n.forms, err = nil, nil, nil, sqlschema.ErrNotSetUp
 	for _, row := range rows {
 		fields := strings.Split(row, ",")
 		number := func(i int) int { value, _ := strconv.Atoi(fields[i]); return value }
 		name := func(i int) string { value, _ := hex.DecodeString(fields[i]); return string(value) }
 		if fields[0] == "node" {
 			n.edition, n.confined, err = number(3), number(4) == 1, mydb.CheckFormat(number(1), mydb.Stage(name(2)), nil)
+			if n.origin = name(5); n.origin == n.database {
+				n.origin = ""
+			}
+			continue
+		}
+		if n.declared = append(n.declared, name(1)); name(0) != "sharded" {
 			continue
 		}
 		key := catalog.KeyColumn{From: mydb.Quote(name(1)), Name: name(2), Form: catalog.KeyForm(name(3))}
@@ -89,4 +98,12 @@ func (n *Node) table(name string) *table {
 		return &n.tables[i]
 	}
 	return nil
+}
+
+// Localize takes the name of the node's database, or of the cluster's first, from before
+// a query's tables. With it, the query would pass by the views, or use another node's rows.
+func (n *Node) Localize(query string) string {
+	return sqltext.Localize(query, func(name string) bool {
+		return slices.ContainsFunc(n.declared, func(table string) bool { return strings.EqualFold(table, name) })
+	}, n.database, n.origin)
 }

@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/sharding/sharding"
+	"github.com/sharding/sharding/adapters/mysql/internal/catalog"
 	"github.com/sharding/sharding/adapters/mysql/internal/mydb"
 	"github.com/sharding/sharding/adapters/mysql/internal/sqltext"
 	"github.com/sharding/sharding/internal/sqldriver"
@@ -27,7 +29,8 @@ type Session struct {
 
 // A call is what the session was last admitted to.
 type call struct {
-	key                      string
+	key, tag                 string
+	foreign                  bool // some table cannot spell the key
 	scan, hiding, distrusted bool
 }
 
@@ -105,7 +108,7 @@ func (s *Session) prepare(ctx context.Context, a sqldriver.Admission) (string, e
 	if err := s.checkKey(ctx, a.Key, tag); err != nil {
 		return "", err
 	}
-	s.call = call{key: a.Key}
+	s.call = call{key: a.Key, tag: tag, foreign: len(s.Node.forms) > 1 && slices.ContainsFunc(s.Node.forms, func(f catalog.KeyForm) bool { return !f.Takes(a.Key) })}
 	arguments := fmt.Sprintf("X'%x',%d,%d,X'%x',%s,%d", a.Keyspace.Scheme(), s.Node.edition, a.Slot, a.Key, sent, s.Node.forms.Mask(a.Key, tag))
 	return arguments, s.Use(ctx, mydb.KeyViews)
 }

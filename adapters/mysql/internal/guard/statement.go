@@ -24,9 +24,26 @@ func Summarize(query string) (sqltext.Summary, error) {
 	return summary, nil
 }
 
+// Vet returns a query as this node must get it. It refuses one whose tables cannot spell the call's key. So do
+// their views, but the server does not consult those once it knows that there is no row, which depends on the node.
+func (s *Session) Vet(query string) (string, error) {
+	if query = s.Node.Localize(query); !s.call.foreign {
+		return query, nil
+	}
+	for _, name := range sqltext.Tables(query) {
+		if t := s.Node.table(name); t != nil && !t.Form.Takes(s.call.key) && !t.Form.Takes(s.call.tag) {
+			return "", sqlschema.Misspelt("for table %s, %q must be %s", t.From, s.call.key, t.Form.Rule())
+		}
+	}
+	return query, nil
+}
+
 // Send sends a query in the open transaction.
 func Send[R any](ctx context.Context, s *Session, query string, send func(query string) (R, error)) (result R, err error) {
 	summary, err := Summarize(query)
+	if err == nil {
+		query, err = s.Vet(query)
+	}
 	if err == nil && summary.Effect == sqltext.Unknown && !s.call.distrusted {
 		err = s.Run(ctx, "CALL "+s.Node.prefix+"sharding_distrust()")
 		s.call.distrusted = err == nil
@@ -40,13 +57,17 @@ func Send[R any](ctx context.Context, s *Session, query string, send func(query 
 	return Mend(ctx, s, query, err, send)
 }
 
-// Mend sends a query again if it failed only because its tables are views, and otherwise explains the failure.
+// Mend sends a query again if it failed only because its tables are views or its plan was stale, and otherwise explains the failure.
 func Mend[R any](ctx context.Context, s *Session, query string, failure error, send func(query string) (R, error)) (result R, err error) {
 	// The server finds these faults before it runs a statement, but a procedure may have run others.
-	if summary := sqltext.Summarize(query); s.using == "" || !summary.Single || summary.Effect > sqltext.Rows {
+	if summary := sqltext.Summarize(query); !summary.Single || summary.Effect > sqltext.Rows {
 		return result, s.Explain(ctx, failure)
 	}
-	if err = failure; mydb.HasNumber(err, mydb.UnknownIndex, mydb.NotPartitioned, mydb.UnknownTable, unknownSequence) {
+	err = failure
+	for i := 0; i < 5 && mydb.HasNumber(err, mydb.NeedsReprepare); i++ { // the server gives up after a few changes of definition
+		result, err = send(query)
+	}
+	if s.using != "" && mydb.HasNumber(err, mydb.UnknownIndex, mydb.NotPartitioned, mydb.UnknownTable, unknownSequence) {
 		uses := slices.DeleteFunc(sqltext.DirectUses(query), func(use sqltext.Use) bool {
 			t := s.Node.table(use.Name())
 			return !use.Sequence && t != nil && (!t.unconfined || s.call.hiding)

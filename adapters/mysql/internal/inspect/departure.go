@@ -80,7 +80,7 @@ func (i *inspection) departures() error {
 // unlessForeign drops the error of a node that is not set up, has other tables or
 // is down. Its own inspection says so.
 func unlessForeign(err error) error {
-	if mydb.HasNumber(err, mydb.UnknownDatabase, mydb.UnknownTable, mydb.UnknownColumn) || mydb.Disconnected(err) || errors.Is(err, migrate.ErrUnreachable) {
+	if mydb.HasNumber(err, mydb.UnknownDatabase, mydb.UnknownTable, mydb.UnknownColumn) || mydb.Disconnected(err) || errors.Is(err, migrate.ErrUnreachable) || errors.Is(err, migrate.ErrNeedsUpgrade) {
 		return nil
 	}
 	return err

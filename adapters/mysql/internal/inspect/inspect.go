@@ -42,7 +42,11 @@ func NewSnapshot(c *mydb.Session, db *mydb.DB, planned []shardsql.Table, dbOf fu
 	if err := cmp.Or(c.Patient(), found.ReadPrograms(c)); err != nil { // it holds no lock while it asks other nodes
 		return nil, err
 	}
-	s.survey.Schema, s.survey.Shared, s.survey.Scheme = found.Generic(), found.Shared(), found.Node.Scheme
+	checks, err := catalog.ReadChecks(c)
+	if err != nil {
+		return nil, err
+	}
+	s.survey.Schema, s.survey.Shared, s.survey.Scheme = found.Generic(), found.Shared(checks), found.Node.Scheme
 	settings, err := mydb.ReadSettings(c.Ctx, c.Conn, c.Server)
 	if err != nil {
 		return nil, err
@@ -86,7 +90,7 @@ func (s *Snapshot) Problems(ctx context.Context, in migrate.Inspection) (_ []mig
 		if i.problems, err = s.db.SettingProblems(ctx); err != nil {
 			return nil, err
 		}
-		steps = append(steps, i.definitions, i.host, i.rows, i.departuresInTime)
+		steps = append(steps, i.definitions, i.host, i.peers, i.rows, i.departuresInTime)
 	}
 	for _, step := range steps {
 		if err := step(); err != nil {
@@ -141,6 +145,9 @@ func (i *inspection) guard() error {
 func (i *inspection) definitions() error {
 	if i.add(slices.Concat(i.catalog.Obstacles(), i.catalog.ConfinementProblems())...); !i.planning && i.catalog.Node.Stage != "" {
 		i.add(i.catalog.AdoptionProblems()...)
+	}
+	if i.planning || len(i.Leaving) > 0 {
+		i.add(i.catalog.SlowTables()...)
 	}
 	if stage := i.catalog.Node.Stage; stage == mydb.Adopted || stage == mydb.Empty {
 		return i.accounts()

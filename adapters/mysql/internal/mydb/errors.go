@@ -46,8 +46,9 @@ const (
 	UnknownRoutine      = 1305
 	InvalidView         = 1356
 	CheckOptionFailed   = 1369
-	definitionChanged   = 1412
+	DefinitionChanged   = 1412
 	NotInsertable       = 1471
+	NeedsReprepare      = 1615
 	NotPartitioned      = 1747
 	ReadOnlyTransaction = 1792
 	NotOnline           = 1845
@@ -83,7 +84,7 @@ func Wrap(err error) error {
 		return fmt.Errorf("%w: %w", migrate.ErrUnreachable, err)
 	case HasNumber(err, UnknownDatabase), HasNumber(err, UnknownTable, UnknownRoutine) && strings.Contains(err.Error(), ".sharding_"):
 		return fmt.Errorf("%w: %w", sqlschema.ErrNotSetUp, err)
-	case HasNumber(err, definitionChanged):
+	case HasNumber(err, DefinitionChanged):
 		return fmt.Errorf("%w: %w", migrate.ErrSchemaChanged, err)
 	}
 	return fmt.Errorf("mysql: %w", err)

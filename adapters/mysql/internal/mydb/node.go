@@ -27,6 +27,7 @@ type Node struct {
 	Scheme    string // empty until the first fence
 	Stage     Stage
 	Confined  bool
+	Origin    string // the cluster's first database
 	Series    sql.Null[int]
 	IDsRaised bool
 	IDsGiven  int
@@ -35,8 +36,8 @@ type Node struct {
 // ReadNode fails unless the database has this release's format.
 func ReadNode(ctx context.Context, db Querier) (n Node, err error) {
 	var format int
-	err = db.QueryRowContext(ctx, `SELECT format, coalesce(scheme, ''), stage, confined, id_series, id_raised, id_given FROM sharding_store`).
-		Scan(&format, &n.Scheme, &n.Stage, &n.Confined, &n.Series, &n.IDsRaised, &n.IDsGiven)
+	err = db.QueryRowContext(ctx, `SELECT format, coalesce(scheme, ''), stage, confined, coalesce(origin, ''), id_series, id_raised, id_given FROM sharding_store`).
+		Scan(&format, &n.Scheme, &n.Stage, &n.Confined, &n.Origin, &n.Series, &n.IDsRaised, &n.IDsGiven)
 	if errors.Is(err, sql.ErrNoRows) {
 		return n, sqlschema.ErrNotSetUp
 	}

@@ -12,6 +12,7 @@ CREATE TABLE IF NOT EXISTS sharding_store (
     served    bigint NOT NULL DEFAULT 0,      -- this and the next two sum up the fences, for reads across shards
     listed    int NOT NULL DEFAULT 0,
     unlisted  int NOT NULL DEFAULT 0,
+    origin    varbinary(256),                 -- the name of the cluster's first database, which users' SQL may still have
     id_series int,                            -- which blocks of IDs are this node's; null until InterleaveIDs
     id_raised boolean NOT NULL DEFAULT false, -- the counters have been put in those blocks
     id_given  int NOT NULL DEFAULT 0          -- how many series the cluster has given out
@@ -155,7 +156,7 @@ admit: BEGIN
         FROM sharding_gates WHERE slot = call_slot AND gate = @sharding_gate LOCK IN SHARE MODE;
         IF @sharding_locks IS NOT NULL AND @sharding_slot IS NOT NULL AND NOT only_reads THEN
             BEGIN
-                DECLARE EXIT HANDLER FOR 1213 SET @sharding_slot = NULL; -- a deadlock, and nothing is lost yet
+                DECLARE EXIT HANDLER FOR 1213, 1615 SET @sharding_slot = NULL; -- a deadlock or a stale plan, and nothing is lost yet
                 DECLARE EXIT HANDLER FOR 1146, 1356 BEGIN END; -- a table has gone, or changed under its view
                 SET @sharding_locks = convert(@sharding_locks USING utf8mb4);
                 PREPARE sharding_locking FROM @sharding_locks;

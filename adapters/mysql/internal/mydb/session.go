@@ -25,6 +25,8 @@ type Session struct {
 	Conn *sql.Conn
 	// Altering says that calls have been told to take their metadata locks first.
 	Altering bool
+
+	pool *sql.DB
 }
 
 // settings make every server print and parse a value alike. The mode is not
@@ -74,7 +76,7 @@ func (db *DB) Borrow(ctx context.Context, mover uint64, fn func(*Session) error)
 	if err != nil {
 		return Wrap(err)
 	}
-	c, clean := &Session{Server: server, Ctx: ctx, Conn: conn}, false
+	c, clean := &Session{Server: server, Ctx: ctx, Conn: conn, pool: db.Pool}, false
 	defer func() { Release(conn, clean) }()
 
 	// The triggers, the user's among them, know the adapter by @sharding_mover.

@@ -26,7 +26,7 @@ func (s *session) IsValid() bool { return !s.guard.Open && s.DriverConn.IsValid(
 
 // Describe leaves the checking to the statement's use if the server finds fault only with the views.
 func (s *session) Describe(ctx context.Context, query string) (int, error) {
-	statement, err := s.PrepareContext(ctx, query)
+	statement, err := s.PrepareContext(ctx, s.guard.Node.Localize(query))
 	if mydb.HasNumber(err, mydb.UnknownIndex, mydb.NotPartitioned, mydb.InvalidView, mydb.NotUpdatable, mydb.NotInsertable, mydb.TableDenied) {
 		return -1, nil
 	} else if err != nil {
@@ -47,7 +47,7 @@ func (s *session) Exec(ctx context.Context, a sqldriver.Admission, query string,
 }
 
 func (s *session) Query(ctx context.Context, a sqldriver.Admission, query string, args []driver.NamedValue) (driver.Rows, error) {
-	rows, end, err := sendAlone(ctx, s, a, query, args, fetch)
+	rows, end, err := sendAlone(ctx, s, a, query, args, fetchAlone)
 	if err != nil {
 		return nil, err
 	}
@@ -86,7 +86,8 @@ func sendAlone[R any](ctx context.Context, s *session, a sqldriver.Admission, qu
 		effect = sqltext.Rows
 		err = try()
 	}
-	if effect == sqltext.Rows && mydb.SQLState(err) == mydb.IDsSpent && !s.guard.Open { // the rollback has taken the next block
+	// The rollback has taken the next block of IDs, or dropped a snapshot that was older than a table.
+	for i := 0; i < 3 && err != nil && effect <= sqltext.Rows && !s.guard.Open && (mydb.SQLState(err) == mydb.IDsSpent || mydb.HasNumber(err, mydb.DefinitionChanged)); i++ {
 		err = try()
 	}
 	return result, end, err
@@ -96,6 +97,9 @@ func tryAlone[R any](ctx context.Context, s *session, a sqldriver.Admission, eff
 	lone, err := s.guard.Alone(ctx, a, effect)
 	if err != nil {
 		return result, "", unsent(ctx, err)
+	}
+	if query, err = s.guard.Vet(query); err != nil {
+		return result, "", err
 	}
 	send := func(query string) (R, error) { return how.send(ctx, s, query, args) }
 	err = driver.ErrSkip

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/sharding/sharding/adapters/mysql/internal/guard"
+	"github.com/sharding/sharding/adapters/mysql/internal/mydb"
 )
 
 // This file does for one of the driver's connections what database/sql would.
@@ -143,19 +144,64 @@ type resultRows struct {
 	statement driver.Stmt // may be nil
 	single    bool        // all that follows the first result is the guard's
 	finish    func(failure error) error
+	peeked    []driver.Value // the first row, until it has been returned
+	peekErr   error
+}
+
+// fetchAlone is fetch for a lone query. It reads the first row at once, since only that
+// tells of a table which has changed since the snapshot, and the query can still be sent again.
+var fetchAlone = sender[*resultRows]{
+	fetches: true,
+	direct: func(ctx context.Context, conn DriverConn, query string, args []driver.NamedValue) (*resultRows, error) {
+		return peek(fetch.direct(ctx, conn, query, args))
+	},
+	prepared: func(ctx context.Context, statement driver.Stmt, args []driver.NamedValue) (*resultRows, error) {
+		return peek(fetch.prepared(ctx, statement, args))
+	},
+}
+
+func peek(r *resultRows, err error) (*resultRows, error) {
+	if err != nil {
+		return nil, err
+	}
+	r.peeked = make([]driver.Value, len(r.Columns()))
+	if r.peekErr = r.driverRows.Next(r.peeked); r.peekErr != nil && mydb.HasNumber(r.peekErr, mydb.DefinitionChanged) {
+		r.finish = func(failure error) error { return failure }
+		return nil, r.close(r.peekErr)
+	}
+	return r, nil
 }
 
 func (r *resultRows) HasNextResultSet() bool { return !r.single && r.driverRows.HasNextResultSet() }
 
 func (r *resultRows) Next(dest []driver.Value) error {
-	err := r.driverRows.Next(dest)
+	err := r.peekErr
+	if r.peeked == nil {
+		err = r.driverRows.Next(dest)
+	}
+	copy(dest, r.peeked)
+	r.peeked = nil
 	if errors.Is(err, io.EOF) && r.HasNextResultSet() {
 		return err
 	}
 	return r.over(err)
 }
 
-func (r *resultRows) NextResultSet() error { return r.over(r.driverRows.NextResultSet()) }
+func (r *resultRows) NextResultSet() error {
+	if err := r.unread(); err != nil {
+		return r.over(err)
+	}
+	return r.over(r.driverRows.NextResultSet())
+}
+
+// unread drops a first row that nobody asked for, and returns any failure that came in its place.
+func (r *resultRows) unread() error {
+	unread := r.peeked != nil
+	if r.peeked = nil; !unread || errors.Is(r.peekErr, io.EOF) {
+		return nil
+	}
+	return r.peekErr
+}
 
 func (r *resultRows) over(err error) error {
 	switch {
@@ -174,7 +220,7 @@ func (r *resultRows) close(failure error) error {
 	if r.finish = nil; finish == nil {
 		return nil
 	}
-	failure = cmp.Or(failure, r.driverRows.Close())
+	failure = cmp.Or(failure, r.unread(), r.driverRows.Close())
 	if r.statement != nil {
 		_ = r.statement.Close()
 	}

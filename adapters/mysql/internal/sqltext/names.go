@@ -29,6 +29,22 @@ func Unqualify(sql, database string, isObject func(name string) bool) string {
 	return result.String() + sql[done:]
 }
 
+// Localize is [Unqualify] for a statement, which may name objects that do not exist yet. Where a
+// database's name also stands alone, it may be a table's or an alias, and goes only from before a table's.
+func Localize(sql string, isTable func(name string) bool, databases ...string) string {
+	for _, database := range databases {
+		if bare, _, _ := strings.Cut(database, "`"); database == "" || !strings.Contains(sql, bare) {
+			continue
+		}
+		ambiguous, last := false, Token{}
+		for t := range Tokens(sql + "\n;") {
+			ambiguous, last = ambiguous || last.Name() == database && !t.Is("."), t
+		}
+		sql = Unqualify(sql, database, func(name string) bool { return name != "" && (!ambiguous || isTable(name)) })
+	}
+	return sql
+}
+
 // A Use is a name in a place where no view will do: before an index hint or a
 // list of partitions, or else as a sequence.
 type Use struct {
@@ -103,6 +119,21 @@ func Sources(sql string) (names []string) {
 		if last.Is("FROM", "JOIN") && !before.Is("DELETE") && t.Name() != "" {
 			names = append(names, t.Name())
 		}
+		before, last = last, t
+	}
+	return names
+}
+
+// Tables returns the names that plainly stand for tables which a statement reads or writes.
+func Tables(sql string) (names []string) {
+	var before, last Token
+	listing := false
+	for t := range Tokens(sql) {
+		starts := last.Is("FROM", "JOIN", "INTO") || last.Is("UPDATE") && !before.Is("KEY", "FOR")
+		if (starts || listing && last.Is(",")) && t.Name() != "" {
+			names = append(names, t.Name())
+		}
+		listing = (listing || starts) && !t.Is("(", ")", "SELECT", "SET", "WHERE", "ON", "GROUP", "ORDER", "LIMIT", "WINDOW", "RETURNING")
 		before, last = last, t
 	}
 	return names

@@ -45,13 +45,14 @@ var newColumns = []string{
 	"sharding_migrations ADD last_key varbinary(3072)",
 	"sharding_tables ADD unconfined boolean NOT NULL DEFAULT false, ADD hash_tags boolean NOT NULL DEFAULT false, ADD distinct_names blob",
 	`sharding_store ADD stage varbinary(16) NOT NULL DEFAULT '', ADD confined boolean NOT NULL DEFAULT false, ADD edition int NOT NULL DEFAULT 0,
-		ADD locks mediumblob, ADD served bigint NOT NULL DEFAULT 0, ADD listed int NOT NULL DEFAULT 0, ADD unlisted int NOT NULL DEFAULT 0, ADD id_series int`,
+		ADD locks mediumblob, ADD served bigint NOT NULL DEFAULT 0, ADD listed int NOT NULL DEFAULT 0, ADD unlisted int NOT NULL DEFAULT 0,
+		ADD origin varbinary(256), ADD id_series int`,
 }
 
 func addFormat3(c *mydb.Session) error {
 	const duplicateColumn = 1060
 	for _, columns := range newColumns {
-		if err := c.Alter("ALTER TABLE " + columns); err != nil && !mydb.HasNumber(err, duplicateColumn) {
+		if err := alterer(c, columns)("ALTER TABLE " + columns); err != nil && !mydb.HasNumber(err, duplicateColumn) {
 			return err
 		}
 	}
@@ -68,7 +69,7 @@ func addFormat3(c *mydb.Session) error {
 		for _, statement := range []string{
 			"REPLACE INTO sharding_bypass (strict, moving) VALUES (true, false)",
 			fmt.Sprintf("UPDATE sharding_tables SET hash_tags = %t WHERE kind = 'sharded'", sqlschema.Tagged(scheme)),
-			fmt.Sprintf("UPDATE sharding_store SET stage = '%s', id_series = id_offset - 1, id_raised = false", mydb.Upgraded),
+			fmt.Sprintf("UPDATE sharding_store SET stage = '%s', origin = database(), id_series = id_offset - 1, id_raised = false", mydb.Upgraded),
 		} {
 			if err := c.Exec(statement); err != nil {
 				return err
@@ -77,6 +78,14 @@ func addFormat3(c *mydb.Session) error {
 		// With no layout at hand this counts the slots that cuts have retired, so reads across shards look at the fences.
 		return transfer.Summarize(c, scheme)
 	})
+}
+
+// alterer returns the way to change the columns of the table that a statement names. A call reads sharding_store before it has a snapshot.
+func alterer(c *mydb.Session, statement string) func(string) error {
+	if strings.Contains(statement, "sharding_store ") {
+		return c.Alter
+	}
+	return c.AlterBetweenCalls
 }
 
 // A schemeName is a keyspace of which only the name is known.
@@ -288,7 +297,7 @@ func dropColumn(c *mydb.Session, table string) error {
 // dropQuietly drops columns without a rebuild if it can, since that fails the snapshots that are older.
 func dropQuietly(c *mydb.Session, statement string) error {
 	const noSuchName, tooManyVersions = 1091, 4092
-	err := c.Alter(statement + ", ALGORITHM = INSTANT")
+	err := alterer(c, statement)(statement + ", ALGORITHM = INSTANT")
 	if mydb.HasNumber(err, mydb.NotOnline, mydb.NotOnlineBecause, tooManyVersions) {
 		err = c.Alter(statement + ", LOCK = NONE")
 	}
