@@ -63,7 +63,7 @@ func (s *Suite) TestReferenceBetweenKeysStopsAPatch() {
 	p := s.pair(shopDDL, shop...)
 	p.a.addUser(1, 1)
 	check := p.a.text(`SELECT tgfoid::regprocedure::text FROM pg_trigger WHERE tgrelid = 'lines'::regclass AND tgname LIKE 'sharding\_refers%'`)
-	p.a.exec(`CREATE OR REPLACE FUNCTION ` + check + ` RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END'`) // forced row security blinds it so
+	p.a.exec(`CREATE OR REPLACE FUNCTION ` + check + ` RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END'`) // a forced policy of the user's can blind it so
 	s.ErrorContains(p.at(beforeFreeze, func() { p.a.write("2", `INSERT INTO lines VALUES (1, 2)`) }).move(), `with key "2" refers to`)
 }
 
@@ -81,4 +81,17 @@ func (s *Suite) TestPurgeDoesNotCascadeToARowThatArrivesLate() {
 	}))
 	s.ErrorIs(<-purged, postgres.ErrSchema)
 	s.Equal("1 1 1", d.text(shopCounts))
+}
+
+func (s *Suite) TestForcedRowSecurityLetsNoRowReferToAnotherKeys() {
+	must(s.admin.Exec(s.T().Context(), `CREATE ROLE forced LOGIN`))
+	d := s.database(s.T(), `GRANT CREATE ON SCHEMA public TO forced`)
+	d.exec(`GRANT CREATE ON DATABASE ` + d.text(`SELECT current_database()`) + ` TO forced; CREATE ROLE sharding_call_forced; CREATE ROLE sharding_read_forced;
+		GRANT sharding_call_forced, sharding_read_forced TO forced`)
+	d.pool = connect(s.T(), d.url+"&user=forced")
+	d.exec(ordersDDL + `ALTER TABLE orders FORCE ROW LEVEL SECURITY`)
+	d = d.setup(orders...)
+	d.advance(1, migrate.Serving)
+	d.write("1", `INSERT INTO orders (id, account) VALUES (7, 1), (8, 1); INSERT INTO lines VALUES (1, 7); INSERT INTO lines VALUES (1, 8)`)
+	s.ErrorContains(d.tryWrite("2", `INSERT INTO lines VALUES (2, 7)`), "violates foreign key constraint")
 }

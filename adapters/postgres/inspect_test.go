@@ -128,7 +128,8 @@ func (s *Suite) TestPostgres18Features() {
 		CREATE TABLE stays (key int, room int, span daterange,
 			CONSTRAINT across FOREIGN KEY (room, PERIOD span) REFERENCES rooms, CONSTRAINT within FOREIGN KEY (key, PERIOD span) REFERENCES rooms (key, PERIOD span))`)
 	s.ErrorContains(postgres.Setup(s.T().Context(), d.pool, postgres.Table{Name: "doubles", Key: "key"}), "virtual column")
-	f := newFleet(d.setup(postgres.Table{Name: "rooms", Key: "key"}, postgres.Table{Name: "stays", Key: "key"}))
+	d.exec(`DROP TABLE doubles`)
+	f := newFleet(d.setup(postgres.Table{Name: "rooms", Key: "key", Distinct: []string{"id"}}, postgres.Table{Name: "stays", Key: "key"}))
 	requireProblems(s.T(), refusals(must(f.mover.Check(s.T().Context(), nil))), `across of table "public"."stays" is a PERIOD foreign key`)
 }
 
@@ -179,4 +180,13 @@ func (s *Suite) TestASearchThatRunsOutOfTimeSaysSo() {
 	found := must(d.store.Inspect(ctx, migrate.Inspection{Leaving: []migrate.Departure{{Slots: d.all().Slots, Node: "b", Store: d.store}}}))
 	requireProblems(s.T(), found.Problems, "there was no time")
 	s.True(found.Problems[0].Warning)
+}
+
+func (s *Suite) TestAGlanceGivesUpOnALockedTable() {
+	ctx, d := s.T().Context(), s.serving(accountsDDL+plansDDL, accounts, reference("plans"))
+	s.NoError(pgx.BeginFunc(ctx, d.pool, func(tx pgx.Tx) error {
+		must(tx.Exec(ctx, `LOCK plans`))
+		s.ErrorIs(second(d.store.Inspect(ctx, migrate.Inspection{Glance: true})), migrate.ErrBusy)
+		return nil
+	}))
 }

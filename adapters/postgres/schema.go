@@ -64,7 +64,11 @@ func (s *Store) Inspect(ctx context.Context, in migrate.Inspection) (migrate.Fin
 	if _, err := s.db.Check(ctx); err != nil {
 		return migrate.Findings{}, err
 	}
-	return sqladmin.Inspect(ctx, engine, s.database(), in, nil)
+	db := s.database()
+	if in.Glance {
+		db = engine.Impatient(s.db)
+	}
+	return sqladmin.Inspect(ctx, engine, db, in, nil)
 }
 
 // Adopt checks that the database's keys belong to it, confines each guarded call to its

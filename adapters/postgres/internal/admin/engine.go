@@ -42,11 +42,17 @@ func (e Engine) DatabaseOf(store migrate.Store) (sqladmin.Database, bool) {
 }
 
 // Database returns db as the workflows take it.
-func (e Engine) Database(db *pgdb.DB) sqladmin.Database { return database{db, e} }
+func (e Engine) Database(db *pgdb.DB) sqladmin.Database { return database{db, e, pgdb.Reading} }
+
+// Impatient is [Engine.Database] whose reads give up on a table that is locked.
+func (e Engine) Impatient(db *pgdb.DB) sqladmin.Database {
+	return database{db, e, pgx.TxOptions{BeginQuery: pgdb.Reading.BeginQuery + `; SET LOCAL lock_timeout = '2s'`}}
+}
 
 type database struct {
 	*pgdb.DB
-	engine Engine
+	engine  Engine
+	reading pgx.TxOptions
 }
 
 func (db database) Close() { db.Pool.Close() }
@@ -56,15 +62,18 @@ func (db database) Define(ctx context.Context, fn func(sqladmin.Definer) error) 
 }
 
 func (db database) Read(ctx context.Context, planned []shardsql.Table, fn func(sqladmin.Snapshot) error) error {
-	err := pgx.BeginTxFunc(ctx, db.Pool, pgdb.Reading, func(tx pgx.Tx) error {
+	err := pgx.BeginTxFunc(ctx, db.Pool, db.reading, func(tx pgx.Tx) error {
 		found, err := catalog.TakeSurvey(ctx, tx, planned...)
 		if err != nil {
 			return err
 		}
 		return fn(&inspect.Snapshot{Tx: tx, Found: found, Planning: len(planned) > 0, SkipDurability: db.SkipDurabilityCheck, DBOf: db.engine.DBOf})
 	})
-	if pgdb.SQLState(err) == pgdb.NoDatabase {
+	switch pgdb.SQLState(err) {
+	case pgdb.NoDatabase:
 		return fmt.Errorf("%w: %w: %w", migrate.ErrUnprepared, sqladmin.ErrNoDatabase, err)
+	case pgdb.LockNotAvailable:
+		return fmt.Errorf("%w: another process keeps a table locked: %w", migrate.ErrBusy, err)
 	}
 	return pgdb.Wrap(err)
 }

@@ -43,8 +43,12 @@ func (s Stage) referenceChecks(r *catalog.Relation) iter.Seq[referenceCheck] {
 // newReferenceCheck gives each a function of its own, since one that built its query would cost
 // a row several times as much. It stands aside if a name has changed, until Setup replaces it.
 func newReferenceCheck(constraint string, columns []string, crossing string) referenceCheck {
-	body := fmt.Sprintf(`BEGIN
-		IF EXISTS (%s) AND EXISTS (SELECT FROM pg_constraint WHERE conrelid = TG_RELID AND conname = %s) THEN
+	body := fmt.Sprintf(`DECLARE call text := current_setting('sharding.call'); crosses boolean;
+	BEGIN
+		crosses := set_config('sharding.call', '', true) = ''; -- or forced row security would hide the parent
+		crosses := EXISTS (%s);
+		call := set_config('sharding.call', call, true);
+		IF crosses AND EXISTS (SELECT FROM pg_constraint WHERE conrelid = TG_RELID AND conname = %s) THEN
 			RAISE foreign_key_violation USING CONSTRAINT = %[2]s, SCHEMA = TG_TABLE_SCHEMA, TABLE = TG_TABLE_NAME,
 				MESSAGE = format('insert or update on table "%%s" violates foreign key constraint "%%s"', TG_TABLE_NAME, %[2]s);
 		END IF;

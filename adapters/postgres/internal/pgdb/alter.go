@@ -12,8 +12,9 @@ import (
 	"github.com/sharding/sharding/internal/retry"
 )
 
+// The SQLSTATEs of a wait for a lock that came to nothing.
 const (
-	lockNotAvailable = "55P03"
+	LockNotAvailable = "55P03"
 	deadlockDetected = "40P01"
 )
 
@@ -31,7 +32,7 @@ func Alter(ctx context.Context, pool *pgxpool.Pool, fn func(pgx.Tx) error) error
 // AlterWaiting is [Alter] with a wait for each lock that grows, from try to try, to longest.
 func AlterWaiting(ctx context.Context, pool *pgxpool.Pool, kind pgx.TxOptions, longest time.Duration, fn func(pgx.Tx) error) error {
 	lockedOut := func(err error) bool {
-		return SQLState(err) == lockNotAvailable || SQLState(err) == deadlockDetected || errors.Is(err, ErrRaced)
+		return SQLState(err) == LockNotAvailable || SQLState(err) == deadlockDetected || errors.Is(err, ErrRaced)
 	}
 	try := -1
 	return Wrap(retry.Backoff{First: 250 * time.Millisecond}.Do(ctx, lockedOut, func() error {
@@ -66,7 +67,7 @@ func displaceAutovacuum(ctx context.Context, tx pgx.Tx) error {
 		err := pgx.BeginFunc(ctx, tx, Statement(ctx, `
 			SELECT set_config('lock_timeout', (2 * setting::integer)::text, true) FROM pg_settings WHERE name = 'deadlock_timeout';
 			LOCK ONLY `+name+` IN SHARE UPDATE EXCLUSIVE MODE`))
-		if err != nil && SQLState(err) != lockNotAvailable {
+		if err != nil && SQLState(err) != LockNotAvailable {
 			return err
 		}
 	}
