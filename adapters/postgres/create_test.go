@@ -4,6 +4,7 @@ import (
 	"context"
 	"testing"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
 
@@ -64,4 +65,22 @@ func (s *Suite) TestWarmSessionsCreateASchemaInTurn() {
 			require.NoError(t, racing.Wait())
 		})
 	}
+}
+
+func (s *Suite) TestAWarmSessionFindsTheStandInsThatAnotherDatabaseCreates() {
+	ctx, d := s.T().Context(), s.database(s.T(), `CREATE ROLE twin LOGIN SUPERUSER`)
+	pool := connect(s.T(), d.url+"&user=twin&pool_max_conns=1")
+	must(pool.Exec(ctx, itemsDDL))
+	for range 3 {
+		s.Require().NoError(postgres.Setup(ctx, pool, items))
+		s.Require().NoError(postgres.Teardown(ctx, pool))
+	}
+	ended := make(chan error, 1)
+	s.Require().NoError(pgx.BeginFunc(ctx, s.admin, func(tx pgx.Tx) error {
+		must(tx.Exec(ctx, `CREATE ROLE sharding_call_twin; CREATE ROLE sharding_read_twin`))
+		go func() { ended <- postgres.Setup(ctx, pool, items) }()
+		d.awaitBlocked(ended)
+		return nil
+	}))
+	s.NoError(<-ended)
 }

@@ -72,9 +72,10 @@ func CreateStandIns(principal string) (ddl string) {
 	return ddl
 }
 
-// unless returns SQL that runs a statement, and ignores some conditions.
+// unless returns SQL that runs a statement, and ignores some conditions. It then locks a catalog that
+// nothing else here does, since only a new lock makes a session forget that a rival's role was missing.
 func unless(statement, conditions string) string {
-	return `DO ` + pgdb.Literal(fmt.Sprintf(`BEGIN EXECUTE %s; EXCEPTION WHEN %s THEN NULL; END`, pgdb.Literal(statement), conditions)) + `;`
+	return `DO ` + pgdb.Literal(fmt.Sprintf(`BEGIN EXECUTE %s; EXCEPTION WHEN %s THEN PERFORM FROM pg_catalog.pg_shdescription LIMIT 0; END`, pgdb.Literal(statement), conditions)) + `;`
 }
 
 func mirrorRights(ctx context.Context, tx pgx.Tx, principals []string, refused []uint32, revoke bool) error {
