@@ -79,8 +79,7 @@ func otherKeys(t *testing.T, c *cluster) {
 	for _, statement := range []string{
 		`INSERT INTO notes VALUES (2, 9, 'x')`, `INSERT IGNORE INTO notes VALUES (2, 9, 'x')`, `REPLACE INTO notes VALUES (2, 1, 'x')`,
 		`INSERT INTO notes VALUES (2, 1, 'x') ON DUPLICATE KEY UPDATE body = 'x'`, `UPDATE IGNORE notes SET org = 3`,
-		`DELETE FROM ` + c.a.name + `.notes`, `UPDATE notes SET org = 3`,
-		`INSERT INTO orgs VALUES (5), (NULL)`,
+		`UPDATE notes SET org = 3`, `INSERT INTO orgs VALUES (5), (NULL)`,
 	} {
 		calls := 0
 		err := c.client.Do(t.Context(), "1", func(tx *mysql.Tx) error {

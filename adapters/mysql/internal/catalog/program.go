@@ -171,6 +171,11 @@ func ReadChecks(s *mydb.Session) (map[string][]string, error) {
 	return checks, s.Each(query, []any{&name, &condition}, func() { checks[name] = append(checks[name], introducer.ReplaceAllString(condition, "'")) })
 }
 
+// words leaves out of a body what depends on how it was sent: spacing, comments and a last semicolon.
+func words(body string) string {
+	return strings.TrimRight(mydb.JoinEach(slices.Collect(sqltext.Tokens(body)), " ", func(t sqltext.Token) string { return t.Text }), "; ")
+}
+
 // PlainIndexes starts the names, in Shared, of what changes no answer.
 const PlainIndexes = "an index of table "
 
@@ -178,7 +183,7 @@ const PlainIndexes = "an index of table "
 func (c *Catalog) Shared(checks map[string][]string) map[string]string {
 	shared := map[string]string{}
 	for _, p := range c.Programs {
-		shared["the definition of "+p.String()] = digest(p.Body)
+		shared["the definition of "+p.String()] = digest(words(p.Body))
 	}
 	for _, t := range slices.Concat(c.Of(sqlschema.Sharded), c.Of(sqlschema.Reference)) {
 		var defaults, indexes, constraints, triggers []string
@@ -197,7 +202,7 @@ func (c *Catalog) Shared(checks map[string][]string) map[string]string {
 		}
 		for _, trigger := range t.Triggers {
 			if !trigger.Ours() {
-				triggers = append(triggers, trigger.Event+" "+c.Unqualify(trigger.Body))
+				triggers = append(triggers, trigger.Event+" "+words(c.Unqualify(trigger.Body)))
 			}
 		}
 		slices.Sort(indexes)
