@@ -42,7 +42,7 @@ func TestAWholeLifeOnAManagedService(t *testing.T) {
 		ALTER DATABASE a SET timezone = 'Pacific/Auckland'; ALTER DATABASE a SET search_path = public, extra;
 		ALTER DATABASE a SET default_transaction_isolation = 'repeatable read'`)
 	b.exec(`REVOKE CONNECT ON DATABASE b FROM PUBLIC`)
-	tables := append(orders, reference("plans"), reference("words"))
+	tables := append([]postgres.Table{reference("plans"), reference("words")}, orders...)
 	problems := refusals(must(postgres.Inspect(ctx, a.pool, lax, migrate.Inspection{}, tables...)).Problems)
 	requireProblems(t, problems, "takes CREATEROLE")
 	must(admin.Exec(ctx, problems[0].SQL))

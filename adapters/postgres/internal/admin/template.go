@@ -125,7 +125,7 @@ func requireAlike(ctx context.Context, tx pgx.Tx, model catalog.Survey) error {
 	if err != nil {
 		return err
 	}
-	problems := append(own.Refused, model.Differences(&own, "the new database")...)
+	problems := slices.Concat(own.Refused, model.Differences(&own, "the new database"))
 	want, got := model.Generic.Definitions(), own.Generic.Definitions()
 	for _, name := range slices.Sorted(maps.Keys(want)) {
 		if got[name] != want[name] {

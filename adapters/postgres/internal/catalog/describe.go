@@ -74,6 +74,7 @@ type Part struct {
 	Enabled          []string // the triggers that always fire
 }
 
+// A Column is one of a table's.
 type Column struct {
 	Name, Type string
 	Base       string // the type under any domain, as in "int4"
@@ -83,6 +84,7 @@ type Column struct {
 	NotNull    bool
 }
 
+// An Index is one that is valid.
 type Index struct {
 	Name    string
 	Unique  bool
@@ -119,6 +121,7 @@ func Read(ctx context.Context, tx pgx.Tx) (*Schema, error) {
 	return d, err
 }
 
+// OfKind returns the tables of a kind, in a new slice.
 func (d *Schema) OfKind(kind shardsql.Kind) []*Relation {
 	return slices.DeleteFunc(slices.Clone(d.Relations), func(r *Relation) bool { return r.Kind != kind })
 }
@@ -182,6 +185,7 @@ func (r *Relation) Column(name string) Column {
 	return Column{}
 }
 
+// Has reports whether the table has the column.
 func (r *Relation) Has(column string) bool { return r.Column(column).Name != "" }
 
 // Identity returns columns that tell the rows apart, if there are any.
@@ -194,8 +198,10 @@ func (r *Relation) Identity() ([]string, bool) {
 	return nil, false
 }
 
+// Readable reports whether the role sees all of its rows.
 func (r *Relation) Readable() bool { return !r.Filtered && !slices.Contains(r.Denied, "SELECT") }
 
+// ReactsTo reports whether a rule or a trigger of the user's may fire for any of the events.
 func (r *Relation) ReactsTo(e Events) bool { return r.Ruled || r.Triggers&e != 0 }
 
 // Stored returns the names of the columns that are not generated, sorted.
@@ -227,6 +233,7 @@ func (f foreignKey) Join() string { return pgdb.Equal("c.", f.Columns, "p.", f.P
 // Events are bits of pg_trigger.tgtype.
 type Events uint16
 
+// The changes that a trigger can be for.
 const (
 	OnInsert Events = 1 << (iota + 2)
 	OnDelete
@@ -237,6 +244,7 @@ func (f foreignKey) Drop() string {
 	return fmt.Sprintf(`ALTER TABLE %s DROP CONSTRAINT %s;`, f.From, pgdb.Quote(f.Name))
 }
 
+// Column returns one of a table that is in d.
 func (d *Schema) Column(p ColumnRef) Column { return d.ByOID[p.Table].Column(p.Column) }
 
 // Filled returns those of the tables that have a row.

@@ -19,6 +19,7 @@ type LoadSample struct {
 	since    time.Time
 }
 
+// Count takes note of a call.
 func (t *LoadSample) Count(key string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()

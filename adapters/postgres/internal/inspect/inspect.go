@@ -80,8 +80,8 @@ func (i *inspector) refuse(kind migrate.ProblemKind, detail, cure string, sql ..
 	return i.report(false, kind, detail, cure, sql...)
 }
 
-func (i *inspector) warn(kind migrate.ProblemKind, detail, cure string, sql ...string) *migrate.Problem {
-	return i.report(true, kind, detail, cure, sql...)
+func (i *inspector) warn(kind migrate.ProblemKind, detail, cure string, sql ...string) {
+	i.report(true, kind, detail, cure, sql...)
 }
 
 func (i *inspector) checkServer(ctx context.Context) error {
@@ -171,7 +171,7 @@ func (i *inspector) checkReplica(ctx context.Context) error {
 			}
 		}
 	}
-	reason := needsReplica(i.Survey.Schema)
+	reason := needsReplica(i.Schema)
 	if reason == "" && !linked {
 		return nil
 	}

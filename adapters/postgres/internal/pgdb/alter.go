@@ -74,6 +74,7 @@ func displaceAutovacuum(ctx context.Context, tx pgx.Tx) error {
 	return nil
 }
 
+// Statement returns the body of a transaction that runs only this SQL.
 func Statement(ctx context.Context, sql string) func(pgx.Tx) error {
 	return func(tx pgx.Tx) error {
 		_, err := tx.Exec(ctx, sql)

@@ -79,6 +79,7 @@ func Broken(err error) bool {
 	return errors.As(err, &network) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, pgconn.ErrConnClosed)
 }
 
+// SQLState returns "" for an error that is not the server's.
 func SQLState(err error) string {
 	var failure *pgconn.PgError
 	if errors.As(err, &failure) {

@@ -20,6 +20,7 @@ type Probe struct {
 // A Search is any number of probes, sent as one statement.
 type Search []Probe
 
+// Run calls Found for each probe that finds a row.
 func (s Search) Run(ctx context.Context, tx pgx.Tx) error {
 	if len(s) == 0 {
 		return nil

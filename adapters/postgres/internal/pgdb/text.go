@@ -7,6 +7,7 @@ import (
 	"github.com/jackc/pgx/v5"
 )
 
+// Quote quotes a name, which may have a schema before it.
 func Quote(parts ...string) string { return pgx.Identifier(parts).Sanitize() }
 
 // CommaList returns a piece of SQL for each column, which it is given quoted.
@@ -18,10 +19,12 @@ func CommaList(columns []string, piece func(i int, quoted string) string) string
 	return strings.Join(pieces, ", ")
 }
 
+// QuoteAll quotes names, with commas between them.
 func QuoteAll(columns []string) string {
 	return CommaList(columns, func(_ int, quoted string) string { return quoted })
 }
 
+// Equal returns the condition that two lists of columns are equal. Aliases are as for [List].
 func Equal(alias string, columns []string, otherAlias string, others []string) string {
 	return fmt.Sprintf("(%s) = (%s)", List(alias, columns), List(otherAlias, others))
 }
@@ -31,6 +34,7 @@ func List(alias string, columns []string) string {
 	return CommaList(columns, func(_ int, quoted string) string { return alias + quoted })
 }
 
+// Joined joins a text for each item.
 func Joined[T any](items []T, separator string, text func(T) string) string {
 	texts := make([]string, len(items))
 	for i, item := range items {

@@ -38,6 +38,7 @@ var (
 const ByIndex = `SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off;
 	SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off`
 
+// BeginSnapshot begins a transaction that reads one instant.
 const BeginSnapshot = `BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY`
 
 // SilenceTriggers keeps triggers, rules and foreign keys from taking a row that
@@ -79,6 +80,7 @@ func ReadQualified[T any](ctx context.Context, tx pgx.Tx, query string, args ...
 	return found, err
 }
 
+// MayIdle follows [Settings] in a transaction that waits for other work.
 const MayIdle = `; SET LOCAL idle_in_transaction_session_timeout = 0`
 
 // Loading is writing for a transaction that waits while another database is read.

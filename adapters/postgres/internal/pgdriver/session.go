@@ -26,6 +26,7 @@ var errBeginAsSQL = errors.New("postgres: a transaction was begun as SQL, and ha
 // Dialect connects with the options of pgx's own driver.
 type Dialect struct{ Options []stdlib.OptionOpenDB }
 
+// Server implements [sqldriver.Dialect].
 func (Dialect) Server(dsn string) (string, error) {
 	config, err := pgdb.ParseDSN(dsn)
 	if err != nil {
@@ -34,6 +35,7 @@ func (Dialect) Server(dsn string) (string, error) {
 	return net.JoinHostPort(config.ConnConfig.Host, strconv.Itoa(int(config.ConnConfig.Port))), nil
 }
 
+// Connect implements [sqldriver.Dialect].
 func (d Dialect) Connect(ctx context.Context, dsn string) (sqldriver.Session, error) {
 	parsed, err := pgdb.ParseDSN(dsn)
 	if err != nil {
@@ -301,6 +303,7 @@ func (s *session) harmless(ctx context.Context, err error) error {
 	return err
 }
 
+// NeedsNoKey implements [sqldriver.Dialect].
 func (Dialect) NeedsNoKey(string) bool { return false }
 
 func (s *session) Text(ctx context.Context, query string) (text string, err error) {
