@@ -37,6 +37,11 @@ func (e examination) node(ctx context.Context, state diagnosis.NodeState) (found
 	if state.Table != e.survey.Before.Table {
 		in.Owned = state.Table.OwnedBy(state.ID)
 	}
+	if slot := e.survey.Before.Table.Slot(GlobalKey); e.thorough && e.survey.Before.Moving()[slot] == nil {
+		if owner := e.nodes[e.survey.Before.Table.Owner(slot)]; owner != nil {
+			in.Globals = owner.Store
+		}
+	}
 	var arriving []int
 	for _, move := range e.pairs[state.ID] {
 		if move.To == state.ID {

@@ -173,6 +173,7 @@ const (
 	RemedySetup          = protocol.RemedySetup
 	RemedyInit           = protocol.RemedyInit
 	RemedyAdopt          = protocol.RemedyAdopt
+	RemedyClaim          = protocol.RemedyClaim
 	RemedyUpgrade        = protocol.RemedyUpgrade
 	RemedyInterleaveIDs  = protocol.RemedyInterleaveIDs
 	RemedyCopyReference  = protocol.RemedyCopyReference
@@ -196,6 +197,9 @@ const (
 	RemedyFreezeTimeout  = protocol.RemedyFreezeTimeout
 	RemedyMaxLag         = protocol.RemedyMaxLag
 )
+
+// GlobalKey is the key whose node also has the rows that belong to no key.
+const GlobalKey = protocol.GlobalKey
 
 // ExclusiveWork stands, in a call of an [Evictor], for the work of [Mover.Exclusively].
 const ExclusiveWork = protocol.ExclusiveWork

@@ -179,7 +179,17 @@ func (m *Mover) divide(ctx context.Context, c *cluster.State, pairs []topology.M
 			return nil, err
 		}
 		size := cmp.Or(m.fleet.Config.SlotsPerMove, source.SlotsPerMove, defaultMoveSize(c.Table))
-		for turn, slots := range slices.Collect(slices.Chunk(move.Slots, size)) {
+		var alone [][]int
+		if i := slices.Index(move.Slots, c.Table.Slot(GlobalKey)); i >= 0 && len(move.Slots) > 1 {
+			features, err := source.Features(ctx)
+			if err != nil {
+				return nil, err
+			}
+			if features.Globals {
+				alone, move.Slots = [][]int{{move.Slots[i]}}, slices.Delete(slices.Clone(move.Slots), i, i+1)
+			}
+		}
+		for turn, slots := range slices.AppendSeq(alone, slices.Chunk(move.Slots, size)) {
 			if turn == len(turns) {
 				turns = append(turns, nil)
 			}

@@ -3,6 +3,7 @@ package shardsql
 import (
 	"context"
 	"database/sql"
+	"sync/atomic"
 
 	"github.com/sharding/sharding/internal/sqldriver"
 )
@@ -14,11 +15,18 @@ import (
 // node may give more than one part. So count(*) gives several rows, which you add up.
 // The parts are not of one instant.
 func QueryAll(ctx context.Context, db *sql.DB, query string, args ...any) (*sql.Rows, error) {
-	return db.QueryContext(everyKey(ctx), query, args...)
-}
-
-func everyKey(ctx context.Context) context.Context {
 	r := sqldriver.RequestOf(ctx)
 	r.Key, r.All = "", true
-	return sqldriver.WithRequest(ctx, r)
+	return db.QueryContext(sqldriver.WithRequest(ctx, r), query, args...)
+}
+
+// ExecAll applies a statement to every row of the sharded tables exactly once, even to one
+// that moves meanwhile. It runs on one node after another; on a node that is in a move, and if the
+// statement inserts rows, it runs once for each key. A LIMIT applies to each of those runs.
+//
+// It is not atomic. After an error, the rows that it counts stay changed, and the others do not.
+func ExecAll(ctx context.Context, db *sql.DB, query string, args ...any) (rowsAffected int64, err error) {
+	r := sqldriver.Request{All: true, Affected: new(atomic.Int64)}
+	_, err = db.ExecContext(sqldriver.WithRequest(ctx, r), query, args...)
+	return r.Affected.Load(), err
 }

@@ -1,6 +1,11 @@
 package shardsql
 
-import "fmt"
+import (
+	"context"
+	"fmt"
+
+	"github.com/sharding/sharding"
+)
 
 // A Kind says where a table's rows live.
 type Kind uint8
@@ -10,11 +15,14 @@ const (
 	Sharded   Kind = iota // each row is on the owner of its key
 	Reference             // every node has all the rows
 	Local                 // each node has rows of its own, which never move
+	// Global rows belong to no key, and statements with no key use them. They are on one
+	// node, and move with it. A foreign key cannot join them to sharded rows.
+	Global
 )
 
 // String returns the kind's name in lower case.
 func (k Kind) String() string {
-	names := [...]string{"sharded", "reference", "local", "undeclared"}
+	names := [...]string{"sharded", "reference", "local", "global", "undeclared"}
 	if int(k) >= len(names) {
 		return fmt.Sprintf("Kind(%d)", k)
 	}
@@ -30,7 +38,7 @@ type Table struct {
 	// Key is the column that a sharded table is sharded by. A row's key is that
 	// column as text: "42", or a UUID in lower case.
 	Key  string
-	Kind Kind // Sharded (the default), Reference or Local
+	Kind Kind // Sharded (the default), Reference, Local or Global
 	// Ordered is for a layout of key ranges. The column is then an integer, a date
 	// or a timestamp, and a row's key is keys.IntText or keys.TimeText of it.
 	Ordered bool
@@ -44,4 +52,21 @@ type Table struct {
 	// as random tokens. A unique index needs one of these, the key, a UUID or a generated ID.
 	// An index on an expression goes by its own name.
 	Distinct []string
+	// Unique names unique indexes that are to hold across all nodes, each by its own name or that
+	// of its one column. Writing such a column takes a few more round trips; other writes take none.
+	Unique []string
+	// Versions marks a local table as a migration tool's record, of which a new node gets a copy.
+	// Those of goose, golang-migrate and other common tools need no declaration.
+	Versions bool
 }
+
+// A Draft is a manifest that an adapter's Suggest has worked out from a schema.
+type Draft struct {
+	Manifest  string   // in YAML, for package manifest, with the SQL in it
+	SQL       string   // adds the keys that tables lack; it may be empty
+	Undecided []string // the tables that need a person's choice
+}
+
+// A Tool applies your own migrations to one node, for an adapter's Each. Connections
+// made with dsn may change any row or table. It must do nothing if they have been applied.
+type Tool func(ctx context.Context, node sharding.Node, dsn string) error

@@ -6,6 +6,8 @@ import (
 	"github.com/sharding/sharding"
 	"github.com/sharding/sharding/internal/sqladmin"
 	"github.com/sharding/sharding/migrate"
+	"github.com/sharding/sharding/shardsql"
+	"github.com/sharding/sharding/topology"
 )
 
 // The calls of this file visit every node while no move can start. Their mover must open [Store]s.
@@ -41,6 +43,24 @@ func ForgetMigration(ctx context.Context, mover *migrate.Mover, name string) err
 // UndoAdopt takes back [Store.Adopt], while the cluster has one node.
 func UndoAdopt(ctx context.Context, mover *migrate.Mover) error {
 	return sqladmin.UndoAdopt(ctx, engine, mover)
+}
+
+// Each runs your own migration tool on every node in turn, and gives it a DSN in the driver's form. Of tables,
+// it declares those that the tool has created. If it fails, call it again; moves are refused until then.
+func Each(ctx context.Context, mover *migrate.Mover, dsn func(sharding.Node) string, tables []Table, tool shardsql.Tool) error {
+	return sqladmin.Each(ctx, engine, mover, dsn, tables, tool)
+}
+
+// EachAtStartUp is [Each] for instances that migrate as they start, also many at once.
+// If the tool has nothing to do, it does not wait for a move to end.
+func EachAtStartUp(ctx context.Context, topo topology.Store, dsn func(sharding.Node) string, tables []Table, tool shardsql.Tool) error {
+	return sqladmin.EachAtStartUp(ctx, engine, topo, Opener(dsn, Config{SkipDurabilityCheck: true}), dsn, tables, tool)
+}
+
+// ClaimUnique makes the indexes that are declared [shardsql.Table.Unique] hold across nodes, by claiming the values
+// that rows have already. It fails if two keys have one. Call it after adopting several nodes, or declaring a new index.
+func ClaimUnique(ctx context.Context, mover *migrate.Mover) error {
+	return sqladmin.ClaimUnique(ctx, engine, mover)
 }
 
 // CopyReference makes the reference tables of one database equal to those of

@@ -30,6 +30,7 @@ const (
 	Sharded   = shardsql.Sharded   // each row is on the owner of its key
 	Reference = shardsql.Reference // every node has all the rows: see [WriteReference]
 	Local     = shardsql.Local     // each node has rows of its own, which never move
+	Global    = shardsql.Global    // the rows belong to no key, and are on one node
 )
 
 var engine = admin.Engine{DBOf: func(store migrate.Store) *mydb.DB {
@@ -48,6 +49,12 @@ func (s *Store) database() sqladmin.Database { return engine.Database(s.db) }
 // the guard after a restore, or after a table or a grant was changed outside [Migrate].
 func Setup(ctx context.Context, db *sql.DB, tables ...Table) error {
 	return sqladmin.Setup(ctx, newStore(db, Config{}).database(), tables)
+}
+
+// Suggest drafts a manifest for a database that was not written for sharding, and changes nothing.
+// root is the table of tenants, as TABLE or TABLE:COLUMN. The draft's SQL is for the mysql client.
+func Suggest(ctx context.Context, db *sql.DB, root string) (shardsql.Draft, error) {
+	return sqladmin.Suggest(ctx, newStore(db, Config{}).database(), root)
 }
 
 // Inspect tells what would be wrong if [Setup] were given the tables, and changes

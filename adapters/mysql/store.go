@@ -97,8 +97,13 @@ func (s *Store) Upgrade(ctx context.Context) error { return upgrade.Run(ctx, s.d
 // Features implements [migrate.Versioned]. A move asks for them before it begins, which
 // is when a database that had no rows at [Setup] is adopted.
 func (s *Store) Features(ctx context.Context) (migrate.Features, error) {
-	_, err := engine.Arm(ctx, s.db)
-	return migrate.Features{Patches: err == nil}, err
+	if _, err := engine.Arm(ctx, s.db); err != nil {
+		return migrate.Features{}, err
+	}
+	features := migrate.Features{Patches: true}
+	err := s.db.Pool.QueryRowContext(ctx, `SELECT EXISTS (SELECT 1 FROM sharding_tables WHERE kind = 'global' OR claimed LIKE '[{%')
+		OR EXISTS (SELECT 1 FROM sharding_counters)`).Scan(&features.Globals)
+	return features, mydb.Wrap(err)
 }
 
 // Advance implements [migrate.Store].

@@ -144,7 +144,7 @@ func (s *Store) run(ctx context.Context, a sqldriver.Admission, fn func(*Tx) err
 	if err != nil {
 		return mydb.Wrap(err)
 	}
-	session := &guard.Session{Conn: pooled{conn}, Node: s.node.Load()}
+	session := &guard.Session{Conn: guard.Pooled{Conn: conn}, Node: s.node.Load(), AlwaysKeyed: true}
 	// The pool is the user's, and its connections stay in the node's own database.
 	defer func() { mydb.Release(conn, session.Node != nil && !session.Open && session.Use(ctx, "") == nil) }()
 	if session.Node == nil {
@@ -164,16 +164,4 @@ func (s *Store) run(ctx context.Context, a sqldriver.Admission, fn func(*Tx) err
 		return mydb.Wrap(failure)
 	}
 	return session.Explain(ctx, failure) // which a prepared statement's error has yet to be
-}
-
-// pooled is a connection as the guard takes it.
-type pooled struct{ *sql.Conn }
-
-func (c pooled) Run(ctx context.Context, statement string) error {
-	_, err := c.ExecContext(ctx, statement)
-	return err
-}
-
-func (c pooled) List(ctx context.Context, query string) ([]string, error) {
-	return mydb.List[string](&mydb.Session{Ctx: ctx, Conn: c.Conn}, query)
 }

@@ -31,6 +31,7 @@ const (
 	Sharded   = shardsql.Sharded   // each row is on the owner of its key
 	Reference = shardsql.Reference // every node has all the rows: see [WriteReference]
 	Local     = shardsql.Local     // each node has rows of its own, which never move
+	Global    = shardsql.Global    // rows belong to no key, and are on one node
 )
 
 var engine = admin.Engine{DBOf: func(store migrate.Store) *pgdb.DB {

@@ -39,7 +39,7 @@ func (s *Store) Do(ctx context.Context, call migrate.Call, fn func(*Tx) error) e
 	return s.run(ctx, fn, func(tx *Tx) (err error) {
 		if tx.audit, err = tx.profile.Screen(call); err == nil {
 			s.load.Count(call.Key)
-			tx.opening = []*pgx.QueuedQuery{{SQL: `BEGIN`}, tx.profile.Admit(call, false)}
+			tx.opening = []*pgx.QueuedQuery{{SQL: `BEGIN`}, tx.profile.Admit(call, 0)}
 		}
 		return err
 	})

@@ -88,9 +88,9 @@ Keys are grouped in slots, and each slot is on one node. The topology says which
 		title    string
 		commands []*cobra.Command
 	}{
-		{"Begin:", []*cobra.Command{a.checkCommand(), a.initCommand(), a.adoptCommand(), a.declareCommand(), a.strictCommand(), a.upgradeCommand()}},
+		{"Begin:", []*cobra.Command{a.suggestCommand(), a.checkCommand(), a.initCommand(), a.adoptCommand(), a.declareCommand(), a.strictCommand(), a.upgradeCommand()}},
 		{"See:", []*cobra.Command{a.statusCommand(), a.locateCommand(), a.topCommand(), a.verifyCommand()}},
-		{"Change:", append(a.planCommands(), a.readdressCommand(), a.execCommand())},
+		{"Change:", append(a.planCommands(), a.readdressCommand(), a.execCommand(), a.eachCommand())},
 		{"Look after data:", []*cobra.Command{a.sqlCommand(), a.backupCommand(), a.restoreCommand(), a.exportCommand(), a.eraseCommand(), a.teardownCommand()}},
 		{"Mend:", []*cobra.Command{a.resumeCommand(), a.abortCommand(), a.rollbackCommand(), a.giveUpCommand(), a.recoverCommand(), a.superviseCommand(), a.writeOffCommand(), a.rebuildCommand(), a.identifyCommand(), a.copyReferenceCommand()}},
 		{"Ownership groups:", []*cobra.Command{a.membersCommand(), a.evictCommand()}},

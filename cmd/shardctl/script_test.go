@@ -36,7 +36,7 @@ func (m closing) Run() int {
 }
 
 func TestMain(m *testing.M) {
-	testscript.Main(closing{m}, map[string]func(){"shardctl": func() {
+	testscript.Main(closing{m}, map[string]func(){"tool": migrationTool, "shardctl": func() {
 		os.Args = append(os.Args[:1], patiently(os.Args[1:])...)
 		main()
 	}})
@@ -113,7 +113,7 @@ func runScripts(t *testing.T, k kind, patterns ...string) {
 			return os.WriteFile(filepath.Join(env.WorkDir, "shop.sql"), shop, 0o600)
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
-			"nodes": on((*world).nodes), "server": on((*world).server), "topology": on((*world).topology), "member": on((*world).member),
+			"nodes": on((*world).nodes), "server": on((*world).server), "topology": on((*world).topology), "member": on((*world).member), "client": on((*world).client),
 			"released": on((*world).released), "freeze": on((*world).freeze), "query": on((*world).query), "fill": on((*world).fill), "dump": on((*world).dump), "exits": on((*world).exits), "await": on((*world).await),
 			"clone": on((*world).clone), "paying": on((*world).paying),
 		},

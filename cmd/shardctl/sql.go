@@ -22,15 +22,17 @@ type sqlEngine struct {
 
 	setup         func(context.Context, sharding.Node, []shardsql.Table) error
 	inspect       func(context.Context, sharding.Node, migrate.Inspection, []shardsql.Table) (migrate.Findings, error)
+	suggest       func(ctx context.Context, node sharding.Node, root string) (shardsql.Draft, error)
 	copyReference func(ctx context.Context, from, to migrate.Store) error
 
 	dsn                         func(sharding.Node) string
 	checkNewNodes, prepareNodes func(context.Context, *migrate.Mover, func(sharding.Node) string, ...sharding.Node) error
 	run                         func(context.Context, *migrate.Mover, func(sharding.Node) string, *sharding.Plan) error
+	each                        func(context.Context, *migrate.Mover, func(sharding.Node) string, []shardsql.Table, shardsql.Tool) error
 	migrate, backfill           func(ctx context.Context, mover *migrate.Mover, name, sql string) error
 	writeReference              func(ctx context.Context, mover *migrate.Mover, name, sql string, args ...any) error
 	forgetMigration             func(ctx context.Context, mover *migrate.Mover, name string) error
-	undoAdopt                   func(context.Context, *migrate.Mover) error
+	undoAdopt, claimUnique      func(context.Context, *migrate.Mover) error
 
 	openDB   func(context.Context, topology.Store) (*sql.DB, error)
 	tenant   func(topo topology.Store, key string, cfg shardsql.BackupConfig) tenant
@@ -46,6 +48,7 @@ type adapter[DB, Config any, S closingStore] struct {
 	withPool      func(context.Context, sharding.Node, func(DB) error) error // for a database that is no store yet
 	setup         func(context.Context, DB, ...shardsql.Table) error
 	inspect       func(context.Context, DB, Config, migrate.Inspection, ...shardsql.Table) (migrate.Findings, error)
+	suggest       func(ctx context.Context, db DB, root string) (shardsql.Draft, error)
 	copyReference func(ctx context.Context, from, to S) error
 	teardown      func(context.Context, DB) error
 }
@@ -65,6 +68,13 @@ func (d adapter[DB, Config, S]) engine(a *app, e sqlEngine) engine {
 			return err
 		})
 		return found, err
+	}
+	e.suggest = func(ctx context.Context, node sharding.Node, root string) (draft shardsql.Draft, err error) {
+		err = d.withPool(ctx, node, func(db DB) (err error) {
+			draft, err = d.suggest(ctx, db, root)
+			return err
+		})
+		return draft, err
 	}
 	e.copyReference = func(ctx context.Context, from, to migrate.Store) error { return d.copyReference(ctx, from.(S), to.(S)) }
 	e.teardown = func(ctx context.Context, node sharding.Node) error {
@@ -90,11 +100,11 @@ func (a *app) postgres() engine {
 	return adapter[*pgxpool.Pool, postgres.Config, *postgres.Store]{
 		config: postgres.Config{SkipDurabilityCheck: a.skipDurability, MaxServerConns: a.serverConns()},
 		opener: postgres.Opener, withPool: a.withPostgres, setup: postgres.Setup, inspect: postgres.Inspect, copyReference: postgres.CopyReference,
-		teardown: postgres.Teardown,
+		teardown: postgres.Teardown, suggest: postgres.Suggest,
 	}.engine(a, sqlEngine{
 		dsn: a.nodeDSN, checkNewNodes: postgres.CheckNewNodes, prepareNodes: postgres.PrepareNodes, run: postgres.Run, hasSchemas: true,
-		migrate: postgres.Migrate, backfill: postgres.Backfill, writeReference: postgres.WriteReference,
-		forgetMigration: postgres.ForgetMigration, undoAdopt: postgres.UndoAdopt,
+		migrate: postgres.Migrate, backfill: postgres.Backfill, writeReference: postgres.WriteReference, each: postgres.Each,
+		forgetMigration: postgres.ForgetMigration, undoAdopt: postgres.UndoAdopt, claimUnique: postgres.ClaimUnique,
 		backup: postgres.Backup, restore: postgres.Restore,
 		openDB: func(ctx context.Context, topo topology.Store) (*sql.DB, error) {
 			return postgres.OpenDB(ctx, topo, postgres.DBConfig{DSN: a.nodeDSN})
@@ -126,12 +136,12 @@ func (a *app) mysql(standbys func(sharding.Node) []string) engine {
 	return adapter[*sql.DB, mysql.Config, *mysql.Store]{
 		config: mysql.Config{SkipDurabilityCheck: a.skipDurability, StandbyDSNs: standbys, MaxServerConns: a.serverConns()},
 		opener: mysql.Opener, withPool: a.withMySQL, setup: mysql.Setup, inspect: mysql.Inspect, copyReference: mysql.CopyReference,
-		teardown: mysql.Teardown,
+		teardown: mysql.Teardown, suggest: mysql.Suggest,
 	}.engine(a, sqlEngine{
 		dsn:           a.mysqlNodeDSN,
 		checkNewNodes: mysql.CheckNewNodes, prepareNodes: mysql.PrepareNodes, run: mysql.Run,
-		migrate: mysql.Migrate, backfill: mysql.Backfill, writeReference: mysql.WriteReference,
-		forgetMigration: mysql.ForgetMigration, undoAdopt: mysql.UndoAdopt,
+		migrate: mysql.Migrate, backfill: mysql.Backfill, writeReference: mysql.WriteReference, each: mysql.Each,
+		forgetMigration: mysql.ForgetMigration, undoAdopt: mysql.UndoAdopt, claimUnique: mysql.ClaimUnique,
 		backup: mysql.Backup, restore: mysql.Restore,
 		openDB: func(ctx context.Context, topo topology.Store) (*sql.DB, error) {
 			return mysql.OpenDB(ctx, topo, mysql.DBConfig{DSN: a.mysqlNodeDSN})

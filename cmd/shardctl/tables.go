@@ -16,11 +16,13 @@ type sqlStore interface {
 	SetStrict(context.Context, bool) error
 }
 
+var errNoTables = usagef("this command is for SQL tables, which Redis does not have")
+
 // onTables is onCluster for a command that Redis has no use for.
 func (a *app) onTables(run func(context.Context, *cluster, []string) error) func(context.Context, []string) error {
 	return a.onCluster(func(ctx context.Context, c *cluster, args []string) error {
 		if c.engine.sql == nil {
-			return usagef("this command is for SQL tables, which Redis does not have")
+			return errNoTables
 		}
 		return run(ctx, c, args)
 	})
@@ -46,7 +48,10 @@ It changes no row, and may be interrupted and repeated.`, cobra.NoArgs, a.onClus
 			case undo:
 				return a.finish(c.engine.sql.undoAdopt(ctx, c.Mover), "Calls are no longer confined, and any client may write. %s", adoptNext)
 			}
-			return a.finish(c.onEveryNode(ctx, c.adopt), "All rows are ready to move.")
+			if err := c.onEveryNode(ctx, c.adopt); err != nil {
+				return err
+			}
+			return a.finish(c.engine.sql.claimUnique(ctx, c.Mover), "All rows are ready to move.")
 		})
 	}))
 	cmd.Flags().BoolVar(&undo, "undo", false, "take it back, while there is one node")

@@ -45,6 +45,13 @@ type Database interface {
 	CopyReference(ctx context.Context, source Database, tables []string) error
 	// Template reads what a new node takes from this one, which dsn leads to.
 	Template(ctx context.Context, dsn string) (Template, error)
+	// Empty deletes all the rows of some global tables, on a node that does not have those.
+	Empty(ctx context.Context, tables []string) error
+	// ToolDSN returns dsn for a [shardsql.Tool]: with the maintenance setting, or else unable to write.
+	ToolDSN(ctx context.Context, dsn string, readOnly bool) (string, error)
+	// BeginMigration records an unfinished migration, unless there is one of that name.
+	BeginMigration(ctx context.Context, name string) error
+	ClaimKeeper
 	IDGenerator
 	Close()
 }
@@ -71,10 +78,16 @@ type Snapshot interface {
 	Problems(ctx context.Context, in migrate.Inspection) ([]migrate.Problem, error)
 	// Fences returns the states of the slots that have been fenced.
 	Fences(ctx context.Context) (map[int]migrate.State, error)
-	// CountKeys yields the number of rows that each key has in each sharded table.
+	// CountKeys yields the number of rows that each key has in each sharded table. Those of
+	// a global table count as [migrate.GlobalKey]'s.
 	CountKeys(ctx context.Context, yield func(KeyCount)) error
 	// Filled returns those of the tables that have a row.
 	Filled(ctx context.Context, tables []string) ([]string, error)
+	// Exists reports whether a query has a row.
+	Exists(ctx context.Context, query string) (bool, error)
+	// AddKey returns a script for the server's own client that gives a table its key. It is
+	// safe under traffic, and may be repeated.
+	AddKey(sqlschema.NewKey) string
 }
 
 // A Survey is what the workflows know of a database. Tables go by their quoted names.
@@ -87,6 +100,11 @@ type Survey struct {
 	Ledger Ledger
 	Scheme string // empty until the database has had a fence
 	Strict bool
+
+	Versions  map[string]string // a digest of the rows of each table that is a migration tool's record
+	Adopted   bool              // calls are confined
+	Awaiting  []string          // the sharded and global tables that have not been adopted
+	Unclaimed []string          // the claimed indexes that [ClaimKeeper.MarkClaimed] has not vouched for here
 }
 
 // ErrNoDatabase is in the error of a server that answers, and lacks the database.

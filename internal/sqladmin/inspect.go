@@ -36,6 +36,13 @@ func Inspect(ctx context.Context, e Engine, db Database, in migrate.Inspection, 
 	if err != nil {
 		return migrate.Findings{}, err
 	}
+	if len(planned) == 0 {
+		unclaimed, err := claimProblems(ctx, e, db, own, in)
+		if err != nil {
+			return migrate.Findings{}, err
+		}
+		problems = append(problems, unclaimed...)
+	}
 	problems = append(problems, findCollisions(ctx, e, db, own.Schema, in)...)
 	seen := map[string]bool{}
 	problems = slices.DeleteFunc(problems, func(p migrate.Problem) bool {

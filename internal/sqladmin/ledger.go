@@ -2,6 +2,7 @@ package sqladmin
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/sharding/sharding/internal/sqlschema"
 	"github.com/sharding/sharding/migrate"
@@ -30,6 +31,10 @@ func (l Ledger) problems() (problems []migrate.Problem) {
 		}
 	}
 	return problems
+}
+
+func (l Ledger) unfinished(name string) bool {
+	return slices.ContainsFunc(l.Entries, func(m LedgerEntry) bool { return m.Name == name && !m.Finished })
 }
 
 // Missed returns a migration that the cluster finished while the database was outside it, or "".

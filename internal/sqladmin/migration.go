@@ -70,7 +70,7 @@ func Migrate(ctx context.Context, e Engine, mover *migrate.Mover, script Script)
 		if err != nil {
 			return err
 		}
-		return runMigration(ctx, m, script.Kind, members)
+		return runMigration(ctx, mover, m, script.Kind, members)
 	}
 	if _, err = e.Compile(script); err == nil { // a faulty script waits for no lock
 		err = exclusively(ctx, e, mover, run)
@@ -81,10 +81,14 @@ func Migrate(ctx context.Context, e Engine, mover *migrate.Mover, script Script)
 	return nil
 }
 
-func runMigration(ctx context.Context, m Migration, kind ScriptKind, members []Member) error {
+func runMigration(ctx context.Context, mover *migrate.Mover, m Migration, kind ScriptKind, members []Member) error {
+	r, err := newRegistry(ctx, mover, members)
+	if err != nil {
+		return err
+	}
 	var pending []Member
 	var finished bool
-	err := inTurn(members, func(node Member) error {
+	err = inTurn(members, func(node Member) error {
 		state, err := m.State(ctx, node.Database)
 		if finished = finished || state == Finished; state < Applied {
 			pending = append(pending, node)
@@ -98,7 +102,19 @@ func runMigration(ctx context.Context, m Migration, kind ScriptKind, members []M
 		err = inTurn(pending, func(node Member) error { return m.Rehearse(ctx, node.Database) })
 	}
 	if err == nil {
-		err = inTurn(pending, func(node Member) error { return m.Apply(ctx, node.Database, members[0].Database) })
+		err = inTurn(pending, func(node Member) error {
+			before, err := survey(ctx, node)
+			if err == nil {
+				err = m.Apply(ctx, node.Database, members[0].Database)
+			}
+			if err != nil || len(before.Schema.Names(sqlschema.Global)) == 0 {
+				return err
+			}
+			return r.dropSeeds(ctx, node, before)
+		})
+	}
+	if err == nil && !finished && kind != ReferenceWrite {
+		err = r.claimAll(ctx)
 	}
 	if err == nil {
 		err = inTurn(members, func(node Member) error { return m.Finish(ctx, node.Database) })

@@ -23,6 +23,8 @@ type KeyCount struct {
 	Table string
 	Key   sql.NullString
 	Rows  int64
+	// Global says that the table is, so that Key is [migrate.GlobalKey].
+	Global bool
 	// Misspelt, if not empty, is why no call can use the key, as in "is not in lower case".
 	Misspelt string
 }
@@ -97,6 +99,9 @@ func (m *Misplaced) add(rows KeyCount, slot int, f fault) {
 	const examples = 3
 	if f == (fault{}) || rows.Rows == 0 {
 		return
+	}
+	if rows.Global && (f == elsewhere || f == unpurged) {
+		f.detail, rows.Key.Valid = "although it is global, and another node has the global tables", false
 	}
 	i := slices.IndexFunc(m.groups, func(g *misplacedRows) bool { return g.table == rows.Table && g.fault == f })
 	if i < 0 {

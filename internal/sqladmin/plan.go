@@ -30,6 +30,9 @@ func Run(ctx context.Context, e Engine, mover *migrate.Mover, dsn func(sharding.
 	} else if err = requireMovable(ctx, mover); err == nil { // before anything is changed for their sake
 		err = CheckNewNodes(ctx, e, mover, dsn, joining)
 	}
+	if err == nil && (len(joining) > 0 || slices.ContainsFunc(problems, needsClaims)) {
+		err = claimIfDue(ctx, e, mover)
+	}
 	if err == nil && len(joining) > 0 {
 		err = PrepareNodes(ctx, e, mover, dsn, joining)
 	} else if err == nil && slices.ContainsFunc(problems, MendedByRun) {
@@ -55,5 +58,17 @@ func requireMovable(ctx context.Context, mover *migrate.Mover) error {
 
 // MendedByRun reports whether a problem is an obstacle that [Run] removes by itself.
 func MendedByRun(p migrate.Problem) bool {
-	return !p.Warning && p.Remedy == migrate.RemedyInterleaveIDs
+	return !p.Warning && p.Remedy == migrate.RemedyInterleaveIDs || needsClaims(p)
+}
+
+func needsClaims(p migrate.Problem) bool { return p.Remedy == migrate.RemedyClaim }
+
+func claimIfDue(ctx context.Context, e Engine, mover *migrate.Mover) error {
+	return withRegistry(ctx, e, mover, func(ctx context.Context, r registry) error {
+		s, err := survey(ctx, r.owner(migrate.GlobalKey))
+		if err != nil || len(s.Unclaimed) == 0 {
+			return err
+		}
+		return r.claimAll(ctx)
+	})
 }

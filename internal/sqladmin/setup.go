@@ -41,7 +41,12 @@ func Adopt(ctx context.Context, db Database, store migrate.Store, keyspace migra
 	if err != nil {
 		return err
 	}
-	problems, err := db.Adopt(ctx, Placement{keyspace, func(slot int) bool { return fences[slot].State == migrate.Serving }})
+	place := Placement{keyspace, func(slot int) bool { return fences[slot].State == migrate.Serving }}
+	problems, err := db.Adopt(ctx, place)
+	if err == nil && len(problems) == 0 && place.OwnsAll() { // otherwise it takes [ClaimUnique]
+		only := Member{Database: db}
+		err = registry{[]Member{only}, func(string) Member { return only }}.claimAll(ctx)
+	}
 	if len(problems) > 0 && !slices.ContainsFunc(fences, func(f migrate.Fence) bool { return f.State != migrate.Unfenced }) {
 		return migrate.RemedyInit.Errorf("%w: the database has yet to be given its slots", sqlschema.ErrSchema)
 	}

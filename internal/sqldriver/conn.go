@@ -19,6 +19,7 @@ type conn struct {
 	keeps bool
 	key   string
 	node  *node
+	tried *node // the last that was asked to admit a call
 	held  *session
 	kept  bool         // an earlier statement ran on held, and may have left state in it
 	tx    *transaction // if one is open, on held
@@ -72,14 +73,16 @@ var errMoved = fmt.Errorf("shardsql: the key has moved, and the Conn's session h
 
 // admit calls run with sessions until one admits it. c then holds that session.
 func (c *conn) admit(ctx context.Context, r Request, snapshot bool, run func(*session, Admission) error) error {
-	defer func() { c.kept = c.held != nil }()
 	var last error
+	// A statement that is to be sent again in a transaction has left no state, and binds c to no node.
+	ran := func() bool { return !errors.Is(last, ErrNeedsTx) }
+	defer func() { c.kept = c.held != nil && (c.kept || ran()) }()
 	attempt := func(to destination) error {
 		if c.node != nil && c.node != to.node {
 			last = errMoved
 			return last
 		}
-		to.admission.Snapshot = snapshot
+		c.tried, to.admission.Snapshot = to.node, snapshot
 		use := func(s *session) error {
 			to.admission.Reader, to.admission.Kept = s.pool != to.node.primary, c.kept
 			to.admission.Standby = to.admission.Reader && s.pool != to.node.readers
@@ -97,7 +100,7 @@ func (c *conn) admit(ctx context.Context, r Request, snapshot bool, run func(*se
 		default:
 			last = c.borrow(ctx, to.node.primary, use)
 		}
-		if c.keeps && !isClusterError(last) {
+		if c.keeps && ran() && !isClusterError(last) {
 			c.key, c.node = r.Key, to.node
 		}
 		return last
@@ -105,10 +108,13 @@ func (c *conn) admit(ctx context.Context, r Request, snapshot bool, run func(*se
 	if to, routed := ctx.Value(destinationKey{}).(destination); routed {
 		return attempt(to)
 	}
-	if c.node != nil && r.Key != "" && r.Key != c.key {
+	if c.node != nil && r.Key == "" && c.key != "" {
+		return ErrNoKey
+	}
+	if c.node != nil && r.Key != c.key {
 		return fmt.Errorf("%w: the Conn is for %q, not %q", ErrOtherKey, c.key, r.Key)
 	}
-	err := c.cluster.route(ctx, r.Key, attempt)
+	err := c.cluster.route(ctx, r.Key, c.cluster.cfg.OnCall, attempt)
 	if err != nil && last != nil && !isClusterError(last) {
 		return last // the driver's own, bare, for those who compare or assert it
 	}
@@ -127,13 +133,22 @@ func (c *conn) ExecContext(ctx context.Context, query string, args []driver.Name
 		if err := c.tx.accept(r); err != nil {
 			return nil, err
 		}
-		return c.tx.ExecContext(ctx, query, args)
+		return c.tx.exec(ctx, query, args)
+	}
+	if r.All {
+		return driver.ResultNoRows, c.cluster.execAll(ctx, r.Affected, query, args)
 	}
 	defer c.finish()
 	err = c.admit(ctx, r, r.ReadOnly, func(s *session, a Admission) (err error) {
 		result, err = s.Exec(ctx, a, query, args)
 		return err
 	})
+	if errors.Is(err, ErrNeedsTx) {
+		err = c.inTransaction(ctx, func() (err error) {
+			result, err = c.tx.exec(ctx, query, args)
+			return err
+		})
+	}
 	return result, err
 }
 
@@ -143,11 +158,7 @@ func (c *conn) QueryContext(ctx context.Context, query string, args []driver.Nam
 		if err := c.tx.accept(r); err != nil {
 			return nil, err
 		}
-		source, err := c.tx.QueryContext(ctx, query, args)
-		if err != nil {
-			return nil, err
-		}
-		return newRows(source, nil, nil), nil
+		return c.tx.query(ctx, query, args)
 	}
 	if r.All {
 		return c.cluster.queryAll(ctx, query, args)
@@ -157,7 +168,7 @@ func (c *conn) QueryContext(ctx context.Context, query string, args []driver.Nam
 		if err != nil {
 			return nil, err
 		}
-		return &answer{text: text}, nil
+		return &heldRows{[]string{""}, [][]driver.Value{{text}}}, nil
 	}
 	defer c.finish()
 	var source driver.Rows
@@ -165,6 +176,16 @@ func (c *conn) QueryContext(ctx context.Context, query string, args []driver.Nam
 		source, err = s.Query(ctx, a, query, args)
 		return err
 	})
+	if errors.Is(err, ErrNeedsTx) {
+		err = c.inTransaction(ctx, func() error {
+			open, err := c.tx.query(ctx, query, args)
+			if err == nil {
+				source, err = readWhole(open)
+			}
+			return err
+		})
+		return source, err
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -197,7 +218,7 @@ func (c *conn) BeginTx(ctx context.Context, opts driver.TxOptions) (driver.Tx, e
 	err := c.admit(ctx, r, snapshot, func(s *session, a Admission) error {
 		tx, err := s.Begin(ctx, a, opts)
 		if err == nil {
-			c.tx = &transaction{Tx: tx, conn: c, admitted: a}
+			c.tx = &transaction{Tx: tx, ctx: ctx, conn: c, admitted: destination{c.tried, a}}
 		}
 		return err
 	})
@@ -205,34 +226,6 @@ func (c *conn) BeginTx(ctx context.Context, opts driver.TxOptions) (driver.Tx, e
 		return nil, err
 	}
 	return c.tx, nil
-}
-
-type transaction struct {
-	Tx
-	conn     *conn
-	admitted Admission
-}
-
-func (t *transaction) accept(r Request) error {
-	if r.Key != "" && r.Key != t.admitted.Key && len(t.admitted.Slots) == 0 {
-		return fmt.Errorf("%w: %q is not %q", ErrOtherKey, r.Key, t.admitted.Key)
-	}
-	return nil
-}
-
-func (t *transaction) Commit() error {
-	defer t.end()
-	return t.Tx.Commit()
-}
-
-func (t *transaction) Rollback() error {
-	defer t.end()
-	return t.Tx.Rollback()
-}
-
-func (t *transaction) end() {
-	t.conn.tx = nil
-	t.conn.finish()
 }
 
 // ask puts a question that needs no admission: to the key's node, or with no key to any.

@@ -137,6 +137,7 @@ func (c *Connector) newPool(dsn func() string) (*pool, error) {
 	defer c.mu.Unlock()
 	if c.servers[name] == nil {
 		c.servers[name] = &server{cfg: &c.cfg, permits: semaphore.NewWeighted(int64(c.cfg.MaxServerConns))}
+		c.servers[name].aside = &server{cfg: &c.cfg, permits: semaphore.NewWeighted(2 * claimConns)}
 	}
 	return &pool{
 		server:  c.servers[name],
@@ -147,9 +148,17 @@ func (c *Connector) newPool(dsn func() string) (*pool, error) {
 
 // Client returns the client of the cluster behind db.
 func Client(db *sql.DB) (*migrate.Client[*sql.Tx], error) {
+	c, err := connectorOf(db)
+	if err != nil {
+		return nil, err
+	}
+	return c.client, nil
+}
+
+func connectorOf(db *sql.DB) (*Connector, error) {
 	d, ok := db.Driver().(clusterDriver)
 	if !ok {
 		return nil, fmt.Errorf("%w database: its driver is a %T; if that wraps a Connector, use Connector.DB", migrate.ErrInvalid, db.Driver())
 	}
-	return d.cluster.client, nil
+	return d.cluster, nil
 }

@@ -33,8 +33,15 @@ type Admission struct {
 	Standby bool
 	// Kept says that the application may have left state in the session, which another would lack.
 	Kept bool
+	// Sole says that the cluster has one node. A Call with no Key is for global tables, and
+	// is in the slot of [migrate.GlobalKey]. Before adoption it is admitted only if Sole.
+	Sole bool
+	// Escorted says that an open transaction of the caller's is admitted to the same slot, which
+	// therefore cannot leave. No fence is checked or locked, but changes are marked if it is moving.
+	Escorted bool
 	// Slots, if not empty, takes the place of the Call's Slot and Key, as in
-	// [migrate.Guard.View]. It is given only to Begin, and only with Snapshot.
+	// [migrate.Guard.View]. It is given only to Begin. Without Snapshot it asks to
+	// change the rows of all those slots at once, which may fail with [ErrByKeys].
 	Slots []int
 	// Keys are those that will be read in Slots, if they are known.
 	Keys []string
@@ -70,6 +77,11 @@ type Session interface {
 	// arguments. It needs no admission, and may be called during a transaction.
 	Describe(ctx context.Context, query string) (inputs int, err error)
 
+	Claims
+	// NextID returns a value for a table's key that no node has given out, or ever will, and that is
+	// above floor. If floor is nil and it has never given one, it may fail with a [NeedsFloor].
+	NextID(ctx context.Context, a Admission, table string, floor *int64) (int64, error)
+
 	// Position returns a place in a primary's log that follows every commit so far.
 	Position(ctx context.Context) (string, error)
 	// Reached reports whether a standby has applied the log up to a position.
@@ -93,4 +105,10 @@ type Tx interface {
 	driver.ExecerContext
 	driver.QueryerContext
 	driver.Tx
+	// Written returns the values that statements have put in claimed indexes since it was last
+	// called. If there are none, that takes no round trip.
+	Written(ctx context.Context) ([]Value, error)
+	// Keys yields each key that has a row in a snapshot of slots, once. Of keys that
+	// a call would see together, through a hash tag, it yields one.
+	Keys(ctx context.Context, yield func(key string)) error
 }

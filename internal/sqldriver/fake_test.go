@@ -117,6 +117,7 @@ func (f *fake) Connect(ctx context.Context, dsn string) (sqldriver.Session, erro
 }
 
 type session struct {
+	sqldriver.Claims // it has no unique indexes
 	*fake
 	dsn    string
 	number int
@@ -125,6 +126,8 @@ type session struct {
 func (s *session) admit(a sqldriver.Admission) (err error) {
 	s.edit(s.dsn, func(d *database) {
 		switch {
+		case a.Key == "" && a.Slots == nil: // it has no global tables
+			err = shardsql.ErrNoKey
 		case d.frozen != "" && d.frozen == a.Key:
 			err = migrate.ErrFenced
 		case len(d.failures) > 0:
@@ -201,3 +204,10 @@ func (r *oneRow) Next(dest []driver.Value) error {
 func (*fake) NeedsNoKey(string) bool { return false }
 
 func (*session) Text(context.Context, string) (string, error) { return "", errors.ErrUnsupported }
+
+func (*session) Written(context.Context) ([]sqldriver.Value, error) { return nil, nil }
+func (*session) Keys(context.Context, func(string)) error           { return errors.ErrUnsupported }
+
+func (*session) NextID(context.Context, sqldriver.Admission, string, *int64) (int64, error) {
+	return 0, errors.ErrUnsupported
+}

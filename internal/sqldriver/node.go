@@ -1,6 +1,7 @@
 package sqldriver
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
@@ -20,10 +21,13 @@ type node struct {
 	cluster  *Connector
 	primary  *pool
 	readers  *pool // on the primary too, but only ever given snapshots, which makes those cheaper
+	claims   *pool // on the primary too, for what transactions wait for
 	standbys []*standby
 	turn     atomic.Uint32 // spreads reads over the standbys
 	history  history
 }
+
+const claimConns = 4
 
 func (c *Connector) openNode(member sharding.Node) (*node, error) {
 	primary, err := c.newPool(func() string { return c.cfg.DSN(member) })
@@ -31,7 +35,8 @@ func (c *Connector) openNode(member sharding.Node) (*node, error) {
 		return nil, err
 	}
 	readers := &pool{server: primary.server, permits: semaphore.NewWeighted(int64(c.cfg.MaxConns)), connect: primary.connect}
-	n := &node{id: member.ID, cluster: c, primary: primary, readers: readers}
+	claims := &pool{server: primary.server.aside, permits: semaphore.NewWeighted(claimConns), connect: primary.connect}
+	n := &node{id: member.ID, cluster: c, primary: primary, readers: readers, claims: claims}
 	if c.cfg.Standbys == nil {
 		return n, nil
 	}
@@ -53,6 +58,7 @@ func (c *Connector) openNode(member sharding.Node) (*node, error) {
 func (n *node) close() {
 	n.primary.close()
 	n.readers.close()
+	n.claims.close()
 	for _, s := range n.standbys {
 		s.pool.close()
 	}
@@ -67,13 +73,12 @@ type destination struct {
 // A destinationKey holds the destination of a transaction that the client has routed already.
 type destinationKey struct{}
 
-// route calls attempt with the key's owner, and again after each refusal.
-func (c *Connector) route(ctx context.Context, key string, attempt func(destination) error) error {
-	if key == "" {
-		return ErrNoKey
-	}
-	return c.router.Do(ctx, key, c.cfg.OnCall, func(n *node, call migrate.Call) error {
-		return attempt(destination{n, Admission{Call: call}})
+// route calls attempt with the key's owner, or with no key that of the global tables,
+// and again after each refusal. report may be nil.
+func (c *Connector) route(ctx context.Context, key string, report func(context.Context, migrate.CallEvent), attempt func(destination) error) error {
+	return c.router.Do(ctx, cmp.Or(key, migrate.GlobalKey), report, func(n *node, call migrate.Call) error {
+		call.Key = key
+		return attempt(destination{n, Admission{Call: call, Sole: key == "" && len(c.router.Current().Table.Members()) == 1}})
 	})
 }
 

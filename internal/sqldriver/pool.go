@@ -26,6 +26,7 @@ type pool struct {
 // A server keeps the idle sessions of all its pools, so that one pool can take
 // the place of another's.
 type server struct {
+	aside   *server // the same, with a bound for claims, since the transactions that wait for those may have used this one up
 	cfg     *Config
 	permits *semaphore.Weighted
 

@@ -65,7 +65,11 @@ func (a *allRows) Close() error {
 	if a.conn.tx == nil {
 		return nil
 	}
-	return errors.Join(a.rows.Close(), a.conn.tx.Rollback())
+	if err := a.rows.Close(); err != nil {
+		_ = a.conn.tx.Rollback() // the query's error says more
+		return err
+	}
+	return a.conn.tx.Commit() // which may refuse the tables that were read
 }
 
 func (*allRows) HasNextResultSet() bool { return false }

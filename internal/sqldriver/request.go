@@ -3,6 +3,7 @@ package sqldriver
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"time"
 )
 
@@ -15,7 +16,8 @@ var (
 // A Request is what a context says about its statements.
 type Request struct {
 	Key       string
-	All       bool // it is for every key
+	All       bool          // it is for every key
+	Affected  *atomic.Int64 // with All, the rows that a statement has changed so far
 	ReadOnly  bool
 	Standby   bool
 	Staleness time.Duration

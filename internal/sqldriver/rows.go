@@ -1,6 +1,7 @@
 package sqldriver
 
 import (
+	"cmp"
 	"database/sql/driver"
 	"io"
 	"reflect"
@@ -16,6 +17,7 @@ type rows struct {
 	source driver.Rows
 	conn   *conn // takes the session back; nil in a transaction
 	busy   *session
+	closed func() error // in a transaction, what follows the statement
 
 	names []string
 	shown []int          // the source's index of each column; nil if none is hidden
@@ -69,6 +71,9 @@ func (r *rows) Close() error {
 	if r.busy != nil {
 		r.conn.takeBack(r.busy)
 		r.busy = nil
+	}
+	if closed := r.closed; closed != nil {
+		r.closed, err = nil, cmp.Or(err, closed())
 	}
 	return err
 }
@@ -125,19 +130,20 @@ func (r *rows) ColumnTypePrecisionScale(column int) (precision, scale int64, ok 
 	return 0, 0, false
 }
 
-// An answer is the one value of a query that needs no key.
-type answer struct {
-	text string
-	read bool
+// heldRows are rows that are in memory.
+type heldRows struct {
+	columns []string
+	left    [][]driver.Value
 }
 
-func (*answer) Columns() []string { return []string{""} }
-func (*answer) Close() error      { return nil }
+func (h *heldRows) Columns() []string { return h.columns }
+func (*heldRows) Close() error        { return nil }
 
-func (a *answer) Next(dest []driver.Value) error {
-	if a.read {
+func (h *heldRows) Next(dest []driver.Value) error {
+	if len(h.left) == 0 {
 		return io.EOF
 	}
-	dest[0], a.read = a.text, true
+	copy(dest, h.left[0])
+	h.left = h.left[1:]
 	return nil
 }

@@ -9,12 +9,12 @@ import (
 	"github.com/sharding/sharding/migrate"
 )
 
-// Definitions returns a digest of each sharded or reference table's definition,
+// Definitions returns a digest of the definition of each table that nodes share,
 // for [migrate.Findings.Shared]. The order of columns does not count.
 func (d Database) Definitions() map[string]string {
 	digests := map[string]string{}
 	for _, t := range d.Tables {
-		if t.Kind != Sharded && t.Kind != Reference {
+		if t.Kind == Local || t.Kind == Undeclared {
 			continue
 		}
 		lines := []string{fmt.Sprintf("%s %q", t.Kind, t.Key)}

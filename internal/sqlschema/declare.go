@@ -10,7 +10,7 @@ import (
 // are, or "". was is how it is declared now.
 func CheckDeclaration(was, given shardsql.Table) (fault string) {
 	switch {
-	case given.Kind > Local:
+	case given.Kind > Global:
 		return fmt.Sprintf("cannot be of kind %s", given.Kind)
 	case given.Kind != Sharded && (given.Key != "" || given.Ordered):
 		return fmt.Sprintf("is to be %s, and so takes no key", given.Kind)

@@ -3,7 +3,6 @@ package sqlschema
 import (
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/sharding/sharding/migrate"
 )
@@ -22,10 +21,13 @@ func (d Database) Problems() []migrate.Problem {
 		case Sharded:
 			problems = append(problems, checkSharded(t, tables)...)
 		case Undeclared:
+			if OfATool(t.Name) {
+				continue
+			}
 			problems = append(problems, migrate.Problem{
 				Kind:   migrate.KindUndeclared,
 				Detail: fmt.Sprintf("table %s is not declared, so a new node would lack its rows", t.Quoted),
-				Cure:   "declare it as a sharded, reference or local table",
+				Cure:   "declare it as a sharded, reference, global or local table",
 				Remedy: migrate.RemedySetup,
 			})
 		}
@@ -45,10 +47,10 @@ func (d Database) checkForeignKey(t Table, key ForeignKey, parent Table) []migra
 	switch {
 	case parent.Kind == Sharded && t.Kind != Sharded:
 		return []migrate.Problem{d.unshardedChild(t, key, parent)}
-	case (t.Kind == Sharded || t.Kind == Reference) && parent.Kind == Local:
+	case t.Kind != Undeclared && t.Kind != parent.Kind && (parent.Kind == Global || parent.Kind == Local):
 		return []migrate.Problem{{
 			Kind:   migrate.KindUnmovable,
-			Detail: fmt.Sprintf("table %s refers to %s, which is local, so a new node would lack the rows that it needs", t.Quoted, parent.Quoted),
+			Detail: fmt.Sprintf("table %s refers to %s, which is %s, so a new node would lack the rows that it needs", t.Quoted, parent.Quoted, parent.Kind),
 			Cure:   fmt.Sprintf("declare %s a reference table", parent.Quoted),
 			Remedy: migrate.RemedySetup,
 		}}
@@ -66,22 +68,15 @@ func (d Database) unshardedChild(t Table, key ForeignKey, parent Table) migrate.
 		p.Cure = fmt.Sprintf("shard it by %q", key.Columns[i])
 		return p
 	}
-	name := parent.Key
-	if folded(name) == "id" {
-		name = parent.Name + "_" + name
-	}
+	name := parent.childColumn(parent.Key)
 	if _, has := t.column(name); has {
 		p.Cure = fmt.Sprintf("shard it by %q, if that holds the key of its row in %s", name, parent.Quoted)
 		return p
 	}
-	join := make([]string, len(key.Columns))
-	for i, column := range key.Columns {
-		join[i] = fmt.Sprintf("%s.%s = %s.%s", parent.Quoted, d.Quote(key.ParentColumns[i]), t.Quoted, d.Quote(column))
-	}
 	parentKey, _ := parent.column(parent.Key)
 	p.Cure = fmt.Sprintf("add the column %q, have every insert set it, fill it in, and shard the table by it", name)
 	p.SQL = fmt.Sprintf("ALTER TABLE %[1]s ADD COLUMN %[2]s %[3]s;\nUPDATE %[1]s SET %[2]s = (SELECT %[4]s.%[5]s FROM %[4]s WHERE %[6]s) WHERE %[2]s IS NULL;",
-		t.Quoted, d.Quote(name), parentKey.Type, parent.Quoted, d.Quote(parent.Key), strings.Join(join, " AND "))
+		t.Quoted, d.Quote(name), parentKey.Type, parent.Quoted, d.Quote(parent.Key), d.Join(key, t.Quoted, parent.Quoted))
 	return p
 }
 
@@ -100,22 +95,23 @@ func checkSharded(t Table, tables map[string]Table) (problems []migrate.Problem)
 			Cure:   "have every insert set it, and make it NOT NULL",
 		})
 	}
-	for _, index := range t.Unique {
-		if slices.Contains(t.Distinct, index.Name) || slices.ContainsFunc(index.Columns, func(name string) bool { return t.keepsApart(name, tables) }) {
-			continue
-		}
-		vouched := index.Name
-		if len(index.Columns) == 1 && index.Columns[0] != "" {
-			vouched = index.Columns[0]
-		}
+	for _, index := range t.breakable(tables) {
 		problems = append(problems, migrate.Problem{
 			Kind: migrate.KindCollision, Remedy: migrate.RemedyDistinct,
 			Detail: fmt.Sprintf("index %s of table %s is unique only within a node, so two nodes could each take one value", index.Name, t.Quoted),
-			Cure: fmt.Sprintf("if it need only be unique for each key, add %q to it; if you keep its values apart yourself, declare %q distinct",
-				t.Key, vouched),
+			Cure: fmt.Sprintf("declare %q unique, to have it hold across nodes, or distinct, if you keep its values apart yourself; "+
+				"if it need only hold for each key, add %q to it", index.Shortest(), t.Key),
 		})
 	}
 	return problems
+}
+
+// breakable returns the unique indexes in which two nodes could each take one value.
+func (t Table) breakable(tables map[string]Table) []Index {
+	return slices.DeleteFunc(slices.Clone(t.Unique), func(index Index) bool {
+		return slices.ContainsFunc(t.Distinct, index.Is) || slices.ContainsFunc(t.Claimed, index.Is) ||
+			slices.ContainsFunc(index.Columns, func(name string) bool { return t.keepsApart(name, tables) })
+	})
 }
 
 // keepsApart reports whether rows of different nodes differ in a column. One

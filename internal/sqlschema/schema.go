@@ -4,6 +4,7 @@ package sqlschema
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/sharding/sharding/shardsql"
 )
@@ -13,7 +14,8 @@ const (
 	Sharded    = shardsql.Sharded
 	Reference  = shardsql.Reference
 	Local      = shardsql.Local
-	Undeclared = Local + 1 // nobody has said
+	Global     = shardsql.Global
+	Undeclared = Global + 1 // nobody has said
 )
 
 // A Database describes all the tables of one node.
@@ -27,6 +29,7 @@ type Database struct {
 
 // A Table describes one table. A partitioned table is one, with its partitions.
 type Table struct {
+	Schema      string // empty if Name alone finds it
 	Name        string // bare
 	Quoted      string // as SQL takes it; unique in a database, and alike on all nodes
 	Kind        shardsql.Kind
@@ -34,7 +37,8 @@ type Table struct {
 	Columns     []Column
 	Unique      []Index // the primary key first, if there is one
 	ForeignKeys []ForeignKey
-	Distinct    []string // as declared in [shardsql.Table]
+	// Distinct and Claimed are the Distinct and Unique of its [shardsql.Table].
+	Distinct, Claimed []string
 }
 
 // A Column is one of a table's columns.
@@ -84,3 +88,23 @@ func (d Database) byName() map[string]Table {
 	}
 	return tables
 }
+
+// Is reports whether a declaration means the index: by its name, or that of its one column.
+func (i Index) Is(name string) bool { return name == i.Name || name == i.Shortest() }
+
+// Shortest returns the name by which people are likely to declare the index.
+func (i Index) Shortest() string {
+	if len(i.Columns) == 1 && i.Columns[0] != "" {
+		return i.Columns[0]
+	}
+	return i.Name
+}
+
+// toolTables are where migration tools keep their records.
+var toolTables = []string{
+	"goose_db_version", "schema_migrations", "schema_version", "gorp_migrations", "flyway_schema_history", "atlas_schema_revisions",
+	"databasechangelog", "databasechangeloglock", "alembic_version", "django_migrations", "bun_migrations", "bun_migration_locks", "_prisma_migrations",
+}
+
+// OfATool reports whether a table has the name of a common migration tool's own.
+func OfATool(name string) bool { return slices.Contains(toolTables, strings.ToLower(name)) }

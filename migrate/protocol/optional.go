@@ -26,7 +26,13 @@ type Versioned interface {
 // Features are the abilities of a store that its type alone does not settle.
 type Features struct {
 	Patches bool // a move may use it as a [Patcher], and its Import takes patches
+	// Globals says that it has rows which belong to no key, and move with [GlobalKey]. Calls
+	// for other keys may wait for those, so that key's slot is never frozen with another.
+	Globals bool
 }
+
+// GlobalKey is the key whose node also has the rows that belong to no key. Every layout can place it. It is frozen.
+const GlobalKey = "0"
 
 // A Stamper is a [Store] that can tell when it has restarted, failed over or changed its schema.
 type Stamper interface {
@@ -161,6 +167,8 @@ type Inspection struct {
 	Leaving []Departure
 	// Arriving is what it will move here. Each Node and Store is the source's.
 	Arriving []Departure
+	// Globals is the store that has [GlobalKey], if that is not moving.
+	Globals Store
 	// Thorough allows reading every row, as migrate.Mover.Verify does.
 	Thorough bool
 	// Brief, which a run sets, allows skipping slow work that could find only warnings.

@@ -16,6 +16,7 @@ const (
 	RemedySetup         Remedy = "setup"
 	RemedyInit          Remedy = "init"
 	RemedyAdopt         Remedy = "adopt"
+	RemedyClaim         Remedy = "claim"
 	RemedyUpgrade       Remedy = "upgrade"
 	RemedyInterleaveIDs Remedy = "interleave-ids"
 	RemedyCopyReference Remedy = "copy-reference"
@@ -51,6 +52,7 @@ var inGo = Wording{
 	RemedySetup:          "call Setup",
 	RemedyInit:           "call Mover.Init",
 	RemedyAdopt:          "call Store.Adopt",
+	RemedyClaim:          "call ClaimUnique",
 	RemedyUpgrade:        "run shardctl upgrade, or call Mover.Upgrade with stores from an Opener or with Config.Lazy",
 	RemedyInterleaveIDs:  "call InterleaveIDs",
 	RemedyCopyReference:  "call CopyReference",
@@ -65,7 +67,7 @@ var inGo = Wording{
 	RemedySkipDurability: "set Config.SkipDurabilityCheck",
 	RemedyStandbys:       "set Config.StandbyDSNs",
 	RemedySkipACL:        "set Config.SkipACLCheck",
-	RemedyDistinct:       "list it in Table.Distinct",
+	RemedyDistinct:       "list it in Table.Unique or Table.Distinct",
 	RemedyUnconfined:     "set Table.Unconfined",
 	RemedyOrdered:        "set Table.Ordered",
 	RemedyTableSchema:    "set Table.Schema",

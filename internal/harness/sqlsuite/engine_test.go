@@ -51,6 +51,7 @@ type engine struct {
 	errSchema error
 	setup     func(ctx context.Context, dsn string, tables ...shardsql.Table) error
 	inspect   func(ctx context.Context, dsn string, in migrate.Inspection, tables ...shardsql.Table) (migrate.Findings, error)
+	suggest   func(ctx context.Context, dsn, root string) (shardsql.Draft, error)
 	teardown  func(ctx context.Context, dsn string) error
 	opener    func(dsn dsnFunc) func(sharding.Node) (store, error)
 	// watched has each step of a move or cut pass through w.
@@ -65,7 +66,7 @@ type engine struct {
 	migrate, backfill           func(ctx context.Context, mover *migrate.Mover, name, sql string) error
 	writeReference              func(ctx context.Context, mover *migrate.Mover, name, sql string, args ...any) error
 	copyReference               func(ctx context.Context, from, to store) error
-	interleaveIDs               func(ctx context.Context, mover *migrate.Mover) error
+	interleaveIDs, claimUnique  func(ctx context.Context, mover *migrate.Mover) error
 	checkNewNodes, prepareNodes func(ctx context.Context, mover *migrate.Mover, dsn dsnFunc, nodes ...sharding.Node) error
 	runPlan                     func(ctx context.Context, mover *migrate.Mover, dsn dsnFunc, plan *sharding.Plan) error
 }

@@ -87,6 +87,11 @@ var mysqlEngine = &engine{
 		found, err := mysql.Inspect(ctx, db, mysqlConfig, in, tables...)
 		return found, errors.Join(err, db.Close())
 	},
+	suggest: func(ctx context.Context, dsn, root string) (shardsql.Draft, error) {
+		db := must(sql.Open("mysql", dsn))
+		draft, err := mysql.Suggest(ctx, db, root)
+		return draft, errors.Join(err, db.Close())
+	},
 	teardown: func(ctx context.Context, dsn string) error {
 		db := must(sql.Open("mysql", dsn))
 		return errors.Join(mysql.Teardown(ctx, db), db.Close())
@@ -106,6 +111,7 @@ var mysqlEngine = &engine{
 	copyReference: func(ctx context.Context, from, to store) error {
 		return mysql.CopyReference(ctx, from.(*mysql.Store), to.(*mysql.Store))
 	},
+	claimUnique:   mysql.ClaimUnique,
 	interleaveIDs: mysql.InterleaveIDs, checkNewNodes: mysql.CheckNewNodes, prepareNodes: mysql.PrepareNodes, runPlan: mysql.Run,
 }
 

@@ -79,6 +79,11 @@ var postgresEngine = &engine{
 		defer pool.Close()
 		return postgres.Inspect(ctx, pool, postgresConfig, in, tables...)
 	},
+	suggest: func(ctx context.Context, dsn, root string) (shardsql.Draft, error) {
+		pool := must(pgxpool.New(ctx, dsn))
+		defer pool.Close()
+		return postgres.Suggest(ctx, pool, root)
+	},
 	teardown: func(ctx context.Context, dsn string) error {
 		pool := must(pgxpool.New(ctx, dsn))
 		defer pool.Close()
@@ -99,6 +104,7 @@ var postgresEngine = &engine{
 	copyReference: func(ctx context.Context, from, to store) error {
 		return postgres.CopyReference(ctx, from.(*postgres.Store), to.(*postgres.Store))
 	},
+	claimUnique:   postgres.ClaimUnique,
 	interleaveIDs: postgres.InterleaveIDs, checkNewNodes: postgres.CheckNewNodes, prepareNodes: postgres.PrepareNodes, runPlan: postgres.Run,
 }
 

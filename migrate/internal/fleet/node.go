@@ -87,17 +87,24 @@ func (n *Node) Failure(doing string, err error) error {
 // BatchTimeout limits one batch of a copy. It allows for a scan that finds nothing for long, and for a huge row.
 func (n *Node) BatchTimeout() time.Duration { return 30 * min(n.Timeout, time.Hour) }
 
+// Features returns what the store can do in a move that begins now.
+func (n *Node) Features(ctx context.Context) (features protocol.Features, err error) {
+	if n.versioned != nil {
+		err = n.Call(ctx, "reading its features", func(ctx context.Context) (err error) {
+			features, err = n.versioned.Features(ctx)
+			return err
+		})
+	}
+	return features, err
+}
+
 // CanPatch reports whether a move that begins now may catch up by patches.
-func (n *Node) CanPatch(ctx context.Context) (can bool, err error) {
-	if n.versioned == nil || n.Patcher == nil {
+func (n *Node) CanPatch(ctx context.Context) (bool, error) {
+	if n.Patcher == nil {
 		return false, nil
 	}
-	err = n.Call(ctx, "reading its features", func(ctx context.Context) error {
-		features, err := n.versioned.Features(ctx)
-		can = features.Patches
-		return err
-	})
-	return can, err
+	features, err := n.Features(ctx)
+	return features.Patches, err
 }
 
 // Upgrade raises the store's format, if it has one.

@@ -40,7 +40,7 @@ func (db database) Adopt(ctx context.Context, place sqladmin.Placement) (problem
 func (d *definer) adopt(place sqladmin.Placement) ([]migrate.Problem, error) {
 	tables := d.found.Unchecked()
 	if d.stage != mydb.Adopted {
-		tables = d.found.Of(sqlschema.Sharded)
+		tables = d.found.Moving()
 		if err := d.requireAdoptable(); err != nil {
 			return nil, err
 		}

@@ -39,26 +39,40 @@ func (d *definer) derive(stale []catalog.Derived) (err error) {
 			return err
 		}
 	}
+	var skipping bool // the copies of views whose tables a database lacks
+	made := map[string]bool{}
 	create := func(o catalog.Derived) error {
+		if made[o.ID()] {
+			return nil
+		}
 		definition := catalog.Definition{Object: o.Object}
 		if o.Statement == "" {
 			definition = originals[o.Object]
 		}
 		if definition.Statement != "" {
-			if err := definition.Create(d.Session, true); err != nil {
+			if err := definition.Create(d.Session, true); skipping && o.Statement == "" && mydb.HasNumber(err, mydb.UnknownTable, mydb.InvalidView) {
+				o.Digest = catalog.Skipped + o.Digest[min(1, len(o.Digest)):]
+			} else if err != nil {
 				return fmt.Errorf("creating %s: %w", strings.ToLower(o.Kind)+strings.TrimPrefix(o.ID(), o.Kind), err)
 			}
 		}
-		done = append(done, "("+mydb.HexLiteral(o.ID())+", '"+o.Digest+"')")
+		made[o.ID()], done = true, append(done, "("+mydb.HexLiteral(o.ID())+", '"+o.Digest+"')")
 		return nil
 	}
-	for _, database := range []string{d.Database, mydb.KeyViews.Of(d.Database), mydb.AllViews.Of(d.Database)} {
+	for _, database := range d.Databases() {
 		own := slices.DeleteFunc(slices.Clone(stale), func(o catalog.Derived) bool { return o.Database != database })
 		if len(own) > 0 && err == nil && database != d.Database {
 			err = createSibling(d.Session, database)
 		}
 		if len(own) > 0 && err == nil {
-			err = d.Within(database, func() error { return catalog.CreateAll(own, create) })
+			err = d.Within(database, func() error {
+				skipping = false
+				if err := catalog.CreateAll(own, create); !mydb.HasNumber(err, mydb.UnknownTable, mydb.InvalidView) {
+					return err
+				}
+				skipping = true
+				return catalog.CreateAll(own, create)
+			})
 		}
 	}
 	if len(done) > 0 {
@@ -85,7 +99,7 @@ func (d *definer) dropDerived(surplus []string) error {
 }
 
 func dropSiblings(database string) (statements []string) {
-	for _, sibling := range []mydb.Sibling{mydb.KeyViews, mydb.AllViews} {
+	for _, sibling := range mydb.Siblings {
 		statements = append(statements, "DROP DATABASE IF EXISTS "+mydb.Quote(sibling.Of(database)))
 	}
 	return statements

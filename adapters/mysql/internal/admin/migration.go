@@ -148,7 +148,7 @@ func (db database) referenceDigests(ctx context.Context) (digests map[string]str
 	err = db.Session(ctx, 0, func(c *mydb.Session) error {
 		found, err := catalog.Read(c)
 		if err == nil {
-			digests, err = transfer.ReferenceDigests(c, found)
+			digests, err = transfer.Digests(c, found.Of(sqlschema.Reference))
 		}
 		return err
 	})

@@ -131,7 +131,7 @@ func (d *definer) reconcile() error {
 	confine := func() error {
 		err := d.derive(stale)
 		if err == nil && d.found.Confines() {
-			err = rights.Mirror(d.Session)
+			err = rights.Mirror(d.Session, d.found.Siblings())
 		}
 		if err != nil {
 			return err
@@ -200,8 +200,9 @@ func (d *definer) triggerChanges() []string {
 // declaration returns the table's row of sharding_tables.
 func declaration(t *catalog.Table) string {
 	distinct, _ := json.Marshal(t.Distinct) // strings always can be
-	return fmt.Sprintf("(%s, '%s', %s, %s, %d, %t, %t, X'%x')",
-		mydb.HexLiteral(t.Name), t.Kind, mydb.HexLiteral(t.KeyName), mydb.HexLiteral(string(t.Form)), t.Adoption, t.Unconfined, t.HashTags, distinct)
+	claimed, _ := json.Marshal(t.Claimed)
+	return fmt.Sprintf("(%s, '%s', %s, %s, %d, %t, %t, X'%x', X'%x', %t)",
+		mydb.HexLiteral(t.Name), t.Kind, mydb.HexLiteral(t.KeyName), mydb.HexLiteral(string(t.Form)), t.Adoption, t.Unconfined, t.HashTags, distinct, claimed, t.Declared().Versions)
 }
 
 // record saves the declarations and the stage, which clients then read again.
@@ -212,9 +213,10 @@ func (d *definer) record() error {
 		case !t.Exists && !d.midScript:
 			statements = append(statements, "DELETE FROM sharding_tables WHERE name = "+mydb.HexLiteral(t.Name))
 		case row != d.declared[t]:
-			statements = append(statements, `INSERT INTO sharding_tables (name, kind, key_column, key_form, adoption, unconfined, hash_tags, distinct_names)
+			statements = append(statements, `INSERT INTO sharding_tables (name, kind, key_column, key_form, adoption, unconfined, hash_tags, distinct_names, claimed, versions)
 				VALUES `+row+` ON DUPLICATE KEY UPDATE kind = VALUES(kind), key_column = VALUES(key_column), key_form = VALUES(key_form),
-				adoption = VALUES(adoption), unconfined = VALUES(unconfined), hash_tags = VALUES(hash_tags), distinct_names = VALUES(distinct_names)`)
+				adoption = VALUES(adoption), unconfined = VALUES(unconfined), hash_tags = VALUES(hash_tags), distinct_names = VALUES(distinct_names),
+				claimed = VALUES(claimed), versions = VALUES(versions)`)
 			d.declared[t] = row
 		}
 	}
@@ -223,6 +225,8 @@ func (d *definer) record() error {
 		return nil
 	}
 	node.Confined, d.stage = d.found.Confines(), node.Stage
+	// Values may be written to any other index with no claim.
+	statements = append(statements, "DELETE FROM sharding_claims WHERE index_id = '' AND digest NOT IN (''"+mydb.JoinEach(d.found.ClaimIDs(), "", func(id string) string { return ", '" + id + "'" })+")")
 	statements = append(statements, fmt.Sprintf("UPDATE sharding_store SET edition = edition + 1, stage = '%s', confined = %t, format = if(%t, format, %d)",
 		node.Stage, node.Confined, node.Stage == mydb.Upgraded, mydb.Format))
 	return d.Write(func() error {

@@ -7,7 +7,6 @@ import (
 	"github.com/sharding/sharding/adapters/mysql/internal/catalog"
 	"github.com/sharding/sharding/adapters/mysql/internal/mydb"
 	"github.com/sharding/sharding/adapters/mysql/internal/upgrade"
-	"github.com/sharding/sharding/internal/sqlschema"
 )
 
 func (d *definer) Moving(context.Context) (moving bool, err error) {
@@ -31,7 +30,7 @@ func (d *definer) Unpurged(context.Context) (string, error) {
 	if !left {
 		return "", err
 	}
-	return mydb.JoinEach(d.found.Of(sqlschema.Sharded), " or ", (*catalog.Table).String), err
+	return mydb.JoinEach(d.found.Moving(), " or ", (*catalog.Table).String), err
 }
 
 func (d *definer) Uninstall(context.Context) error {

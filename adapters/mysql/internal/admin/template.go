@@ -30,7 +30,7 @@ type template struct {
 	// The user's triggers and events are active, so they come after the reference rows.
 	passive, active []catalog.Definition
 	tables          []shardsql.Table
-	reference       []string
+	reference       []string // and migration tools' records, whose rows are copied too
 	strict          bool
 	migrations      []string // as tuples
 	grants          map[mydb.Sibling][]rights.Grant
@@ -58,10 +58,15 @@ func (b *template) read(c *mydb.Session) error {
 	if err != nil {
 		return err
 	}
-	for _, t := range slices.Concat(found.Of(sqlschema.Sharded), found.Of(sqlschema.Reference), found.Of(sqlschema.Local)) {
+	for _, t := range slices.Concat(found.Moving(), found.Of(sqlschema.Reference), found.Of(sqlschema.Local)) {
 		b.tables = append(b.tables, t.Declared())
 	}
 	b.server, b.origin, b.reference = *c.Server, found.Node.Origin, found.Generic().Names(sqlschema.Reference)
+	for _, t := range found.Tables {
+		if t.Exists && t.HasVersions() {
+			b.reference = append(b.reference, t.String())
+		}
+	}
 	if b.charset, err = databaseCharset(c); err != nil {
 		return err
 	}
@@ -75,7 +80,7 @@ func (b *template) read(c *mydb.Session) error {
 	if err != nil {
 		return err
 	}
-	for _, sibling := range []mydb.Sibling{"", mydb.KeyViews, mydb.AllViews} {
+	for _, sibling := range append(found.Siblings(), "") {
 		if b.grants[sibling], err = rights.Read(c, siblingOf(sibling, c.Database)); err != nil {
 			return err
 		}
@@ -244,14 +249,14 @@ func (b *template) activate(c *mydb.Session, floors map[string]uint64) error {
 		return err
 	}
 	d.found.Node.Stage, d.found.Node.IDsRaised = mydb.Adopted, false
-	for _, t := range d.found.Of(sqlschema.Sharded) {
+	for _, t := range d.found.Moving() {
 		t.Adoption = catalog.Checked
 	}
 	if err := d.interleave(floors); err != nil {
 		return err
 	}
-	for _, sibling := range []mydb.Sibling{mydb.KeyViews, mydb.AllViews} {
-		if err == nil && d.found.Confines() {
+	for _, sibling := range d.found.Siblings() {
+		if err == nil {
 			err = rights.Carry(c, b.grants[sibling], sibling.Of(c.Database))
 		}
 	}

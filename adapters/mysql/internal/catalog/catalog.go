@@ -10,6 +10,7 @@ import (
 
 	"github.com/sharding/sharding/adapters/mysql/internal/mydb"
 	"github.com/sharding/sharding/internal/sqlschema"
+	"github.com/sharding/sharding/migrate"
 	"github.com/sharding/sharding/shardsql"
 )
 
@@ -23,6 +24,8 @@ type Table struct {
 	Adoption             Adoption
 	Unconfined, HashTags bool
 	Distinct             []string
+	Claimed              []Claimed
+	versions             bool
 	Exists               bool
 	engine, tableType    string    // as in "InnoDB" and "BASE TABLE"
 	Columns              []*Column // by name
@@ -46,6 +49,7 @@ type Index struct {
 	unique  bool
 	ordered bool     // a B-tree that the optimizer may use
 	Columns []string // empty for an expression or a column's first bytes
+	parts   []part
 }
 
 // A ForeignKey is a foreign key.
@@ -59,6 +63,16 @@ func (t *Table) String() string { return mydb.Quote(t.Name) }
 
 func (t *Table) Sharded() bool { return t != nil && t.Kind == sqlschema.Sharded }
 
+func (t *Table) Global() bool { return t != nil && t.Kind == sqlschema.Global }
+
+// Moves reports whether the mover carries its rows. Those of a global table all have [migrate.GlobalKey].
+func (t *Table) Moves() bool { return t.Sharded() || t.Global() }
+
+// HasVersions reports whether it is a migration tool's record.
+func (t *Table) HasVersions() bool {
+	return t.versions || (t.Kind == sqlschema.Undeclared || t.Kind == sqlschema.Local) && sqlschema.OfATool(t.Name)
+}
+
 func (t *Table) Column(name string) *Column {
 	return mydb.First(t.Columns, func(c *Column) bool { return strings.EqualFold(c.Name, name) })
 }
@@ -69,11 +83,16 @@ func (t *Table) Copied() []*Column {
 }
 
 // Key returns a row's key. The prefix is empty or ends in a dot.
-func (t *Table) Key(prefix string) string { return t.Form.Expression(prefix + mydb.Quote(t.KeyName)) }
+func (t *Table) Key(prefix string) string {
+	if t.Global() {
+		return mydb.HexLiteral(migrate.GlobalKey)
+	}
+	return t.Form.Expression(prefix + mydb.Quote(t.KeyName))
+}
 
 // KeyIndex returns an index that starts with the key, or "".
 func (t *Table) KeyIndex() string {
-	if i := mydb.First(t.Indexes, func(i *Index) bool { return i.ordered && i.Columns[0] == t.KeyName }); i != nil {
+	if i := mydb.First(t.Indexes, func(i *Index) bool { return t.Sharded() && i.ordered && i.Columns[0] == t.KeyName }); i != nil {
 		return i.Name
 	}
 	return ""
@@ -109,6 +128,7 @@ type Catalog struct {
 	Sequences []string
 	Programs  []Program // only after ReadPrograms
 
+	own      []*Table // the adapter's global tables
 	shapes   func() []string
 	idLimits map[*Table]idLimit
 }
@@ -126,9 +146,28 @@ func (c *Catalog) Of(kind shardsql.Kind) []*Table {
 	return slices.DeleteFunc(slices.Clone(c.Tables), func(t *Table) bool { return t.Kind != kind || !t.Exists })
 }
 
-// Shape describes a sharded table alike on the nodes between which its rows can move.
+// Moving returns the user's tables whose rows move.
+func (c *Catalog) Moving() []*Table {
+	return slices.Concat(c.Of(sqlschema.Sharded), c.Of(sqlschema.Global))
+}
+
+// Carried is Moving with the adapter's own global tables.
+func (c *Catalog) Carried() []*Table { return slices.Concat(c.Moving(), c.own) }
+
+// Carries returns the table of that name among Carried, or nil.
+func (c *Catalog) Carries(name string) *Table {
+	if t := c.Table(name); t.Moves() {
+		return t
+	}
+	return mydb.First(c.own, func(t *Table) bool { return t.Name == name })
+}
+
+// Shape describes a table alike on the nodes between which its rows can move.
 func (t *Table) Shape() string {
 	parts := []string{fmt.Sprintf("%s by %s (%s)", t, mydb.Quote(t.KeyName), t.Form)}
+	if t.Global() {
+		parts[0] = "global table " + t.String()
+	}
 	for _, c := range t.Copied() {
 		parts = append(parts, mydb.Quote(c.Name)+" "+c.definition()+map[bool]string{false: " NOT NULL"}[c.nullable])
 	}
@@ -142,7 +181,7 @@ func (t *Table) Shape() string {
 	return strings.Join(append(parts, keys...), ", ")
 }
 
-// Shapes returns those of the sharded tables.
+// Shapes returns those of the tables that move.
 func (c *Catalog) Shapes() []string { return c.shapes() }
 
 // SharedIndexes returns the unique indexes in which rows of different keys can meet.

@@ -26,10 +26,14 @@ func (c *Catalog) Declare(tables []shardsql.Table) (problems []migrate.Problem) 
 		key := t.Column(t.KeyName)
 		t.KeyName = key.Name
 		t.Form, _ = formOf(key, t.Form.Ordered())
+		t.describeClaimed()
 		// Without its triggers it has been rebuilt or restored, and anything may have been written to it.
 		if t.Adoption == Checked && t.Guarded() && !slices.ContainsFunc(t.Triggers, Trigger.Ours) {
 			t.Adoption = Guarded
 		}
+	}
+	for _, t := range c.Of(sqlschema.Global) {
+		problems = append(problems, t.StorageProblems()...)
 	}
 	c.idLimits = c.findIDLimits()
 	return problems
@@ -62,38 +66,49 @@ func (t *Table) declare(given shardsql.Table) (detail, cure string) {
 			return fmt.Sprintf("table %s has no column or index %s", t, mydb.Quote(name)), "correct what is declared distinct"
 		}
 	}
+	if fault := t.declareUnique(given); fault != "" {
+		return fmt.Sprintf("table %s %s", t, fault), "correct what is declared unique"
+	}
 	if t.Kind != given.Kind {
 		t.Adoption = Unguarded
 	}
 	// Calls may rely on hash tags that an upgrade declared for them.
 	t.Kind, t.KeyName, t.Form, t.HashTags = given.Kind, given.Key, form, t.HashTags || given.HashTags
-	t.Unconfined, t.Distinct = given.Unconfined, given.Distinct
+	t.Unconfined, t.Distinct, t.versions = given.Unconfined, given.Distinct, given.Versions
 	return "", ""
 }
 
 // Declared returns how the table is declared.
 func (t *Table) Declared() shardsql.Table {
 	return shardsql.Table{Name: t.Name, Key: t.KeyName, Kind: t.Kind, Ordered: t.Form.Ordered(),
-		Unconfined: t.Unconfined, HashTags: t.HashTags, Distinct: t.Distinct}
+		Unconfined: t.Unconfined, HashTags: t.HashTags, Distinct: t.Distinct, Unique: t.uniqueNames(), Versions: t.versions}
 }
 
 // Guarded reports whether the table is to have triggers.
 func (t *Table) Guarded() bool {
-	return t.catalog.Node.Stage == mydb.Adopted && (t.Kind == sqlschema.Reference || t.Sharded() && t.Adoption >= Guarded)
+	return t.catalog.Node.Stage == mydb.Adopted && (t.Kind == sqlschema.Reference || t.Moves() && t.Adoption >= Guarded)
 }
 
 // Confines reports whether calls are to use the databases of views.
 func (c *Catalog) Confines() bool {
-	return (c.Node.Stage == mydb.Empty || c.Node.Stage == mydb.Adopted) && c.NeedsViews()
+	return c.Node.Stage.Checks() && c.NeedsViews()
 }
 
 // NeedsViews reports whether calls will use them once the node is adopted.
 func (c *Catalog) NeedsViews() bool {
-	return slices.ContainsFunc(c.Of(sqlschema.Sharded), func(t *Table) bool { return !t.Unconfined })
+	return slices.ContainsFunc(c.Moving(), func(t *Table) bool { return t.Global() || !t.Unconfined })
 }
 
-// Unchecked returns the sharded tables whose keys may belong elsewhere.
+// Siblings returns the databases of views that calls use.
+func (c *Catalog) Siblings() []mydb.Sibling {
+	if !c.Confines() {
+		return nil
+	}
+	keyless := len(c.Of(sqlschema.Global))+len(c.Of(sqlschema.Reference)) > 0
+	return slices.DeleteFunc(slices.Clone(mydb.Siblings), func(s mydb.Sibling) bool { return s == mydb.GlobalViews && !keyless })
+}
+
+// Unchecked returns the tables whose rows may belong elsewhere.
 func (c *Catalog) Unchecked() []*Table {
-	counts := c.Node.Stage == mydb.Empty || c.Node.Stage == mydb.Adopted
-	return slices.DeleteFunc(c.Of(sqlschema.Sharded), func(t *Table) bool { return counts && t.Adoption == Checked })
+	return slices.DeleteFunc(c.Moving(), func(t *Table) bool { return c.Node.Stage.Checks() && t.Adoption == Checked })
 }

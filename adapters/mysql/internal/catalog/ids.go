@@ -80,6 +80,14 @@ func (t *Table) ID() *Column {
 	return mydb.First(t.Columns, func(c *Column) bool { return t.Sharded() && c.autoIncrement && c.Name != t.KeyName })
 }
 
+// GlobalIDs returns the highest value of a global table's AUTO_INCREMENT column, or 0 if it has none.
+func (t *Table) GlobalIDs() uint64 {
+	if c := mydb.First(t.Columns, func(c *Column) bool { return t.Global() && c.autoIncrement }); c != nil {
+		return c.most()
+	}
+	return 0
+}
+
 // NeedsOwnIDs reports whether a row could not move if two nodes gave out one ID.
 func (t *Table) NeedsOwnIDs() bool {
 	id := t.ID()

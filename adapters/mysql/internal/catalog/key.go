@@ -63,6 +63,8 @@ func formOf(c *Column, ordered bool) (KeyForm, error) {
 	return lowerCaseKey, nil
 }
 
+func (f KeyForm) Integer() bool { return f == integerKey || f == intTextKey }
+
 func (f KeyForm) Ordered() bool { return f == intTextKey || f == timeTextKey }
 
 var (

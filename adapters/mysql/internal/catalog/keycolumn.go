@@ -8,16 +8,17 @@ import (
 
 	"github.com/sharding/sharding/adapters/mysql/internal/mydb"
 	"github.com/sharding/sharding/internal/sqlschema"
+	"github.com/sharding/sharding/migrate"
 )
 
 // A KeyColumn is all that it takes to list and select a table's keys, also through a view.
 type KeyColumn struct {
-	From, Name string // From is the table, with any hint
-	Form       KeyForm
+	From, Name string  // From is the table, with any hint
+	Form       KeyForm // empty for a global table
 	Indexed    bool
 }
 
-// KeyColumn returns that of a sharded table. It names the index, so that a statement's
+// KeyColumn returns that of a table that moves. It names the index, so that a statement's
 // time and locks do not depend on statistics, which are stale after a bulk copy or purge.
 func (t *Table) KeyColumn() KeyColumn {
 	k := KeyColumn{From: t.String(), Name: t.KeyName, Form: t.Form, Indexed: t.KeyIndex() != ""}
@@ -29,6 +30,9 @@ func (t *Table) KeyColumn() KeyColumn {
 
 // Among returns the condition that a row has one of the keys.
 func (k KeyColumn) Among(keys []string) string {
+	if k.Form == "" {
+		return fmt.Sprint(slices.Contains(keys, migrate.GlobalKey))
+	}
 	var list []string
 	for _, key := range keys {
 		if value, ok := k.Form.Value(key); ok {
@@ -45,6 +49,11 @@ func (k KeyColumn) Among(keys []string) string {
 // column, and nothing is held between its calls. Without an index each page reads the
 // whole table, so they are large. A key that no call could use is an error.
 func (k KeyColumn) Pages(list func(query string) ([]string, error)) iter.Seq2[[]string, error] {
+	if k.Form == "" {
+		return func(yield func([]string, error) bool) {
+			yield(list("SELECT " + mydb.HexLiteral(migrate.GlobalKey) + " FROM " + k.From + " LIMIT 1"))
+		}
+	}
 	column, size := mydb.Quote(k.Name), 100_000
 	if k.Indexed {
 		size = 4 * mydb.PageSize

@@ -185,7 +185,7 @@ func (c *Catalog) Shared(checks map[string][]string) map[string]string {
 	for _, p := range c.Programs {
 		shared["the definition of "+p.String()] = digest(words(p.Body))
 	}
-	for _, t := range slices.Concat(c.Of(sqlschema.Sharded), c.Of(sqlschema.Reference)) {
+	for _, t := range slices.Concat(c.Moving(), c.Of(sqlschema.Reference)) {
 		var defaults, indexes, constraints, triggers []string
 		for _, column := range t.Columns {
 			defaults = append(defaults, fmt.Sprint(column.Name, column.nullable, column.autoIncrement, column.touched, c.Unqualify(column.fallback), column.expression))
@@ -212,7 +212,7 @@ func (c *Catalog) Shared(checks map[string][]string) map[string]string {
 		shared["a unique index or a cascade of table "+t.String()] = digest(constraints)
 		shared["a check of table "+t.String()] = digest(slices.Sorted(slices.Values(checks[t.Name])))
 		shared["a trigger of table "+t.String()] = digest(triggers)
-		shared["the declaration of table "+t.String()] = digest(t.Unconfined, t.HashTags, t.Distinct)
+		shared["the declaration of table "+t.String()] = digest(t.Unconfined, t.HashTags, t.Distinct, t.uniqueNames())
 	}
 	return shared
 }

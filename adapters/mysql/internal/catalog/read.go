@@ -24,9 +24,14 @@ func Read(c *mydb.Session) (*Catalog, error) {
 		}
 	}
 	for name, t := range r.byName {
+		slices.SortFunc(t.Columns, func(a, b *Column) int { return cmp.Compare(a.Name, b.Name) })
 		if !strings.HasPrefix(name, "sharding_") && (t.Exists || t.Kind != sqlschema.Undeclared) {
-			slices.SortFunc(t.Columns, func(a, b *Column) int { return cmp.Compare(a.Name, b.Name) })
 			found.Tables = append(found.Tables, t)
+		}
+	}
+	for _, name := range []string{"sharding_claims", "sharding_counters"} {
+		if t := r.byName[name]; t != nil {
+			t.Kind, found.own = sqlschema.Global, append(found.own, t)
 		}
 	}
 	slices.SortFunc(found.Tables, func(a, b *Table) int { return cmp.Compare(a.Name, b.Name) })
@@ -38,7 +43,7 @@ func Read(c *mydb.Session) (*Catalog, error) {
 		}
 	}
 	found.shapes = sync.OnceValue(func() (shapes []string) {
-		for _, t := range found.Of(sqlschema.Sharded) {
+		for _, t := range found.Moving() {
 			shapes = append(shapes, t.Shape())
 		}
 		return shapes
@@ -54,8 +59,10 @@ type catalogReader struct {
 	byName map[string]*Table
 }
 
-// users keeps a query to the user's tables, so that the server opens none of the adapter's.
-func users(column string) string { return "CAST(left(" + column + ", 9) AS BINARY) <> 'sharding_'" }
+// users keeps a query to the user's tables and the adapter's global ones, so that the server opens no other.
+func users(column string) string {
+	return "(CAST(left(" + column + ", 9) AS BINARY) <> 'sharding_' OR " + column + " IN ('sharding_claims', 'sharding_counters'))"
+}
 
 func (r catalogReader) table(name string) *Table {
 	if r.byName[name] == nil {
@@ -77,7 +84,7 @@ func (r catalogReader) tables() error {
 	})
 }
 
-var kinds = map[string]shardsql.Kind{"sharded": sqlschema.Sharded, "reference": sqlschema.Reference, "local": sqlschema.Local}
+var kinds = map[string]shardsql.Kind{"sharded": sqlschema.Sharded, "reference": sqlschema.Reference, "local": sqlschema.Local, "global": sqlschema.Global}
 
 func (r catalogReader) declarations() (err error) {
 	if r.byName["sharding_store"] != nil {
@@ -90,12 +97,14 @@ func (r catalogReader) declarations() (err error) {
 	}
 	var row Table
 	var kind string
-	var distinct []byte
-	return r.Stream(`SELECT name, kind, key_column, key_form, adoption, unconfined, hash_tags, coalesce(distinct_names, 'null') FROM sharding_tables`,
-		[]any{&row.Name, &kind, &row.KeyName, &row.Form, &row.Adoption, &row.Unconfined, &row.HashTags, &distinct}, func() error {
+	var distinct, claimed []byte
+	return r.Stream(`SELECT name, kind, key_column, key_form, adoption, unconfined, hash_tags, coalesce(distinct_names, 'null'),
+		coalesce(claimed, 'null'), versions FROM sharding_tables`,
+		[]any{&row.Name, &kind, &row.KeyName, &row.Form, &row.Adoption, &row.Unconfined, &row.HashTags, &distinct, &claimed, &row.versions}, func() error {
 			t := r.table(row.Name)
 			t.Kind, t.KeyName, t.Form, t.Adoption, t.Unconfined, t.HashTags = kinds[kind], row.KeyName, row.Form, row.Adoption, row.Unconfined, row.HashTags
-			return json.Unmarshal(distinct, &t.Distinct)
+			t.versions = row.versions
+			return cmp.Or(json.Unmarshal(distinct, &t.Distinct), json.Unmarshal(claimed, &t.Claimed))
 		})
 }
 
@@ -118,20 +127,22 @@ func (r catalogReader) columns() error {
 func (r catalogReader) indexes() error {
 	var name, column string
 	var row Index
-	usable := "IS_VISIBLE = 'YES'"
+	var p part
+	usable, expression := "IS_VISIBLE = 'YES'", "coalesce(EXPRESSION, '')"
 	if r.MariaDB {
-		usable = "IGNORED = 'NO'"
+		usable, expression = "IGNORED = 'NO'", "''"
 	}
-	return r.Each(`SELECT TABLE_NAME, INDEX_NAME, NOT NON_UNIQUE, INDEX_TYPE = 'BTREE' AND `+usable+`, if(SUB_PART IS NULL, coalesce(COLUMN_NAME, ''), '')
+	return r.Each(`SELECT TABLE_NAME, INDEX_NAME, NOT NON_UNIQUE, INDEX_TYPE = 'BTREE' AND `+usable+`, if(SUB_PART IS NULL, coalesce(COLUMN_NAME, ''), ''),
+			coalesce(COLUMN_NAME, ''), coalesce(SUB_PART, 0), `+expression+`
 		FROM information_schema.STATISTICS WHERE TABLE_SCHEMA = database() AND `+users("TABLE_NAME")+` AND `+users("INDEX_NAME")+`
 		ORDER BY INDEX_NAME <> 'PRIMARY', INDEX_NAME, SEQ_IN_INDEX`,
-		[]any{&name, &row.Name, &row.unique, &row.ordered, &column}, func() {
+		[]any{&name, &row.Name, &row.unique, &row.ordered, &column, &p.column, &p.prefix, &p.expression}, func() {
 			t := r.table(name)
 			if len(t.Indexes) == 0 || t.Indexes[len(t.Indexes)-1].Name != row.Name {
 				t.Indexes = append(t.Indexes, &Index{Name: row.Name, unique: row.unique, ordered: row.ordered})
 			}
 			last := t.Indexes[len(t.Indexes)-1]
-			last.Columns = append(last.Columns, column)
+			last.Columns, last.parts = append(last.Columns, column), append(last.parts, p)
 		})
 }
 

@@ -37,8 +37,8 @@ func (c *Catalog) MoveProblems() []migrate.Problem {
 func (c *Catalog) GuardProblems() (problems []migrate.Problem) {
 	for _, t := range c.Tables {
 		switch {
-		case !t.Exists && t.Sharded():
-			problems = append(problems, Unready(fmt.Sprintf("sharded table %s no longer exists", t),
+		case !t.Exists && t.Moves():
+			problems = append(problems, Unready(fmt.Sprintf("%s table %s no longer exists", t.Kind, t),
 				"give it back its name, or set the database up again, which forgets it").With(migrate.RemedySetup))
 		case !t.Exists, t.Sharded() && len(t.DefinitionProblems()) > 0:
 		case len(t.MissingTriggers()) > 0 || t.Sharded() && t.formHasChanged():
@@ -69,8 +69,10 @@ func (c *Catalog) AdoptionProblems() []migrate.Problem {
 
 // Obstacles returns the problems of MySQL's own that Setup and Adopt would not cure.
 func (c *Catalog) Obstacles() (problems []migrate.Problem) {
-	for _, t := range c.Of(sqlschema.Sharded) {
-		if t.Column(t.KeyName) != nil { // or package sqlschema says so
+	for _, t := range c.Moving() {
+		if t.Global() {
+			problems = append(problems, t.StorageProblems()...)
+		} else if t.Column(t.KeyName) != nil { // or package sqlschema says so
 			problems = append(problems, t.DefinitionProblems()...)
 		}
 		problems = slices.Concat(problems, t.TriggerProblems("INSERT", "DELETE"), t.triggerReads(), t.cascadeProblems())
@@ -157,7 +159,11 @@ func (t *Table) triggerReads() (problems []migrate.Problem) {
 	for _, trigger := range slices.DeleteFunc(slices.Clone(t.Triggers), Trigger.Ours) {
 		body := t.catalog.Unqualify(trigger.Body)
 		for _, name := range sqltext.Sources(body) {
-			if read := t.catalog.Table(name); read.Sharded() && !read.Unconfined && !sqltext.Mentions(body, read.KeyName) {
+			if read := t.catalog.Table(name); read.Moves() && read.Kind != t.Kind {
+				problems = append(problems, Unmovable(
+					fmt.Sprintf("trigger %s of a %s table reads %s, which is %s, and so may be on another node", mydb.Quote(trigger.Name), t.Kind, read, read.Kind),
+					"move that work into the service", ""))
+			} else if read.Sharded() && !read.Unconfined && !sqltext.Mentions(body, read.KeyName) {
 				problems = append(problems, Unmovable(
 					fmt.Sprintf("trigger %s reads %s with no regard to its key, and so sees whichever keys share the node", mydb.Quote(trigger.Name), read),
 					fmt.Sprintf("have it compare %s with the row's own key", mydb.Quote(read.KeyName)), ""))
@@ -169,7 +175,7 @@ func (t *Table) triggerReads() (problems []migrate.Problem) {
 
 func (t *Table) cascadeProblems() (problems []migrate.Problem) {
 	for _, r := range t.Parents {
-		if !r.Parent.Sharded() && (acts(r.OnDelete) || acts(r.OnUpdate)) {
+		if !r.Parent.Moves() && (acts(r.OnDelete) || acts(r.OnUpdate)) {
 			problems = append(problems, Unmovable(
 				fmt.Sprintf("through %s, a change to %s, which is not sharded, changes rows of %s without firing their triggers", r.Name, r.ParentName, t),
 				"make the foreign key RESTRICT",
@@ -226,7 +232,7 @@ func (c *Catalog) Generic() sqlschema.Database {
 		if !t.Exists {
 			continue
 		}
-		shared := sqlschema.Table{Name: t.Name, Quoted: t.String(), Kind: t.Kind, Key: t.KeyName, Distinct: t.Distinct}
+		shared := sqlschema.Table{Name: t.Name, Quoted: t.String(), Kind: t.Kind, Key: t.KeyName, Distinct: t.Distinct, Claimed: t.uniqueNames()}
 		for _, column := range t.Columns {
 			shared.Columns = append(shared.Columns, sqlschema.Column{
 				Name: column.Name, Type: column.definition(), Generated: column.generated, Nullable: column.nullable, Distinct: t.givesDistinct(column),
@@ -247,13 +253,17 @@ func (c *Catalog) Generic() sqlschema.Database {
 
 // ConfinementProblems returns what confining calls and refusing other writes would break. The catalog must have its programs.
 func (c *Catalog) ConfinementProblems() (problems []migrate.Problem) {
-	guarded := slices.Concat(c.Of(sqlschema.Sharded), c.Of(sqlschema.Reference))
+	guarded := slices.Concat(c.Moving(), c.Of(sqlschema.Reference))
 	for _, p := range c.Programs {
 		mentions := func(words ...string) bool {
 			return slices.ContainsFunc(words, func(word string) bool { return sqltext.Mentions(p.Body, word) })
 		}
 		switch {
 		case p.Kind != "EVENT":
+			if mentions("COMMIT", "TRANSACTION") && slices.ContainsFunc(guarded, func(t *Table) bool { return len(t.Claimed) > 0 && mentions(t.Name) }) {
+				problems = append(problems, Unmovable(fmt.Sprintf("%s may commit a value that is unique across nodes before it has been claimed", p),
+					"leave the transaction to its caller", ""))
+			}
 			if uses := sqltext.DirectUses(p.Body); len(uses) > 0 && c.NeedsViews() {
 				problems = append(problems, Unmovable(
 					fmt.Sprintf("%s uses %s with an index hint, by partition or as a sequence, which its copy among the views that confine a call could not", p, mydb.Quote(uses[0].Name())),

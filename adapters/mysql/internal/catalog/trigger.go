@@ -22,7 +22,7 @@ func (t Trigger) Ours() bool { return strings.HasPrefix(t.Name, "sharding_") }
 func (t *Table) WantedTriggers() (triggers []Trigger) {
 	switch {
 	case !t.Guarded():
-	case t.Sharded():
+	case t.Moves():
 		triggers = t.rowTriggers()
 	default:
 		for _, event := range []string{"BEFORE INSERT", "BEFORE UPDATE", "BEFORE DELETE"} {
@@ -30,6 +30,7 @@ func (t *Table) WantedTriggers() (triggers []Trigger) {
 				Body: "IF @sharding_mover IS NULL AND @sharding_maintenance IS NULL THEN CALL sharding_check_reference(); END IF"})
 		}
 	}
+	triggers = t.withNotes(triggers)
 	for i, wanted := range triggers {
 		triggers[i].Name = fmt.Sprintf("sharding_%s_%016x", strings.ToLower(strings.ReplaceAll(wanted.Event, " ", "_")), xxhash.Sum64String(t.Name+wanted.Body))
 	}
@@ -39,6 +40,9 @@ func (t *Table) WantedTriggers() (triggers []Trigger) {
 // isQuick returns the condition that a row is the call's own, in a slot that is not moving.
 // It is all that most rows cost, so it has as few operations as it can.
 func (t *Table) isQuick(row string) string {
+	if t.Global() {
+		return "@sharding_quick = X'' AND @sharding_forms = 0"
+	}
 	if t.Form == integerKey {
 		return "concat(" + row + "." + mydb.Quote(t.KeyName) + ") = @sharding_quick"
 	}
@@ -47,6 +51,9 @@ func (t *Table) isQuick(row string) string {
 
 func (t *Table) rowTriggers() []Trigger {
 	check := func(row string) string {
+		if t.Global() {
+			return fmt.Sprintf("CALL sharding_check_row(%s, X'', NULL, 0, sharding_marked);\n", mydb.HexLiteral(t.Name))
+		}
 		tag := "NULL"
 		if t.HashTags {
 			tag = tagOf(t.Key(row + "."))
@@ -64,11 +71,14 @@ func (t *Table) rowTriggers() []Trigger {
 	newKey := "concat(" + mydb.HexLiteral(t.Name) + ", X'00', " + t.Key("NEW.") + ")"
 	noted := fmt.Sprintf("IF @sharding_migrating AND NOT (@sharding_noted <=> %[1]s) THEN\nSET @sharding_noted = %[1]s;\n%[2]sEND IF;\n",
 		newKey, strings.Replace(mark(t, t.Key("NEW."), "NULL", ""), "sharding_marked", fmt.Sprint(NoSlot), 1))
+	if t.Global() { // what a migration gives other nodes is deleted afterwards
+		noted = ""
+	}
 	id := t.Identity()
 	sameKey := t.Key("OLD.") + " <=> " + t.Key("NEW.")
 	updated := t.markRow("OLD.", "") + unless(sameKey+" AND "+id.Expression("OLD.")+" <=> "+id.Expression("NEW."), t.markRow("NEW.", ""))
 	for _, r := range t.Children {
-		if r.Child.Sharded() && acts(r.OnUpdate) {
+		if r.Child.Moves() && acts(r.OnUpdate) {
 			same := mydb.JoinEach(r.ParentColumns, " AND ", func(name string) string {
 				return fmt.Sprintf("OLD.%[1]s <=> NEW.%[1]s AND CAST(OLD.%[1]s AS BINARY) <=> CAST(NEW.%[1]s AS BINARY)", mydb.Quote(name))
 			})
@@ -81,6 +91,12 @@ func (t *Table) rowTriggers() []Trigger {
 		kept = fmt.Sprintf("OLD.%[1]s = NEW.%[1]s", mydb.Quote(t.KeyName))
 	}
 	ids := t.idGuard()
+	// A statement for every key may change any row that keeps its key.
+	mayChange := t.isQuick("NEW")
+	mayDelete := t.isQuick("OLD")
+	if t.Sharded() {
+		mayChange, mayDelete = "("+mayChange+" OR @sharding_slot < 0) AND "+kept, mayDelete+" OR @sharding_slot < 0"
+	}
 
 	// Another key's row is refused before the server can find it a duplicate, as it would only on that key's node.
 	early, unmarked := t.parentChecks(), strings.Replace(check("NEW"), "sharding_marked", "@sharding_unused", 1)
@@ -90,14 +106,14 @@ func (t *Table) rowTriggers() []Trigger {
 	triggers := []Trigger{
 		// Only an AFTER trigger sees a generated ID, and what other triggers made of the row.
 		{Event: "AFTER INSERT", Body: body(t.isQuick("NEW")+ids.quick, check("NEW")+noted+ids.check, t.markRow("NEW.", ""))},
-		{Event: t.updateEvent(), Body: body(t.isQuick("NEW")+" AND "+kept, check("OLD")+unless(sameKey, check("NEW")+noted), updated)},
+		{Event: t.updateEvent(), Body: body(mayChange, check("OLD")+unless(sameKey, check("NEW")+noted), updated)},
 		// Only a BEFORE trigger sees the rows that a deletion will cascade to.
-		{Event: "BEFORE DELETE", Body: body(t.isQuick("OLD"), check("OLD"), t.markRow("OLD.", "")+new(cascade).marks(t, nil)+t.markLateRows())},
+		{Event: "BEFORE DELETE", Body: body(mayDelete, check("OLD"), t.markRow("OLD.", "")+new(cascade).marks(t, nil)+t.markLateRows())},
 	}
 	if checks := t.parentChecks(); checks != "" {
 		triggers[1].Body = "BEGIN\n" + triggers[1].Body + ";\n" + checks + "END"
 	}
-	if triggers[1].Event == "AFTER UPDATE" {
+	if triggers[1].Event == "AFTER UPDATE" && t.Sharded() {
 		triggers = append(triggers, Trigger{Event: "BEFORE UPDATE",
 			Body: fmt.Sprintf("IF (%s OR @sharding_mover) IS NOT TRUE THEN\n%sEND IF", kept, unmarked)})
 	}
@@ -128,10 +144,10 @@ func (t *Table) parentChecks() (statements string) {
 	for _, r := range t.Parents {
 		if r.MayCross() && !t.HashTags {
 			statements += fmt.Sprintf(`IF @@foreign_key_checks AND @sharding_slot IS NOT NULL THEN
-IF EXISTS (SELECT 1 FROM %s sharding_parent WHERE %s AND %s <> @sharding_key) THEN
+IF EXISTS (SELECT 1 FROM %s sharding_parent WHERE %s AND %s <> coalesce(@sharding_key, %s)) THEN
 SIGNAL SQLSTATE '23000' SET MYSQL_ERRNO = 1452, MESSAGE_TEXT = 'Cannot add or update a child row: a foreign key constraint fails';
 END IF; END IF;
-`, r.Parent, r.Join("NEW", "sharding_parent"), r.Parent.Key("sharding_parent."))
+`, r.Parent, r.Join("NEW", "sharding_parent"), r.Parent.Key("sharding_parent."), t.Key("NEW."))
 		}
 	}
 	return statements
@@ -158,7 +174,7 @@ func (t *Table) markWhole(key, from string) string { return markReached([]*Table
 func markReached(reached []*Table, key, from string) string {
 	for i := 0; i < len(reached); i++ {
 		for _, r := range reached[i].Children {
-			if r.Child.Sharded() && (acts(r.OnDelete) || acts(r.OnUpdate)) && !slices.Contains(reached, r.Child) {
+			if r.Child.Moves() && (acts(r.OnDelete) || acts(r.OnUpdate)) && !slices.Contains(reached, r.Child) {
 				reached = append(reached, r.Child)
 			}
 		}
@@ -176,7 +192,7 @@ type cascade struct{ statements int }
 func (c *cascade) marks(t *Table, path []*ForeignKey) (statements string) {
 	const most = 32
 	for _, r := range t.Children {
-		if !r.Child.Sharded() || !acts(r.OnDelete) {
+		if !r.Child.Moves() || !acts(r.OnDelete) {
 			continue
 		}
 		longer := append(slices.Clip(path), r)
@@ -200,7 +216,7 @@ func (c *cascade) marks(t *Table, path []*ForeignKey) (statements string) {
 func (t *Table) markLateRows() string {
 	var exposed []*Table
 	expose := func(r *ForeignKey) {
-		if r.Child.Sharded() && !slices.Contains(exposed, r.Child) {
+		if r.Child.Moves() && !slices.Contains(exposed, r.Child) {
 			exposed = append(exposed, r.Child)
 		}
 	}

@@ -12,6 +12,7 @@ import (
 
 // A call's connection uses a database of views that have the tables' names. Keyed calls and
 // reads across shards have one each, because MySQL uses no index for a condition that serves both.
+// Calls with no key have a third, which has the global tables in place of the sharded ones.
 
 // A Derived is an object that follows from the user's definitions.
 type Derived struct {
@@ -31,6 +32,7 @@ func (c *Catalog) WantedDerived() []Derived {
 		return nil
 	}
 	var functions, views []Derived
+	names := map[mydb.Sibling][]string{}
 	call := func(returns, body string) string {
 		definition := " RETURNS " + returns + " DETERMINISTIC READS SQL DATA " + body
 		name := "sharding_" + digest(definition)
@@ -47,21 +49,31 @@ func (c *Catalog) WantedDerived() []Derived {
 		if !t.Exists || t.Kind == sqlschema.Undeclared || t.Sharded() && t.Column(t.KeyName) == nil {
 			continue
 		}
-		keyed, all := t.View(""), t.readOnlyView("")
-		switch {
-		case t.Kind == sqlschema.Reference:
-			keyed = all
-		case t.Sharded():
+		bySibling := map[mydb.Sibling]string{mydb.KeyViews: t.View(""), mydb.AllViews: t.readOnlyView()}
+		switch t.Kind {
+		case sqlschema.Reference:
+			bySibling[mydb.KeyViews], bySibling[mydb.GlobalViews] = t.readOnlyView(), t.readOnlyView()
+		case sqlschema.Global:
+			bySibling = map[mydb.Sibling]string{mydb.GlobalViews: t.View("")}
+		case sqlschema.Sharded:
 			showsAll := once(call("boolean", t.whileSpelt(t.Form.bit(), "", "@sharding_hiding IS NOT TRUE")))
-			all = t.readOnlyView(showsAll + " OR NOT " + call("boolean", hides) + "(" + t.Key("") + ")")
-			keyed = t.keyedView(call)
+			bySibling[mydb.AllViews] = t.View(showsAll + " OR NOT " + call("boolean", hides) + "(" + t.Key("") + ")")
+			bySibling[mydb.KeyViews] = t.keyedView(call)
+		default:
 		}
-		views = append(views, own(mydb.KeyViews.Of(c.Database), "VIEW", t.Name, keyed), own(mydb.AllViews.Of(c.Database), "VIEW", t.Name, all))
+		for _, sibling := range mydb.Siblings {
+			if statement := bySibling[sibling]; statement != "" {
+				views, names[sibling] = append(views, own(sibling.Of(c.Database), "VIEW", t.Name, statement)), append(names[sibling], t.Name)
+			}
+		}
 	}
-	for _, p := range c.Programs {
-		for _, sibling := range []mydb.Sibling{mydb.KeyViews, mydb.AllViews} {
+	for _, sibling := range c.Siblings() {
+		tables := digest(names[sibling]) // a view is copied only where its tables are
+		for _, p := range c.Programs {
 			copied := Derived{Database: sibling.Of(c.Database), Object: mydb.Object{Kind: p.Kind, Name: p.Name}}
-			if p.Body != "" {
+			if p.Body != "" && p.Kind == "VIEW" {
+				copied.Digest = digest(p.Body, p.Definer, p.created, tables)
+			} else if p.Body != "" {
 				copied.Digest = digest(p.Body, p.Definer, p.created)
 			}
 			if p.Kind != "EVENT" {
@@ -102,8 +114,8 @@ func (t *Table) View(condition string) string {
 }
 
 // readOnlyView selects from a derived table, which the optimizer merges and no statement can change.
-func (t *Table) readOnlyView(condition string) string {
-	return "CREATE ALGORITHM = MERGE VIEW " + t.String() + " AS SELECT * FROM (" + t.selection(condition) + ") " + t.String()
+func (t *Table) readOnlyView() string {
+	return "CREATE ALGORITHM = MERGE VIEW " + t.String() + " AS SELECT * FROM (" + t.selection("") + ") " + t.String()
 }
 
 // keyedView calls call for the name of a function that it needs.
@@ -134,7 +146,7 @@ func (t *Table) keyFunction() (returns, body string) {
 	}
 	text := "convert(" + key + " USING utf8mb4)"
 	switch {
-	case t.Form == integerKey || t.Form == intTextKey:
+	case t.Form.Integer():
 		number := "CAST(" + text + " AS DECIMAL(65))"
 		if t.Form == intTextKey {
 			number = fmt.Sprintf("if(%[1]s LIKE '-%%', -%[2]s - 10000000000000000000, %[2]s)", text, number)
@@ -180,8 +192,7 @@ func (c *Catalog) StaleDerived(s *mydb.Session) (stale []Derived, surplus []stri
 	}
 	wanted, present := c.WantedDerived(), map[string]bool{}
 	if len(wanted) > 0 {
-		databases := []string{c.Database, mydb.KeyViews.Of(c.Database), mydb.AllViews.Of(c.Database)}
-		err = s.Each(mydb.JoinEach(databases, " UNION ALL ", func(name string) string {
+		err = s.Each(mydb.JoinEach(c.Databases(), " UNION ALL ", func(name string) string {
 			return fmt.Sprintf(`SELECT %[1]s, 'VIEW', CAST(TABLE_NAME AS BINARY) FROM information_schema.TABLES WHERE TABLE_SCHEMA = %[2]s
 				UNION ALL SELECT %[1]s, CAST(ROUTINE_TYPE AS BINARY), CAST(ROUTINE_NAME AS BINARY) FROM information_schema.ROUTINES WHERE ROUTINE_SCHEMA = %[2]s`,
 				mydb.HexLiteral(name), mydb.TextLiteral(name))
@@ -205,7 +216,7 @@ func (c *Catalog) StaleDerived(s *mydb.Session) (stale []Derived, surplus []stri
 	return stale, surplus, err
 }
 
-// Skipped replaces the first digit of the digest of a view that was not copied, because the original is broken.
+// Skipped replaces the first digit of the digest of a view that was not copied, because the original is broken or uses a table that those calls may not.
 const Skipped = "-"
 
 // Withdraw leaves columns out of a table's views, and reports whether it had any of them.

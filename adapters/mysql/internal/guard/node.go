@@ -4,7 +4,9 @@ package guard
 
 import (
 	"context"
+	"database/sql"
 	"encoding/hex"
+	"encoding/json"
 	"fmt"
 	"slices"
 	"strconv"
@@ -23,6 +25,18 @@ type Conn interface {
 	List(ctx context.Context, query string) ([]string, error)
 }
 
+// Pooled is a [Conn] of database/sql's.
+type Pooled struct{ *sql.Conn }
+
+func (c Pooled) Run(ctx context.Context, statement string) error {
+	_, err := c.ExecContext(ctx, statement)
+	return err
+}
+
+func (c Pooled) List(ctx context.Context, query string) ([]string, error) {
+	return mydb.List[string](&mydb.Session{Ctx: ctx, Conn: c.Conn}, query)
+}
+
 func text(ctx context.Context, conn Conn, query string) (string, error) {
 	values, err := conn.List(ctx, query)
 	return strings.Join(values, ""), err
@@ -30,21 +44,25 @@ func text(ctx context.Context, conn Conn, query string) (string, error) {
 
 // A Node is what a client must know of a database, as of one edition of its declarations. It is immutable.
 type Node struct {
-	database string
-	prefix   string // the database, as it qualifies a name
-	origin   string // as in [mydb.Node], unless it is this one
-	edition  int
-	confined bool
-	MariaDB  bool
-	declared []string // the names of tables
-	tables   []table  // the sharded ones
-	forms    catalog.KeyForms
+	database                 string
+	prefix                   string   // the database, as it qualifies a name
+	origin                   string   // as in [mydb.Node], unless it is this one
+	declared                 []string // the names of tables
+	edition                  int
+	confined                 bool
+	MariaDB                  bool
+	stage                    mydb.Stage
+	tables                   []table // the sharded ones
+	globals                  []string
+	hasReference, hasClaimed bool
+	forms                    catalog.KeyForms
 }
 
 type table struct {
 	catalog.KeyColumn
-	name       string
-	unconfined bool
+	name                 string
+	unconfined, hashTags bool
+	claimed              []catalog.Claimed
 }
 
 // ReadNode reads the database that a connection uses.
@@ -62,29 +80,40 @@ func ReadNode(ctx context.Context, conn Conn) (*Node, error) {
 // reread takes one statement, so that the edition is that of the declarations.
 func (n Node) reread(ctx context.Context, conn Conn) (*Node, error) {
 	rows, err := conn.List(ctx, `SELECT concat_ws(',', 'node', format, hex(stage), edition, confined, hex(coalesce(origin, ''))) FROM `+n.prefix+`sharding_store
-		UNION ALL SELECT concat_ws(',', hex(kind), hex(name), hex(key_column), hex(key_form), unconfined) FROM `+n.prefix+`sharding_tables
+		UNION ALL SELECT concat_ws(',', kind, hex(name), hex(key_column), hex(key_form), unconfined, hash_tags, hex(coalesce(claimed, 'null')))
+		FROM `+n.prefix+`sharding_tables
 		LIMIT 2147483647`)
 	if err != nil {
 		return nil, mydb.Wrap(mydb.CheckFormat(0, "", err))
 	}
-	n.declared, n.tables, n.forms, err = nil, nil, nil, sqlschema.ErrNotSetUp
+	n, err = Node{database: n.database, prefix: n.prefix, MariaDB: n.MariaDB}, sqlschema.ErrNotSetUp
 	for _, row := range rows {
 		fields := strings.Split(row, ",")
 		number := func(i int) int { value, _ := strconv.Atoi(fields[i]); return value }
-		name := func(i int) string { value, _ := hex.DecodeString(fields[i]); return string(value) }
-		if fields[0] == "node" {
-			n.edition, n.confined, err = number(3), number(4) == 1, mydb.CheckFormat(number(1), mydb.Stage(name(2)), nil)
+		name := func(i int) string { return unhex(fields[i]) }
+		if fields[0] != "node" {
+			n.declared = append(n.declared, name(1))
+		}
+		switch fields[0] {
+		case "node":
 			if n.origin = name(5); n.origin == n.database {
 				n.origin = ""
 			}
-			continue
-		}
-		if n.declared = append(n.declared, name(1)); name(0) != "sharded" {
-			continue
-		}
-		key := catalog.KeyColumn{From: mydb.Quote(name(1)), Name: name(2), Form: catalog.KeyForm(name(3))}
-		if n.tables = append(n.tables, table{key, name(1), number(4) == 1}); !slices.Contains(n.forms, key.Form) {
-			n.forms = append(n.forms, key.Form)
+			n.stage, n.edition, n.confined = mydb.Stage(name(2)), number(3), number(4) == 1
+			err = mydb.CheckFormat(number(1), n.stage, nil)
+		case "global":
+			n.globals = append(n.globals, name(1))
+		case "reference":
+			n.hasReference = true
+		case "sharded":
+			key := catalog.KeyColumn{From: mydb.Quote(name(1)), Name: name(2), Form: catalog.KeyForm(name(3))}
+			t := table{KeyColumn: key, name: name(1), unconfined: number(4) == 1, hashTags: number(5) == 1}
+			if err := json.Unmarshal([]byte(name(6)), &t.claimed); err != nil {
+				return nil, fmt.Errorf("mysql: reading the declaration of %s: %w", t.From, err)
+			}
+			if n.tables, n.hasClaimed = append(n.tables, t), n.hasClaimed || len(t.claimed) > 0; !slices.Contains(n.forms, key.Form) {
+				n.forms = append(n.forms, key.Form)
+			}
 		}
 	}
 	if err != nil {
@@ -98,6 +127,16 @@ func (n *Node) table(name string) *table {
 		return &n.tables[i]
 	}
 	return nil
+}
+
+func (n *Node) isGlobal(name string) bool {
+	return slices.ContainsFunc(n.globals, func(other string) bool { return strings.EqualFold(other, name) })
+}
+
+// unhex takes what the server's hex() made.
+func unhex(digits string) string {
+	value, _ := hex.DecodeString(digits)
+	return string(value)
 }
 
 // Localize takes the name of the node's database, or of the cluster's first, from before

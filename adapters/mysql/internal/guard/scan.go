@@ -23,11 +23,11 @@ func (s *Session) beginScan(ctx context.Context, a sqldriver.Admission) error {
 		}
 		forms &= s.Node.forms.Mask(key, key)
 	}
-	s.call = call{scan: true}
+	s.call = call{scan: true, tagged: sqlschema.Tagged(a.Keyspace)}
 	if err := s.Use(ctx, mydb.AllViews); err != nil {
 		return err
 	}
-	mode, err := s.snapshot(ctx, a, forms, false)
+	mode, err := s.snapshot(ctx, a, forms, reading)
 	switch s.call.hiding = mode != sqlview.ShowAll; {
 	case err != nil || mode == sqlview.ShowAll:
 	case !s.Node.confined && len(a.Keys) > 0: // the reader names its keys, and those are served here
@@ -39,7 +39,7 @@ func (s *Session) beginScan(ctx context.Context, a sqldriver.Admission) error {
 		err = fmt.Errorf("%w: a standby cannot filter this read", migrate.ErrFenced)
 	default:
 		if err = s.End(ctx, Rollback); err == nil {
-			_, err = s.snapshot(ctx, a, forms, true)
+			_, err = s.snapshot(ctx, a, forms, filtering)
 		}
 		if err == nil {
 			err = s.hideOthers(ctx, a.Scope())
@@ -51,10 +51,19 @@ func (s *Session) beginScan(ctx context.Context, a sqldriver.Admission) error {
 	return mydb.Wrap(err)
 }
 
+// A purpose is one of sharding_begin_scan.
+type purpose int
+
+const (
+	reading purpose = iota
+	filtering
+	changing
+)
+
 // snapshot begins one, and finds how it can be kept to the read's slots.
-func (s *Session) snapshot(ctx context.Context, a sqldriver.Admission, forms int, filtering bool) (sqlview.Mode, error) {
+func (s *Session) snapshot(ctx context.Context, a sqldriver.Admission, forms int, why purpose) (sqlview.Mode, error) {
 	s.Open = true
-	answer, err := text(ctx, s.Conn, fmt.Sprintf("CALL %ssharding_begin_scan(X'%x',%d,%d,%t,%t)", s.Node.prefix, a.Keyspace.Scheme(), s.Node.edition, forms, a.Standby, filtering))
+	answer, err := text(ctx, s.Conn, fmt.Sprintf("CALL %ssharding_begin_scan(X'%x',%d,%d,%t,%d)", s.Node.prefix, a.Keyspace.Scheme(), s.Node.edition, forms, a.Standby, why))
 	if refusal := s.Refusal(a, err); refusal != nil {
 		return 0, refusal
 	}

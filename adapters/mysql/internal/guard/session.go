@@ -22,6 +22,8 @@ type Session struct {
 	Node *Node
 	// Open says that a transaction may have begun, and is not known to have ended.
 	Open bool
+	// AlwaysKeyed says that an empty key is one like any other, and does not ask for the global tables.
+	AlwaysKeyed bool
 
 	using mydb.Sibling // or "" for the node's own
 	call  call
@@ -32,6 +34,8 @@ type call struct {
 	key, tag                 string
 	foreign                  bool // some table cannot spell the key
 	scan, hiding, distrusted bool
+	changesAll, keyless      bool
+	tagged                   bool // the layout has hash tags
 }
 
 // An Ending is a way to end a transaction that is lasting. They are those of sharding_finish.
@@ -53,10 +57,13 @@ type Options struct {
 // Begin starts a transaction that [Session.End] must end.
 func (s *Session) Begin(ctx context.Context, a sqldriver.Admission, opts Options) error {
 	return s.WhileStale(ctx, func() error {
-		if len(a.Slots) > 0 {
+		switch {
+		case len(a.Slots) > 0 && a.Snapshot:
 			return s.beginScan(ctx, a)
+		case len(a.Slots) > 0:
+			return s.beginAll(ctx, a)
 		}
-		arguments, err := s.prepare(ctx, a)
+		arguments, err := s.prepare(ctx, a, true)
 		if err != nil {
 			return err
 		}
@@ -82,7 +89,7 @@ const commit = "COMMIT AND NO CHAIN NO RELEASE"
 
 // Alone returns the cheapest admission that is safe for a query of that effect.
 func (s *Session) Alone(ctx context.Context, a sqldriver.Admission, effect sqltext.Effect) (Lone, error) {
-	arguments, err := s.prepare(ctx, a)
+	arguments, err := s.prepare(ctx, a, false)
 	switch {
 	case err != nil:
 		return Lone{}, err
@@ -96,13 +103,17 @@ func (s *Session) Alone(ctx context.Context, a sqldriver.Admission, effect sqlte
 }
 
 // prepare checks a call's key, goes to its database, and returns the arguments that every admission starts with.
-func (s *Session) prepare(ctx context.Context, a sqldriver.Admission) (string, error) {
+func (s *Session) prepare(ctx context.Context, a sqldriver.Admission, lasting bool) (string, error) {
+	if a.Key == "" && !s.AlwaysKeyed {
+		if err := s.requireGlobals(ctx, a, lasting); err != nil {
+			return "", err
+		}
+		s.call = call{keyless: true}
+		return s.keyless(a), s.Use(ctx, mydb.GlobalViews)
+	}
 	tag, sent := a.Key, "NULL"
 	if sqlschema.Tagged(a.Keyspace) {
-		_, rest, _ := strings.Cut(a.Key, "{")
-		if inside, _, closed := strings.Cut(rest, "}"); closed && inside != "" {
-			tag = inside
-		}
+		tag = tagOf(a.Key)
 		sent = mydb.HexLiteral(tag)
 	}
 	if err := s.checkKey(ctx, a.Key, tag); err != nil {
@@ -111,6 +122,14 @@ func (s *Session) prepare(ctx context.Context, a sqldriver.Admission) (string, e
 	s.call = call{key: a.Key, tag: tag, foreign: len(s.Node.forms) > 1 && slices.ContainsFunc(s.Node.forms, func(f catalog.KeyForm) bool { return !f.Takes(a.Key) })}
 	arguments := fmt.Sprintf("X'%x',%d,%d,X'%x',%s,%d", a.Keyspace.Scheme(), s.Node.edition, a.Slot, a.Key, sent, s.Node.forms.Mask(a.Key, tag))
 	return arguments, s.Use(ctx, mydb.KeyViews)
+}
+
+func tagOf(key string) string {
+	_, rest, _ := strings.Cut(key, "{")
+	if inside, _, closed := strings.Cut(rest, "}"); closed && inside != "" {
+		return inside
+	}
+	return key
 }
 
 // checkKey refuses a key only by the declarations as they are now.

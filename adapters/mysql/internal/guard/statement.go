@@ -9,6 +9,7 @@ import (
 
 	"github.com/sharding/sharding/adapters/mysql/internal/mydb"
 	"github.com/sharding/sharding/adapters/mysql/internal/sqltext"
+	"github.com/sharding/sharding/internal/sqldriver"
 	"github.com/sharding/sharding/internal/sqlschema"
 	"github.com/sharding/sharding/migrate"
 	"github.com/sharding/sharding/shardsql"
@@ -44,6 +45,11 @@ func Send[R any](ctx context.Context, s *Session, query string, send func(query 
 	if err == nil {
 		query, err = s.Vet(query)
 	}
+	if err == nil && s.call.keyless {
+		err = s.Node.CheckKeyless(query)
+	} else if err == nil {
+		err = s.checkAll(summary)
+	}
 	if err == nil && summary.Effect == sqltext.Unknown && !s.call.distrusted {
 		err = s.Run(ctx, "CALL "+s.Node.prefix+"sharding_distrust()")
 		s.call.distrusted = err == nil
@@ -70,7 +76,10 @@ func Mend[R any](ctx context.Context, s *Session, query string, failure error, s
 	if s.using != "" && mydb.HasNumber(err, mydb.UnknownIndex, mydb.NotPartitioned, mydb.UnknownTable, unknownSequence) {
 		uses := slices.DeleteFunc(sqltext.DirectUses(query), func(use sqltext.Use) bool {
 			t := s.Node.table(use.Name())
-			return !use.Sequence && t != nil && (!t.unconfined || s.call.hiding)
+			if s.using == mydb.GlobalViews {
+				return !use.Sequence && t != nil
+			}
+			return !use.Sequence && (t != nil && (!t.unconfined || s.call.hiding) || s.Node.isGlobal(use.Name()))
 		})
 		if len(uses) > 0 {
 			result, err = send(sqltext.Qualify(query, s.Node.prefix, uses))
@@ -84,19 +93,34 @@ const unknownSequence = 4091 // MariaDB's
 // Explain gives a statement's error its sentinel. That is never ErrFenced: a
 // trigger refuses after earlier statements have had their effects on the application.
 func (s *Session) Explain(ctx context.Context, err error) error {
-	if err == nil || sqlschema.Classified(err) || errors.Is(err, shardsql.ErrConfined) || migrate.RemedyOf(err) != "" {
+	if err == nil || sqlschema.Classified(err) || errors.Is(err, shardsql.ErrConfined) || errors.Is(err, shardsql.ErrNoKey) || migrate.RemedyOf(err) != "" {
 		return err
 	}
 	failure, state := mydb.ServerError(err), mydb.SQLState(err)
+	var missing string // from the database of views
+	if failure.Number == mydb.UnknownTable {
+		missing = s.viewIn(failure.Message)
+	}
 	switch {
 	case state == mydb.WrongSlot, failure.Number == mydb.CheckOptionFailed && s.Node.table(s.viewIn(failure.Message)) != nil:
 		return fmt.Errorf("%w: with key %q: %w", migrate.ErrWrongSlot, s.call.key, err)
 	case state == mydb.Misspelt:
 		return fmt.Errorf("%w: %w", sqlschema.Misspelt("a table that the call uses would take its key %q for another", s.call.key), err)
-	case state == mydb.Confined, s.using == mydb.KeyViews && mydb.HasNumber(err, mydb.NotUpdatable, mydb.NotInsertable):
+	case state == mydb.NoKey, s.using == mydb.GlobalViews && s.Node.table(missing) != nil:
+		return fmt.Errorf("%w: %w", shardsql.ErrNoKey, err)
+	case state == mydb.KeyedGlobal, s.using != mydb.GlobalViews && s.Node.isGlobal(missing):
+		return fmt.Errorf("%w: a global table may be on another node, so only a statement with no key can use it: %w", shardsql.ErrConfined, err)
+	case state == mydb.ByKeys, state == mydb.Unclaimed && s.call.changesAll:
+		return sqldriver.ErrByKeys
+	case state == mydb.Unclaimed:
+		return fmt.Errorf("%w: only OpenDB can claim such a value, and not among statements that may end the transaction: %w", shardsql.ErrConfined, err)
+	case state == mydb.Confined, s.using != "" && !s.call.scan && mydb.HasNumber(err, mydb.NotUpdatable, mydb.NotInsertable):
 		return fmt.Errorf("%w: a reference table is written on every node at once, with WriteReference or shardctl exec: %w", shardsql.ErrConfined, err)
 	case s.using == "":
-	case failure.Number == mydb.UnknownTable && s.hasTable(ctx, s.viewIn(failure.Message)):
+	case s.hasTable(ctx, missing):
+		if s.using == mydb.GlobalViews {
+			return fmt.Errorf("%w; a statement with none can use only global and reference tables: %w", shardsql.ErrNoKey, err)
+		}
 		return migrate.RemedySetup.Errorf("%w: a call can use only the tables that are declared, and cannot truncate one: %w", shardsql.ErrConfined, err)
 	case failure.Number == mydb.InvalidView:
 		return migrate.RemedySetup.Errorf("%w: a table was altered outside a migration, and its view is out of date: %w", sqlschema.ErrSchema, err)

@@ -47,6 +47,10 @@ func NewSnapshot(c *mydb.Session, db *mydb.DB, planned []shardsql.Table, dbOf fu
 		return nil, err
 	}
 	s.survey.Schema, s.survey.Shared, s.survey.Scheme = found.Generic(), found.Shared(checks), found.Node.Scheme
+	s.survey.Adopted = found.Node.Stage.Checks()
+	for _, t := range found.Unchecked() {
+		s.survey.Awaiting = append(s.survey.Awaiting, t.String())
+	}
 	settings, err := mydb.ReadSettings(c.Ctx, c.Conn, c.Server)
 	if err != nil {
 		return nil, err
@@ -54,7 +58,11 @@ func NewSnapshot(c *mydb.Session, db *mydb.DB, planned []shardsql.Table, dbOf fu
 	for name, value := range settings {
 		s.survey.Shared["the server's setting of "+name] = value
 	}
-	if s.survey.Reference, err = transfer.ReferenceDigests(c, found); err != nil {
+	if s.survey.Reference, err = transfer.Digests(c, found.Of(sqlschema.Reference)); err != nil {
+		return nil, err
+	}
+	records := slices.DeleteFunc(slices.Clone(found.Tables), func(t *catalog.Table) bool { return !t.Exists || !t.HasVersions() })
+	if s.survey.Versions, err = transfer.Digests(c, records); err != nil {
 		return nil, err
 	}
 	if err := s.readRecords(); !mydb.HasNumber(err, mydb.UnknownTable) {
@@ -73,10 +81,28 @@ func (s *Snapshot) readRecords() error {
 		return err
 	}
 	s.survey.Shared["the database's collation"] = collation
+	if err := s.readUnclaimed(); err != nil {
+		return err
+	}
 	var m sqladmin.LedgerEntry
 	return s.Each("SELECT name, done FROM sharding_migrations ORDER BY name", []any{&m.Name, &m.Finished}, func() {
 		ledger.Entries = append(ledger.Entries, m)
 	})
+}
+
+func (s *Snapshot) readUnclaimed() error {
+	if len(s.catalog.ClaimIDs()) == 0 {
+		return nil
+	}
+	complete, err := mydb.List[string](s.Session, "SELECT digest FROM sharding_claims WHERE index_id = ''")
+	for _, t := range s.catalog.Tables {
+		for _, index := range t.Claiming() {
+			if !slices.Contains(complete, index.ID) {
+				s.survey.Unclaimed = append(s.survey.Unclaimed, t.Name+"."+index.Index)
+			}
+		}
+	}
+	return err
 }
 
 // Survey implements [sqladmin.Snapshot].
@@ -108,9 +134,9 @@ type inspection struct {
 
 func (i *inspection) add(problems ...migrate.Problem) { i.problems = append(i.problems, problems...) }
 
-// readable returns the sharded tables whose keys can be read.
+// readable returns the tables that move, if their keys can be read.
 func (s *Snapshot) readable() []*catalog.Table {
-	return slices.DeleteFunc(s.catalog.Of(sqlschema.Sharded), func(t *catalog.Table) bool { return len(t.DefinitionProblems()) > 0 })
+	return slices.DeleteFunc(s.catalog.Moving(), func(t *catalog.Table) bool { return t.Sharded() && len(t.DefinitionProblems()) > 0 })
 }
 
 // guard finds what Setup would mend.
@@ -182,7 +208,7 @@ func (i *inspection) host() error {
 		foreign = `SELECT FOR_NAME, ` + catalog.FromFilename("substring_index(REF_NAME, '/', -1)") + ` FROM information_schema.INNODB_SYS_FOREIGN
 			WHERE ` + catalog.InThisDatabase("REF_NAME") + ` AND NOT ` + catalog.InThisDatabase("FOR_NAME")
 	}
-	if _, err := i.Exists("information_schema.INNODB_TRX"); mydb.HasNumber(err, mydb.PrivilegeNeeded) {
+	if _, err := i.Session.Exists("information_schema.INNODB_TRX"); mydb.HasNumber(err, mydb.PrivilegeNeeded) {
 		i.add(migrate.Problem{Kind: migrate.KindSettings, Err: sqlschema.ErrSettings, Cure: "grant it PROCESS",
 			Detail: "this user cannot see a TRUNCATE during a move, or that a copy holds up an ALTER TABLE"})
 		return nil
@@ -198,7 +224,7 @@ func (i *inspection) host() error {
 	}
 	var child, parent string
 	err = i.Each(foreign, []any{&child, &parent}, func() {
-		if i.catalog.Table(parent).Sharded() {
+		if i.catalog.Table(parent).Moves() {
 			i.add(catalog.SchemaProblem(fmt.Sprintf("table %s is referred to by %s, in another database", mydb.Quote(parent), child), "drop that foreign key", ""))
 		}
 	})
@@ -239,7 +265,7 @@ func (i *inspection) obstructingRows(t *catalog.Table, rows transfer.Selection) 
 	if err != nil || t.TypedJSON() == "" {
 		return err
 	}
-	typed, err := i.Exists(rows.Of(t) + " AND (" + t.TypedJSON() + ")")
+	typed, err := i.Session.Exists(rows.Of(t) + " AND (" + t.TypedJSON() + ")")
 	if typed {
 		i.add(t.TypedJSONProblem()...)
 	}

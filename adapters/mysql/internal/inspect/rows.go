@@ -27,13 +27,18 @@ func (s *Snapshot) Fences(context.Context) (map[int]migrate.State, error) {
 // Filled implements [sqladmin.Snapshot].
 func (s *Snapshot) Filled(_ context.Context, tables []string) (filled []string, _ error) {
 	for _, name := range tables {
-		if found, err := s.Exists(name); err != nil {
+		if found, err := s.Session.Exists(name); err != nil {
 			return nil, err
 		} else if found {
 			filled = append(filled, name)
 		}
 	}
 	return filled, nil
+}
+
+// Exists implements [sqladmin.Snapshot].
+func (s *Snapshot) Exists(_ context.Context, query string) (bool, error) {
+	return s.Find(query+" LIMIT 1", new(int))
 }
 
 // CountKeys implements [sqladmin.Snapshot].
@@ -52,13 +57,15 @@ func CountKeys(c *mydb.Session, t *catalog.Table, yield func(sqladmin.KeyCount))
 	column := mydb.Quote(t.KeyName)
 	query := fmt.Sprintf("SELECT %s, count(*) FROM %s", t.Key(""), t)
 	queries := []string{query + " GROUP BY " + column}
-	if misspelt := t.Form.Misspelt(column); misspelt != "" {
+	if t.Global() {
+		queries = []string{query}
+	} else if misspelt := t.Form.Misspelt(column); misspelt != "" {
 		queries = []string{query + " WHERE (" + misspelt + ") IS NOT TRUE GROUP BY " + column, query + " WHERE " + misspelt + " GROUP BY 1"}
 	}
-	rows := sqladmin.KeyCount{Table: t.String()}
+	rows := sqladmin.KeyCount{Table: t.String(), Global: t.Global()}
 	for _, query := range queries {
 		err := c.Each(query, []any{&rows.Key, &rows.Rows}, func() {
-			if rows.Misspelt = ""; !t.Form.Takes(rows.Key.String) {
+			if rows.Misspelt = ""; t.Sharded() && !t.Form.Takes(rows.Key.String) {
 				rows.Misspelt = "is not " + t.Form.Rule()
 			}
 			yield(rows)

@@ -24,6 +24,10 @@ const (
 	Confined    = "SH008"
 	IDsSpent    = "SH009"
 	OldEdition  = "SH010"
+	KeyedGlobal = "SH011"
+	NoKey       = "SH012"
+	ByKeys      = "SH013"
+	Unclaimed   = "SH014"
 )
 
 // The numbers of the server's errors, which MySQL and MariaDB share.
@@ -39,7 +43,7 @@ const (
 	TableDenied         = 1142
 	UnknownTable        = 1146
 	UnknownIndex        = 1176
-	lockWaitTimeout     = 1205
+	LockWaitTimeout     = 1205
 	Deadlock            = 1213
 	PrivilegeNeeded     = 1227
 	NotUpdatable        = 1288

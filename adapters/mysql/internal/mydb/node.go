@@ -22,6 +22,9 @@ const (
 	Adopted  Stage = "adopted"  // calls are confined, and triggers check every write
 )
 
+// Checks reports whether the database's keys have been checked, or it had none.
+func (s Stage) Checks() bool { return s == Empty || s == Adopted }
+
 // A Node is what a database records of itself.
 type Node struct {
 	Scheme    string // empty until the first fence
@@ -59,15 +62,28 @@ func CheckFormat(format int, stage Stage, err error) error {
 type Sibling string
 
 const (
-	KeyViews  Sibling = "key"  // a call's own rows
-	AllViews  Sibling = "all"  // the rows that a read across shards may see
-	FillViews Sibling = "fill" // the rows of one step of a backfill
+	KeyViews    Sibling = "key"    // a call's own rows
+	AllViews    Sibling = "all"    // the rows that a statement for every key may see
+	GlobalViews Sibling = "global" // what a call with no key may use
+	FillViews   Sibling = "fill"   // the rows of one step of a backfill
 )
+
+// Siblings are those that calls use.
+var Siblings = []Sibling{KeyViews, AllViews, GlobalViews}
+
+// Databases returns the names of a node's own and of its Siblings.
+func (s *Server) Databases() []string {
+	names := []string{s.Database}
+	for _, sibling := range Siblings {
+		names = append(names, sibling.Of(s.Database))
+	}
+	return names
+}
 
 // Of returns its name for a node's database.
 func (s Sibling) Of(database string) string { return SiblingPrefix(database) + string(s) }
 
-const room = 50 // of the 64 characters that a sibling's name may have
+const room = 48 // of the 64 characters that a sibling's name may have
 
 // MayBeShortened reports whether the start of a sibling's name may stand for a longer one.
 func MayBeShortened(start string) bool { return len([]rune(start)) == room }
@@ -82,5 +98,5 @@ func SiblingPrefix(database string) string {
 
 // UsesNode returns the condition that a row of PROCESSLIST is of the node's database or of its views.
 func (s *Server) UsesNode() string {
-	return "DB IN (" + JoinEach([]string{s.Database, KeyViews.Of(s.Database), AllViews.Of(s.Database)}, ", ", TextLiteral) + ")"
+	return "DB IN (" + JoinEach(s.Databases(), ", ", TextLiteral) + ")"
 }

@@ -32,7 +32,9 @@ CREATE TABLE IF NOT EXISTS sharding_tables (
     adoption       tinyint NOT NULL DEFAULT 0, -- 1: an adopted node guards it; 2: and its keys have been checked
     unconfined     boolean NOT NULL DEFAULT false,
     hash_tags      boolean NOT NULL DEFAULT false,
-    distinct_names blob                        -- a JSON array
+    distinct_names blob,                       -- a JSON array
+    claimed        mediumblob,                 -- a JSON array of the indexes that are unique across nodes
+    versions       boolean NOT NULL DEFAULT false
 ) ENGINE = InnoDB;
 
 -- The views and routines that were derived from the user's definitions, and from which version of them.
@@ -91,6 +93,23 @@ CREATE TABLE IF NOT EXISTS sharding_hidden (
     PRIMARY KEY (reader, digest)
 ) ENGINE = InnoDB;
 
+-- Which key has each value of an index that is unique across nodes. This and the next are global tables.
+-- A row with no index_id has an index's ID as its digest, and says that all of its values have been claimed.
+CREATE TABLE IF NOT EXISTS sharding_claims (
+    index_id varbinary(16),
+    digest   varbinary(32),
+    row_key  varbinary(3072) NOT NULL,
+    version  bigint NOT NULL,
+    PRIMARY KEY (index_id, digest)
+) ENGINE = InnoDB;
+
+-- The keys that NextID has given out.
+CREATE TABLE IF NOT EXISTS sharding_counters (
+    table_name varbinary(256) PRIMARY KEY,
+    given      bigint NOT NULL, -- the last
+    reserved   bigint NOT NULL  -- the table's own AUTO_INCREMENT has been raised above this; -1 once nothing uses that
+) ENGINE = InnoDB;
+
 CREATE TABLE IF NOT EXISTS sharding_migrations (
     name     varbinary(255) PRIMARY KEY,
     digest   varbinary(64) NOT NULL,
@@ -122,7 +141,8 @@ END;
 
 -- Takes the place of BEGIN, and admits the transaction to one key. The tag is the part of the
 -- key that is hashed, or null in a layout without hash tags. The forms are those that the key is
--- spelt in. sharding_finish must end a transaction that is lasting; COMMIT will do for another.
+-- spelt in. A call for the global tables has an empty key, and no form.
+-- sharding_finish must end a transaction that is lasting; COMMIT will do for another.
 CREATE PROCEDURE sharding_begin(call_scheme varbinary(255), call_edition int, call_slot int, call_key varbinary(3072),
     call_tag varbinary(3072), call_forms int, isolation_level int, only_reads boolean, lasting boolean)
 admit: BEGIN
@@ -157,7 +177,7 @@ admit: BEGIN
         IF @sharding_locks IS NOT NULL AND @sharding_slot IS NOT NULL AND NOT only_reads THEN
             BEGIN
                 DECLARE EXIT HANDLER FOR 1213, 1615 SET @sharding_slot = NULL; -- a deadlock or a stale plan, and nothing is lost yet
-                DECLARE EXIT HANDLER FOR 1146, 1356 BEGIN END; -- a table has gone, or changed under its view
+                DECLARE EXIT HANDLER FOR 1049, 1146, 1356 BEGIN END; -- a view is yet to be made, or its table has gone or changed
                 SET @sharding_locks = convert(@sharding_locks USING utf8mb4);
                 PREPARE sharding_locking FROM @sharding_locks;
                 EXECUTE sharding_locking;
@@ -214,18 +234,24 @@ BEGIN
 END;
 
 -- Begins a snapshot for a read across shards, and selects the summary of its fences.
--- One that is filtering may call sharding_hide.
-CREATE PROCEDURE sharding_begin_scan(call_scheme varbinary(255), call_edition int, call_forms int, on_standby boolean, filtering boolean)
+-- Its purpose is 0 to read, 1 to read after calls of sharding_hide, or 2 to change the rows of every key.
+CREATE PROCEDURE sharding_begin_scan(call_scheme varbinary(255), call_edition int, call_forms int, on_standby boolean, purpose int)
 BEGIN
-    SET TRANSACTION ISOLATION LEVEL REPEATABLE READ;
-    IF filtering THEN
-        START TRANSACTION;
-    ELSE
+    DECLARE is_moving boolean DEFAULT false;
+    IF purpose < 2 THEN
+        SET TRANSACTION ISOLATION LEVEL REPEATABLE READ;
+    END IF;
+    IF purpose = 0 THEN
         START TRANSACTION READ ONLY;
+    ELSE
+        START TRANSACTION;
+    END IF;
+    IF purpose = 2 THEN -- it leaves no marks, so a move must wait for it
+        SELECT moving INTO is_moving FROM sharding_bypass WHERE single = true LOCK IN SHARE MODE;
     END IF;
     SELECT scheme = call_scheme AND edition = call_edition AND (on_standby OR concat(@@read_only) IN ('0', 'OFF')),
-        concat_ws(' ', served, listed, unlisted), listed > 0, call_forms, NULL, NULL
-    INTO @sharding_admitted, @sharding_summary, @sharding_hiding, @sharding_forms, @sharding_slot, @sharding_quick
+        concat_ws(' ', served, listed, unlisted + is_moving), listed > 0, call_forms, if(purpose = 2 AND stage = 'adopted', -1, NULL), NULL, NULL
+    INTO @sharding_admitted, @sharding_summary, @sharding_hiding, @sharding_forms, @sharding_slot, @sharding_quick, @sharding_key
     FROM sharding_store WHERE single = true;
     IF @sharding_admitted IS NOT TRUE THEN
         CALL sharding_turn_away(call_scheme, call_edition, NULL, NULL, on_standby);
@@ -293,7 +319,7 @@ BEGIN
     ELSE
         ROLLBACK AND NO CHAIN NO RELEASE;
     END IF;
-    SET autocommit = 1, @sharding_slot = NULL, @sharding_quick = NULL, @sharding_forms = NULL;
+    SET autocommit = 1, @sharding_slot = NULL, @sharding_quick = NULL, @sharding_forms = NULL, @sharding_values = NULL;
     IF ending < 0 THEN
         SIGNAL SQLSTATE 'SH005' SET MESSAGE_TEXT = 'a deadlock, COMMIT, ROLLBACK or DDL ended the transaction early; what came after is undone';
     ELSEIF @sharding_spent IS NOT NULL THEN -- a trigger has seen this table near the end of its block of IDs
@@ -306,6 +332,7 @@ BEGIN
 END;
 
 -- Refuses a changed row that is outside the guard, and says in which slot to mark it, if at all.
+-- A global row has an empty key, and form 0. A call that changes the rows of every key has slot -1.
 CREATE PROCEDURE sharding_check_row(row_table varbinary(256), row_key varbinary(3072), row_tag varbinary(3072), form int, OUT marked_slot int)
 BEGIN
     DECLARE is_strict, is_moving boolean;
@@ -317,7 +344,13 @@ BEGIN
         ELSEIF is_moving THEN
             SIGNAL SQLSTATE 'SH004' SET MESSAGE_TEXT = 'keys are moving, so a write outside a guarded call could be lost; try again when the move has ended';
         END IF;
-    ELSEIF (row_key = @sharding_key AND @sharding_forms & form OR row_tag = @sharding_tag) IS NOT TRUE THEN
+    ELSEIF form = 0 AND @sharding_forms <> 0 THEN
+        SIGNAL SQLSTATE 'SH011' SET MESSAGE_TEXT = 'a call with a key changed a global table';
+    ELSEIF form > 0 AND @sharding_forms = 0 THEN
+        SIGNAL SQLSTATE 'SH012' SET MESSAGE_TEXT = 'a call with no key changed a sharded table';
+    ELSEIF @sharding_slot < 0 THEN
+        SIGNAL SQLSTATE 'SH013' SET MESSAGE_TEXT = 'a statement for every key gave a row its key';
+    ELSEIF form > 0 AND (row_key = @sharding_key AND @sharding_forms & form OR row_tag = @sharding_tag) IS NOT TRUE THEN
         IF row_tag IS NULL AND NOT @sharding_forms & form THEN
             SET message = concat('table ', convert(row_table USING utf8mb4), ' cannot spell it');
             SIGNAL SQLSTATE 'SH007' SET MESSAGE_TEXT = message;
@@ -337,3 +370,73 @@ IF @sharding_slot IS NOT NULL THEN
 ELSEIF EXISTS (SELECT 1 FROM sharding_bypass WHERE strict) THEN
     SIGNAL SQLSTATE 'SH004' SET MESSAGE_TEXT = 'strict mode refuses a write to one node''s reference table; for a fix by hand, SET @sharding_maintenance = 1';
 END IF;
+
+-- Notes a value that a call has written, as a line of text. The client sets @sharding_values to
+-- say that it will claim such values. It is moved aside now and then, since each addition copies it.
+CREATE PROCEDURE sharding_note(line longblob)
+IF @sharding_values IS NULL THEN
+    SIGNAL SQLSTATE 'SH014' SET MESSAGE_TEXT = 'the statement writes a value that is unique across nodes';
+ELSEIF length(@sharding_values) < 65536 THEN
+    SET @sharding_values = concat(@sharding_values, line, X'0A');
+ELSEIF length(@sharding_values_before) + 262144 < @@max_allowed_packet THEN
+    SET @sharding_values_before = concat(@sharding_values_before, @sharding_values), @sharding_values = concat(line, X'0A');
+ELSE
+    SIGNAL SQLSTATE '54000' SET MESSAGE_TEXT = 'the statement writes too many values that are unique across nodes; divide it, or raise max_allowed_packet';
+END IF;
+
+-- Takes a JSON array of claims in an open transaction, and selects those that other keys have.
+-- A new claim's version is the time, so that it is above that of one which has been erased.
+CREATE PROCEDURE sharding_take(global_slot int, wanted longtext CHARACTER SET utf8mb4)
+BEGIN
+    DECLARE marking boolean;
+    SELECT state IN (2, 3) INTO marking FROM sharding_fences WHERE slot = global_slot;
+    INSERT INTO sharding_claims
+    SELECT w.i, w.d, unhex(w.k), timestampdiff(MICROSECOND, '2000-01-01', utc_timestamp(6))
+    FROM json_table(wanted, '$[*]' COLUMNS (i char(16) PATH '$[0]', d char(32) PATH '$[1]', k text PATH '$[2]', v bigint PATH '$[3]')) w
+    ON DUPLICATE KEY UPDATE row_key = if(version = w.v, unhex(w.k), row_key), version = version + (row_key = unhex(w.k));
+    IF marking THEN
+        INSERT INTO sharding_marks SELECT global_slot, uuid_short(), 'sharding_claims', '0', concat(hex(w.i), ',', hex(w.d))
+        FROM json_table(wanted, '$[*]' COLUMNS (i varbinary(16) PATH '$[0]', d varbinary(32) PATH '$[1]')) w;
+    END IF;
+    SELECT concat_ws(',', c.index_id, c.digest, hex(c.row_key), c.version)
+    FROM json_table(wanted, '$[*]' COLUMNS (i varbinary(16) PATH '$[0]', d varbinary(32) PATH '$[1]', k text PATH '$[2]')) w
+    STRAIGHT_JOIN sharding_claims c FORCE INDEX (PRIMARY) ON c.index_id = w.i AND c.digest = w.d WHERE c.row_key <> unhex(w.k) LIMIT 2147483647;
+END;
+
+-- Selects the key that has a claim, or an empty one. It selects nothing until all of the index's values have been claimed.
+CREATE PROCEDURE sharding_find(sought_index varbinary(16), sought_digest varbinary(32))
+SELECT coalesce(c.row_key, X'') FROM sharding_claims complete LEFT JOIN sharding_claims c ON c.index_id = sought_index AND c.digest = sought_digest
+WHERE complete.index_id = X'' AND complete.digest = sought_index LIMIT 1;
+
+-- Counts a table's next key in an open transaction. It selects the last one, and whether this call gave it out, or nothing if there is no counter.
+-- With reserving, it keeps to the keys that sharding_reserve has returned. When those are used up, it needs more, or without reserving a floor.
+CREATE PROCEDURE sharding_count(global_slot int, counted varbinary(256), floor_id bigint, reserving boolean, reserved_id bigint)
+BEGIN
+    DECLARE fresh boolean;
+    IF floor_id IS NOT NULL THEN
+        INSERT INTO sharding_counters VALUES (counted, floor_id, if(reserving, reserved_id, -1))
+        ON DUPLICATE KEY UPDATE given = greatest(given, floor_id), reserved = if(reserving, greatest(reserved, reserved_id), -1);
+    END IF;
+    UPDATE sharding_counters SET given = given + 1 WHERE table_name = counted AND (given < reserved OR reserved < 0 AND NOT reserving);
+    SET fresh = row_count() > 0;
+    INSERT INTO sharding_marks SELECT slot, uuid_short(), 'sharding_counters', '0', hex(counted) FROM sharding_fences WHERE slot = global_slot AND state IN (2, 3);
+    SELECT concat(given, ' ', fresh) FROM sharding_counters WHERE table_name = counted LIMIT 1;
+END;
+
+-- Raises a table's AUTO_INCREMENT by a block above both itself and floor_id, and selects the middle of the block.
+-- The lower half is left for the rows that come meanwhile. If the server does not generate the key, it selects floor_id.
+CREATE PROCEDURE sharding_reserve(counted varbinary(256), floor_id bigint, half int)
+BEGIN
+    DECLARE next_id bigint;
+    DECLARE counted_name varchar(64) CHARACTER SET utf8mb4 DEFAULT convert(counted USING utf8mb4);
+    IF EXISTS (SELECT 1 FROM information_schema.COLUMNS WHERE TABLE_SCHEMA = database() AND TABLE_NAME = counted_name AND EXTRA LIKE '%auto_increment%'
+        AND CAST(convert(COLUMN_NAME USING utf8mb4) AS BINARY) = (SELECT key_column FROM sharding_tables WHERE name = counted)) THEN
+        SET next_id = NULL /*!80003 , @sharding_expiry = @@information_schema_stats_expiry, information_schema_stats_expiry = 0 */;
+        SELECT coalesce(max(AUTO_INCREMENT), 1) INTO next_id FROM information_schema.TABLES WHERE TABLE_SCHEMA = database() AND TABLE_NAME = counted_name;
+        SET floor_id = greatest(next_id - 1, floor_id) + half /*!80003 , information_schema_stats_expiry = @sharding_expiry */;
+        IF half > 0 THEN
+            CALL sharding_raise(counted_name, floor_id + half + 1);
+        END IF;
+    END IF;
+    SELECT concat(floor_id) LIMIT 1;
+END;

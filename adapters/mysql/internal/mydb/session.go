@@ -171,7 +171,7 @@ func List[T any](c *Session, query string) (values []T, err error) {
 
 // RetryLocks repeats fn for as long as it fails for want of a lock.
 func (c *Session) RetryLocks(pause time.Duration, fn func() error) error {
-	return retry.Backoff{First: pause}.Do(c.Ctx, func(err error) bool { return HasNumber(err, lockWaitTimeout, Deadlock) }, fn)
+	return retry.Backoff{First: pause}.Do(c.Ctx, func(err error) bool { return HasNumber(err, LockWaitTimeout, Deadlock) }, fn)
 }
 
 // Write runs fn as one transaction, perhaps several times. It is READ COMMITTED,

@@ -77,3 +77,19 @@ func TLSFiles(dsn string) map[string]string {
 	}
 	return files
 }
+
+// NameTLS gives a URL's TLS options a name, which is all that the driver's form can carry. Only
+// this process knows the name of those with certificates, so another fails rather than check less.
+func NameTLS(cfg *mysql.Config) error {
+	switch settings := cfg.TLS; {
+	case settings == nil || cfg.TLSConfig != "":
+	case settings.RootCAs != nil || len(settings.Certificates) > 0 || settings.VerifyConnection != nil:
+		cfg.TLSConfig = "certificates-of-" + cfg.Addr
+		return mysql.RegisterTLSConfig(cfg.TLSConfig, settings)
+	case settings.InsecureSkipVerify:
+		cfg.TLSConfig = "skip-verify"
+	default:
+		cfg.TLSConfig = "true"
+	}
+	return nil
+}

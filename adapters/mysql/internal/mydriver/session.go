@@ -13,6 +13,7 @@ import (
 	"github.com/sharding/sharding/adapters/mysql/internal/sqltext"
 	"github.com/sharding/sharding/internal/sqldriver"
 	"github.com/sharding/sharding/migrate"
+	"github.com/sharding/sharding/shardsql"
 )
 
 // A session is one of OpenDB's connections.
@@ -29,8 +30,10 @@ func (s *session) Describe(ctx context.Context, query string) (int, error) {
 	statement, err := s.PrepareContext(ctx, s.guard.Node.Localize(query))
 	if mydb.HasNumber(err, mydb.UnknownIndex, mydb.NotPartitioned, mydb.InvalidView, mydb.NotUpdatable, mydb.NotInsertable, mydb.TableDenied) {
 		return -1, nil
+	} else if err = s.guard.Explain(ctx, err); errors.Is(err, shardsql.ErrNoKey) || errors.Is(err, shardsql.ErrConfined) { // those of the last call
+		return -1, nil
 	} else if err != nil {
-		return 0, s.guard.Explain(ctx, err)
+		return 0, err
 	}
 	return statement.NumInput(), statement.Close()
 }
@@ -65,11 +68,17 @@ func (s *session) Query(ctx context.Context, a sqldriver.Admission, query string
 // statement that commits it, or "" if that was sent with the query.
 func sendAlone[R any](ctx context.Context, s *session, a sqldriver.Admission, query string, args []driver.NamedValue, how sender[R]) (result R, end string, err error) {
 	summary, err := guard.Summarize(query)
+	if err == nil && a.Key == "" {
+		err = s.guard.Node.CheckKeyless(query)
+	}
 	if err == nil {
 		args, err = convert(s, args)
 	}
 	if err != nil {
 		return result, "", err
+	}
+	if s.guard.Node.InsertsClaimed(query) && !a.Snapshot {
+		return result, "", sqldriver.ErrNeedsTx
 	}
 	effect := summary.Effect
 	if !how.fetches {
@@ -89,6 +98,9 @@ func sendAlone[R any](ctx context.Context, s *session, a sqldriver.Admission, qu
 	// The rollback has taken the next block of IDs, or dropped a snapshot that was older than a table.
 	for i := 0; i < 3 && err != nil && effect <= sqltext.Rows && !s.guard.Open && (mydb.SQLState(err) == mydb.IDsSpent || mydb.HasNumber(err, mydb.DefinitionChanged)); i++ {
 		err = try()
+	}
+	if err != nil && mydb.SQLState(err) == mydb.Unclaimed && guard.CanClaim(summary) && !s.guard.Open {
+		err = sqldriver.ErrNeedsTx
 	}
 	return result, end, err
 }
@@ -185,7 +197,8 @@ func (s *session) Begin(ctx context.Context, a sqldriver.Admission, opts driver.
 
 type transaction struct {
 	session *session
-	lost    error // the deadlock that rolled it back
+	lost    error // why it cannot commit, such as the deadlock that rolled it back
+	notes   guard.Notes
 }
 
 func (tx *transaction) ExecContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Result, error) {
@@ -197,7 +210,7 @@ func (tx *transaction) QueryContext(ctx context.Context, query string, args []dr
 	if err != nil {
 		return nil, err
 	}
-	rows.finish = func(failure error) error { return tx.note(ctx, tx.session.guard.Explain(ctx, failure)) }
+	rows.finish = func(failure error) error { return tx.note(ctx, query, tx.session.guard.Explain(ctx, failure)) }
 	return rows, nil
 }
 
@@ -208,12 +221,12 @@ func within[R any](ctx context.Context, tx *transaction, query string, args []dr
 	if args, err = convert(tx.session, args); err != nil {
 		return result, err
 	}
-	result, err = guard.Send(ctx, &tx.session.guard, query, func(query string) (R, error) { return how.send(ctx, tx.session, query, args) })
-	return result, tx.note(ctx, err)
+	result, err = guard.SendNoting(ctx, &tx.session.guard, &tx.notes, query, func(query string) (R, error) { return how.send(ctx, tx.session, query, args) })
+	return result, tx.note(ctx, query, err)
 }
 
-func (tx *transaction) note(ctx context.Context, err error) error {
-	if err != nil && mydb.HasNumber(err, mydb.Deadlock) {
+func (tx *transaction) note(ctx context.Context, query string, err error) error {
+	if err != nil && (mydb.HasNumber(err, mydb.Deadlock) || !tx.notes.Discard(ctx, &tx.session.guard, query)) {
 		tx.lost = err
 	}
 	return broken(ctx, err)

@@ -60,9 +60,9 @@ func Read(c *mydb.Session, database string) (grants []Grant, err error) {
 
 // ForViews returns those of a database's grants that matter in one of its databases of views.
 func ForViews(grants []Grant, sibling mydb.Sibling) []Grant {
-	kept := []string{"SELECT", "EXECUTE", "SHOW VIEW"}
-	if sibling == mydb.KeyViews {
-		kept = append(kept, "INSERT", "UPDATE", "DELETE", "CREATE TEMPORARY TABLES")
+	kept := []string{"SELECT", "EXECUTE", "SHOW VIEW", "INSERT", "UPDATE", "DELETE"}
+	if sibling != mydb.AllViews {
+		kept = append(kept, "CREATE TEMPORARY TABLES")
 	}
 	return slices.DeleteFunc(slices.Clone(grants), func(g Grant) bool {
 		return !slices.Contains(kept, g.Privilege) || strings.HasPrefix(g.Name, "sharding_")
@@ -154,12 +154,12 @@ func Carry(c *mydb.Session, wanted []Grant, database string) error {
 }
 
 // Mirror lets each account do through the views what it may do in the node's own database.
-func Mirror(c *mydb.Session) error {
+func Mirror(c *mydb.Session, siblings []mydb.Sibling) error {
 	grants, err := Read(c, c.Database)
 	if errors.Is(err, ErrUnreadable) {
 		return nil // Problems stops the first time; this is a later one, by a lesser account
 	}
-	for _, sibling := range []mydb.Sibling{mydb.KeyViews, mydb.AllViews} {
+	for _, sibling := range siblings {
 		if err == nil {
 			err = Carry(c, ForViews(grants, sibling), sibling.Of(c.Database))
 		}
@@ -180,7 +180,7 @@ func Admit(c *mydb.Session) error {
 		for name := range strings.FieldsSeq("store tables fences") {
 			wanted = append(wanted, Grant{User: g.User, Host: g.Host, Kind: "TABLE", Name: "sharding_" + name, Privilege: "SELECT"})
 		}
-		for name := range strings.FieldsSeq("begin begin_one begin_read begin_scan hide distrust finish") {
+		for name := range strings.FieldsSeq("begin begin_one begin_read begin_scan hide distrust finish take find count reserve") {
 			wanted = append(wanted, Grant{User: g.User, Host: g.Host, Kind: "PROCEDURE", Name: "sharding_" + name, Privilege: "EXECUTE"})
 		}
 	}

@@ -112,6 +112,22 @@ func RemovedColumns(sql string) (table string, columns []string) {
 	return tokens[2].Name(), columns
 }
 
+// Inserted returns the table that an INSERT or a REPLACE names, or "".
+func Inserted(sql string) string {
+	inserts := false
+	for t := range Tokens(sql) {
+		switch {
+		case t.Is("INSERT", "REPLACE"):
+			inserts = true
+		case !inserts:
+			return ""
+		case !t.Is("LOW_PRIORITY", "HIGH_PRIORITY", "IGNORE", "INTO"):
+			return t.Name()
+		}
+	}
+	return ""
+}
+
 // Sources returns the names that follow FROM or JOIN, except in DELETE FROM.
 func Sources(sql string) (names []string) {
 	var before, last Token

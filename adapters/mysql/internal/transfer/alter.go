@@ -11,15 +11,17 @@ import (
 
 // LockingStatement returns one that takes the metadata locks that any write could need.
 func LockingStatement(found *catalog.Catalog, views bool) string {
-	lock := func(prefix string) string {
-		return mydb.JoinEach(slices.Concat(found.Of(sqlschema.Sharded), found.Of(sqlschema.Local)), "", func(t *catalog.Table) string {
-			return ", (SELECT 1 FROM " + prefix + t.String() + " WHERE false FOR UPDATE)"
+	lock := func(database string, tables []*catalog.Table) string {
+		return mydb.JoinEach(tables, "", func(t *catalog.Table) string {
+			return ", (SELECT 1 FROM " + database + t.String() + " WHERE false FOR UPDATE)"
 		})
 	}
+	keyed, global := slices.Concat(found.Of(sqlschema.Sharded), found.Of(sqlschema.Local)), found.Of(sqlschema.Global)
+	statement := "DO 0" + lock("", keyed) + lock("", global)
 	if !views {
-		return "DO 0" + lock("")
+		return statement
 	}
-	return "DO 0" + lock("") + lock(mydb.Quote(mydb.KeyViews.Of(found.Database))+".")
+	return statement + lock(mydb.Quote(mydb.KeyViews.Of(found.Database))+".", keyed) + lock(mydb.Quote(mydb.GlobalViews.Of(found.Database))+".", global)
 }
 
 // UnderTraffic runs DDL under guarded traffic. A transaction that has read a table and then writes

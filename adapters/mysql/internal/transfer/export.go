@@ -34,7 +34,7 @@ func (s *Store) Export(ctx context.Context, scope migrate.Scope) iter.Seq2[migra
 					return err
 				}
 			}
-			tables := found.Of(sqlschema.Sharded)
+			tables := found.Carried()
 			if err := snapshot(s.db, c, tables, func() error { return e.tables(tables) }); err != nil || !e.lists {
 				return err
 			}
@@ -60,6 +60,11 @@ type export struct {
 func (e export) tables(tables []*catalog.Table) error {
 	listed := map[string]bool{} // some of them, since most tables have the same keys
 	for _, t := range tables {
+		if t.Global() && inScope(e.scope, migrate.GlobalKey) { // even with no rows, it has given out IDs
+			if err := sendFloor(e.Session, t, e.out); err != nil {
+				return err
+			}
+		}
 		pages := keysIn(t, e.scope, lister(e.Session))
 		if len(e.scope.Keys) > 0 {
 			pages = func(yield func([]string, error) bool) { yield(e.scope.Keys, nil) }

@@ -62,7 +62,7 @@ type parentRow struct{ Parent, Where string }
 // parentRows yields those of the selected rows. One that is missing here too is no need.
 func parentRows(c *mydb.Session, t *catalog.Table, rows Selection, yield func(parentRow) error) error {
 	for _, r := range t.Parents {
-		if r.Parent.Sharded() {
+		if r.Parent.Moves() {
 			continue
 		}
 		from := fmt.Sprintf("%s AND EXISTS (SELECT 1 FROM %s sharding_other WHERE %s)", rows.Of(t), r.ParentName, r.Join(t.String(), "sharding_other"))

@@ -67,7 +67,7 @@ func deleteKeys(c *mydb.Session, found *catalog.Catalog, scope migrate.Scope, ke
 	if len(keys) == 0 {
 		return nil
 	}
-	for _, t := range found.Of(sqlschema.Sharded) {
+	for _, t := range found.Carried() {
 		rows, err := selectKeys(t, scope, keys)
 		if err == nil {
 			err = deleteRows(c, t, rows)
@@ -108,7 +108,7 @@ func apply(c *mydb.Session, found *catalog.Catalog, data payload) error {
 		return fmt.Errorf("%w: %s; %s", sqlschema.ErrSchema, detail, catalog.DefineAlike)
 	}
 	for _, step := range data.Steps {
-		if err := applyStep(c, found.Table(step.Table), data.body, step); err != nil {
+		if err := applyStep(c, found.Carries(step.Table), data.body, step); err != nil {
 			return err
 		}
 	}

@@ -13,7 +13,6 @@ import (
 	"github.com/sharding/sharding/adapters/mysql/internal/catalog"
 	"github.com/sharding/sharding/adapters/mysql/internal/mydb"
 	"github.com/sharding/sharding/internal/retry"
-	"github.com/sharding/sharding/internal/sqlschema"
 	"github.com/sharding/sharding/migrate"
 )
 
@@ -35,7 +34,7 @@ func (s *Store) Measure(ctx context.Context, scope migrate.Scope, top int) (migr
 		if err != nil {
 			return err
 		}
-		m.tables = slices.DeleteFunc(found.Of(sqlschema.Sharded), func(t *catalog.Table) bool { return t.Column(t.KeyName) == nil })
+		m.tables = slices.DeleteFunc(found.Moving(), func(t *catalog.Table) bool { return t.Sharded() && t.Column(t.KeyName) == nil })
 		for _, t := range m.tables {
 			if err := m.table(t); err != nil {
 				return err
@@ -78,6 +77,11 @@ func (m *measurement) table(t *catalog.Table) error {
 	switch {
 	case err != nil:
 		return err
+	case t.Global():
+		if slot := m.keyspace.Slot(migrate.GlobalKey); slices.Contains(m.scope, slot) {
+			m.spread([]int{slot}, rows, width)
+		}
+		return nil
 	case m.top == 0:
 		m.spread(m.scope, rows, width)
 		return nil

@@ -156,8 +156,8 @@ func (r *round) changes(keys, ids, owners map[string][]string) (changes []change
 	names := slices.AppendSeq(slices.Collect(maps.Keys(keys)), maps.Keys(ids))
 	slices.Sort(names)
 	for _, name := range slices.Compact(names) {
-		t := r.catalog.Table(name)
-		if !t.Sharded() {
+		t := r.catalog.Carries(name)
+		if t == nil {
 			return nil, fmt.Errorf("%w: a row was marked in %s, which was not sharded", migrate.ErrSchemaChanged, mydb.Quote(name))
 		}
 		if marked := keys[name]; len(marked) > 0 {

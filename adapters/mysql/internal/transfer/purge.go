@@ -25,7 +25,7 @@ func (s *Store) Purge(ctx context.Context, scope migrate.Scope, epoch uint64) er
 	if err != nil {
 		return err
 	}
-	for _, t := range found.Of(sqlschema.Sharded) {
+	for _, t := range found.Carried() {
 		if err := p.table(ctx, t); err != nil {
 			return err
 		}
@@ -146,7 +146,7 @@ func checkPurgeable(c *mydb.Session, t *catalog.Table, rows Selection) error {
 	if err := sqlschema.Refusal(t.TriggerProblems("DELETE")); err != nil {
 		return err
 	}
-	if r := mydb.First(t.Children, func(r *catalog.ForeignKey) bool { return !r.Child.Sharded() }); r != nil {
+	if r := mydb.First(t.Children, func(r *catalog.ForeignKey) bool { return !r.Child.Moves() }); r != nil {
 		return fmt.Errorf("%w: table %s is referred to by %s, which is not sharded; drop %s", sqlschema.ErrSchema, t, r.Child, r.Name)
 	}
 	return checkReferences(c, t, rows)

@@ -20,7 +20,7 @@ func CopyReference(ctx context.Context, from, to *mydb.DB, names []string) error
 		if err != nil {
 			return err
 		}
-		tables := slices.DeleteFunc(found.Of(sqlschema.Reference), func(t *catalog.Table) bool { return !slices.Contains(names, t.String()) })
+		tables := slices.DeleteFunc(slices.Clone(found.Tables), func(t *catalog.Table) bool { return !isCopied(t) || !slices.Contains(names, t.String()) })
 		if len(tables) == 0 {
 			return nil
 		}
@@ -36,11 +36,15 @@ func CopyReference(ctx context.Context, from, to *mydb.DB, names []string) error
 	})
 }
 
+func isCopied(t *catalog.Table) bool {
+	return t.Exists && (t.Kind == sqlschema.Reference || t.HasVersions())
+}
+
 func replaceTables(source, target *mydb.Session, tables []*catalog.Table, there *catalog.Catalog) error {
 	var keys []*catalog.ForeignKey
 	for _, t := range tables {
 		other := there.Table(t.Name)
-		if other == nil || other.Kind != sqlschema.Reference || other.Shape() != t.Shape() {
+		if other == nil || !isCopied(other) || other.Shape() != t.Shape() {
 			return fmt.Errorf("%w: reference table %s differs; %s", sqlschema.ErrSchema, t, catalog.DefineAlike)
 		}
 		keys = append(keys, other.Children...)
@@ -109,10 +113,10 @@ func orphans(c *mydb.Session, keys []*catalog.ForeignKey) ([]int, error) {
 	return counts, nil
 }
 
-// ReferenceDigests returns one of each reference table's rows, by its quoted name.
-func ReferenceDigests(c *mydb.Session, found *catalog.Catalog) (map[string]string, error) {
+// Digests returns one of each table's rows, by its quoted name.
+func Digests(c *mydb.Session, tables []*catalog.Table) (map[string]string, error) {
 	digests := map[string]string{}
-	for _, t := range found.Of(sqlschema.Reference) {
+	for _, t := range tables {
 		held, err := readRows(c, t, EveryRow, nil)
 		if err != nil {
 			return nil, err

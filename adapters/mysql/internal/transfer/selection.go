@@ -8,7 +8,6 @@ import (
 
 	"github.com/sharding/sharding/adapters/mysql/internal/catalog"
 	"github.com/sharding/sharding/adapters/mysql/internal/mydb"
-	"github.com/sharding/sharding/internal/sqlschema"
 	"github.com/sharding/sharding/migrate"
 )
 
@@ -62,6 +61,9 @@ func selectKeys(t *catalog.Table, scope migrate.Scope, keys []string) (Selection
 // keysIn yields a table's keys in the scope's slots, a page at a time. A page may be empty.
 func keysIn(t *catalog.Table, scope migrate.Scope, list func(query string) ([]string, error)) iter.Seq2[[]string, error] {
 	return func(yield func([]string, error) bool) {
+		if t.Global() && !inScope(scope, migrate.GlobalKey) {
+			return
+		}
 		for page, err := range t.KeyColumn().Pages(list) {
 			if !yield(slices.DeleteFunc(page, func(key string) bool { return !inScope(scope, key) }), err) {
 				return
@@ -102,7 +104,7 @@ func (s *Store) Keys(ctx context.Context, scope migrate.Scope) iter.Seq2[[]strin
 			yield(nil, err)
 			return
 		}
-		for _, t := range found.Of(sqlschema.Sharded) {
+		for _, t := range found.Carried() {
 			for keys, err := range keysIn(t, scope, list) {
 				if (err != nil || len(keys) > 0) && !yield(keys, err) || err != nil {
 					return

@@ -76,7 +76,7 @@ func digestSchema(c *mydb.Session) (string, error) {
 		return "", err
 	}
 	digest := sha256.New()
-	for _, t := range found.Of(sqlschema.Sharded) {
+	for _, t := range found.Moving() {
 		if len(storage[t.Name]) == 0 {
 			return "", sqlschema.Refusal([]migrate.Problem{catalog.Untraceable(t)})
 		}

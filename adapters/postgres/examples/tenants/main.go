@@ -3,7 +3,8 @@
 //
 //	createdb shop1 && psql shop1 -f schema.sql
 //	export SHARDCTL_TOPOLOGY=postgres://localhost/shop1 SHARDCTL_DSN='postgres://{addr}'
-//	shardctl init a=localhost/shop1 --table users:org --table emails:email
+//	shardctl init a=localhost/shop1 --table users:org --unique users.email
+//	shardctl adopt
 //	go run . &
 //	curl localhost:8080/orgs/acme/users -d '{"email": "ann@acme.example", "name": "Ann"}'
 //	createdb shop2 && shardctl add b=localhost/shop2 --yes

@@ -107,7 +107,7 @@ func newCluster(t *testing.T, server *testserver.Server) (spread func(ids ...str
 		pool := connect(id)
 		_, err = pool.Exec(ctx, string(schema))
 		require.NoError(t, err)
-		require.NoError(t, postgres.Setup(ctx, pool, postgres.Table{Name: "users", Key: "org"}, postgres.Table{Name: "emails", Key: "email"}))
+		require.NoError(t, postgres.Setup(ctx, pool, postgres.Table{Name: "users", Key: "org", Unique: []string{"email"}}))
 		stores[id], err = postgres.NewStore(ctx, pool, postgres.Config{SkipDurabilityCheck: true})
 		require.NoError(t, err)
 	}
@@ -119,6 +119,7 @@ func newCluster(t *testing.T, server *testserver.Server) (spread func(ids ...str
 	layout, err := sharding.NewSlots([]sharding.Node{{ID: "a", Addr: "a"}}, sharding.WithSlotCount(32))
 	require.NoError(t, err)
 	require.NoError(t, mover.Init(ctx, layout))
+	require.NoError(t, stores["a"].Adopt(ctx, layout))
 
 	return func(ids ...string) error {
 		var nodes []sharding.Node

@@ -47,7 +47,7 @@ func routes(s store) http.Handler {
 	return http.MaxBytesHandler(mux, 4<<10)
 }
 
-// canonical gives an address the one spelling under which it is stored and routed.
+// canonical gives an address the one spelling under which it is stored.
 func canonical(email string) string { return strings.ToLower(strings.TrimSpace(email)) }
 
 // asTenant is all that a tenant's handlers need. A real service would take the

@@ -1,15 +1,7 @@
--- Sharded by org.
+-- Sharded by org. The addresses are unique in the whole cluster.
 CREATE TABLE users (
     org   text COLLATE "C",
-    email text COLLATE "C",
+    email text COLLATE "C" UNIQUE,
     name  text NOT NULL,
     PRIMARY KEY (org, email)
-);
-
-CREATE INDEX ON users (email);
-
--- Sharded by email, so that its primary key is unique in the whole cluster.
-CREATE TABLE emails (
-    email text PRIMARY KEY,
-    org   text NOT NULL
 );

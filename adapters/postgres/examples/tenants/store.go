@@ -6,12 +6,17 @@ import (
 	"errors"
 	"strings"
 
+	"github.com/jackc/pgx/v5/pgconn"
+
 	"github.com/sharding/sharding/migrate"
 	"github.com/sharding/sharding/query"
 	"github.com/sharding/sharding/shardsql"
 )
 
-const pageSize = 20
+const (
+	pageSize        = 20
+	uniqueViolation = "23505"
+)
 
 var errTaken = errors.New("that address is taken")
 
@@ -36,21 +41,9 @@ func (s store) usersOf(ctx context.Context, org string) ([]user, error) {
 	return scanUsers(s.db.QueryContext(ctx, `SELECT * FROM users WHERE org = $1 ORDER BY email`, org))
 }
 
-// addUser claims the address first, since no transaction spans two keys. If it
-// fails in between, the claim finds nobody, and the same org can try again.
 func (s store) addUser(ctx context.Context, u user) error {
-	var owner string
-	err := s.db.QueryRowContext(shardsql.WithKey(ctx, u.Email), `INSERT INTO emails VALUES ($1, $2)
-		ON CONFLICT (email) DO UPDATE SET org = emails.org RETURNING org`, u.Email, u.Org).Scan(&owner)
-	if err != nil {
-		return err
-	}
-	if owner != u.Org {
-		return errTaken
-	}
-	err = s.db.QueryRowContext(ctx, `INSERT INTO users VALUES ($1, $2, $3) ON CONFLICT DO NOTHING RETURNING org`,
-		u.Org, u.Email, u.Name).Scan(&owner)
-	if errors.Is(err, sql.ErrNoRows) {
+	_, err := s.db.ExecContext(ctx, `INSERT INTO users VALUES ($1, $2, $3)`, u.Org, u.Email, u.Name)
+	if failure := new(pgconn.PgError); errors.As(err, &failure) && failure.Code == uniqueViolation {
 		return errTaken
 	}
 	return err
@@ -58,13 +51,10 @@ func (s store) addUser(ctx context.Context, u user) error {
 
 // userByEmail asks two nodes at most, however many there are.
 func (s store) userByEmail(ctx context.Context, email string) (u user, err error) {
-	err = s.db.QueryRowContext(shardsql.WithKey(ctx, email),
-		`SELECT org FROM emails WHERE email = $1`, email).Scan(&u.Org)
-	if err != nil {
+	if u.Org, err = shardsql.KeyOf(ctx, s.db, "users.email", email); err != nil {
 		return u, err
 	}
-	err = s.db.QueryRowContext(shardsql.WithKey(ctx, u.Org),
-		`SELECT email, name FROM users WHERE org = $1 AND email = $2`, u.Org, email).Scan(&u.Email, &u.Name)
+	err = shardsql.For(s.db, u.Org).QueryRowContext(ctx, `SELECT email, name FROM users WHERE email = $1`, email).Scan(&u.Email, &u.Name)
 	return u, err
 }
 

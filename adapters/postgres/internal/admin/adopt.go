@@ -30,7 +30,7 @@ func (db database) Adopt(ctx context.Context, place sqladmin.Placement) ([]migra
 		if err != nil {
 			return err
 		}
-		sharded := slices.DeleteFunc(slices.Clone(d.Relations), func(r *catalog.Relation) bool { return r.Key == "" || !r.Has(r.Key) })
+		sharded := slices.DeleteFunc(slices.Clone(d.Relations), func(r *catalog.Relation) bool { return r.Kind != sqlschema.Global && !r.Has(r.Key) })
 		plan, err := confine.NewPlan(ctx, tx, d, sharded, was.Principals)
 		if err != nil {
 			return err

@@ -18,7 +18,7 @@ import (
 var schemaSQL string
 
 // scripts define the schema "sharding".
-var scripts = []string{schemaSQL, guard.FunctionsSQL, guard.PoliciesSQL, guard.TriggersSQL}
+var scripts = []string{schemaSQL, guard.FunctionsSQL, guard.PoliciesSQL, guard.TriggersSQL, guard.GlobalsSQL, guard.ClaimsSQL}
 
 // lockInstallation returns the names in the schema "sharding". It fails if that has another format than today's.
 func lockInstallation(ctx context.Context, tx pgx.Tx) (objects []string, err error) {

@@ -43,7 +43,7 @@ func copyReference(ctx context.Context, source, target pgx.Tx, tables []*catalog
 	var own []*catalog.Relation
 	for _, r := range tables {
 		switch other := d.ByName[r.String()]; {
-		case other == nil || other.Kind != sqlschema.Reference || !slices.Equal(r.Stored(), other.Stored()):
+		case other == nil || other.Kind != r.Kind || !slices.Equal(r.Stored(), other.Stored()):
 			return migrate.RemedySetup.Errorf("%w: the target has no reference table %s with the source's columns; create it, and declare it", sqlschema.ErrSchema, r)
 		case !r.Readable() || !other.Readable():
 			return fmt.Errorf("%w: the role cannot read all of reference table %s", sqlschema.ErrSettings, r)

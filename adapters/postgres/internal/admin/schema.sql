@@ -21,13 +21,15 @@ CREATE TABLE IF NOT EXISTS sharding.declarations (
     schema     name,
     name       name,
     found      regclass NOT NULL UNIQUE,
-    kind       text NOT NULL CHECK (kind IN ('sharded', 'reference', 'local')),
+    kind       text NOT NULL CHECK (kind IN ('sharded', 'reference', 'local', 'global')),
     key        name NOT NULL, -- empty unless sharded
     ordered    boolean NOT NULL,
     unconfined boolean NOT NULL,
     hash_tags  boolean NOT NULL,
     vouched    text[], -- the columns and indexes that are declared distinct
     adopted    boolean NOT NULL,
+    claimed    text[], -- the columns and indexes that are declared unique
+    versions   boolean NOT NULL DEFAULT false,
     PRIMARY KEY (schema, name)
 );
 
@@ -102,6 +104,23 @@ CREATE TABLE IF NOT EXISTS sharding.migrations (
 CREATE TABLE IF NOT EXISTS sharding.remainders (
     node      text PRIMARY KEY,
     remainder integer NOT NULL UNIQUE
+);
+
+-- These two are global tables. Which key has each value of the indexes that are unique across nodes.
+-- A row with no name says that all the values of the index in digest are here, under the definition in key.
+CREATE TABLE IF NOT EXISTS sharding.claims (
+    name    text COLLATE "C",
+    digest  text COLLATE "C",
+    key     text COLLATE "C" NOT NULL,
+    witness text NOT NULL,
+    version bigint NOT NULL,
+    PRIMARY KEY (name, digest)
+);
+
+-- The last key that NextID gave out for each table.
+CREATE TABLE IF NOT EXISTS sharding.counters (
+    name text PRIMARY KEY,
+    last bigint NOT NULL
 );
 
 -- Any role that may use the schema can read these. None has a key or a row of the user's.

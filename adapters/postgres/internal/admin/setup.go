@@ -74,7 +74,7 @@ func (d *definer) Install(ctx context.Context) error {
 	var ddl string
 	for _, r := range d.schema.Relations {
 		keyless := r.Kind == sqlschema.Sharded && !r.Has(r.Key) || r.Kind == sqlschema.Undeclared && r.Replaced
-		if !keyless && (r.Owned || r.Kind == sqlschema.Sharded) && (r.Redeclared || !stage.Guarded(r)) {
+		if !keyless && (r.Owned || r.Carried()) && (r.Redeclared || !stage.Guarded(r)) {
 			ddl += stage.Guard(r)
 		}
 	}
@@ -89,12 +89,17 @@ func (d *definer) Install(ctx context.Context) error {
 	if err := record(ctx, d.tx, d.schema); err != nil {
 		return err
 	}
+	if ddl != "" {
+		if _, err := d.tx.Exec(ctx, forgetClaimedSQL); err != nil {
+			return err
+		}
+	}
 	return saveHeader(ctx, d.tx, was, h, d.schema)
 }
 
 // adopt marks the tables and the header as the intent says, and plans the confinement of those that are then adopted.
 func (d *definer) adopt(ctx context.Context, h *pgdb.Header) (*confine.Plan, error) {
-	sharded := slices.DeleteFunc(d.schema.OfKind(sqlschema.Sharded), func(r *catalog.Relation) bool { return !r.Has(r.Key) })
+	sharded := d.schema.Carried()
 	adopted, awaiting := split(sharded, func(r *catalog.Relation) bool { return r.Adopted })
 	mark := func(tables []*catalog.Relation, to bool) {
 		for _, r := range tables {
@@ -175,7 +180,7 @@ func saveHeader(ctx context.Context, tx pgx.Tx, was, h pgdb.Header, d *catalog.S
 	_, _ = fmt.Fprintf(digest, "%t %t %q", h.Shared(), h.Adopted, h.Principals) // a hash takes any write
 	for _, r := range d.Relations {
 		if r.Kind != sqlschema.Undeclared {
-			_, _ = fmt.Fprintln(digest, r, r.Kind, r.Key, r.Adopted, r.Unconfined, r.Owner, r.Forced, r.Columns)
+			_, _ = fmt.Fprintln(digest, r, r.Kind, r.Key, r.Adopted, r.Unconfined, r.Owner, r.Forced, r.Columns, r.Claimed, r.Defers, r.Versions)
 		}
 	}
 	if h.Profile = int(digest.Sum32() >> 1); h.Profile == was.Profile && (h.Strict == was.Strict) {

@@ -34,7 +34,7 @@ func (d *definer) Unpurged(ctx context.Context) (string, error) {
 	if err := d.tx.QueryRow(ctx, `SELECT EXISTS (SELECT FROM sharding.fences WHERE state = 'gone' AND holds)`).Scan(&unpurged); err != nil || !unpurged {
 		return "", err
 	}
-	filled, err := catalog.Filled(ctx, d.tx, d.schema.OfKind(sqlschema.Sharded))
+	filled, err := catalog.Filled(ctx, d.tx, d.schema.Carried())
 	if len(filled) == 0 {
 		return "", err
 	}

@@ -53,7 +53,7 @@ func (t template) Rehearse(ctx context.Context, db sqladmin.Database) error {
 // Build changes all or nothing.
 func (t template) Build(ctx context.Context, db sqladmin.Database, node string, ids sqladmin.IDs) error {
 	return t.withSchema(ctx, db.(database), func(source, target pgx.Tx, model catalog.Survey, blank bool) error {
-		if err := copyReference(ctx, source, target, model.OfKind(sqlschema.Reference)); err != nil {
+		if err := copyReference(ctx, source, target, append(model.OfKind(sqlschema.Reference), model.OfTools()...)); err != nil {
 			return err
 		}
 		if err := startSequences(ctx, target, model, node, ids, blank); err != nil {

@@ -27,6 +27,8 @@ type Record struct {
 	HashTags   bool     `json:"hash_tags"`
 	Distinct   []string `json:"vouched"`
 	Adopted    bool     `json:"adopted"`
+	Claimed    []string `json:"claimed"`
+	Versions   bool     `json:"versions"`
 }
 
 func (d *Schema) readDeclarations(ctx context.Context, tx pgx.Tx) error {
@@ -38,6 +40,7 @@ func (d *Schema) readDeclarations(ctx context.Context, tx pgx.Tx) error {
 	follow := func(r *Relation, kind shardsql.Kind, record Record) {
 		r.Kind, r.Key, r.Ordered, r.Adopted = kind, record.Key, record.Ordered, record.Adopted
 		r.Unconfined, r.HashTags, r.Distinct = record.Unconfined, record.HashTags, record.Distinct
+		r.Claimed, r.Versions = record.Claimed, record.Versions
 	}
 	for _, record := range records {
 		switch r := cmp.Or(d.ByName[pgdb.Quote(record.Schema, record.Name)], d.ByOID[record.Found]); {
@@ -46,6 +49,8 @@ func (d *Schema) readDeclarations(ctx context.Context, tx pgx.Tx) error {
 			follow(r, sqlschema.Reference, record)
 		case record.Kind == sqlschema.Local.String():
 			follow(r, sqlschema.Local, record)
+		case record.Kind == sqlschema.Global.String():
+			follow(r, sqlschema.Global, record)
 		default:
 			follow(r, sqlschema.Undeclared, record)
 			r.Replaced = true // unless it is the one that was found
@@ -68,7 +73,9 @@ func (d *Schema) readKeyColumns(ctx context.Context, tx pgx.Tx) error {
 	var names []string
 	var ordered []bool
 	for _, r := range d.Relations {
-		if r.Key != "" {
+		if r.Kind == sqlschema.Global {
+			r.KeyColumn = pgkey.Global
+		} else if r.Key != "" {
 			oids, names, ordered = append(oids, r.OID), append(names, r.Key), append(ordered, r.Ordered)
 		}
 	}
@@ -91,7 +98,7 @@ func (d *Schema) Records() []Record {
 			kind, adopted = sqlschema.Sharded, false
 		}
 		if kind != sqlschema.Undeclared {
-			records = append(records, Record{r.Schema, r.Name, r.OID, kind.String(), r.Key, r.Ordered, r.Unconfined, r.HashTags, r.Distinct, adopted})
+			records = append(records, Record{r.Schema, r.Name, r.OID, kind.String(), r.Key, r.Ordered, r.Unconfined, r.HashTags, r.Distinct, adopted, r.Claimed, r.Versions})
 		}
 	}
 	return records
@@ -144,15 +151,18 @@ func (d *Schema) Declare(ctx context.Context, tx pgx.Tx, tables []shardsql.Table
 func (r *Relation) declare(t shardsql.Table) (fault string) {
 	declared := *r
 	declared.Kind, declared.Key, declared.Ordered = t.Kind, t.Key, t.Ordered
-	declared.Unconfined, declared.Distinct = t.Unconfined, t.Distinct
+	declared.Unconfined, declared.Distinct = t.Unconfined && t.Kind == sqlschema.Sharded, t.Distinct
+	declared.Claimed, declared.Versions = t.Unique, t.Versions && t.Kind == sqlschema.Local
 	declared.HashTags = t.Kind == sqlschema.Sharded && (t.HashTags || r.HashTags) // an upgrade sets it for programs that do not
 	declared.Redeclared = r.Redeclared || r.Listed && declared.HashTags != r.HashTags
-	declared.Adopted = r.Adopted && r.Kind == sqlschema.Sharded
+	declared.Adopted = r.Adopted && r.Kind == t.Kind
 	switch fault := sqlschema.CheckDeclaration(r.declaration(), t); {
 	case fault != "":
 		return fault
 	case r.Derived && t.Kind != sqlschema.Local:
 		return "is a materialized view, which can only be local"
+	case declared.checkClaimed(r.Claimed) != "":
+		return declared.checkClaimed(r.Claimed)
 	case t.Kind != sqlschema.Sharded:
 	case declared.CheckKey() != "":
 		return declared.CheckKey()
@@ -166,7 +176,7 @@ func (r *Relation) declare(t shardsql.Table) (fault string) {
 func (r *Relation) declaration() shardsql.Table {
 	return shardsql.Table{
 		Schema: r.Schema, Name: r.Name, Key: r.Key, Kind: r.Kind, Ordered: r.Ordered,
-		Unconfined: r.Unconfined, HashTags: r.HashTags, Distinct: r.Distinct,
+		Unconfined: r.Unconfined, HashTags: r.HashTags, Distinct: r.Distinct, Unique: r.Claimed, Versions: r.Versions,
 	}
 }
 

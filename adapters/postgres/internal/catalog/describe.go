@@ -48,6 +48,9 @@ type Relation struct {
 	Parts           []Part   // itself, and then its partitions
 	Ruled           bool
 	Triggers        Events
+	Rewrites        bool     // a trigger can change a row that is being updated
+	Defers          bool     // a trigger can run during a commit
+	Claiming        string   // the argument of the trigger that notes claimed values
 	ReplicaTriggers []string // triggers of the user's that fire for a replica
 	Columns         []Column
 	Indexes         []Index
@@ -57,7 +60,8 @@ type Relation struct {
 	Kind                          shardsql.Kind
 	Key                           string
 	Ordered, Unconfined, HashTags bool
-	Distinct                      []string
+	Distinct, Claimed             []string
+	Versions                      bool
 	KeyColumn                     pgkey.Column // zero if it has no such column
 	Adopted                       bool
 	Listed                        bool // it is recorded as a sharded table
@@ -90,6 +94,9 @@ type Index struct {
 	Unique  bool
 	Plain   bool     // neither partial nor on an expression
 	Columns []string // an expression is ""
+
+	Deferrable  bool
+	Bases, Uses []string // of a unique one: the types that it compares, and all the columns that it depends on
 }
 
 // A condition is a CHECK constraint.
@@ -126,17 +133,36 @@ func (d *Schema) OfKind(kind shardsql.Kind) []*Relation {
 	return slices.DeleteFunc(slices.Clone(d.Relations), func(r *Relation) bool { return r.Kind != kind })
 }
 
+// Carried returns the tables that a move carries: the global ones, and the sharded ones that have their key.
+func (d *Schema) Carried() []*Relation {
+	return slices.DeleteFunc(slices.Clone(d.Relations), func(r *Relation) bool { return !r.Carried() })
+}
+
+// Carried reports whether the table is one of [Schema.Carried].
+func (r *Relation) Carried() bool {
+	return r.Kind == sqlschema.Global || r.Kind == sqlschema.Sharded && r.Has(r.Key)
+}
+
+// OfTools returns the tables in which migration tools keep their records.
+func (d *Schema) OfTools() []*Relation {
+	return slices.DeleteFunc(slices.Clone(d.Relations), func(r *Relation) bool {
+		return !r.Versions && (r.Kind != sqlschema.Undeclared && r.Kind != sqlschema.Local || !sqlschema.OfATool(r.Name))
+	})
+}
+
 // Generic returns the tables as package schema takes them.
 func (d *Schema) Generic(counters []*Sequence) sqlschema.Database {
 	counted := map[ColumnRef]bool{}
 	for _, c := range counters {
 		for _, p := range c.Fills {
-			counted[ColumnRef{Table: p.Table, Column: p.Column}] = d.MakesIDs(c) && !p.Lossy
+			r := d.ByOID[p.Table]
+			onceDeclared := r != nil && r.Kind == sqlschema.Undeclared && c.Step > 0 && !c.Cycles
+			counted[ColumnRef{Table: p.Table, Column: p.Column}] = (d.MakesIDs(c) || onceDeclared) && !p.Lossy
 		}
 	}
 	db := sqlschema.Database{Quote: func(name string) string { return pgdb.Quote(name) }, Err: sqlschema.ErrSchema}
 	for _, r := range d.Relations {
-		t := sqlschema.Table{Name: r.Name, Quoted: r.String(), Kind: r.Kind, Key: r.Key, Distinct: r.Distinct}
+		t := sqlschema.Table{Name: r.Name, Quoted: r.String(), Kind: r.Kind, Key: r.Key, Distinct: r.Distinct, Claimed: r.Claimed}
 		for _, a := range r.Columns {
 			t.Columns = append(t.Columns, sqlschema.Column{
 				Name: a.Name, Type: a.Type, Generated: a.Generated != "", Nullable: !a.NotNull,

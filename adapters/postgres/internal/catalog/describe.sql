@@ -57,7 +57,11 @@ SELECT json_build_object(
         FROM pg_class p WHERE p.oid = ANY (t.parts) ORDER BY p.oid <> c.oid, p.oid),
     'Ruled', c.relhasrules AND c.relkind <> 'm',
     'Triggers', (SELECT bit_or(tgtype) FROM pg_trigger g JOIN pg_proc f ON f.oid = tgfoid
-        WHERE tgrelid = ANY (t.parts) AND NOT tgisinternal AND tgenabled = 'O' AND f.pronamespace::regnamespace::text <> 'sharding'),
+        WHERE tgrelid = ANY (t.parts) AND NOT tgisinternal AND tgenabled = 'O' AND f.pronamespace::regnamespace::text <> 'sharding'
+            AND tgname <> 'sharding_fill'), -- which leaves a row that has its key alone
+    'Rewrites', EXISTS (SELECT FROM pg_trigger WHERE tgrelid = ANY (t.parts) AND tgtype & 19 = 19), -- BEFORE UPDATE FOR EACH ROW
+    'Defers', EXISTS (SELECT FROM pg_trigger WHERE tgrelid = ANY (t.parts) AND tgdeferrable AND NOT tgisinternal),
+    'Claiming', (SELECT left(encode(tgargs, 'escape'), 8) FROM pg_trigger WHERE (tgrelid, tgname) = (c.oid, 'sharding_claim')),
     'ReplicaTriggers', ARRAY(SELECT DISTINCT tgname FROM pg_trigger g JOIN pg_proc f ON f.oid = tgfoid
         WHERE tgrelid = ANY (t.parts) AND NOT tgisinternal AND tgenabled IN ('A', 'R') AND f.pronamespace::regnamespace::text <> 'sharding'),
     'Columns', ARRAY(SELECT json_build_object(
@@ -75,6 +79,11 @@ SELECT json_build_object(
     'Indexes', ARRAY(SELECT json_build_object(
             'Name', (SELECT relname FROM pg_class WHERE oid = i.indexrelid),
             'Unique', i.indisunique,
+            'Deferrable', NOT i.indimmediate,
+            'Bases', CASE WHEN i.indisunique THEN ARRAY(SELECT regexp_replace(typoutput::text, '^.*[.]|_?out$', '', 'g')
+                FROM pg_attribute JOIN pg_type y ON y.oid = atttypid WHERE attrelid = i.indexrelid AND attnum <= i.indnkeyatts) END,
+            'Uses', CASE WHEN i.indisunique THEN ARRAY(SELECT attname FROM pg_attribute WHERE attrelid = c.oid AND (attnum = ANY (i.indkey[:i.indnkeyatts - 1])
+                OR attnum IN (SELECT refobjsubid FROM pg_depend WHERE (classid, objid, refobjid) = ('pg_class'::regclass, i.indexrelid, c.oid)))) END,
             'Plain', i.indpred IS NULL AND i.indexprs IS NULL,
             'Columns', ARRAY(SELECT coalesce(attname, '') FROM unnest(i.indkey[:i.indnkeyatts - 1]) WITH ORDINALITY k (number, place)
                 LEFT JOIN pg_attribute ON (attrelid, attnum) = (c.oid, k.number) ORDER BY place))

@@ -115,7 +115,7 @@ func (s *Survey) readShared(ctx context.Context, tx pgx.Tx) (err error) {
 		return err
 	}
 	var oids []uint32
-	for _, r := range slices.Concat(s.OfKind(sqlschema.Sharded), s.OfKind(sqlschema.Reference)) {
+	for _, r := range slices.Concat(s.OfKind(sqlschema.Sharded), s.OfKind(sqlschema.Global), s.OfKind(sqlschema.Reference)) {
 		oids = append(oids, r.OID)
 	}
 	found, err := pgdb.ReadQualified[map[string]string](ctx, tx, withUserSchemas(definitionsSQL), oids)

@@ -70,7 +70,7 @@ func ReadSequences(ctx context.Context, tx pgx.Tx) ([]*Sequence, error) {
 func (d *Schema) IDColumns(c *Sequence) []ColumnRef {
 	return slices.DeleteFunc(slices.Clone(c.Fills), func(p ColumnRef) bool {
 		r := d.ByOID[p.Table]
-		return r == nil || r.Kind != sqlschema.Sharded || r.Key == p.Column || slices.Contains(r.Distinct, p.Column)
+		return r == nil || !r.Carried() || r.Key == p.Column || slices.Contains(r.Distinct, p.Column)
 	})
 }
 

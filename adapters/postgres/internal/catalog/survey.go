@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 
 	"github.com/jackc/pgx/v5"
 
@@ -25,6 +27,8 @@ type Survey struct {
 	Environment Environment
 	Shared      map[string]string // see [sqladmin.Survey]
 	Refused     []migrate.Problem // declarations that setup would refuse
+	Versions    map[string]string // digests of the tables of migration tools
+	Unclaimed   []string
 }
 
 // TakeSurvey describes the database as it would be if the tables were declared.
@@ -57,8 +61,32 @@ func TakeSurvey(ctx context.Context, tx pgx.Tx, tables ...shardsql.Table) (s Sur
 		return s, err
 	}
 	s.Generic = s.Schema.Generic(s.Sequences)
+	if err = s.readApplication(ctx, tx); err != nil {
+		return s, err
+	}
 	s.Digests, err = DigestRows(ctx, tx, s.OfKind(sqlschema.Reference))
 	return s, err
+}
+
+// readApplication adds which tables need their schema named, how far claiming is, and what migration tools have done.
+func (s *Survey) readApplication(ctx context.Context, tx pgx.Tx) (err error) {
+	unclaimed := `NULL::text[]`
+	if s.Installed && slices.ContainsFunc(s.Relations, func(r *Relation) bool { return len(r.Claimed) > 0 }) {
+		unclaimed = `sharding.unclaimed()`
+	}
+	var hidden []uint32
+	err = tx.QueryRow(ctx, `SELECT ARRAY(SELECT oid FROM unnest($1::oid[]) oid WHERE NOT pg_table_is_visible(oid)), `+unclaimed,
+		slices.Collect(maps.Keys(s.ByOID))).Scan(&hidden, &s.Unclaimed)
+	if err != nil {
+		return err
+	}
+	for i, r := range s.Relations {
+		if slices.Contains(hidden, r.OID) {
+			s.Generic.Tables[i].Schema = r.Schema
+		}
+	}
+	s.Versions, err = DigestRows(ctx, tx, s.OfTools())
+	return err
 }
 
 // DigestRows returns a digest of the rows of each table that the role may read,

@@ -57,7 +57,7 @@ func newReferenceCheck(constraint string, columns []string, crossing string) ref
 	END`, crossing, pgdb.Literal(constraint))
 	name := fmt.Sprintf("%s%08x", referencePrefix, crc32.ChecksumIEEE([]byte(body)))
 	return referenceCheck{
-		trigger{`AFTER INSERT OR UPDATE OF ` + pgdb.QuoteAll(columns), `FOR EACH ROW WHEN (` + guard.KeyedSQL + `) EXECUTE FUNCTION sharding.` + name + `()`},
+		trigger{`AFTER INSERT OR UPDATE OF ` + pgdb.QuoteAll(columns), `FOR EACH ROW WHEN (` + guard.GuardedSQL + `) EXECUTE FUNCTION sharding.` + name + `()`},
 		name,
 		fmt.Sprintf(`CREATE OR REPLACE FUNCTION sharding.%s() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER
 			SET search_path = pg_catalog, pg_temp AS %s;`, name, pgdb.Literal(body)),

@@ -15,7 +15,7 @@ import (
 // The triggers and policies that a table may be given.
 var (
 	triggers = []string{
-		"sharding_row", "sharding_delete", "sharding_rekey",
+		"sharding_row", "sharding_delete", "sharding_rekey", claimTrigger,
 		"sharding_lenient", "sharding_strict", "sharding_truncation", "sharding_reference", "sharding_local", "sharding_undeclared",
 	}
 	policies = []string{openPolicy, ownerPolicy, guard.KeyPolicy}
@@ -44,11 +44,11 @@ type trigger struct{ events, action string }
 
 func (s Stage) triggers(r *catalog.Relation) map[string]trigger {
 	refuse := func(events string) trigger {
-		return trigger{`BEFORE ` + events, `WHEN (` + guard.KeyedSQL + `) EXECUTE FUNCTION sharding.refuse()`}
+		return trigger{`BEFORE ` + events, `WHEN (` + guard.GuardedSQL + `) EXECUTE FUNCTION sharding.refuse()`}
 	}
 	const writes = `INSERT OR UPDATE OR DELETE`
 	switch {
-	case r.Kind == sqlschema.Sharded:
+	case r.Kind == sqlschema.Sharded, r.Kind == sqlschema.Global:
 	case !s.adopted || r.Derived:
 		return nil
 	case r.Kind == sqlschema.Local:
@@ -56,6 +56,24 @@ func (s Stage) triggers(r *catalog.Relation) map[string]trigger {
 	default:
 		return map[string]trigger{"sharding_" + r.Kind.String(): refuse(writes + ` OR TRUNCATE`)}
 	}
+	screen, name := fmt.Sprintf(`EXECUTE FUNCTION sharding.screen('%t')`, r.Adopted), "sharding_lenient"
+	if r.Adopted {
+		name = "sharding_strict"
+	}
+	wanted := globalTriggers()
+	if r.Kind == sqlschema.Sharded {
+		wanted = s.keyTriggers(r)
+	}
+	if noting, argument := claiming(r); argument != "" {
+		wanted[claimTrigger] = noting
+	}
+	wanted["sharding_truncation"] = trigger{events: `BEFORE TRUNCATE`, action: screen}
+	wanted[name] = trigger{events: `BEFORE ` + writes, action: `WHEN (` + guard.KeyedSQL + ` IS NOT true) ` + screen}
+	return wanted
+}
+
+// keyTriggers returns the row triggers of a sharded table.
+func (s Stage) keyTriggers(r *catalog.Relation) map[string]trigger {
 	key, kind := r.KeyColumn, ``
 	if key.Ordered {
 		kind = `'ordered'` // for connections, which read a table's kind of key from its triggers
@@ -69,16 +87,10 @@ func (s Stage) triggers(r *catalog.Relation) map[string]trigger {
 		}
 		return `coalesce(` + key.Text(version) + `, E'\x01 null') <> sharding.passing()`
 	}
-	screen, name := fmt.Sprintf(`EXECUTE FUNCTION sharding.screen('%t')`, r.Adopted), "sharding_lenient"
-	if r.Adopted {
-		name = "sharding_strict"
-	}
 	wanted := map[string]trigger{
-		"sharding_row":        {`AFTER INSERT OR UPDATE`, watch(foreign("new."))},
-		"sharding_delete":     {`AFTER DELETE`, watch(foreign("old."))},
-		"sharding_rekey":      {`AFTER UPDATE OF ` + pgdb.Quote(r.Key), watch(key.Text("old.") + ` IS DISTINCT FROM ` + key.Text("new."))},
-		"sharding_truncation": {`BEFORE TRUNCATE`, screen},
-		name:                  {`BEFORE ` + writes, `WHEN (` + guard.KeyedSQL + ` IS NOT true) ` + screen},
+		"sharding_row":    {`AFTER INSERT OR UPDATE`, watch(foreign("new."))},
+		"sharding_delete": {`AFTER DELETE`, watch(foreign("old."))},
+		"sharding_rekey":  {`AFTER UPDATE OF ` + pgdb.Quote(r.Key), watch(key.Text("old.") + ` IS DISTINCT FROM ` + key.Text("new."))},
 	}
 	for check := range s.referenceChecks(r) {
 		wanted[check.name] = check.trigger
@@ -89,7 +101,7 @@ func (s Stage) triggers(r *catalog.Relation) map[string]trigger {
 // policies returns the names of those that a part needs. A stand-in must pass by the user's own on any table, as its principal does.
 func (s Stage) policies(r *catalog.Relation, part catalog.Part) (names []string) {
 	own := part.Secured && !slices.Contains(part.Policies, openPolicy)
-	confined := r.Kind == sqlschema.Sharded && r.Adopted && !r.Unconfined
+	confined := (r.Kind == sqlschema.Sharded || r.Kind == sqlschema.Global) && r.Adopted && !r.Unconfined
 	switch {
 	case part.Foreign:
 		return nil
@@ -118,7 +130,8 @@ func among(names, ours []string) []string {
 // Guarded reports whether a table has just the triggers and policies that it should.
 func (s Stage) Guarded(r *catalog.Relation) bool {
 	wanted := slices.Sorted(maps.Keys(s.triggers(r)))
-	return !slices.ContainsFunc(r.Parts, func(part catalog.Part) bool {
+	_, argument := claiming(r)
+	return argument == r.Claiming && !slices.ContainsFunc(r.Parts, func(part catalog.Part) bool {
 		needed := among(s.policies(r, part), policies)
 		return !part.Foreign && (!slices.Equal(among(part.Enabled, triggers), wanted) ||
 			!slices.Equal(among(part.Policies, policies), needed) || len(needed) > 0 && !part.Secured)
@@ -144,7 +157,11 @@ func (s Stage) Guard(r *catalog.Relation) string {
 		}
 		for _, name := range s.policies(r, part) {
 			if name == guard.KeyPolicy {
-				ddl += fmt.Sprintf(`CREATE POLICY %s ON %s AS RESTRICTIVE USING (%s);`, name, part.Name, guard.Policy(r.KeyColumn, r.HashTags))
+				condition := guard.Policy(r.KeyColumn, r.HashTags)
+				if r.Kind == sqlschema.Global {
+					condition = guard.GlobalPolicy(part.Name)
+				}
+				ddl += fmt.Sprintf(`CREATE POLICY %s ON %s AS RESTRICTIVE USING (%s);`, name, part.Name, condition)
 				continue
 			}
 			ddl += fmt.Sprintf(`CREATE POLICY %s ON %s USING (sharding.unrestricted(%s)); ALTER TABLE %[2]s ENABLE ROW LEVEL SECURITY;`, name, part.Name, pgdb.Literal(part.Name))

@@ -30,20 +30,29 @@ var (
 	reading = newAdmission(``, ``, `true`)
 )
 
+// Traits say what kind of transaction is to be admitted.
+type Traits uint8
+
+// The traits.
+const (
+	Snapshot Traits = 1 << iota // it only reads, at one instant, and so holds up no move and can be on a standby
+	Keyless                     // it is for global tables
+	Claiming                    // the driver claims the unique values that it writes
+)
+
 // Admit returns the statement that admits the transaction that it is sent in, which may be
-// a pipeline's implicit one. It must come before the call's own. A read-only transaction that
-// has one snapshot may say so: it then holds up no move, and can be on a standby.
-func (p *Profile) Admit(call migrate.Call, snapshot bool) *pgx.QueuedQuery {
+// a pipeline's implicit one. It must come before the call's own.
+func (p *Profile) Admit(call migrate.Call, traits Traits) *pgx.QueuedQuery {
 	kind := locking
-	if snapshot {
+	if traits&Snapshot != 0 {
 		kind = reading
 	}
 	sql := kind.standingIn
-	if p.standIn == "" {
-		sql = kind.plain
-	} else if p.OwnSchema {
+	if traits&Keyless != 0 || p.standIn != "" && p.OwnSchema {
 		sql = kind.slow
+	} else if p.standIn == "" {
+		sql = kind.plain
 	}
 	gate := pgdb.Gate(p.Version, call.Keyspace.Scheme())
-	return &pgx.QueuedQuery{SQL: sql, Arguments: []any{gate, call.Slot, CallSetting(call.Slot, call.Key), p.Login, p.standIn}}
+	return &pgx.QueuedQuery{SQL: sql, Arguments: []any{gate, call.Slot, callSetting(call.Slot, call.Key, traits), p.Login, p.standIn}}
 }

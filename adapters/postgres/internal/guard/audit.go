@@ -1,6 +1,7 @@
 package guard
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,10 +23,12 @@ type Audit struct {
 	suspects []migrate.Call // whose keys are misspelt for some tables, and may be right for others
 	doubt    error          // the first such misspelling
 	hiding   bool           // the node has rows that the read must not see
+	across   bool           // it is for many keys, and must use no global table
+	keyless  bool           // it must use no sharded or local table
 }
 
 // Needed reports whether the transaction must be audited before it commits.
-func (a Audit) Needed() bool { return a.suspects != nil || a.hiding }
+func (a Audit) Needed() bool { return a.suspects != nil || a.hiding || a.across || a.keyless }
 
 // misspelling refuses a key that the column would read as another, such as
 // "042" for 42: the call would look for its rows in the wrong place.
@@ -57,6 +60,14 @@ func (p *Profile) Screen(calls ...migrate.Call) (a Audit, err error) {
 	return a, nil
 }
 
+// ScreenKeyless refuses a call with no key where it could only be a mistake.
+func (p *Profile) ScreenKeyless(sole, transaction bool) (Audit, error) {
+	if !p.Globals && (transaction || !p.Adopted) || !p.Adopted && !sole {
+		return Audit{}, shardsql.ErrNoKey
+	}
+	return Audit{keyless: p.Exposed}, nil
+}
+
 // CallsFor returns a call for each key.
 func CallsFor(keyspace migrate.Keyspace, list []string) []migrate.Call {
 	calls := make([]migrate.Call, len(list))
@@ -84,6 +95,9 @@ func (a Audit) Run(ctx context.Context, conn *pgx.Conn, failure error) error {
 		}
 		return failure
 	}
+	if err := a.checkKinds(ctx, conn); err != nil || a.suspects == nil && !a.hiding {
+		return cmp.Or(err, failure)
+	}
 	var used []pgkey.Column
 	var unconfined *string
 	if err := conn.QueryRow(ctx, auditSQL).Scan(&used, &unconfined); err != nil {
@@ -101,4 +115,20 @@ func (a Audit) Run(ctx context.Context, conn *pgx.Conn, failure error) error {
 			shardsql.ErrConfined, *unconfined)
 	}
 	return failure
+}
+
+func (a Audit) checkKinds(ctx context.Context, conn *pgx.Conn) error {
+	if !a.across && !a.keyless {
+		return nil
+	}
+	var global, sharded *string
+	err := conn.QueryRow(ctx, `SELECT min(found::text) FILTER (WHERE kind = 'global'), min(found::text) FILTER (WHERE kind IN ('sharded', 'local')) FROM sharding.declarations
+		WHERE found::oid IN (SELECT coalesce(pg_partition_root(relation)::oid, relation) FROM pg_locks WHERE pid = pg_backend_pid())`).Scan(&global, &sharded)
+	switch {
+	case a.across && global != nil:
+		return fmt.Errorf("%w: table %s is global; use it in a statement of its own, with no key", shardsql.ErrConfined, *global)
+	case a.keyless && sharded != nil:
+		return fmt.Errorf("%w: table %s needs one", shardsql.ErrNoKey, *sharded)
+	}
+	return pgdb.Wrap(err)
 }

@@ -14,4 +14,10 @@ var (
 	// TriggersSQL defines what a sharded table's triggers run.
 	//go:embed triggers.sql
 	TriggersSQL string
+	// GlobalsSQL defines what guards global tables, and gives out keys.
+	//go:embed globals.sql
+	GlobalsSQL string
+	// ClaimsSQL defines what keeps values unique across nodes.
+	//go:embed claims.sql
+	ClaimsSQL string
 )

@@ -85,6 +85,9 @@ BEGIN
         unused := set_config('sharding.epoch', known.epoch::text, true);
     END IF;
     unused := set_config('sharding.call', call, true);
+    IF starts_with(call, 'kg') THEN -- see sharding.require_key
+        unused := set_config('search_path', concat_ws(', ', nullif(current_setting('search_path'), ''), 'information_schema'), true);
+    END IF;
     IF current_user <> login THEN -- the session has taken another role since
         role_name := 'sharding_call_' || sharding.principal();
     END IF;

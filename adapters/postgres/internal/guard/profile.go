@@ -23,6 +23,9 @@ type Profile struct {
 	Principal string // whose stand-ins the login takes, if it needs any
 	Owner     bool   // the login may alter a declared table
 	OwnSchema bool   // a schema has its name, which "$user" would not find for a stand-in
+	Globals   bool   // it has global tables
+	Exposed   bool   // some table that needs a key has no policy to say so
+	Defers    bool   // a trigger of the user's could write a claimed value during a commit
 	Keys      []pgkey.Column
 
 	standIn string // for calls
@@ -37,6 +40,9 @@ func keyColumnsSQL(condition string) string {
 
 var profileSQL = `SELECT json_build_object('Version', profile, 'Adopted', adopted, 'Login', current_user, 'Principal', sharding.principal(),
 	'Owner', EXISTS (SELECT FROM sharding.declarations JOIN pg_class c ON c.oid = found WHERE pg_has_role(relowner, 'USAGE')),
+	'Globals', EXISTS (SELECT FROM sharding.declarations WHERE kind = 'global'),
+	'Defers', EXISTS (SELECT FROM sharding.declarations, pg_trigger WHERE cardinality(claimed) > 0 AND tgdeferrable AND NOT tgisinternal),
+	'Exposed', EXISTS (SELECT FROM sharding.declarations WHERE kind = 'sharded' AND (unconfined OR NOT adopted) OR kind = 'local' AND NOT versions),
 	'OwnSchema', to_regnamespace(quote_ident(current_user)) IS NOT NULL, 'Keys', ` + keyColumnsSQL(`true`) + `) FROM sharding.store`
 
 // ReadProfile needs only the application's rights.
@@ -67,11 +73,19 @@ func (p *Profile) Refuse(sql string) error {
 	return nil
 }
 
+// RefuseForAll is [Profile.Refuse] for a transaction of [Profile.BeginAll], which has the login's own rights.
+func RefuseForAll(sql string) error {
+	if changesSchema(sql, true) {
+		return errDDL
+	}
+	return nil
+}
+
 // Name gives the error of a call's own statement a sentinel, if the guard is what refused it.
 func (p *Profile) Name(err error) error {
 	switch code := pgdb.SQLState(err); {
 	case code == "", errors.Is(err, shardsql.ErrConfined), errors.Is(err, migrate.ErrWrongSlot):
-	case code == pgdb.WrongSlot, code == pgdb.Confined:
+	case code == pgdb.WrongSlot, code == pgdb.Confined, code == pgdb.NeedsTx, code == pgdb.ByKeys, code == pgdb.NoKey:
 		return pgdb.Wrap(err)
 	case code != pgdb.Denied:
 	case strings.Contains(err.Error(), KeyPolicy):

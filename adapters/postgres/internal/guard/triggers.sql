@@ -7,7 +7,7 @@
 CREATE OR REPLACE FUNCTION sharding.passing() RETURNS text
 LANGUAGE plpgsql IMMUTABLE AS $$
 BEGIN
-    RETURN CASE WHEN current_setting('sharding.call', true) LIKE 'k_s%' THEN substr(current_setting('sharding.call'), 14)
+    RETURN CASE WHEN current_setting('sharding.call', true) LIKE 'k_s%' AND current_setting('sharding.call', true) NOT LIKE 'kg%' THEN substr(current_setting('sharding.call'), 14)
         WHEN current_setting('sharding.call', true) LIKE 'k%' THEN E'\x01 no key passes' END;
 END $$;
 
@@ -81,6 +81,9 @@ DECLARE
     row_key  text COLLATE "C";
     unused   text;
 BEGIN
+    IF call LIKE 'kg%' THEN
+        RAISE 'table % is sharded', TG_RELID::regclass USING ERRCODE = 'SH010';
+    END IF;
     -- Anyone may put this function on a table, so it trusts only those that were set up.
     SELECT d.found AS root, d.adopted, d.hash_tags AND (SELECT scheme LIKE '%+tags/%' FROM sharding.store WHERE single) AS tagged,
         format(CASE WHEN d.ordered THEN 'SELECT sharding.ordered(($1).%1$I), sharding.ordered(($2).%1$I)' ELSE 'SELECT ($1).%1$I::text, ($2).%1$I::text' END, d.key) AS query
@@ -136,7 +139,11 @@ DECLARE
 BEGIN
     IF call = 'm' THEN
         RETURN NULL;
-    ELSIF call LIKE 'k%' THEN
+    ELSIF call = 'w' AND TG_OP = 'INSERT' AND is_adopted THEN
+        RAISE 'a new row of % must be checked against its key', TG_RELID::regclass USING ERRCODE = 'SH009';
+    ELSIF call = 'w' AND TG_OP <> 'TRUNCATE' THEN
+        RETURN NULL;
+    ELSIF call ~ '^[kw]' THEN
         RAISE 'TRUNCATE would erase other keys'' rows of %; use DELETE, or a migration', TG_RELID::regclass USING ERRCODE = 'SH006';
     ELSIF current_setting('sharding.maintenance', true) IS DISTINCT FROM 'on'
         AND (SELECT strict_mode AND adopted = is_adopted FROM sharding.store) THEN

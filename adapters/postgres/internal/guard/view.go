@@ -27,6 +27,7 @@ func (p *Profile) BeginView(ctx context.Context, conn *pgx.Conn, scope migrate.S
 	if err != nil {
 		return audit, err
 	}
+	audit.across = p.Globals
 	mode, err := p.admitView(ctx, conn, scope)
 	if err != nil || mode == sqlview.ShowAll || len(scope.Keys) > 0 { // a read of some keys leaves out the others by itself
 		return audit, pgdb.Wrap(err)
@@ -46,37 +47,45 @@ func (p *Profile) BeginView(ctx context.Context, conn *pgx.Conn, scope migrate.S
 	return audit, pgdb.Wrap(conn.SendBatch(ctx, &hide).Close())
 }
 
-func (p *Profile) admitView(ctx context.Context, conn *pgx.Conn, scope migrate.Scope) (sqlview.Mode, error) {
+// readSummary sends the batch with a query for the summary, and checks that the caller is up to date.
+func (p *Profile) readSummary(ctx context.Context, conn *pgx.Conn, scope migrate.Scope, batch *pgx.Batch) (summary sqlview.Summary, _ error) {
 	var free bool
 	var h pgdb.Header
-	var summary sqlview.Summary
-	var slots []sqlview.Slot
-	var batch pgx.Batch
-	batch.Queue(pgdb.BeginSnapshot)
 	batch.Queue(summarySQL).QueryRow(func(row pgx.Row) error {
 		return row.Scan(&free, &h.Scheme, &h.Profile, &summary.Served, &h.Held)
 	})
+	if err := conn.SendBatch(ctx, batch).Close(); err != nil {
+		return summary, err
+	}
+	switch err := h.CheckScheme(scope.Keyspace); {
+	case err != nil:
+		return summary, err
+	case !free:
+		return summary, fmt.Errorf("%w: the tables are being altered", migrate.ErrFenced)
+	case h.Profile != p.Version:
+		return summary, &pgconn.PgError{Severity: "ERROR", Code: pgdb.Outdated, Message: "the tables have changed since the connection read them"}
+	}
+	if h.Held > 0 {
+		if err := conn.QueryRow(ctx, listedSQL).Scan(&summary.Listed); err != nil {
+			return summary, err
+		}
+	}
+	summary.Unlisted = max(h.Held-summary.Listed, 0)
+	return summary, nil
+}
+
+func (p *Profile) admitView(ctx context.Context, conn *pgx.Conn, scope migrate.Scope) (sqlview.Mode, error) {
+	var slots []sqlview.Slot
+	var batch pgx.Batch
+	batch.Queue(pgdb.BeginSnapshot)
 	relevant := sqlview.Relevant(scope)
 	if relevant != nil {
 		queueServed(&batch, &slots, ` AND slot = ANY ($1)`, relevant)
 	}
-	if err := conn.SendBatch(ctx, &batch).Close(); err != nil {
+	summary, err := p.readSummary(ctx, conn, scope, &batch)
+	if err != nil {
 		return 0, err
 	}
-	switch err := h.CheckScheme(scope.Keyspace); {
-	case err != nil:
-		return 0, err
-	case !free:
-		return 0, fmt.Errorf("%w: the tables are being altered", migrate.ErrFenced)
-	case h.Profile != p.Version:
-		return 0, &pgconn.PgError{Severity: "ERROR", Code: pgdb.Outdated, Message: "the tables have changed since the connection read them"}
-	}
-	if h.Held > 0 {
-		if err := conn.QueryRow(ctx, listedSQL).Scan(&summary.Listed); err != nil {
-			return 0, err
-		}
-	}
-	summary.Unlisted = max(h.Held-summary.Listed, 0)
 	if mode, ok := summary.Mode(scope); ok {
 		return mode, nil
 	}
@@ -101,29 +110,44 @@ func queueServed(batch *pgx.Batch, slots *[]sqlview.Slot, condition string, args
 	})
 }
 
-var readableSQL = `SELECT json_agg(json_build_object('Table', found::text, 'Key', ` + pgkey.DescribeSQL(`found`, `key`, `ordered`) + `)),
-		(SELECT count(*) FROM sharding.fences WHERE holds)
+var readableSQL = `SELECT json_agg(json_build_object('Table', found::text, 'HashTags', hash_tags, 'Key', ` + pgkey.DescribeSQL(`found`, `key`, `ordered`) + `))
 	FROM sharding.declarations JOIN pg_class c ON c.oid = found
 	WHERE kind = 'sharded' AND has_schema_privilege(relnamespace, 'USAGE') AND has_any_column_privilege(c.oid, 'SELECT')`
 
+type readableTable struct {
+	Table    string
+	HashTags bool
+	Key      pgkey.Column
+}
+
+// readableTables returns the sharded tables that the role can read.
+func readableTables(ctx context.Context, conn *pgx.Conn) (tables []readableTable, err error) {
+	err = conn.QueryRow(ctx, readableSQL).Scan(&tables)
+	return tables, err
+}
+
+func (t readableTable) eachKey(ctx context.Context, conn *pgx.Conn, yield func(string)) error {
+	return pgkey.NewWalk(t.Table, t.Key).Each(ctx, conn, func(keys []string) (bool, error) {
+		for _, key := range keys {
+			yield(key)
+		}
+		return true, nil
+	})
+}
+
 // filterByKeys places every key of the tables that the role can read, and returns the setting that filters them.
 func filterByKeys(ctx context.Context, conn *pgx.Conn, scope migrate.Scope) (string, error) {
-	var tables []struct {
-		Table string
-		Key   pgkey.Column
-	}
 	var held int
-	if err := conn.QueryRow(ctx, readableSQL).Scan(&tables, &held); err != nil {
+	tables, err := readableTables(ctx, conn)
+	if err == nil {
+		err = conn.QueryRow(ctx, `SELECT count(*) FROM sharding.fences WHERE holds`).Scan(&held)
+	}
+	if err != nil {
 		return "", err
 	}
 	filter, err := sqlview.NewFilter(scope, held, func(yield func(string)) (err error) {
 		for i := 0; err == nil && i < len(tables); i++ {
-			err = pgkey.NewWalk(tables[i].Table, tables[i].Key).Each(ctx, conn, func(keys []string) (bool, error) {
-				for _, key := range keys {
-					yield(key)
-				}
-				return true, nil
-			})
+			err = tables[i].eachKey(ctx, conn, yield)
 		}
 		return err
 	})

@@ -13,7 +13,7 @@ import (
 
 // checkDefinitions reports what shows without reading a row.
 func (i *inspector) checkDefinitions() {
-	for _, r := range i.OfKind(sqlschema.Sharded) {
+	for _, r := range i.Carried() {
 		i.checkTable(r)
 		i.checkKeys(r)
 		i.checkPublication(r)
@@ -48,7 +48,7 @@ func (i *inspector) checkTable(r *catalog.Relation) {
 // checkDerived looks for materialized views that a move would leave behind their rows.
 func (i *inspector) checkDerived() {
 	for _, r := range i.Relations {
-		at := slices.IndexFunc(r.Sources, func(oid uint32) bool { return i.ByOID[oid] != nil && i.ByOID[oid].Kind == sqlschema.Sharded })
+		at := slices.IndexFunc(r.Sources, func(oid uint32) bool { return i.ByOID[oid] != nil && i.ByOID[oid].Carried() })
 		if at >= 0 {
 			i.refuse(migrate.KindUnmovable, fmt.Sprintf("materialized view %s is made from %s, and would lack the keys that move to its node", r, i.ByOID[r.Sources[at]]),
 				"make it a plain view, or a sharded table that you keep up to date")
@@ -65,7 +65,7 @@ func (i *inspector) checkLargeObjects() {
 			if a.Base != "oid" {
 				continue
 			}
-			if explained = true; r.Kind == sqlschema.Sharded || r.Kind == sqlschema.Reference {
+			if explained = true; r.Carried() || r.Kind == sqlschema.Reference {
 				i.refuse(migrate.KindUnmovable, fmt.Sprintf("column %s of table %s may name large objects, which do not move", pgdb.Quote(a.Name), r), cure)
 			}
 		}

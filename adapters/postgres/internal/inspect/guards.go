@@ -25,10 +25,10 @@ func (i *inspector) checkGuards() {
 		case r.Replaced:
 			i.refuse(migrate.KindUnready, fmt.Sprintf("table %s has taken the place of a sharded table, and its rows would be left behind", r),
 				"declare it again").Remedy = migrate.RemedySetup
-		case r.Kind == sqlschema.Undeclared, r.Kind == sqlschema.Sharded && !r.Has(r.Key), r.Kind != sqlschema.Sharded && !r.Owned:
+		case r.Kind == sqlschema.Undeclared, r.Kind == sqlschema.Sharded && !r.Has(r.Key), !r.Carried() && !r.Owned:
 		case !stage.Guarded(r):
 			i.refuse(migrate.KindUnready, fmt.Sprintf("table %s has lost its guard: it needs its triggers and policies", r), "set it up again").Remedy = migrate.RemedySetup
-		case r.Kind != sqlschema.Sharded || r.Adopted || i.Glance:
+		case !r.Carried() || r.Adopted || i.Glance:
 		case i.Header.Shared():
 			i.refuse(migrate.KindUnready, "the upgrade is not over, and older instances may be at work", "deploy the new release everywhere, then adopt").Remedy = migrate.RemedyAdopt
 		default:
@@ -39,7 +39,7 @@ func (i *inspector) checkGuards() {
 
 // checkConfinement reports what confinement needs and will cost, and once it is on, what gets round it.
 func (i *inspector) checkConfinement(ctx context.Context) error {
-	tables := slices.DeleteFunc(i.OfKind(sqlschema.Sharded), func(r *catalog.Relation) bool { return !r.Has(r.Key) || i.Glance && !r.Adopted })
+	tables := slices.DeleteFunc(i.Carried(), func(r *catalog.Relation) bool { return i.Glance && !r.Adopted })
 	plan, err := confine.NewPlan(ctx, i.tx, i.Schema, tables, i.Header.Principals)
 	if err != nil {
 		return err

@@ -30,10 +30,16 @@ type Snapshot struct {
 // Survey implements [sqladmin.Snapshot].
 func (s *Snapshot) Survey() *sqladmin.Survey {
 	f := s.Found
-	return &sqladmin.Survey{
-		Schema: f.Generic, Refused: f.Refused, Reference: f.Digests, Shared: f.Shared,
-		Ledger: f.Ledger, Scheme: f.Header.Scheme, Strict: f.Header.StrictOnceAdopted(),
+	survey := &sqladmin.Survey{
+		Schema: f.Generic, Refused: f.Refused, Reference: f.Digests, Ledger: f.Ledger, Scheme: f.Header.Scheme, Strict: f.Header.StrictOnceAdopted(),
+		Shared: f.Shared, Versions: f.Versions, Adopted: f.Header.Adopted, Unclaimed: f.Unclaimed,
 	}
+	for _, r := range f.Carried() {
+		if !r.Adopted {
+			survey.Awaiting = append(survey.Awaiting, r.String())
+		}
+	}
+	return survey
 }
 
 // Problems implements [sqladmin.Snapshot].
@@ -128,7 +134,7 @@ func (i *inspector) checkServer(ctx context.Context) error {
 // checkRole looks at the rights of whoever inspects, who is taken to be the mover.
 func (i *inspector) checkRole(ctx context.Context) error {
 	role := i.role
-	for _, r := range i.OfKind(sqlschema.Sharded) {
+	for _, r := range i.Carried() {
 		if denied := strings.Join(r.Denied, ", "); denied != "" {
 			i.refuse(migrate.KindSettings, fmt.Sprintf("role %s lacks %s on table %s", role, denied, r), "grant it",
 				fmt.Sprintf(`GRANT USAGE ON SCHEMA %[1]s TO %[2]s; GRANT %[3]s ON %[4]s TO %[2]s;`, pgdb.Quote(r.Schema), role, denied, r))
@@ -197,7 +203,7 @@ const byKey = "so a key that changes during a move is copied again whole"
 
 // needsReplica returns why moving rows takes session_replication_role, if it does.
 func needsReplica(d *catalog.Schema) (reason string) {
-	sharded := d.OfKind(sqlschema.Sharded)
+	sharded := d.Carried()
 	_, cyclic := sqlschema.Order(sharded, func(r *catalog.Relation) (parents []*catalog.Relation) {
 		for _, parent := range d.Parents(r) {
 			parents = append(parents, parent)

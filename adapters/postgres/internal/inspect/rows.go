@@ -50,9 +50,9 @@ func (s *Snapshot) CountKeys(ctx context.Context, yield func(sqladmin.KeyCount))
 	return CountKeys(ctx, s.Tx, readable(s.Found.Schema), yield)
 }
 
-// readable returns the sharded tables whose keys the role can read.
+// readable returns the sharded and global tables whose keys the role can read.
 func readable(d *catalog.Schema) []*catalog.Relation {
-	return slices.DeleteFunc(d.OfKind(sqlschema.Sharded), func(r *catalog.Relation) bool { return !r.Readable() || !r.Has(r.Key) })
+	return slices.DeleteFunc(d.Carried(), func(r *catalog.Relation) bool { return !r.Readable() })
 }
 
 // CountKeys yields the number of rows that each key has in each of the tables.
@@ -64,7 +64,7 @@ func CountKeys(ctx context.Context, tx pgx.Tx, tables []*catalog.Relation, yield
 	for n, r := range tables {
 		group := `2`
 		if r.KeyColumn.Exact() { // then only one row of each key need be printed
-			group = `t.` + pgdb.Quote(r.Key)
+			group = `t.` + pgdb.Quote(r.KeyColumn.Name)
 		}
 		counts[n] = fmt.Sprintf(`SELECT %d, %s, count(*) FROM %s t GROUP BY %s`, n, keyText(r, ""), r, group)
 	}
@@ -77,6 +77,7 @@ func CountKeys(ctx context.Context, tx pgx.Tx, tables []*catalog.Relation, yield
 		if !r.KeyColumn.Exact() && r.KeyColumn.Respell(found.Key.String) != found.Key.String {
 			found.Misspelt = map[bool]string{true: "is not in lower case", false: "has trailing zeros"}[r.KeyColumn.Base == "citext"]
 		}
+		found.Global = r.Kind == sqlschema.Global
 		yield(found)
 		return nil
 	})
@@ -122,7 +123,7 @@ func (i *inspector) findDangling() (probes pgdb.Search) {
 				continue
 			}
 			columns, settled := pgdb.List("c.", f.Columns), ""
-			if r.Listed && r.Has(r.Key) { // a circle of rows is copied and purged piecemeal
+			if r.Listed && r.Has(r.Key) || r.Kind == sqlschema.Global && r.Adopted { // a circle of rows is copied and purged piecemeal
 				settled = ` AND NOT sharding.hidden(` + keyText(r, "c.") + `)`
 			}
 			query := fmt.Sprintf(`SELECT ARRAY[ROW(%[1]s)::text] COLLATE "default" FROM %[2]s c

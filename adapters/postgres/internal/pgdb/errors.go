@@ -10,6 +10,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"github.com/sharding/sharding/internal/sqldriver"
 	"github.com/sharding/sharding/internal/sqlschema"
 	"github.com/sharding/sharding/migrate"
 	"github.com/sharding/sharding/shardsql"
@@ -23,6 +24,10 @@ const (
 	Outdated    = "SH005" // the connection must read its profile again
 	Confined    = "SH006"
 	NoStandIn   = "SH007"
+	NeedsTx     = "SH008"
+	ByKeys      = "SH009"
+	NoKey       = "SH010"
+	Written     = "SH011" // a notice of a value to claim
 )
 
 // NoDatabase is the SQLSTATE of a server that lacks the database.
@@ -33,6 +38,7 @@ const Denied = "42501"
 
 var sentinels = map[string]error{
 	Fenced: migrate.ErrFenced, Outdated: migrate.ErrFenced, WrongScheme: migrate.ErrScheme, WrongSlot: migrate.ErrWrongSlot,
+	NeedsTx: sqldriver.ErrNeedsTx, ByKeys: sqldriver.ErrByKeys, NoKey: shardsql.ErrNoKey,
 	Confined: shardsql.ErrConfined, NoStandIn: migrate.RemedySetup.Errorf("%w: set the database up again", sqlschema.ErrSettings),
 }
 
@@ -43,6 +49,8 @@ func Wrap(err error) error {
 	}
 	sentinel := sentinels[SQLState(err)]
 	switch {
+	case errors.Is(err, sentinel):
+		return err
 	case Emptied(err):
 		sentinel = sqlschema.ErrNotSetUp
 	case Broken(err):

@@ -47,7 +47,7 @@ func (d Dialect) Connect(ctx context.Context, dsn string) (sqldriver.Session, er
 	if err != nil {
 		return nil, pgdb.Wrap(err)
 	}
-	s := &session{Conn: opened.(*stdlib.Conn), wire: w}
+	s := &session{Conn: opened.(*stdlib.Conn), wire: w, lookups: map[string]*lookup{}}
 	s.pgx = s.Conn.Conn()
 	if s.pgx.Config().DefaultQueryExecMode == pgx.QueryExecModeCacheStatement {
 		w.prepared = map[string]bool{}
@@ -77,6 +77,7 @@ type session struct {
 	profile  *guard.Profile
 	audit    guard.Audit // of the statement or transaction that is under way
 	load     guard.LoadSample
+	lookups  map[string]*lookup
 	retired  bool
 	enclosed bool // the guard has begun a transaction for the statement, and must end it
 	// Every transaction is a read-only snapshot if reader is true. That is decided once.
@@ -88,7 +89,7 @@ func (s *session) idle() bool { return s.pgx.PgConn().TxStatus() == 'I' }
 func (s *session) IsValid() bool { return !s.retired && !s.pgx.IsClosed() && s.idle() }
 
 // check refuses what the server need not be asked about.
-func (s *session) check(ctx context.Context, a sqldriver.Admission) (err error) {
+func (s *session) check(ctx context.Context, a sqldriver.Admission, transaction bool) (err error) {
 	if s.server.Standby && !a.Standby {
 		s.retired = true // it may yet be promoted
 		return pgdb.ErrStandby
@@ -96,15 +97,35 @@ func (s *session) check(ctx context.Context, a sqldriver.Admission) (err error) 
 	if len(a.Slots) > 0 {
 		return nil
 	}
-	if s.audit, err = s.profile.Screen(a.Call); errors.Is(err, migrate.ErrWrongSlot) { // a table of another key type may have been declared since
+	screen := func() (guard.Audit, error) {
+		if keyless(a) {
+			return s.profile.ScreenKeyless(a.Sole, transaction)
+		}
+		return s.profile.Screen(a.Call)
+	}
+	if s.audit, err = screen(); errors.Is(err, migrate.ErrWrongSlot) || errors.Is(err, sqldriver.ErrNoKey) { // other tables may have been declared since
 		if err = s.refresh(ctx); err == nil {
-			s.audit, err = s.profile.Screen(a.Call)
+			s.audit, err = screen()
 		}
 	}
-	if err == nil && !s.server.Standby {
+	if err == nil && !s.server.Standby && !keyless(a) {
 		s.load.Count(a.Key)
 	}
 	return err
+}
+
+func keyless(a sqldriver.Admission) bool {
+	return a.Key == "" && a.Slot == a.Keyspace.Slot(migrate.GlobalKey)
+}
+
+func (s *session) admit(a sqldriver.Admission, traits guard.Traits) *pgx.QueuedQuery {
+	if a.Snapshot {
+		traits |= guard.Snapshot
+	}
+	if keyless(a) {
+		traits |= guard.Keyless
+	}
+	return s.profile.Admit(a.Call, traits)
 }
 
 func (s *session) refresh(ctx context.Context) error {
@@ -165,7 +186,7 @@ func (s *session) admitted(ctx context.Context, a sqldriver.Admission, query str
 }
 
 func (s *session) admitOnce(ctx context.Context, a sqldriver.Admission, query string, send func() error) error {
-	if err := cmp.Or(ctx.Err(), s.check(ctx, a), new(guard.EndDetector).Read(query), s.profile.Refuse(query)); err != nil {
+	if err := cmp.Or(ctx.Err(), s.check(ctx, a, false), new(guard.EndDetector).Read(query), s.profile.Refuse(query)); err != nil {
 		return err
 	}
 	if a.Reader && !s.decided {
@@ -178,7 +199,7 @@ func (s *session) admitOnce(ctx context.Context, a sqldriver.Admission, query st
 	if a.Snapshot && (!s.reader || s.pgx.PgConn().ParameterStatus("default_transaction_read_only") != "on") {
 		preamble = append(preamble, oneSnapshot, readOnly)
 	}
-	preamble = append(preamble, s.profile.Admit(a.Call, a.Snapshot))
+	preamble = append(preamble, s.admit(a, 0))
 	if s.enclosed = guard.MayCommitWithin(query) || s.audit.Needed(); s.enclosed {
 		preamble = append(preamble, &pgx.QueuedQuery{SQL: `BEGIN`})
 	}

@@ -35,7 +35,7 @@ func (s *session) Begin(ctx context.Context, a sqldriver.Admission, opts driver.
 		return nil, fmt.Errorf("unsupported isolation: %v", opts.Isolation)
 	}
 	err := s.renewing(ctx, a, func() error {
-		err := s.check(ctx, a)
+		err := s.check(ctx, a, true)
 		if err == nil {
 			err = s.open(ctx, a, level, opts.ReadOnly)
 		}
@@ -47,15 +47,20 @@ func (s *session) Begin(ctx context.Context, a sqldriver.Admission, opts driver.
 	if err != nil {
 		return nil, err
 	}
-	return &sqlTx{ctx, s}, nil
+	s.wire.written, s.wire.finished = nil, 0
+	return &sqlTx{ctx, s, a}, nil
 }
 
 func (s *session) open(ctx context.Context, a sqldriver.Admission, level string, readOnly bool) (err error) {
+	if forAll(a) {
+		s.audit, err = s.profile.BeginAll(ctx, s.pgx, a.Scope())
+		return err
+	}
 	if len(a.Slots) > 0 {
 		s.audit, err = s.profile.BeginView(ctx, s.pgx, a.Scope())
 		return err
 	}
-	opening := pgx.Batch{QueuedQueries: []*pgx.QueuedQuery{{SQL: `BEGIN` + level}, s.profile.Admit(a.Call, a.Snapshot)}}
+	opening := pgx.Batch{QueuedQueries: []*pgx.QueuedQuery{{SQL: `BEGIN` + level}, s.admit(a, guard.Claiming)}}
 	if a.Snapshot {
 		opening.QueuedQueries[0].SQL = pgdb.BeginSnapshot
 	} else if readOnly { // only now, because admission may have to lock a row
@@ -68,13 +73,25 @@ func (s *session) open(ctx context.Context, a sqldriver.Admission, level string,
 type sqlTx struct {
 	ctx context.Context
 	*session
+	admission sqldriver.Admission
+}
+
+func forAll(a sqldriver.Admission) bool { return len(a.Slots) > 0 && !a.Snapshot }
+
+func (tx *sqlTx) Keys(ctx context.Context, yield func(key string)) error {
+	tx.audit = guard.Audit{} // each key is placed, whatever the policies show
+	return guard.EachKey(ctx, tx.pgx, tx.admission.Scope(), yield)
 }
 
 func (tx *sqlTx) send(ctx context.Context, query string, send func() error) error {
 	if tx.idle() {
 		return errEndAsSQL
 	}
-	if err := cmp.Or(new(guard.EndDetector).Read(query), tx.profile.Refuse(query)); err != nil {
+	refuse := tx.profile.Refuse
+	if forAll(tx.admission) {
+		refuse = guard.RefuseForAll
+	}
+	if err := cmp.Or(new(guard.EndDetector).Read(query), refuse(query)); err != nil {
 		return err
 	}
 	err := send()
@@ -111,6 +128,9 @@ func (tx *sqlTx) QueryContext(ctx context.Context, query string, args []driver.N
 
 func (tx *sqlTx) Commit() error {
 	return tx.send(tx.ctx, `COMMIT`, func() error {
+		if err := tx.requireClaimed(); err != nil {
+			return err
+		}
 		if err := tx.audit.Run(tx.ctx, tx.pgx, nil); err != nil {
 			_ = tx.Rollback() // if this fails, the session is not valid
 			return err

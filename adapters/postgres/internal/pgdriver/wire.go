@@ -2,6 +2,7 @@ package pgdriver
 
 import (
 	"bufio"
+	"bytes"
 	"encoding/binary"
 	"io"
 	"regexp"
@@ -32,7 +33,9 @@ type wire struct {
 
 	preamble []*pgx.QueuedQuery // its arguments are strings and integers
 	progress
-	unread int // bytes of the message that is being passed to pgx
+	written  [][]byte // the bodies of notices of values to claim
+	finished int      // how many of those are from statements that succeeded
+	unread   int      // bytes of the message that is being passed to pgx
 }
 
 // progress is how far a statement and its preamble have got.
@@ -165,8 +168,13 @@ func (w *wire) Read(p []byte) (int, error) {
 		if err != nil {
 			return 0, err
 		}
-		size := messageSize(header)
-		if w.due == 0 || !w.absorbs(header[0]) {
+		kind, size := header[0], messageSize(header)
+		if taken, err := w.takeWritten(kind, size); err != nil {
+			return 0, err
+		} else if taken {
+			continue
+		}
+		if w.due == 0 || !w.absorbs(kind) {
 			w.unread = size
 		} else if _, err := w.in.Discard(size); err != nil {
 			return 0, err
@@ -188,4 +196,28 @@ func (w *wire) absorbs(kind byte) bool {
 		w.due, w.failed = 0, true
 	}
 	return kind == parsed || kind == bound || kind == closed || kind == described || kind == row
+}
+
+// takeWritten keeps a notice of sharding.note_values from pgx. An error undoes those of its own statement.
+func (w *wire) takeWritten(kind byte, size int) (bool, error) {
+	const notice, complete, failure, reach = 'N', 'C', 'E', 128 // the code follows the severity
+	switch kind {
+	case complete:
+		w.finished = len(w.written)
+	case failure:
+		w.written = w.written[:w.finished]
+	}
+	if kind != notice {
+		return false, nil
+	}
+	head, err := w.in.Peek(min(size, reach))
+	if err != nil || !bytes.Contains(head, []byte("\x00C"+pgdb.Written+"\x00")) {
+		return false, err
+	}
+	message := make([]byte, size)
+	if _, err := io.ReadFull(w.in, message); err != nil {
+		return false, io.ErrUnexpectedEOF // not even a timeout may be tried again, with half a message gone
+	}
+	w.written = append(w.written, message[headerSize:])
+	return true, nil
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/sharding/sharding/adapters/postgres/internal/pgdb"
 	"github.com/sharding/sharding/keys"
+	"github.com/sharding/sharding/migrate"
 )
 
 // A Column is the key column of a sharded table.
@@ -25,6 +26,12 @@ type Column struct {
 	Narrow  bool   // the database knows the case of ASCII letters only
 	Indexed bool   // an index has all the rows in its order
 }
+
+// Global stands in for the key column of a global table, in which every row has [migrate.GlobalKey].
+var Global = Column{Name: "tableoid", Base: "text", Type: "text"}
+
+// IsGlobal reports whether the column is [Global]. None of the user's can have its name.
+func (c Column) IsGlobal() bool { return c.Name == Global.Name }
 
 // DescribeSQL returns a subquery for a [Column] as JSON, or null if the table has none
 // of that name. Its arguments are SQL. A domain has its base type's output function.
@@ -58,6 +65,9 @@ func (c Column) Verbatim() bool { return !c.Ordered && !c.is("bpchar") }
 
 // Text returns a row's key in SQL. The alias is empty or ends in a dot.
 func (c Column) Text(alias string) string {
+	if c.IsGlobal() {
+		return `('` + migrate.GlobalKey + `'::text COLLATE "C")`
+	}
 	if c.Ordered {
 		return `(sharding.ordered(` + alias + pgdb.Quote(c.Name) + `) COLLATE "C")`
 	}

@@ -121,7 +121,9 @@ func (w *Walk) nextBlocks(ctx context.Context, db pgdb.Querier) ([]string, error
 		return nil, err
 	}
 	query := `SELECT DISTINCT ` + w.column.Text("") + ` FROM ` + w.table + ` WHERE ` + page + ` AND ` + pgdb.Quote(w.column.Name) + ` IS NOT NULL`
-	if w.column.Exact() { // then only one row of each key need be printed
+	if w.column.IsGlobal() {
+		query = `SELECT ` + w.column.Text("") + ` FROM ` + w.table + ` WHERE ` + page + ` LIMIT 1`
+	} else if w.column.Exact() { // then only one row of each key need be printed
 		query = fmt.Sprintf(`SELECT %s FROM %s t WHERE %s AND %s IS NOT NULL GROUP BY t.%[4]s`, w.column.Text(""), w.table, page, pgdb.Quote(w.column.Name))
 	}
 	rows, _ := db.Query(ctx, query, pgx.QueryExecModeExec)

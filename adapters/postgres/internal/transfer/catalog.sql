@@ -1,4 +1,4 @@
--- Describes each sharded table as a JSON object: see type table.
+-- Describes each sharded or global table as a JSON object: see type table.
 SELECT json_build_object(
     'Schema', n.nspname,
     'Name', c.relname,
@@ -13,11 +13,11 @@ SELECT json_build_object(
         OR EXISTS (SELECT FROM pg_policy WHERE polrelid = c.oid AND polname NOT IN ('sharding_open', 'sharding_key'))),
     'Unlogged', EXISTS (SELECT FROM pg_class WHERE oid = ANY (t.parts) AND relpersistence <> 'p'),
     'Inherited', c.relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid),
-    'Tracked', 3 * cardinality(t.parts) = (SELECT count(*) FROM pg_trigger
+    'Tracked', n.nspname = 'sharding' OR 3 * cardinality(t.parts) = (SELECT count(*) FROM pg_trigger
         WHERE tgrelid = ANY (t.parts) AND tgname IN ('sharding_row', 'sharding_delete', 'sharding_strict') AND tgenabled IN ('O', 'A')),
     'Ruled', c.relhasrules,
     'Triggers', (SELECT bit_or(tgtype) FROM pg_trigger JOIN pg_proc f ON f.oid = tgfoid
-        WHERE tgrelid = ANY (t.parts) AND NOT tgisinternal AND f.pronamespace <> 'sharding'::regnamespace AND tgenabled = 'O'),
+        WHERE tgrelid = ANY (t.parts) AND NOT tgisinternal AND f.pronamespace <> 'sharding'::regnamespace AND tgenabled = 'O' AND tgname <> 'sharding_fill'),
     'Columns', ARRAY(SELECT attname FROM pg_attribute
         WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped AND attgenerated = '' ORDER BY attname),
     'Serials', ARRAY(SELECT json_build_object('Column', a.attname, 'Sequence', s.name)
@@ -57,7 +57,7 @@ SELECT json_build_object(
         WHERE x.conrelid = ANY (t.parts) AND x.contype IN ('p', 'u', 'x') AND x.condeferrable AND x.conparentid = 0))
 FROM (SELECT found, key, ordered, adopted, hash_tags,
         ARRAY(SELECT found::oid UNION SELECT relid FROM pg_partition_tree(found)) AS parts
-    FROM sharding.declarations WHERE kind = 'sharded' OFFSET 0) t -- or the planner repeats the array for each use
+    FROM sharding.carried() OFFSET 0) t -- or the planner repeats the array for each use
 JOIN pg_class c ON c.oid = t.found
 JOIN pg_namespace n ON n.oid = c.relnamespace
 ORDER BY n.nspname, c.relname

@@ -25,7 +25,7 @@ func (c *tableSet) hasForeignKeys() bool {
 // loose reports whether a foreign key between sharded tables can join two keys.
 func (c *tableSet) loose(l foreignKey) bool {
 	child, parent := c.byOID[l.Child], c.byOID[l.Parent]
-	return parent != nil && (!child.Column.Exact() || !parent.Column.Exact() || child.Column.Ordered != parent.Column.Ordered ||
+	return parent != nil && child.Key+parent.Key != "" && (!child.Column.Exact() || !parent.Column.Exact() || child.Column.Ordered != parent.Column.Ordered ||
 		!slices.Contains(l.Pairs, columnPair{child.Key, parent.Key}))
 }
 

@@ -98,7 +98,7 @@ func (c *tableSet) exportTable(ctx context.Context, tx pgx.Tx, t *table, scope m
 func checkUnrewritten(ctx context.Context, tx pgx.Tx) error {
 	var name *string
 	err := tx.QueryRow(ctx, `SELECT min(oid::regclass::text) FROM pg_class WHERE relfilenode <> pg_relation_filenode(oid)
-		AND oid = ANY (ARRAY(SELECT coalesce(relid, found)::oid FROM sharding.declarations LEFT JOIN pg_partition_tree(found) ON true WHERE kind = 'sharded'))`).Scan(&name)
+		AND oid = ANY (ARRAY(SELECT coalesce(relid, found)::oid FROM sharding.carried() LEFT JOIN pg_partition_tree(found) ON true))`).Scan(&name)
 	if err == nil && name != nil {
 		return fmt.Errorf("%w: table %s was rewritten", migrate.ErrSchemaChanged, *name)
 	}

@@ -134,7 +134,7 @@ func (r round) histories(ctx context.Context, t *table, what action) error {
 func (r round) changedRows(t *table) selection {
 	if t.identity == nil {
 		values := pgdb.CommaList(t.Columns, func(i int, quoted string) string { return t.typed(t.Columns[i], element(i)) + ` AS ` + quoted })
-		if !slices.Contains(t.Columns, t.Key) { // it is generated, and no check of such a row needs it
+		if !t.Column.IsGlobal() && !slices.Contains(t.Columns, t.Key) { // it is generated, and no check of such a row needs it
 			values += `, NULL::` + t.Types[t.Key] + ` AS ` + pgdb.Quote(t.Key)
 		}
 		return selection{args: r.args, from: fmt.Sprintf(`(SELECT %d::oid AS tableoid, %s FROM (SELECT identity::text[] AS v %s AND added OFFSET 0) c)`, t.OID, values, changesOf(t))}

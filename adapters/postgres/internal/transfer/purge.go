@@ -238,8 +238,12 @@ func (p purge) deleteSome(ctx context.Context, tx pgx.Tx, c *tableSet, e *emptyi
 	if !e.walk.ByBlocks() {
 		order = ` ORDER BY t.` + pgdb.Quote(t.Key)
 	}
-	choose := fmt.Sprintf(`WITH chosen AS (SELECT tableoid, ctid, %s FROM %s t WHERE %s%s LIMIT %d`, pgdb.Quote(t.Key), t, condition, order, p.limit)
-	found := fmt.Sprintf(` SELECT count(*), (SELECT %s FROM chosen last ORDER BY last.%s DESC LIMIT 1)`, t.key(""), pgdb.Quote(t.Key))
+	columns := `tableoid, ctid`
+	if !t.Column.IsGlobal() {
+		columns += `, ` + pgdb.Quote(t.Key)
+	}
+	choose := fmt.Sprintf(`WITH chosen AS (SELECT %s FROM %s t WHERE %s%s LIMIT %d`, columns, t, condition, order, p.limit)
+	found := fmt.Sprintf(` SELECT count(*), (SELECT %s FROM chosen last ORDER BY last.%s DESC LIMIT 1)`, t.key(""), pgdb.Quote(t.Column.Name))
 	var chosen int
 	var last *string
 	if !e.contested && !loose {

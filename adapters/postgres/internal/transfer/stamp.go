@@ -32,6 +32,10 @@ func (s *Store) Features(ctx context.Context) (migrate.Features, error) {
 	f := migrate.Features{Patches: true}
 	err := s.db.Transact(ctx, pgdb.Reading, func(tx pgx.Tx) error {
 		c, err := s.currentCatalog(ctx, tx)
+		if err == nil {
+			err = tx.QueryRow(ctx, `SELECT EXISTS (SELECT FROM sharding.declarations WHERE kind = 'global' OR cardinality(claimed) > 0)
+				OR EXISTS (TABLE sharding.counters)`).Scan(&f.Globals)
+		}
 		if err != nil || !c.hasForeignKeys() {
 			return err
 		}

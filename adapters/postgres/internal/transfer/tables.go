@@ -23,10 +23,10 @@ var (
 	versionSQL string
 )
 
-// A table is a sharded table as the database defines it now.
+// A table is a sharded or global table as the database defines it now.
 type table struct {
 	Schema, Name string
-	Key          string
+	Key          string       // empty if it is global
 	Column       pgkey.Column // zero if the key column no longer exists
 	OID          uint32
 	Partitioned  bool
@@ -134,7 +134,9 @@ func readCatalog(ctx context.Context, tx pgx.Tx) (*tableSet, error) {
 	names := make([]string, len(tables))
 	for i, t := range tables {
 		c.byOID[t.OID], names[i] = t, t.String()+" by "+pgdb.Quote(t.Key)
-		if t.Column.Ordered {
+		if t.Key == "" {
+			t.Column, names[i] = pgkey.Global, t.String()+" globally"
+		} else if t.Column.Ordered {
 			names[i] += " in order"
 		}
 	}
@@ -153,7 +155,7 @@ func readCatalog(ctx context.Context, tx pgx.Tx) (*tableSet, error) {
 }
 
 func (c *tableSet) readIdentities(ctx context.Context, tx pgx.Tx) error {
-	rows, _ := tx.Query(ctx, `SELECT found::oid, columns::text[] FROM sharding.declarations, sharding.identity(found) WHERE kind = 'sharded' AND is_unique`)
+	rows, _ := tx.Query(ctx, `SELECT found::oid, columns::text[] FROM sharding.carried(), sharding.identity(found) WHERE is_unique`)
 	var oid uint32
 	var columns []string
 	_, err := pgx.ForEachRow(rows, []any{&oid, &columns}, func() error {

@@ -1,0 +1,136 @@
+package sqladmin
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/sharding/sharding"
+	"github.com/sharding/sharding/internal/retry"
+	"github.com/sharding/sharding/internal/sqlschema"
+	"github.com/sharding/sharding/migrate"
+	"github.com/sharding/sharding/shardsql"
+	"github.com/sharding/sharding/topology"
+)
+
+// EachName is how the nodes remember a run of [Each] that has begun and not ended.
+const EachName = "each"
+
+// EachAtStartUp is [Each] for many instances at once. While another holds the cluster it
+// tries the tool on connections that only read. If that works, there was nothing to do.
+func EachAtStartUp[S interface {
+	migrate.Store
+	Close()
+}](ctx context.Context, e Engine, topo topology.Store, open func(sharding.Node) (S, error), dsn func(sharding.Node) string, tables []shardsql.Table, tool shardsql.Tool) error {
+	closing, closeAll := context.WithCancel(context.WithoutCancel(ctx))
+	defer closeAll()
+	mover, err := migrate.NewMover(topo, func(node sharding.Node) (S, error) {
+		store, err := open(node)
+		if err == nil {
+			context.AfterFunc(closing, store.Close)
+		}
+		return store, err
+	}, migrate.Config{})
+	if err != nil {
+		return err
+	}
+	busy := func(err error) bool { return errors.Is(err, migrate.ErrBusy) }
+	return retry.Backoff{First: 100 * time.Millisecond, Factor: 2, Max: 5 * time.Second, Jitter: true}.Do(ctx, busy, func() error {
+		err := Each(ctx, e, mover, dsn, tables, tool)
+		if busy(err) && upToDate(ctx, e, mover, dsn, tool) {
+			return nil
+		}
+		return err
+	})
+}
+
+func upToDate(ctx context.Context, e Engine, mover *migrate.Mover, dsn func(sharding.Node) string, tool shardsql.Tool) bool {
+	doc, err := mover.Topology(ctx)
+	return err == nil && !slices.ContainsFunc(doc.Layout.Nodes(), func(node sharding.Node) bool {
+		db, err := e.Open(dsn(node))
+		if err != nil {
+			return true
+		}
+		defer db.Close()
+		reading, err := db.ToolDSN(ctx, dsn(node), true)
+		if err != nil || tool(ctx, node, reading) != nil {
+			return true
+		}
+		s, err := survey(ctx, db) // another instance may have yet to guard the new tables
+		return err != nil || s.Ledger.unfinished(EachName)
+	})
+}
+
+// Each runs a tool on every node in turn, while no move can start, and then guards what it made.
+// Of tables, it declares those that have come to exist. Until a run has ended well, moves are refused.
+func Each(ctx context.Context, e Engine, mover *migrate.Mover, dsn func(sharding.Node) string, tables []shardsql.Table, tool shardsql.Tool) error {
+	return withRegistry(ctx, e, mover, func(ctx context.Context, r registry) error {
+		members, changed := r.members, false
+		err := inTurn(members, func(node Member) error {
+			before, err := survey(ctx, node)
+			if err != nil {
+				return err
+			}
+			writing, err := node.ToolDSN(ctx, dsn(node.Node), false)
+			if err = cmp.Or(err, node.BeginMigration(ctx, EachName)); err != nil {
+				return err
+			}
+			failure := tool(ctx, node.Node, writing)
+			// Even a tool that failed may have changed tables that are in use.
+			after, err := guardNewTables(context.WithoutCancel(ctx), node, tables)
+			if err == nil {
+				err = r.dropSeeds(context.WithoutCancel(ctx), node, before)
+			}
+			if err = errors.Join(failure, err); err == nil {
+				changed = changed || before.Ledger.unfinished(EachName) || len(after.Versions) == 0 || !maps.Equal(before.Versions, after.Versions)
+			}
+			return err
+		})
+		if err == nil && changed {
+			err = cmp.Or(copyChangedReference(ctx, members), r.settle(ctx, mover))
+		}
+		if err != nil {
+			return err
+		}
+		return inTurn(members, func(node Member) error { return node.ForgetMigration(ctx, EachName) })
+	})
+}
+
+func guardNewTables(ctx context.Context, db Database, tables []shardsql.Table) (*Survey, error) {
+	s, err := survey(ctx, db)
+	if err != nil {
+		return nil, err
+	}
+	created := slices.DeleteFunc(slices.Clone(tables), func(t shardsql.Table) bool {
+		return !slices.ContainsFunc(s.Schema.Tables, func(found sqlschema.Table) bool {
+			return found.Kind == sqlschema.Undeclared && found.Name == t.Name && (found.Schema == t.Schema || found.Schema == "")
+		})
+	})
+	return s, db.Define(ctx, func(d Definer) error { return SetUpWith(ctx, d, created...) })
+}
+
+// copyChangedReference gives every node the first one's values of now() and the like.
+func copyChangedReference(ctx context.Context, members []Member) error {
+	first, err := survey(ctx, members[0])
+	if err != nil {
+		return err
+	}
+	return inTurn(members[1:], func(node Member) error {
+		own, err := survey(ctx, node)
+		if err != nil {
+			return err
+		}
+		differ := slices.DeleteFunc(slices.Sorted(maps.Keys(first.Reference)), func(name string) bool { return own.Reference[name] == first.Reference[name] })
+		if len(differ) == 0 {
+			return nil
+		}
+		if err := node.CopyReference(ctx, members[0].Database, differ); err != nil {
+			return fmt.Errorf("making its reference tables equal to those of node %q: %w", members[0].ID, err)
+		}
+		return nil
+	})
+}
