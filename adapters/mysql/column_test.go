@@ -71,7 +71,7 @@ func TestEveryTypeArrivesBitForBit(t *testing.T) {
 		}
 		inserts = append(inserts, `SET sql_mode = @mode, time_zone = DEFAULT`)
 		c := h.cluster(ddl+`) DEFAULT CHARSET utf8mb4`, mysql.Table{Name: "t", Key: "org", Unconfined: true}) // so that a call can name the invisible column
-		for _, d := range c.nodes { // the driver must decode nothing, whatever it is told
+		for _, d := range c.nodes {                                                                           // the driver must decode nothing, whatever it is told
 			d.store = must(mysql.NewStore(t.Context(), h.connect(d.dsn()+"?parseTime=true&loc=Local&charset=latin1&sql_mode='ANSI,TRADITIONAL,NO_BACKSLASH_ESCAPES'"), volatileStore))
 			d.db.SetMaxOpenConns(1)
 			d.exec(`SET time_zone = '+00:00'`)

@@ -82,16 +82,15 @@ func Each(ctx context.Context, e Engine, mover *migrate.Mover, dsn func(sharding
 			failure := tool(ctx, node.Node, writing)
 			// Even a tool that failed may have changed tables that are in use.
 			after, err := guardNewTables(context.WithoutCancel(ctx), node, tables)
-			if err == nil {
-				err = r.dropSeeds(context.WithoutCancel(ctx), node, before)
-			}
 			if err = errors.Join(failure, err); err == nil {
 				changed = changed || before.Ledger.unfinished(EachName) || len(after.Versions) == 0 || !maps.Equal(before.Versions, after.Versions)
 			}
 			return err
 		})
 		if err == nil && changed {
-			err = cmp.Or(copyChangedReference(ctx, members), r.settle(ctx, mover))
+			if err = errors.Join(copyChangedReference(ctx, members), r.dropSeeds(ctx)); err == nil {
+				err = r.settle(ctx, mover)
+			}
 		}
 		if err != nil {
 			return err
@@ -125,8 +124,12 @@ func copyChangedReference(ctx context.Context, members []Member) error {
 			return err
 		}
 		differ := slices.DeleteFunc(slices.Sorted(maps.Keys(first.Reference)), func(name string) bool { return own.Reference[name] == first.Reference[name] })
-		if len(differ) == 0 {
-			return nil
+		switch table, err := withRowsOfItsOwn(ctx, own.Schema, differ, node, members[0]); {
+		case err != nil || len(differ) == 0:
+			return err
+		case table != "":
+			return migrate.RemedyCopyReference.Errorf("%w: reference table %s has rows that node %q lacks, perhaps made from sharded ones; "+
+				"make the nodes agree, and then repeat this", sqlschema.ErrSchema, table, members[0].ID)
 		}
 		if err := node.CopyReference(ctx, members[0].Database, differ); err != nil {
 			return fmt.Errorf("making its reference tables equal to those of node %q: %w", members[0].ID, err)

@@ -102,19 +102,12 @@ func runMigration(ctx context.Context, mover *migrate.Mover, m Migration, kind S
 		err = inTurn(pending, func(node Member) error { return m.Rehearse(ctx, node.Database) })
 	}
 	if err == nil {
-		err = inTurn(pending, func(node Member) error {
-			before, err := survey(ctx, node)
-			if err == nil {
-				err = m.Apply(ctx, node.Database, members[0].Database)
-			}
-			if err != nil || len(before.Schema.Names(sqlschema.Global)) == 0 {
-				return err
-			}
-			return r.dropSeeds(ctx, node, before)
-		})
+		err = inTurn(pending, func(node Member) error { return m.Apply(ctx, node.Database, members[0].Database) })
 	}
 	if err == nil && !finished && kind != ReferenceWrite {
-		err = r.claimAll(ctx)
+		if err = r.dropSeeds(ctx); err == nil {
+			err = r.claimAll(ctx)
+		}
 	}
 	if err == nil {
 		err = inTurn(members, func(node Member) error { return m.Finish(ctx, node.Database) })

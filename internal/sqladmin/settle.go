@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"regexp"
 	"slices"
 
 	"github.com/sharding/sharding/internal/sqlschema"
@@ -12,26 +14,59 @@ import (
 
 // This file puts right what SQL that knows nothing of shards leaves, once it has run on every node.
 
-// dropSeeds deletes the rows that a script has put in global tables on a node that does not
-// have those. It keeps the rows of any table that may have had some before.
-func (r registry) dropSeeds(ctx context.Context, node Member, before *Survey) error {
-	if node.ID == r.owner(migrate.GlobalKey).ID {
-		return nil
-	}
-	after, err := survey(ctx, node)
-	if err != nil {
-		return err
-	}
-	seeded := slices.DeleteFunc(after.Schema.Names(sqlschema.Global), func(name string) bool {
-		return slices.ContainsFunc(before.Schema.Tables, func(t sqlschema.Table) bool {
-			return t.Quoted == name && (t.Kind != sqlschema.Global || !before.Adopted || slices.Contains(before.Awaiting, name))
-		})
+// dropSeeds deletes the rows that a script has put in global tables on the nodes that do not have those.
+func (r registry) dropSeeds(ctx context.Context) error {
+	owner := r.owner(migrate.GlobalKey)
+	return inTurn(r.members, func(node Member) error {
+		if node.ID == owner.ID {
+			return nil
+		}
+		s, err := survey(ctx, node)
+		if err != nil {
+			return err
+		}
+		tables := s.Schema.Names(sqlschema.Global)
+		switch table, err := withRowsOfItsOwn(ctx, s.Schema, tables, node, owner); {
+		case err != nil || len(tables) == 0:
+			return err
+		case table != "":
+			return fmt.Errorf("%w: global table %s is on node %q, but has other rows here, perhaps made from sharded ones; "+
+				"by hand, insert there those that you want and delete them all here, and then repeat this", sqlschema.ErrSchema, table, owner.ID)
+		}
+		return node.Empty(ctx, tables)
 	})
-	if len(seeded) == 0 {
-		return nil
-	}
-	return node.Empty(ctx, seeded)
 }
+
+// withRowsOfItsOwn returns one of the tables in which db has a row that model lacks, or "". It
+// overlooks times and generated IDs, in which two runs of one statement differ.
+func withRowsOfItsOwn(ctx context.Context, schema sqlschema.Database, tables []string, db, model Database) (string, error) {
+	for _, t := range schema.Tables {
+		if !slices.Contains(tables, t.Quoted) {
+			continue
+		}
+		var columns []string
+		for _, c := range t.Columns {
+			if !c.Distinct && !c.Generated && !timeType.MatchString(c.Type) {
+				columns = append(columns, schema.Quote(c.Name))
+			}
+		}
+		own := map[string]int{}
+		err := db.Texts(ctx, t.Quoted, columns, func(row string) { own[row]++ })
+		if err == nil && len(own) > 0 {
+			err = model.Texts(ctx, t.Quoted, columns, func(row string) {
+				if own[row]--; own[row] <= 0 {
+					delete(own, row)
+				}
+			})
+		}
+		if err != nil || len(own) > 0 {
+			return t.Quoted, err
+		}
+	}
+	return "", nil
+}
+
+var timeType = regexp.MustCompile(`(?i)^(date|time)`)
 
 // settle refuses rows that are on the wrong node, adopts the tables that are new in an adopted cluster, and claims.
 func (r registry) settle(ctx context.Context, mover *migrate.Mover) error {

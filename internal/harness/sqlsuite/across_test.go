@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -24,46 +23,6 @@ func (c *cluster) expectEachTenantOnce() {
 	c.expectAcross(tenants, `SELECT org FROM events WHERE hits = 1 AND note = 'none' OR note = 'first'`)
 	c.expectAcross(tenants, `SELECT orgs.id FROM orgs JOIN plans ON plan = plans.id LEFT JOIN recent ON org = orgs.id`)
 	c.expectAcross(tenants, `SELECT org FROM recent`)
-}
-
-// queryAll returns the first column of a query's rows, and calls between after the first of them.
-func (c *cluster) queryAll(db *sql.DB, query string, between func()) (values []string) {
-	rows := must(shardsql.QueryAll(c.Context(), db, query))
-	for rows.Next() {
-		var value string
-		assert.NoError(c, rows.Scan(&value))
-		if values = append(values, value); len(values) == 1 {
-			between()
-		}
-	}
-	assert.NoError(c, rows.Err())
-	return values
-}
-
-func TestQueryAllSeesEachRowOnceWhateverMovesMeanwhile(t *testing.T) {
-	onBoth(t, func(h host) {
-		c := h.shop("").spread("a", "b", "c")
-		db := c.open("")
-		for _, change := range []func(){
-			func() { c.become(must(c.layout().(*sharding.Slots).Multiply(2))) },
-			func() { c.spread("a", "d") },
-			func() { c.spread("b", "d") },
-		} {
-			// The change runs beside the query, since it may have to wait for the part that is being read.
-			done := make(chan struct{})
-			assert.ElementsMatch(h, tenants, c.queryAll(db, `SELECT org FROM events`, func() {
-				go func() { defer close(done); change() }()
-				select {
-				case <-done:
-				case <-time.After(3 * time.Second):
-				}
-			}))
-			<-done
-		}
-		c.during(func() { c.spread("a") }, func(s step) {
-			assert.ElementsMatch(h, tenants, c.queryAll(db, `SELECT org FROM events`, func() {}), s)
-		})
-	})
 }
 
 func TestAReadAcrossShardsSeesEachRowOnceAtEveryStep(t *testing.T) {

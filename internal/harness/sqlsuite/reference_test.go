@@ -79,3 +79,15 @@ func TestCopyReferenceMendsANodeThatHasDrifted(t *testing.T) {
 		c.assertSound()
 	})
 }
+
+func TestRowsThatEachNodeMakesFromItsOwnAreNeverDropped(t *testing.T) {
+	onBoth(t, func(h host) {
+		for _, kind := range []shardsql.Kind{shardsql.Reference, shardsql.Global} {
+			c := h.shop(`CREATE TABLE names (name varchar(40) PRIMARY KEY)`, shardsql.Table{Name: "names", Kind: kind})
+			require.NoError(h, c.change("seed", `INSERT INTO names VALUES ('first')`))
+			c.assertSound()
+			assert.ErrorIs(h, c.change("derive", `INSERT INTO names SELECT concat(id, '') FROM orgs`), h.errSchema, kind)
+			assert.Subset(h, append(c.on("a").rows(`SELECT * FROM names`), c.on("b").rows(`SELECT * FROM names`)...), tenants, kind)
+		}
+	})
+}

@@ -51,6 +51,14 @@ func (db database) BeginMigration(ctx context.Context, name string) error {
 	})
 }
 
+func (db database) Texts(ctx context.Context, table string, columns []string, yield func(string)) error {
+	var text string
+	values := mydb.JoinEach(columns, "", func(column string) string { return ", quote(CAST(" + column + " AS BINARY))" })
+	return db.Session(ctx, migrate.ExclusiveWork, func(c *mydb.Session) error {
+		return c.Each("SELECT concat(''"+values+") FROM "+table, []any{&text}, func() { yield(text) })
+	})
+}
+
 // Empty fires no trigger of ours, and no cascade.
 func (db database) Empty(ctx context.Context, tables []string) error {
 	return db.Session(ctx, migrate.ExclusiveWork, func(c *mydb.Session) error {

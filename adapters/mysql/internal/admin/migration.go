@@ -29,6 +29,7 @@ type migration struct {
 	sqladmin.Script
 	statements []string
 	written    map[string]bool // the reference tables that it has been seen to change
+	mixed      bool            // it names other tables too, from whose rows each node may make its own
 	times      map[int]string  // at which the first node ran each statement
 }
 
@@ -59,7 +60,7 @@ func (Engine) Compile(script sqladmin.Script) (sqladmin.Migration, error) {
 	case script.Kind == sqladmin.Backfill && sqltext.HasPlaceholder(found[0]):
 		return nil, fmt.Errorf("%w SQL: a backfill has no parameter, and needs no filter; each step sees only some keys' rows", migrate.ErrInvalid)
 	}
-	return &migration{script, found, map[string]bool{}, map[int]string{}}, nil
+	return &migration{Script: script, statements: found, written: map[string]bool{}, times: map[int]string{}}, nil
 }
 
 // digest covers the statements that have run, so that the later ones may be corrected.
@@ -138,7 +139,7 @@ func (m *migration) Apply(ctx context.Context, target, first sqladmin.Database) 
 			m.written[name] = true
 		}
 	}
-	if err != nil || len(m.written) == 0 || db.DB == first.(database).DB {
+	if err != nil || len(m.written) == 0 || m.mixed || db.DB == first.(database).DB {
 		return err
 	}
 	return db.CopyReference(ctx, first, slices.Collect(maps.Keys(m.written)))
@@ -183,7 +184,10 @@ func (m *migration) runStatements(db database, c *mydb.Session, r record) error 
 	if err != nil {
 		return err
 	}
-	uncopyable := slices.ContainsFunc(found.Of(sqlschema.Reference), func(t *catalog.Table) bool { return len(t.TriggerProblems("INSERT", "DELETE")) > 0 })
+	m.mixed = m.mixed || slices.ContainsFunc(found.Tables, func(t *catalog.Table) bool {
+		return t.Kind != sqlschema.Reference && slices.ContainsFunc(m.statements, func(statement string) bool { return sqltext.Mentions(statement, t.Name) })
+	})
+	uncopyable := m.mixed || slices.ContainsFunc(found.Of(sqlschema.Reference), func(t *catalog.Table) bool { return len(t.TriggerProblems("INSERT", "DELETE")) > 0 })
 	for i, statement := range m.statements {
 		switch statement = found.Localize(statement); {
 		case i >= r.progress:

@@ -7,7 +7,10 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/sharding/sharding/adapters/postgres/internal/pgdb"
 )
 
 // This file has the steps around a migration tool of the user's.
@@ -34,6 +37,18 @@ func (database) ToolDSN(_ context.Context, dsn string, readOnly bool) (string, e
 
 func (db database) BeginMigration(ctx context.Context, name string) error {
 	return db.write(ctx, `INSERT INTO sharding.migrations (name, digest, state) VALUES ($1, '', $2) ON CONFLICT DO NOTHING`, name, started)
+}
+
+func (db database) Texts(ctx context.Context, table string, columns []string, yield func(string)) error {
+	return db.Transact(ctx, pgdb.Reading, func(tx pgx.Tx) error {
+		var text string
+		rows, _ := tx.Query(ctx, `SELECT ROW(`+strings.Join(columns, ", ")+`)::text FROM `+table) // the rows have its error
+		_, err := pgx.ForEachRow(rows, []any{&text}, func() error {
+			yield(text)
+			return nil
+		})
+		return err
+	})
 }
 
 // Empty is one statement, so that the foreign keys between the tables are checked when all are empty.
