@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sharding/sharding/migrate"
+	"github.com/sharding/sharding/shardsql"
 	"github.com/sharding/sharding/topology"
 )
 
@@ -121,5 +122,17 @@ func TestTeardownLeavesNothingOfEitherRelease(t *testing.T) {
 		require.NoError(h, c.on("b").tearDown())
 		plain := h.create(shop)
 		assert.Equal(h, strings.ReplaceAll(strings.Join(plain.list(), "\n"), plain.database, c.on("b").database), strings.Join(c.on("b").list(), "\n"))
+	})
+}
+
+func TestATableAddedAfterAnUpgradeGetsIDsOfItsNodesOwn(t *testing.T) {
+	onAll(t, func(h host) {
+		c, _ := h.releasedShop("init", "adopt", "add")
+		c.upgrade()
+		c.adopt().add(`CREATE TABLE later (id {serial} PRIMARY KEY, org bigint NOT NULL); CREATE INDEX later_by_org ON later (org)`, shardsql.Table{Name: "later", Key: "org"})
+		for _, key := range tenants {
+			c.do(key, `INSERT INTO later (org) VALUES (`+key+`)`)
+		}
+		c.assertDistinct(`SELECT id FROM later`, len(tenants))
 	})
 }
