@@ -57,7 +57,7 @@ func (s *Suite) TestClustersShareATopologyTable() {
 
 	next := topologytest.Watch(s.T(), stores[0])
 	s.EqualValues(1, must(next()))
-	must(pool.Exec(s.T().Context(), `UPDATE sharding_catalog.topology SET data = (SELECT data FROM sharding_catalog.topology WHERE cluster = 'it''s 1')`))
+	must(pool.Exec(s.T().Context(), `UPDATE sharding_catalog.topology SET data = (SELECT data FROM sharding_catalog.topology WHERE cluster = 'it''s 1' AND name = '') WHERE name = ''`))
 	_, err := next()
 	s.ErrorIs(err, topology.ErrRewound)
 }
