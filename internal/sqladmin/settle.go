@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/sharding/sharding/internal/sqlschema"
 	"github.com/sharding/sharding/migrate"
@@ -46,7 +47,9 @@ func withRowsOfItsOwn(ctx context.Context, schema sqlschema.Database, tables []s
 		}
 		var columns []string
 		for _, c := range t.Columns {
-			if !c.Distinct && !c.Generated && !timeType.MatchString(c.Type) {
+			// Sharded rows may refer to a reference row by its number, which must then mean the same everywhere.
+			numbered := t.Kind == sqlschema.Reference && strings.Contains(strings.ToLower(c.Type), "int")
+			if (!c.Distinct || numbered) && !c.Generated && !timeType.MatchString(c.Type) {
 				columns = append(columns, schema.Quote(c.Name))
 			}
 		}

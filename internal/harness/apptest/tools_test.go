@@ -25,6 +25,10 @@ var steps = []string{
 	"CREATE TABLE users (id bigint PRIMARY KEY)",
 	"CREATE TABLE notes (owner bigint PRIMARY KEY, body varchar(20))",
 	"INSERT INTO notes SELECT id, 'welcome' FROM users",
+	"CREATE TABLE plans (id serial PRIMARY KEY, name varchar(20), made timestamp(6) NULL DEFAULT CURRENT_TIMESTAMP(6))",
+	"INSERT INTO plans (name) VALUES ('free'), ('paid')",
+	"CREATE TABLE settings (id serial PRIMARY KEY, name varchar(20), made timestamp(6) NULL DEFAULT CURRENT_TIMESTAMP(6))",
+	"INSERT INTO settings (name) VALUES ('theme')",
 }
 
 // A tool applies the first n steps.
@@ -67,7 +71,9 @@ func TestGolangMigrate(t *testing.T) {
 
 func testTool(t *testing.T, up tool) {
 	onEachEngine(t, func(c *cluster) {
-		ctx, tables := c.Context(), []shardsql.Table{{Name: "users", Key: "id"}, {Name: "notes", Key: "owner"}}
+		ctx, tables := c.Context(), []shardsql.Table{
+			{Name: "users", Key: "id"}, {Name: "notes", Key: "owner"}, {Name: "plans", Kind: shardsql.Reference}, {Name: "settings", Kind: shardsql.Global},
+		}
 		require.NoError(c, up(ctx, c.driver, c.dsn(c.node("a")), 1))
 		c.script(c.node("a"), "INSERT INTO users VALUES (1), (2), (3), (4), (5), (6)")
 		c.init(tables[:1])
@@ -93,7 +99,9 @@ func testTool(t *testing.T, up tool) {
 
 		db := must(c.openDB(ctx, c.topo, c.dsn))
 		defer func() { _ = db.Close() }()
-		var notes int
+		var notes, settings int
+		require.NoError(c, db.QueryRow("SELECT count(*) FROM settings").Scan(&settings))
+		assert.Equal(c, 1, settings)
 		require.NoError(c, shardsql.For(db, "4").QueryRow("SELECT count(*) FROM notes").Scan(&notes))
 		assert.Equal(c, 1, notes)
 		assert.EqualValues(c, 6, must(shardsql.ExecAll(ctx, db, "DELETE FROM notes")))
