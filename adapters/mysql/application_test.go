@@ -13,6 +13,7 @@ import (
 	"github.com/sharding/sharding"
 	"github.com/sharding/sharding/adapters/mysql"
 	"github.com/sharding/sharding/migrate"
+	"github.com/sharding/sharding/ownership"
 	"github.com/sharding/sharding/shardsql"
 )
 
@@ -175,6 +176,10 @@ func TestGlobalTablesHaveViewsOfTheirOwn(t *testing.T) {
 			require.NoError(h, must(db.Prepare(`SELECT count(*) FROM jobs`)).QueryRow().Scan(new(int)))
 		}
 		home := c.nodes[c.layout().Locate(migrate.GlobalKey)]
+		require.NoError(h, mysql.SetupTokens(h.Context(), home.db.ExecContext))
+		tx := must(db.Begin())
+		require.NoError(h, mysql.CheckToken(h.Context(), tx, "pollers", ownership.Grant{Slot: 1, Token: 1}))
+		require.NoError(h, tx.Commit())
 		require.ErrorIs(h, second(db.Exec(`INSERT INTO `+home.name+`.notes VALUES (0, 1, '')`)), shardsql.ErrNoKey)
 		require.ErrorIs(h, c.try(migrate.GlobalKey, `DELETE FROM `+home.name+`.jobs`), shardsql.ErrConfined)
 

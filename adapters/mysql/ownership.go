@@ -65,7 +65,11 @@ func tokenTable(ctx context.Context, tx *sql.Tx) (string, error) {
 	if err := tx.QueryRowContext(ctx, `SELECT database()`).Scan(&current); err != nil {
 		return "", err
 	}
-	node := strings.TrimSuffix(current, mydb.KeyViews.Of(""))
+	sibling := mydb.KeyViews
+	if strings.HasSuffix(current, mydb.GlobalViews.Of("")) {
+		sibling = mydb.GlobalViews
+	}
+	node := strings.TrimSuffix(current, sibling.Of(""))
 	if node == current || !mydb.MayBeShortened(node) {
 		return mydb.Quote(node) + ".sharding_tokens", nil
 	}
@@ -74,7 +78,7 @@ func tokenTable(ctx context.Context, tx *sql.Tx) (string, error) {
 		return "", err
 	}
 	for name := ""; rows.Next() && rows.Scan(&name) == nil; {
-		if mydb.KeyViews.Of(name) == current {
+		if sibling.Of(name) == current {
 			node = name
 		}
 	}

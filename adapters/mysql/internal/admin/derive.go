@@ -3,6 +3,7 @@ package admin
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -25,60 +26,81 @@ func databaseCharset(c *mydb.Session) (charset string, err error) {
 	return charset, err
 }
 
+// A derivation makes the objects that follow from the user's definitions.
+type derivation struct {
+	*definer
+	originals map[mydb.Object]catalog.Definition // of the user's views and routines, unless they are broken
+	made      map[string]string                  // the digest of each ID
+}
+
 // derive creates or replaces the objects, and records those that it has.
-func (d *definer) derive(stale []catalog.Derived) (err error) {
-	var done []string
-	originals := map[mydb.Object]catalog.Definition{}
-	for i, o := range stale {
-		if _, shown := originals[o.Object]; o.Statement != "" || shown {
-			continue
-		}
-		if o.Kind == "VIEW" && mydb.HasNumber(d.Exec("DO (SELECT 1 FROM "+mydb.Quote(o.Name)+" WHERE false)"), mydb.InvalidView) {
-			stale[i].Digest = catalog.Skipped + o.Digest[min(1, len(o.Digest)):]
-		} else if originals[o.Object], err = d.found.Show(d.Session, o.Kind, o.Name); err != nil {
-			return err
-		}
-	}
-	var skipping bool // the copies of views whose tables a database lacks
-	made := map[string]bool{}
-	create := func(o catalog.Derived) error {
-		if made[o.ID()] {
-			return nil
-		}
-		definition := catalog.Definition{Object: o.Object}
-		if o.Statement == "" {
-			definition = originals[o.Object]
-		}
-		if definition.Statement != "" {
-			if err := definition.Create(d.Session, true); skipping && o.Statement == "" && mydb.HasNumber(err, mydb.UnknownTable, mydb.InvalidView) {
-				o.Digest = catalog.Skipped + o.Digest[min(1, len(o.Digest)):]
-			} else if err != nil {
-				return fmt.Errorf("creating %s: %w", strings.ToLower(o.Kind)+strings.TrimPrefix(o.ID(), o.Kind), err)
-			}
-		}
-		made[o.ID()], done = true, append(done, "("+mydb.HexLiteral(o.ID())+", '"+o.Digest+"')")
-		return nil
-	}
+func (d *definer) derive(stale []catalog.Derived) error {
+	work := derivation{d, map[mydb.Object]catalog.Definition{}, map[string]string{}}
+	err := work.readOriginals(stale)
 	for _, database := range d.Databases() {
 		own := slices.DeleteFunc(slices.Clone(stale), func(o catalog.Derived) bool { return o.Database != database })
 		if len(own) > 0 && err == nil && database != d.Database {
 			err = createSibling(d.Session, database)
 		}
 		if len(own) > 0 && err == nil {
-			err = d.Within(database, func() error {
-				skipping = false
-				if err := catalog.CreateAll(own, create); !mydb.HasNumber(err, mydb.UnknownTable, mydb.InvalidView) {
-					return err
-				}
-				skipping = true
-				return catalog.CreateAll(own, create)
-			})
+			err = d.Within(database, func() error { return work.createAll(own) })
 		}
 	}
-	if len(done) > 0 {
-		err = cmp.Or(err, d.Alter("REPLACE INTO sharding_derived VALUES "+strings.Join(done, ",")))
+	if len(work.made) == 0 {
+		return err
 	}
-	return err
+	return cmp.Or(err, d.Alter("REPLACE INTO sharding_derived VALUES "+mydb.JoinEach(slices.Sorted(maps.Keys(work.made)), ",", func(id string) string {
+		return "(" + mydb.HexLiteral(id) + ", '" + work.made[id] + "')"
+	})))
+}
+
+func (d derivation) readOriginals(stale []catalog.Derived) (err error) {
+	for _, o := range stale {
+		if _, shown := d.originals[o.Object]; o.Statement != "" || shown {
+			continue
+		}
+		if o.Kind == "VIEW" && mydb.HasNumber(d.Exec("DO (SELECT 1 FROM "+mydb.Quote(o.Name)+" WHERE false)"), mydb.InvalidView) {
+			continue
+		}
+		if d.originals[o.Object], err = d.found.Show(d.Session, o.Kind, o.Name); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// createAll leaves out the copies of views whose tables the session's database lacks.
+func (d derivation) createAll(objects []catalog.Derived) error {
+	lacksTable := func(err error) bool { return mydb.HasNumber(err, mydb.UnknownTable, mydb.InvalidView) }
+	if err := catalog.CreateAll(objects, d.create); !lacksTable(err) {
+		return err
+	}
+	return catalog.CreateAll(objects, func(o catalog.Derived) error {
+		if err := d.create(o); o.Statement != "" || !lacksTable(err) {
+			return err
+		}
+		d.made[o.ID()] = o.Skipped()
+		return nil
+	})
+}
+
+func (d derivation) create(o catalog.Derived) error {
+	if _, made := d.made[o.ID()]; made {
+		return nil
+	}
+	definition := catalog.Definition{Object: o.Object}
+	if o.Statement == "" {
+		definition = d.originals[o.Object]
+	}
+	if definition.Statement == "" {
+		d.made[o.ID()] = o.Skipped()
+		return nil
+	}
+	if err := definition.Create(d.Session, true); err != nil {
+		return fmt.Errorf("creating %s: %w", strings.ToLower(o.Kind)+strings.TrimPrefix(o.ID(), o.Kind), err)
+	}
+	d.made[o.ID()] = o.Digest
+	return nil
 }
 
 // dropDerived takes the IDs of objects that are no longer wanted.

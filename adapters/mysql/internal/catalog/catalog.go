@@ -63,6 +63,7 @@ func (t *Table) String() string { return mydb.Quote(t.Name) }
 
 func (t *Table) Sharded() bool { return t != nil && t.Kind == sqlschema.Sharded }
 
+// Global is false for nil.
 func (t *Table) Global() bool { return t != nil && t.Kind == sqlschema.Global }
 
 // Moves reports whether the mover carries its rows. Those of a global table all have [migrate.GlobalKey].

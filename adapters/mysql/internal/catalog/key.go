@@ -63,6 +63,7 @@ func formOf(c *Column, ordered bool) (KeyForm, error) {
 	return lowerCaseKey, nil
 }
 
+// Integer reports whether the column holds whole numbers.
 func (f KeyForm) Integer() bool { return f == integerKey || f == intTextKey }
 
 func (f KeyForm) Ordered() bool { return f == intTextKey || f == timeTextKey }

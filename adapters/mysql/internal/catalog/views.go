@@ -68,20 +68,28 @@ func (c *Catalog) WantedDerived() []Derived {
 		}
 	}
 	for _, sibling := range c.Siblings() {
-		tables := digest(names[sibling]) // a view is copied only where its tables are
-		for _, p := range c.Programs {
-			copied := Derived{Database: sibling.Of(c.Database), Object: mydb.Object{Kind: p.Kind, Name: p.Name}}
-			if p.Body != "" && p.Kind == "VIEW" {
-				copied.Digest = digest(p.Body, p.Definer, p.created, tables)
-			} else if p.Body != "" {
-				copied.Digest = digest(p.Body, p.Definer, p.created)
-			}
-			if p.Kind != "EVENT" {
-				views = append(views, copied)
-			}
-		}
+		views = append(views, c.copies(sibling, names[sibling])...)
 	}
 	return append(functions, views...)
+}
+
+// copies returns those of the user's views and routines, for a database of views that has the named tables.
+func (c *Catalog) copies(sibling mydb.Sibling, names []string) (copies []Derived) {
+	tables := digest(names) // a view is copied only where its tables are
+	for _, p := range c.Programs {
+		copied := Derived{Database: sibling.Of(c.Database), Object: mydb.Object{Kind: p.Kind, Name: p.Name}}
+		switch {
+		case p.Kind == "EVENT":
+			continue
+		case p.Body == "":
+		case p.Kind == "VIEW":
+			copied.Digest = digest(p.Body, p.Definer, p.created, tables)
+		default:
+			copied.Digest = digest(p.Body, p.Definer, p.created)
+		}
+		copies = append(copies, copied)
+	}
+	return copies
 }
 
 func own(database, kind, name, statement string) Derived {
@@ -199,7 +207,7 @@ func (c *Catalog) StaleDerived(s *mydb.Session) (stale []Derived, surplus []stri
 		}), []any{&d.Database, &d.Kind, &d.Name}, func() { present[d.ID()] = true })
 	}
 	for _, d := range wanted {
-		if was := recorded[d.ID()]; was != Skipped+d.Digest[min(1, len(d.Digest)):] && (!present[d.ID()] || d.Digest != "" && d.Digest != was) {
+		if was := recorded[d.ID()]; was != d.Skipped() && (!present[d.ID()] || d.Digest != "" && d.Digest != was) {
 			stale = append(stale, d)
 		}
 		delete(recorded, d.ID())
@@ -216,8 +224,8 @@ func (c *Catalog) StaleDerived(s *mydb.Session) (stale []Derived, surplus []stri
 	return stale, surplus, err
 }
 
-// Skipped replaces the first digit of the digest of a view that was not copied, because the original is broken or uses a table that those calls may not.
-const Skipped = "-"
+// Skipped is the digest of a view that was not copied, because the original is broken or uses a table that those calls may not.
+func (d Derived) Skipped() string { return "-" + d.Digest[min(1, len(d.Digest)):] }
 
 // Withdraw leaves columns out of a table's views, and reports whether it had any of them.
 func (c *Catalog) Withdraw(table string, columns []string) (had bool) {

@@ -28,11 +28,13 @@ type Conn interface {
 // Pooled is a [Conn] of database/sql's.
 type Pooled struct{ *sql.Conn }
 
+// Run implements [Conn].
 func (c Pooled) Run(ctx context.Context, statement string) error {
 	_, err := c.ExecContext(ctx, statement)
 	return err
 }
 
+// List implements [Conn].
 func (c Pooled) List(ctx context.Context, query string) ([]string, error) {
 	return mydb.List[string](&mydb.Session{Ctx: ctx, Conn: c.Conn}, query)
 }

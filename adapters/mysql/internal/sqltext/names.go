@@ -31,6 +31,7 @@ func Unqualify(sql, database string, isObject func(name string) bool) string {
 
 // Localize is [Unqualify] for a statement, which may name objects that do not exist yet. Where a
 // database's name also stands alone, it may be a table's or an alias, and goes only from before a table's.
+// It stays before the adapter's own tables, which have no views.
 func Localize(sql string, isTable func(name string) bool, databases ...string) string {
 	for _, database := range databases {
 		if bare, _, _ := strings.Cut(database, "`"); database == "" || !strings.Contains(sql, bare) {
@@ -40,7 +41,9 @@ func Localize(sql string, isTable func(name string) bool, databases ...string) s
 		for t := range Tokens(sql + "\n;") {
 			ambiguous, last = ambiguous || last.Name() == database && !t.Is("."), t
 		}
-		sql = Unqualify(sql, database, func(name string) bool { return name != "" && (!ambiguous || isTable(name)) })
+		sql = Unqualify(sql, database, func(name string) bool {
+			return name != "" && !strings.HasPrefix(name, "sharding_") && (!ambiguous || isTable(name))
+		})
 	}
 	return sql
 }
