@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"os"
 	"regexp"
 	"slices"
 	"strings"
@@ -75,10 +76,14 @@ func (Engine) Dump(ctx context.Context, dsn string, w io.Writer) error {
 	if err != nil {
 		return err
 	}
-	output, input := io.Pipe()
-	dump.Stdout = input
-	go func() { input.CloseWithError(sqlbackup.Run(dump)) }()
+	output, input, err := os.Pipe() // an io.Pipe would add a goroutine's turn to each small write
+	if err != nil {
+		return err
+	}
 	defer func() { _ = output.Close() }()
+	dump.Stdout = input
+	ended := make(chan error, 1)
+	go func() { ended <- cmp.Or(sqlbackup.Run(dump), input.Close()) }()
 
 	out := bufio.NewWriterSize(w, 256<<10)
 	fmt.Fprintf(out, "ALTER DATABASE CHARACTER SET %s COLLATE %s;\n", charset, collation)
@@ -89,7 +94,10 @@ func (Engine) Dump(ctx context.Context, dsn string, w io.Writer) error {
 		_, err := out.WriteString(strings.ReplaceAll(found.Unqualify(definitions), "\nALTER DATABASE "+mydb.Quote(found.Database), "\nALTER DATABASE"))
 		return err
 	})
-	return cmp.Or(err, out.Flush())
+	if err != nil {
+		return err
+	}
+	return cmp.Or(<-ended, out.Flush())
 }
 
 var ofOwnership = regexp.MustCompile("^INSERT INTO `sharding_(ownership|tokens)`")
