@@ -54,20 +54,24 @@ so a count, an order or a limit is for each node apart. It only reads, without -
 	}))
 	cmd.Flags().StringVar(&typed, "key", "", "run it as a call for this `KEY`, which sees only that key's rows")
 	cmd.Flags().BoolVar(&all, "all", false, "run it over the rows of every key")
-	cmd.Flags().BoolVar(&write, "write", false, "let it change the key's rows, and print how many")
+	cmd.Flags().BoolVar(&write, "write", false, "let it change rows, and print how many")
 	cmd.MarkFlagsOneRequired("key", "all")
 	cmd.MarkFlagsMutuallyExclusive("key", "all")
-	cmd.MarkFlagsMutuallyExclusive("write", "all")
 	keyType.register(cmd)
 	return cmd
 }
 
-func (a *app) change(ctx context.Context, db *sql.DB, key, statement string) error {
-	result, err := shardsql.For(db, key).ExecContext(ctx, statement)
-	if err != nil {
-		return err
+// change runs a statement for all keys if none is given.
+func (a *app) change(ctx context.Context, db *sql.DB, key, statement string) (err error) {
+	var changed int64
+	var result sql.Result
+	if key == "" {
+		if changed, err = shardsql.ExecAll(ctx, db, statement); err != nil && changed > 0 {
+			err = fmt.Errorf("it stopped after changing %s, which stay so: %w", count(changed, "row"), err)
+		}
+	} else if result, err = shardsql.For(db, key).ExecContext(ctx, statement); err == nil {
+		changed, err = result.RowsAffected()
 	}
-	changed, err := result.RowsAffected()
 	a.result = map[string]any{"dry_run": false, "rows_affected": changed}
 	return a.finish(err, "Changed %s.", count(changed, "row"))
 }

@@ -116,7 +116,7 @@ func (a *app) rebuild(ctx context.Context, c *cluster, from topology.Document, n
 	})
 	switch {
 	case err == nil:
-		err = c.mendViews(ctx, nodes)
+		err = c.settleCopies(ctx, nodes)
 	case errors.Is(err, errDryRun):
 		return nil
 	case errors.Is(err, migrate.ErrScheme):
@@ -127,15 +127,20 @@ func (a *app) rebuild(ctx context.Context, c *cluster, from topology.Document, n
 	return a.finish(err, "The topology is rebuilt. Run shardctl verify.")
 }
 
-// mendViews gives MySQL nodes the databases of views that a dump lacks.
-func (c *cluster) mendViews(ctx context.Context, nodes []sharding.Node) error {
-	return then(onEach(nodes, func(node sharding.Node) error {
+// settleCopies gives MySQL nodes the databases of views that a dump lacks, and claims
+// the unique values that are later than the claims.
+func (c *cluster) settleCopies(ctx context.Context, nodes []sharding.Node) error {
+	err := onEach(nodes, func(node sharding.Node) error {
 		store, err := c.engine.open(node)
 		if withViews, ok := store.(*mysql.Store); ok {
 			return withViews.Mend(ctx)
 		}
 		return err
-	}), "The topology is saved. Mend that, and run shardctl rebuild.")
+	})
+	if err == nil && c.engine.sql != nil {
+		err = c.engine.sql.claimUnique(ctx, c.Mover)
+	}
+	return then(err, "The topology is saved. Mend that, and run shardctl rebuild.")
 }
 
 func describeConflict(c migrate.Conflict) string {
@@ -191,7 +196,7 @@ A copy, as for staging, needs the address of every node's copy.`, cobra.MinimumN
 			if err := table.MarkCopy(ctx, nodes); err != nil {
 				return then(err, "Give each node the address of its copy.")
 			}
-			return a.finish(c.mendViews(ctx, nodes), "This is now a cluster of its own. Run shardctl verify.")
+			return a.finish(c.settleCopies(ctx, nodes), "This is now a cluster of its own. Run shardctl verify.")
 		})
 	})
 	cmd.ValidArgs = []string{"original", "copy"}

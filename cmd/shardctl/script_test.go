@@ -68,7 +68,7 @@ var (
 func TestOnPostgres(t *testing.T) { runScripts(t, postgresKind, "sql/*", "postgres/*") }
 func TestOnMariaDB(t *testing.T)  { runScripts(t, mariaDBKind, "sql/*", "mysql/*") }
 func TestOnMySQL(t *testing.T) {
-	runScripts(t, mySQLKind, "sql/grow", "sql/fleet", "sql/backup", "sql/support")
+	runScripts(t, mySQLKind, "sql/grow", "sql/fleet", "sql/backup", "sql/support", "sql/claims")
 }
 func TestOnRedis(t *testing.T)      { runScripts(t, redisKind, "redis/*") }
 func TestWithNoServer(t *testing.T) { runScripts(t, kind{}, "alone/*") }

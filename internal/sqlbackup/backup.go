@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sharding/sharding"
+	"github.com/sharding/sharding/internal/sqladmin"
 	"github.com/sharding/sharding/migrate"
 	"github.com/sharding/sharding/shardsql"
 	"github.com/sharding/sharding/topology"
@@ -92,14 +93,20 @@ func Backup(ctx context.Context, e Engine, mover *migrate.Mover, dsn func(shardi
 		}
 		nodes := doc.Layout.Nodes()
 		progress := &meter{BackupProgress: shardsql.BackupProgress{TotalNodes: len(nodes)}, report: cfg.Progress}
-		return eachNode(ctx, nodes, func(ctx context.Context, node sharding.Node) error {
+		save := func(ctx context.Context, node sharding.Node) error {
 			name := dumpFile(node.ID)
 			sum, err := writeFile(filepath.Join(dir, name), func(w io.Writer) error { return e.Dump(ctx, dsn(node), io.MultiWriter(w, progress)) })
 			if note(name, sum); err == nil {
 				progress.add(1, 0)
 			}
 			return err
-		})
+		}
+		// The node with the global tables goes last, so that its counters are past every ID that the others have.
+		last := slices.IndexFunc(nodes, func(node sharding.Node) bool { return node.ID == doc.Layout.Locate(migrate.GlobalKey) })
+		if err := eachNode(ctx, slices.Concat(nodes[:last], nodes[last+1:]), save); err != nil {
+			return err
+		}
+		return eachNode(ctx, nodes[last:last+1], save)
 	})
 	if err != nil {
 		return err
@@ -158,6 +165,10 @@ func Restore(ctx context.Context, e Engine, mover *migrate.Mover, dsn func(shard
 	})
 	if err != nil {
 		return nil, migrate.RemedyRebuild.Errorf("the databases are loaded, but the topology is yet to be made: %w", err)
+	}
+	// The claims were saved at another instant than the rows.
+	if err := sqladmin.ClaimUnique(ctx, e, mover); err != nil {
+		return nil, fmt.Errorf("the cluster is restored, but its unique values are not all claimed: %w", err)
 	}
 	return mover.Verify(ctx)
 }

@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 
 	"github.com/sharding/sharding"
+	"github.com/sharding/sharding/internal/sqladmin"
 	"github.com/sharding/sharding/internal/sqlschema"
 	"github.com/sharding/sharding/migrate"
 	"github.com/sharding/sharding/topology"
@@ -19,6 +20,7 @@ import (
 
 // An Engine is one kind of SQL server.
 type Engine interface {
+	sqladmin.Engine
 	// Name is saved in a backup.
 	Name() string
 	// Dump writes one instant of a node, without any topology or ownership records that it holds.
@@ -34,8 +36,11 @@ type Engine interface {
 // Tables are a node's tables, which go by their quoted names, as they are for one key.
 type Tables struct {
 	sqlschema.Database
-	// Qualifier goes before a name, so that a guarded call reaches the table itself, with all its columns.
-	Qualifier string
+	// Lead goes before a statement, and Qualifier before a name in it, so that a guarded
+	// call reaches the table itself, with all its columns.
+	Lead, Qualifier string
+	// Exact has expressions for the columns, by table and name, that the server would print rounded.
+	Exact map[[2]string]string
 	// Where has, for each sharded table, the condition that a row has the key.
 	Where map[string]string
 	// Begin has statements after which a guarded call sees all those rows, and understands a dump's values.

@@ -12,14 +12,24 @@ import (
 	"strings"
 
 	"github.com/sharding/sharding"
+	"github.com/sharding/sharding/internal/sqladmin"
 	"github.com/sharding/sharding/internal/sqlschema"
 	"github.com/sharding/sharding/migrate"
 	"github.com/sharding/sharding/shardsql"
 )
 
-// Erase deletes the rows. As in a move, it fires none of your triggers.
+// Erase deletes the rows, and then their claims to unique values. As in a move, it fires none of your triggers.
 func (t *Tenant) Erase(ctx context.Context) error {
-	return t.with(ctx, func(o *openTenant) error { return o.replace(ctx, shardsql.Preview{}, new(spool)) })
+	return t.with(ctx, func(o *openTenant) error {
+		err := o.replace(ctx, shardsql.Preview{}, new(spool))
+		if err != nil || !slices.ContainsFunc(o.sharded, func(t sqlschema.Table) bool { return len(t.Claimed) > 0 }) {
+			return err
+		}
+		if err := o.withMover(func(mover *migrate.Mover) error { return sqladmin.ReleaseClaims(ctx, o.cluster.Engine, mover, o.key) }); err != nil {
+			return fmt.Errorf("the rows are erased, but their claims remain until it is done again: %w", err)
+		}
+		return nil
+	})
 }
 
 // Restore replaces the rows with those in a backup of the same cluster, and fires none of your
@@ -73,13 +83,13 @@ func (s *spool) add(table, prefix, tuple string) error {
 	return err
 }
 
-func (s *spool) insert(ctx context.Context, tx *sql.Tx, table string) error {
+func (s *spool) insert(ctx context.Context, tx *sql.Tx, lead, table string) error {
 	for _, at := range s.statements[table] {
 		statement := make([]byte, at.end-at.start)
 		if _, err := s.file.ReadAt(statement, at.start); err != nil {
 			return err
 		}
-		if _, err := tx.ExecContext(ctx, string(statement)); err != nil {
+		if _, err := tx.ExecContext(ctx, lead+string(statement)); err != nil {
 			return err
 		}
 	}
@@ -100,7 +110,11 @@ func (o *openTenant) replace(ctx context.Context, preview shardsql.Preview, save
 	if !silent {
 		return write(ctx, nil, nil)
 	}
-	// The library's own triggers fall silent too, so a move would miss the change.
+	// The library's own triggers may fall silent too, and a move would then miss the change.
+	return o.withMover(func(mover *migrate.Mover) error { return mover.Exclusively(ctx, write) })
+}
+
+func (o *openTenant) withMover(fn func(*migrate.Mover) error) error {
 	open, closeAll := context.WithCancel(context.Background())
 	defer closeAll()
 	mover, err := migrate.NewMover(o.cluster.Topology, func(node sharding.Node) (Store, error) {
@@ -113,7 +127,7 @@ func (o *openTenant) replace(ctx context.Context, preview shardsql.Preview, save
 	if err != nil {
 		return err
 	}
-	return mover.Exclusively(ctx, write)
+	return fn(mover)
 }
 
 // requireSeparable refuses a schema in which the change would reach beyond the tenant's rows.
@@ -138,18 +152,18 @@ func (o *openTenant) write(ctx context.Context, tx *sql.Tx, saved *spool, silent
 		}
 	}
 	for _, t := range slices.Backward(o.sharded) {
-		if _, err := tx.ExecContext(ctx, "DELETE"+o.rowsOf(t)); err != nil {
+		if _, err := tx.ExecContext(ctx, o.Lead+"DELETE"+o.rowsOf(t)); err != nil {
 			return fmt.Errorf("table %s: %w", t.Quoted, err)
 		}
 	}
 	for _, t := range o.sharded {
-		if err := saved.insert(ctx, tx, t.Quoted); err != nil {
+		if err := saved.insert(ctx, tx, o.Lead, t.Quoted); err != nil {
 			return fmt.Errorf("table %s: %w", t.Quoted, err)
 		}
 	}
 	for _, t := range o.sharded {
 		var rows int64
-		err := tx.QueryRowContext(ctx, "SELECT count(*)"+o.rowsOf(t)).Scan(&rows)
+		err := tx.QueryRowContext(ctx, o.Lead+"SELECT count(*)"+o.rowsOf(t)).Scan(&rows)
 		if err == nil && rows != saved.rows[t.Quoted] {
 			err = fmt.Errorf("it would have %d rows, not %d; is the tenant still being written to?", rows, saved.rows[t.Quoted])
 		}
@@ -172,7 +186,7 @@ func (o *openTenant) requireParents(ctx context.Context, tx *sql.Tx, t sqlschema
 			joined = append(joined, "child."+o.Quote(name)+" = parent."+o.Quote(fk.ParentColumns[i]))
 		}
 		var orphans int64
-		err := tx.QueryRowContext(ctx, fmt.Sprintf("SELECT count(*) FROM %s child WHERE %s AND %s AND NOT EXISTS (SELECT 1 FROM %s parent WHERE %s)",
+		err := tx.QueryRowContext(ctx, o.Lead+fmt.Sprintf("SELECT count(*) FROM %s child WHERE %s AND %s AND NOT EXISTS (SELECT 1 FROM %s parent WHERE %s)",
 			o.Qualifier+t.Quoted, o.Where[t.Quoted], strings.Join(filled, " AND "), o.Qualifier+fk.ParentName, strings.Join(joined, " AND "))).Scan(&orphans)
 		if err == nil && orphans > 0 {
 			err = fmt.Errorf("%d rows would break foreign key %s", orphans, fk.Name)

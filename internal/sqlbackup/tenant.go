@@ -2,6 +2,7 @@ package sqlbackup
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"database/sql"
 	"encoding/json"
@@ -113,7 +114,7 @@ func (o *openTenant) confirm(ctx context.Context, preview shardsql.Preview, save
 	err := o.transact(ctx, snapshot, func(tx *sql.Tx) error {
 		for _, t := range o.sharded {
 			count := shardsql.RowCount{Table: o.label(t), Saved: saved[t.Quoted]}
-			if err := tx.QueryRowContext(ctx, "SELECT count(*)"+o.rowsOf(t)).Scan(&count.Rows); err != nil {
+			if err := tx.QueryRowContext(ctx, o.Lead+"SELECT count(*)"+o.rowsOf(t)).Scan(&count.Rows); err != nil {
 				return err
 			}
 			preview.Tables = append(preview.Tables, count)
@@ -156,9 +157,9 @@ func (t *Tenant) Export(ctx context.Context, w io.Writer) error {
 func (o *openTenant) exportTable(ctx context.Context, tx *sql.Tx, t sqlschema.Table, out io.Writer) error {
 	var quoted, names []string
 	for _, c := range t.Columns {
-		quoted, names = append(quoted, o.Quote(c.Name)), append(names, asJSON(c.Name))
+		quoted, names = append(quoted, cmp.Or(o.Exact[[2]string{t.Quoted, c.Name}], o.Quote(c.Name))), append(names, asJSON(c.Name))
 	}
-	rows, err := tx.QueryContext(ctx, "SELECT "+strings.Join(quoted, ", ")+o.rowsOf(t))
+	rows, err := tx.QueryContext(ctx, o.Lead+"SELECT "+strings.Join(quoted, ", ")+o.rowsOf(t))
 	if err != nil {
 		return err
 	}

@@ -25,7 +25,7 @@ import (
 )
 
 // An Engine implements [sqlbackup.Engine].
-type Engine struct{ Admin sqladmin.Engine }
+type Engine struct{ sqladmin.Engine }
 
 // Name implements [sqlbackup.Engine].
 func (Engine) Name() string { return "MySQL" }
@@ -49,26 +49,46 @@ func withSession(ctx context.Context, dsn string, inDatabase bool, fn func(*mydb
 	return db.Borrow(ctx, 0, func(s *mydb.Session) error { return fn(s, cfg) })
 }
 
+const topologyTable = "sharding_topology"
+
 // Dump implements [sqlbackup.Engine].
 func (Engine) Dump(ctx context.Context, dsn string, w io.Writer) error {
-	var found *catalog.Catalog
-	var charset, collation string
-	err := withSession(ctx, dsn, true, func(s *mydb.Session, _ *mysql.Config) (err error) {
-		if found, err = catalog.Read(s); err != nil {
+	out := bufio.NewWriterSize(w, 256<<10)
+	err := withSession(ctx, dsn, true, func(s *mydb.Session, _ *mysql.Config) error {
+		found, err := catalog.Read(s)
+		if err != nil {
 			return err
 		}
-		return cmp.Or(found.ReadPrograms(s), s.Scan(`SELECT @@character_set_database, @@collation_database`, &charset, &collation))
+		var charset, collation string
+		if err := cmp.Or(found.ReadPrograms(s), s.Scan(`SELECT @@character_set_database, @@collation_database`, &charset, &collation), s.Patient()); err != nil {
+			return err
+		}
+		fmt.Fprintf(out, "ALTER DATABASE CHARACTER SET %s COLLATE %s;\n", charset, collation)
+		programs := []string{"--routines"}
+		if slices.ContainsFunc(found.Programs, func(p catalog.Program) bool { return p.Kind == "EVENT" }) { // asking takes a right
+			programs = append(programs, "--events")
+		}
+		if !hasFloat(found) {
+			return runDumper(ctx, dsn, found, out, programs...)
+		}
+		return inSnapshot(s, func() error { // which comes first, so that no sequence is behind the rows
+			if err := runDumper(ctx, dsn, found, out, append(programs, "--no-data", "--skip-triggers")...); err != nil {
+				return err
+			}
+			if err := writeRows(s, out); err != nil {
+				return err
+			}
+			return runDumper(ctx, dsn, found, out, "--no-data", "--no-create-info")
+		})
 	})
-	if err != nil {
-		return err
-	}
-	options := []string{"--single-transaction", "--routines", "--hex-blob", "--complete-insert", "--no-tablespaces",
-		"--skip-add-drop-table", "--skip-add-locks", "--ignore-table=" + found.Database + ".sharding_topology"}
+	return cmp.Or(err, out.Flush())
+}
+
+func runDumper(ctx context.Context, dsn string, found *catalog.Catalog, out *bufio.Writer, options ...string) error {
+	options = append(options, "--single-transaction", "--hex-blob", "--complete-insert", "--no-tablespaces",
+		"--skip-add-drop-table", "--skip-add-locks", "--ignore-table="+found.Database+"."+topologyTable)
 	if !found.MariaDB {
 		options = append(options, "--set-gtid-purged=OFF")
-	}
-	if slices.ContainsFunc(found.Programs, func(p catalog.Program) bool { return p.Kind == "EVENT" }) { // asking takes a right
-		options = append(options, "--events")
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -85,8 +105,6 @@ func (Engine) Dump(ctx context.Context, dsn string, w io.Writer) error {
 	ended := make(chan error, 1)
 	go func() { ended <- cmp.Or(sqlbackup.Run(dump), input.Close()) }()
 
-	out := bufio.NewWriterSize(w, 256<<10)
-	fmt.Fprintf(out, "ALTER DATABASE CHARACTER SET %s COLLATE %s;\n", charset, collation)
 	err = split(output, func(line []byte) error {
 		_, err := out.Write(line)
 		return err
@@ -97,7 +115,7 @@ func (Engine) Dump(ctx context.Context, dsn string, w io.Writer) error {
 	if err != nil {
 		return err
 	}
-	return cmp.Or(<-ended, out.Flush())
+	return <-ended
 }
 
 var ofOwnership = regexp.MustCompile("^INSERT INTO `sharding_(ownership|tokens)`")
@@ -179,7 +197,7 @@ func (e Engine) Load(ctx context.Context, dsn string, dump io.Reader) error {
 	if err := sqlbackup.Run(loader); err != nil {
 		return err
 	}
-	db, err := e.Admin.Open(dsn)
+	db, err := e.Open(dsn)
 	if err != nil {
 		return err
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/go-sql-driver/mysql"
 
 	"github.com/sharding/sharding/adapters/mysql/internal/catalog"
+	"github.com/sharding/sharding/adapters/mysql/internal/guard"
 	"github.com/sharding/sharding/adapters/mysql/internal/mydb"
 	"github.com/sharding/sharding/adapters/mysql/internal/sqltext"
 	"github.com/sharding/sharding/internal/sqlbackup"
@@ -31,6 +32,8 @@ func (Engine) Describe(ctx context.Context, dsn, key string) (*sqlbackup.Tables,
 	}
 	tables := &sqlbackup.Tables{
 		Database:  found.Generic(),
+		Lead:      guard.PastViews,
+		Exact:     map[[2]string]string{},
 		Qualifier: mydb.Quote(found.Database) + ".",
 		Where:     map[string]string{},
 		Begin:     []string{`SET NAMES utf8mb4, time_zone = '+00:00', sql_mode = 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,ALLOW_INVALID_DATES'`},
@@ -47,6 +50,11 @@ func (Engine) Describe(ctx context.Context, dsn, key string) (*sqlbackup.Tables,
 	}
 	for _, t := range found.Of(sqlschema.Sharded) {
 		tables.Where[t.String()] = t.KeyColumn().Among([]string{key})
+		for _, c := range t.Columns {
+			if isFloat(c) {
+				tables.Exact[[2]string{t.String(), c.Name}] = "CAST(" + mydb.Quote(c.Name) + " AS DOUBLE)"
+			}
+		}
 		for _, trigger := range t.Triggers {
 			if trigger.Ours() || strings.Contains(trigger.Event, "UPDATE") {
 				continue

@@ -61,6 +61,9 @@ var families = func() map[string]family {
 
 func (c *Column) Family() family { return families[c.DataType] }
 
+// Printed reports whether [Column.Read] gives a number or a time, rather than the column's own bytes.
+func (c *Column) Printed() bool { return c.Family() != unknownFamily && c.Family() < raw }
+
 func (c *Column) Integer() bool { return strings.HasSuffix(c.DataType, "int") }
 
 // displayWidth is what MariaDB prints and MySQL does not, and changes no value.

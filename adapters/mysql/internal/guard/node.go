@@ -141,9 +141,15 @@ func unhex(digits string) string {
 	return string(value)
 }
 
+// PastViews begins a statement of the library's own that needs the tables, for their invisible columns.
+const PastViews = "/* sharding: past the views */ "
+
 // Localize takes the name of the node's database, or of the cluster's first, from before
 // a query's tables. With it, the query would pass by the views, or use another node's rows.
 func (n *Node) Localize(query string) string {
+	if strings.HasPrefix(query, PastViews) {
+		return query
+	}
 	return sqltext.Localize(query, func(name string) bool {
 		return slices.ContainsFunc(n.declared, func(table string) bool { return strings.EqualFold(table, name) })
 	}, n.database, n.origin)

@@ -17,11 +17,12 @@ import (
 	"github.com/sharding/sharding/adapters/postgres/internal/catalog"
 	"github.com/sharding/sharding/adapters/postgres/internal/confine"
 	"github.com/sharding/sharding/adapters/postgres/internal/pgdb"
+	"github.com/sharding/sharding/internal/sqladmin"
 	"github.com/sharding/sharding/internal/sqlbackup"
 )
 
 // An Engine implements [sqlbackup.Engine].
-type Engine struct{}
+type Engine struct{ sqladmin.Engine }
 
 // Name implements [sqlbackup.Engine].
 func (Engine) Name() string { return "PostgreSQL" }
