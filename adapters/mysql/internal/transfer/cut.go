@@ -49,7 +49,7 @@ func switchScheme(c *mydb.Session, cut migrate.Cut) error {
 		return kept
 	})
 	if len(added) > 0 {
-		if _, err := setFences(c, added, migrate.Fence{Epoch: cut.Epoch, State: migrate.Serving}, migrate.Expectation{}); err != nil {
+		if _, err := setFences(c, migrate.Scope{Keyspace: cut.To, Slots: added}, migrate.Fence{Epoch: cut.Epoch, State: migrate.Serving}); err != nil {
 			return err
 		}
 	}

@@ -72,10 +72,7 @@ func (s *Store) Advance(ctx context.Context, scope migrate.Scope, to migrate.Fen
 			if err := recordScheme(c, scope.Keyspace); err != nil {
 				return err
 			}
-			if changed, err = setFences(c, scope.Slots, to, scope.Expect); err != nil {
-				return err
-			}
-			if err := Summarize(c, scope.Keyspace); err != nil {
+			if changed, err = setFences(c, scope, to); err != nil {
 				return err
 			}
 			return c.Scan("SELECT uuid_short()", &newest)
@@ -153,7 +150,8 @@ func fencesOf(c *mydb.Session, slots []int) ([]fenceRow, error) {
 }
 
 // setFences returns the slots whose fence was another.
-func setFences(c *mydb.Session, slots []int, to migrate.Fence, expect migrate.Expectation) (changed []int, err error) {
+func setFences(c *mydb.Session, scope migrate.Scope, to migrate.Fence) (changed []int, err error) {
+	slots, expect := scope.Slots, scope.Expect
 	rows, err := fencesOf(c, slots)
 	if err != nil {
 		return nil, err
@@ -174,11 +172,17 @@ func setFences(c *mydb.Session, slots []int, to migrate.Fence, expect migrate.Ex
 			return nil, err
 		}
 	}
+	var change sqlview.Summary
 	for i, row := range rows {
 		if !row.Before(to) || len(expect.Fences) > 0 && !slices.Contains(expect.Fences, row.Fence) {
 			return nil, fmt.Errorf("%w: slot %d is %v, and cannot become %v", migrate.ErrFenced, row.slot, row.Fence, to)
 		}
 		rows[i].Fence, rows[i].batch, rows[i].leftover, changed = to, 0, row.leftoverAt(to, allListed), append(changed, row.slot)
+		change.Remove(scope.Keyspace, row.summarized())
+		change.Add(scope.Keyspace, rows[i].summarized())
+	}
+	if err := amendSummary(c, change); err != nil {
+		return nil, err
 	}
 	return changed, saveFences(c, rows)
 }

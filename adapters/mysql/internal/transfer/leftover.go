@@ -43,7 +43,24 @@ func Summarize(c *mydb.Session, keyspace migrate.Keyspace) error {
 	if err != nil {
 		return err
 	}
-	return c.Exec(fmt.Sprintf("UPDATE sharding_store SET served = %d, listed = %d, unlisted = %d", summary.Served, summary.Listed, summary.Unlisted))
+	return saveSummary(c, summary)
+}
+
+func saveSummary(c *mydb.Session, s sqlview.Summary) error {
+	return c.Exec(fmt.Sprintf("UPDATE sharding_store SET served = %d, listed = %d, unlisted = %d", s.Served, s.Listed, s.Unlisted))
+}
+
+// amendSummary is [Summarize] by the difference, so that a freeze reads only its own fences.
+func amendSummary(c *mydb.Session, change sqlview.Summary) error {
+	var s sqlview.Summary
+	if err := c.Scan("SELECT served, listed, unlisted FROM sharding_store", &s.Served, &s.Listed, &s.Unlisted); err != nil {
+		return err
+	}
+	return saveSummary(c, sqlview.Summary{Served: s.Served + change.Served, Listed: s.Listed + change.Listed, Unlisted: s.Unlisted + change.Unlisted})
+}
+
+func (row fenceRow) summarized() sqlview.Slot {
+	return sqlview.Slot{Number: row.slot, State: row.State, Rows: min(row.leftover, sqlview.UnlistedRows)}
 }
 
 // setLeftover changes that of those slots which still have the fence.
