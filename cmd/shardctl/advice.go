@@ -110,7 +110,7 @@ func shellWords(node string) migrate.Wording {
 		migrate.RemedyReaddress:      "if it has a new address, run shardctl readdress " + node + "=ADDR",
 		migrate.RemedyWriteOff:       "run shardctl write-off " + node,
 		migrate.RemedyRebuild:        "run shardctl rebuild",
-		migrate.RemedyMigrate:        "run shardctl exec again, or shardctl give-up NAME",
+		migrate.RemedyMigrate:        "run shardctl exec or shardctl each again, or shardctl give-up NAME",
 		migrate.RemedySkipDurability: "give --skip-durability-check",
 		migrate.RemedyStandbys:       "give --standbys",
 		migrate.RemedySkipACL:        "give --skip-acl-check",

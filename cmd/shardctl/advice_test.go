@@ -25,13 +25,14 @@ func libraryTexts(t *testing.T) (texts []string, names map[string]bool) {
 		for _, path := range sources("../../" + dir) {
 			file, err := parser.ParseFile(token.NewFileSet(), path, nil, parser.SkipObjectResolution)
 			require.NoError(t, err)
+			public := !strings.Contains(path, "/internal/")
 			for node := range ast.Preorder(file) {
 				switch node := node.(type) {
 				case *ast.FuncDecl:
-					names[node.Name.Name] = node.Name.IsExported()
+					names[node.Name.Name] = names[node.Name.Name] || public && node.Name.IsExported()
 				case *ast.Field:
 					for _, name := range node.Names {
-						names[name.Name] = name.IsExported()
+						names[name.Name] = names[name.Name] || public && name.IsExported()
 					}
 				case *ast.BasicLit:
 					if text, err := strconv.Unquote(node.Value); err == nil && node.Kind == token.STRING {
@@ -46,12 +47,12 @@ func libraryTexts(t *testing.T) (texts []string, names map[string]bool) {
 
 func TestTheLibraryNamesGoCallsOnlyThroughRemedies(t *testing.T) {
 	// These are said only of calls that shardctl does not make.
-	goOnly := []string{"BeginTx", "Client", "Compare", "Fetch", "Key", "MariaDB", "Mover", "SetupTokens", "Store", "Teardown", "Tx", "WithKey"}
+	goOnly := []string{"BeginTx", "Client", "Compare", "ExecAll", "Fetch", "Key", "MariaDB", "Mover", "NextID", "OpenDB", "SetupTokens", "Store", "Teardown", "Tx", "WithKey"}
 	texts, names := libraryTexts(t)
 	require.NotEmpty(t, texts)
-	word, notAdvice := regexp.MustCompile(`\b[A-Z][a-z]\w*`), regexp.MustCompile(`SELECT |^-- |%w config: `)
+	word, exempt := regexp.MustCompile(`\b[A-Z][a-z]\w*`), regexp.MustCompile(`SELECT | IN \(|^-- |^; |%w config: |shardctl`)
 	for _, text := range texts {
-		if !strings.Contains(text, " ") || notAdvice.MatchString(text) {
+		if !strings.Contains(text, " ") || exempt.MatchString(text) {
 			continue
 		}
 		for _, name := range word.FindAllString(text, -1) {

@@ -162,15 +162,17 @@ func (t Table) childColumn(column string) string {
 	return strings.TrimSuffix(t.Name, "s") + "_" + column
 }
 
+// ask leaves a table undecided, unless it has a question already.
+func ask(found *Suggestion, format string, args ...any) error {
+	if !found.Undecided {
+		found.Undecided, found.Why, found.NewKey = true, fmt.Sprintf(format, args...), nil
+	}
+	return nil
+}
+
 // question leaves a table undecided if a row of it could belong to two tenants, or has none.
 func (s *suggester) question(t Table, exists func(string) (bool, error)) error {
 	found := s.found[t.Quoted]
-	ask := func(found *Suggestion, format string, args ...any) error {
-		if !found.Undecided {
-			found.Undecided, found.Why, found.NewKey = true, fmt.Sprintf(format, args...), nil
-		}
-		return nil
-	}
 	const choose = " Give it the key of the one that owns it, and drop the foreign key to the other; or make it global, with neither."
 	isRoot, parents := t.Quoted == s.root.Quoted, s.parents(t)
 	if columns := s.keyColumns(t); len(columns) > 1 && !isRoot {
@@ -186,7 +188,12 @@ func (s *suggester) question(t Table, exists func(string) (bool, error)) error {
 			}
 		}
 	}
-	own := s.keyOf(t, "t", 0)
+	return s.questionRows(t, exists)
+}
+
+// questionRows is the part of question that the schema alone cannot tell.
+func (s *suggester) questionRows(t Table, exists func(string) (bool, error)) error {
+	found, own, isRoot := s.found[t.Quoted], s.keyOf(t, "t", 0), t.Quoted == s.root.Quoted
 	if c, _ := t.column(t.Key); c.Nullable || found.NewKey != nil && t.optional(found.NewKey.Via) {
 		if orphans, err := exists(fmt.Sprintf("SELECT 1 FROM %s t WHERE %s IS NULL", t.Quoted, own)); err != nil || orphans {
 			return cmp.Or(err, ask(found, "Some of its rows have no tenant. Give them one, or make the table global."))
@@ -231,7 +238,7 @@ func (d Database) Join(key ForeignKey, child, parent string) string {
 
 // placeTheRest makes reference tables of those that sharded rows need, and the others global.
 func (s *suggester) placeTheRest() {
-	for i := 0; i < len(s.order); i++ {
+	for i := 0; i < len(s.order); i++ { //nolint:intrange // the list grows meanwhile
 		child := s.tables[s.order[i]]
 		for _, key := range child.ForeignKeys {
 			if parent, ok := s.tables[key.ParentName]; ok && s.found[key.ParentName] == nil {

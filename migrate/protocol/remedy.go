@@ -63,7 +63,7 @@ var inGo = Wording{
 	RemedyReaddress:      "give Document.Readdress to topology.Update",
 	RemedyWriteOff:       "call Mover.WriteOff",
 	RemedyRebuild:        "call Mover.Rebuild",
-	RemedyMigrate:        "call Migrate again, or ForgetMigration",
+	RemedyMigrate:        "call Migrate or Each again, or ForgetMigration",
 	RemedySkipDurability: "set Config.SkipDurabilityCheck",
 	RemedyStandbys:       "set Config.StandbyDSNs",
 	RemedySkipACL:        "set Config.SkipACLCheck",

@@ -132,7 +132,7 @@ func (s *Survey) readShared(ctx context.Context, tx pgx.Tx) (err error) {
 		}
 	}
 	for _, r := range s.OfKind(sqlschema.Sharded) {
-		s.Shared["the options Ordered, Unconfined and HashTags of table "+r.String()] = fmt.Sprint(r.Ordered, r.Unconfined, r.HashTags)
+		s.Shared["the declaration of table "+r.String()] = fmt.Sprint(r.Ordered, r.Unconfined, r.HashTags)
 	}
 	return nil
 }

@@ -60,8 +60,8 @@ func ReadProfile(ctx context.Context, db pgdb.Querier) (*Profile, error) {
 // StandIn returns the role that the connection's calls take, or "".
 func (p *Profile) StandIn() string { return p.standIn }
 
-const rightCalls = "a call may use the declared tables, and read reference tables; declare a new table or view with Setup " +
-	"or shardctl declare, and run DDL or TRUNCATE on every node with Migrate or shardctl exec"
+const rightCalls = "a call may use the declared tables, and read reference tables; " +
+	"declare a new table or view with Setup or shardctl declare, and run DDL or TRUNCATE on every node with Migrate or shardctl exec"
 
 var errDDL = fmt.Errorf("%w: DDL would change only one node; run it on all of them, with Migrate or shardctl exec", shardsql.ErrConfined)
 
