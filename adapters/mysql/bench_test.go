@@ -32,10 +32,12 @@ func BenchmarkManyTables(b *testing.B) {
 				mover := must(migrate.NewMover(topology.NewMemory(), mysql.Opener(dsn, volatileStore), migrate.Config{
 					CallTimeout: time.Hour,
 					Events: func(e migrate.Event) {
-						if e.Step == migrate.StepFreezing {
+						switch e.Step {
+						case migrate.StepFreezing:
 							frozen = time.Now()
-						} else if e.Step == migrate.StepPurging {
+						case migrate.StepPurging:
 							b.ReportMetric(time.Since(frozen).Seconds()*1000, "freeze-ms")
+						default:
 						}
 					},
 				}))

@@ -179,11 +179,12 @@ func (b *template) compare(ctx context.Context, server *sql.DB) error {
 	for _, user := range slices.Compact(users) {
 		var known bool
 		err := server.QueryRowContext(ctx, "SELECT count(*) > 0 FROM mysql.user WHERE CAST(User AS BINARY) = "+mydb.HexLiteral(user)).Scan(&known)
-		if mydb.HasNumber(err, mydb.TableDenied, mydb.DatabaseDenied) {
+		switch {
+		case mydb.HasNumber(err, mydb.TableDenied, mydb.DatabaseDenied):
 			return errors.Join(append(failures, rights.ErrUnreadable)...)
-		} else if err != nil {
+		case err != nil:
 			return err
-		} else if !known {
+		case !known:
 			failures = append(failures, fmt.Errorf("%w: account %s uses the cluster, and the new server lacks it; create it there", sqlschema.ErrSettings, mydb.Quote(user)))
 		}
 	}

@@ -38,12 +38,14 @@ type Table struct {
 // An Adoption says how far an adopted node has taken a table over. Databases save the numbers.
 type Adoption int
 
+// The steps of an adoption.
 const (
 	Unguarded Adoption = iota // writers that know no key may still be at work
 	Guarded
 	Checked // and all of its keys were found to belong here
 )
 
+// An Index is one of the user's.
 type Index struct {
 	Name    string
 	unique  bool
@@ -61,6 +63,7 @@ type ForeignKey struct {
 
 func (t *Table) String() string { return mydb.Quote(t.Name) }
 
+// Sharded is false for a nil table.
 func (t *Table) Sharded() bool { return t != nil && t.Kind == sqlschema.Sharded }
 
 // Global is false for nil.
@@ -74,6 +77,7 @@ func (t *Table) HasVersions() bool {
 	return t.versions || (t.Kind == sqlschema.Undeclared || t.Kind == sqlschema.Local) && sqlschema.OfATool(t.Name)
 }
 
+// Column ignores case, as the server does, and returns nil if there is none.
 func (t *Table) Column(name string) *Column {
 	return mydb.First(t.Columns, func(c *Column) bool { return strings.EqualFold(c.Name, name) })
 }
@@ -100,9 +104,9 @@ func (t *Table) KeyIndex() string {
 }
 
 // Identity returns the first whole key that a mark can hold, or else the longest start of one.
-func (t *Table) Identity() (best identity) {
+func (t *Table) Identity() (best Identity) {
 	for _, index := range t.Indexes {
-		id := identity{Index: index.Name}
+		id := Identity{Index: index.Name}
 		for _, name := range index.Columns {
 			c := t.Column(name)
 			if !index.unique || !index.ordered || c == nil || !c.identifies() {
@@ -134,6 +138,7 @@ type Catalog struct {
 	idLimits map[*Table]idLimit
 }
 
+// Table returns nil if there is none of that name.
 func (c *Catalog) Table(name string) *Table {
 	i, ok := slices.BinarySearchFunc(c.Tables, name, func(t *Table, name string) int { return cmp.Compare(t.Name, name) })
 	if !ok {
@@ -192,6 +197,7 @@ func (t *Table) SharedIndexes() []*Index {
 	})
 }
 
+// DefineAlike is the cure for nodes whose tables differ.
 const DefineAlike = "define the tables alike on every node, and declare the same ones"
 
 // Differences describes the first table that two databases do not shard alike.

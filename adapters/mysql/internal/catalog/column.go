@@ -27,12 +27,13 @@ type Column struct {
 	fallback           string // its default
 }
 
-// A family is the types whose values travel alike. None passes through the
+// A Family is the types whose values travel alike. None passes through the
 // driver's decoders, which round floats and shift times.
-type family uint8
+type Family uint8
 
+// The families, and the form in which their values travel.
 const (
-	unknownFamily family = iota
+	unknownFamily Family = iota
 	exactNumber          // its digits
 	enumerated           // its number, since an ENUM's error value has no name, and YEAR '0' is 2000
 	floating             // as a double, whose text is exact
@@ -41,9 +42,9 @@ const (
 	BinaryJSON           // see json.go; MariaDB's JSON is text
 )
 
-var families = func() map[string]family {
-	byType := map[string]family{}
-	for family, types := range map[family]string{
+var families = func() map[string]Family {
+	byType := map[string]Family{}
+	for family, types := range map[Family]string{
 		exactNumber: "tinyint smallint mediumint int bigint decimal",
 		enumerated:  "bit enum set year",
 		floating:    "float double",
@@ -59,11 +60,13 @@ var families = func() map[string]family {
 	return byType
 }()
 
-func (c *Column) Family() family { return families[c.DataType] }
+// Family says how its values travel.
+func (c *Column) Family() Family { return families[c.DataType] }
 
 // Printed reports whether [Column.Read] gives a number or a time, rather than the column's own bytes.
 func (c *Column) Printed() bool { return c.Family() != unknownFamily && c.Family() < raw }
 
+// Integer reports whether it has one of the integer types.
 func (c *Column) Integer() bool { return strings.HasSuffix(c.DataType, "int") }
 
 // displayWidth is what MariaDB prints and MySQL does not, and changes no value.
@@ -94,8 +97,8 @@ func (c *Column) Read(prefix string) string {
 	}
 }
 
-// AppendLiteral appends, for an INSERT in a session of the adapter's, what read returned. Binary
-// JSON, which is in no index, takes appendJSON.
+// AppendLiteral appends, for an INSERT in a session of the adapter's, what Read returned. Binary
+// JSON, which is in no index, takes AppendJSON.
 func (c *Column) AppendLiteral(dst, value []byte) []byte {
 	if value == nil {
 		return append(dst, "NULL"...)
@@ -113,7 +116,7 @@ func (c *Column) AppendLiteral(dst, value []byte) []byte {
 	return appendString(append(dst, "_binary"...), value)
 }
 
-// Literal is appendLiteral for a comparison, which needs the column's character set.
+// Literal is AppendLiteral for a comparison, which needs the column's character set.
 func (c *Column) Literal(value []byte) string {
 	text := string(c.AppendLiteral(nil, value))
 	if quoted, binary := strings.CutPrefix(text, "_binary"); binary && c.charset != "" {
@@ -152,9 +155,9 @@ func appendString(dst, value []byte) []byte {
 	return append(append(dst, value[start:]...), '\'')
 }
 
-// An identity is the columns by which a mark names a row: a primary or unique key,
+// An Identity is the columns by which a mark names a row: a primary or unique key,
 // or the start of one. It then stands for all the rows that share that start.
-type identity struct {
+type Identity struct {
 	Index   string
 	Columns []*Column // none if the table has no such key
 	Unique  bool
@@ -166,7 +169,7 @@ func (c *Column) identifies() bool {
 }
 
 // Expression returns a row's identity as a mark holds it.
-func (id identity) Expression(prefix string) string {
+func (id Identity) Expression(prefix string) string {
 	if len(id.Columns) == 0 {
 		return "NULL"
 	}
@@ -174,7 +177,7 @@ func (id identity) Expression(prefix string) string {
 }
 
 // literals returns the values in a result of Expression.
-func (id identity) literals(marked string) ([]string, error) {
+func (id Identity) literals(marked string) ([]string, error) {
 	parts := strings.Split(marked, ",")
 	if len(parts) != len(id.Columns) {
 		return nil, fmt.Errorf("%w: a row was marked under another primary key", migrate.ErrSchemaChanged)
@@ -190,7 +193,7 @@ func (id identity) literals(marked string) ([]string, error) {
 }
 
 // Condition selects the rows of some results of Expression.
-func (id identity) Condition(marked []string) (string, error) {
+func (id Identity) Condition(marked []string) (string, error) {
 	terms := make([]string, len(marked))
 	for i, text := range marked {
 		parts, err := id.literals(text)
@@ -209,7 +212,7 @@ func (id identity) Condition(marked []string) (string, error) {
 }
 
 // After selects the rows that follow a result of Expression, in the order of the columns.
-func (id identity) After(marked string) (string, error) {
+func (id Identity) After(marked string) (string, error) {
 	parts, err := id.literals(marked)
 	condition := "false"
 	for i, value := range slices.Backward(parts) {

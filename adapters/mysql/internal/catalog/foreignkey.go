@@ -10,6 +10,7 @@ import (
 // target if no row refers to another key's, which the source checks. For any
 // other, the source says which rows it needs, and the target looks for them.
 
+// Join returns the condition that one row refers to another, given their aliases.
 func (r *ForeignKey) Join(child, parent string) string {
 	pairs := make([]string, len(r.Columns))
 	for i := range pairs {

@@ -22,6 +22,7 @@ const longestKey = 3072
 // Databases save the names.
 type KeyForm string
 
+// The forms.
 const (
 	integerKey   KeyForm = "integer"
 	TextKey      KeyForm = "text"       // under a binary collation, which may still ignore trailing spaces
@@ -66,6 +67,7 @@ func formOf(c *Column, ordered bool) (KeyForm, error) {
 // Integer reports whether the column holds whole numbers.
 func (f KeyForm) Integer() bool { return f == integerKey || f == intTextKey }
 
+// Ordered reports whether the keys sort as their values do.
 func (f KeyForm) Ordered() bool { return f == intTextKey || f == timeTextKey }
 
 var (
@@ -124,6 +126,7 @@ func (f KeyForm) mistakes(key string) bool {
 	return f.isText()
 }
 
+// Rule says in words how a key must be spelt.
 func (f KeyForm) Rule() string {
 	switch f {
 	case integerKey:

@@ -13,10 +13,12 @@ import (
 
 // This file has what the definitions alone show to be wrong.
 
+// SchemaProblem is a fault in the user's definitions.
 func SchemaProblem(detail, cure, statement string) migrate.Problem {
 	return migrate.Problem{Kind: migrate.KindSchema, Detail: detail, Cure: cure, SQL: statement, Err: sqlschema.ErrSchema}
 }
 
+// Unready is a problem that setting up or adopting the database mends.
 func Unready(detail, cure string) migrate.Problem {
 	return migrate.Problem{Kind: migrate.KindUnready, Detail: detail, Cure: cure, Err: sqlschema.ErrSchema}
 }
@@ -100,6 +102,7 @@ func (t *Table) DefinitionProblems() []migrate.Problem {
 	return problems
 }
 
+// StorageProblems are those of how the table keeps its rows.
 func (t *Table) StorageProblems() (problems []migrate.Problem) {
 	if t.engine != "InnoDB" {
 		problems = append(problems, SchemaProblem(fmt.Sprintf("table %s uses %s, whose writes cannot be undone with a refused call", t, t.engine),
@@ -186,6 +189,7 @@ func (t *Table) cascadeProblems() (problems []migrate.Problem) {
 	return problems
 }
 
+// OrderProblems refuses plain integers under a layout of key ranges.
 func (forms KeyForms) OrderProblems(keyspace migrate.Keyspace) []migrate.Problem {
 	if !sqlschema.Ranged(keyspace) || !slices.Contains(forms, integerKey) {
 		return nil
@@ -194,6 +198,7 @@ func (forms KeyForms) OrderProblems(keyspace migrate.Keyspace) []migrate.Problem
 		"declare the tables that have integer keys as ordered, and route by keys.IntText", "").With(migrate.RemedyOrdered)}
 }
 
+// KeyForms returns each form once.
 func (c *Catalog) KeyForms() (forms KeyForms) {
 	for _, t := range c.Of(sqlschema.Sharded) {
 		if !slices.Contains(forms, t.Form) {
@@ -205,19 +210,22 @@ func (c *Catalog) KeyForms() (forms KeyForms) {
 
 // TypedJSON returns the condition that a row's JSON cannot be copied, or "" if it has none.
 func (t *Table) TypedJSON() string {
-	return mydb.JoinEach(t.JsonColumns(), " OR ", func(c *Column) string { return fmt.Sprintf("locate('%c', %s)", TypedMember, t.MemberTypes(c)) })
+	return mydb.JoinEach(t.JSONColumns(), " OR ", func(c *Column) string { return fmt.Sprintf("locate('%c', %s)", TypedMember, t.MemberTypes(c)) })
 }
 
+// MemberTypes returns an expression for the types within a JSON column's value.
 func (t *Table) MemberTypes(c *Column) string {
 	return memberTypes(t.String() + "." + mydb.Quote(c.Name))
 }
 
-func (t *Table) JsonColumns() []*Column {
+// JSONColumns returns those of MySQL's binary JSON that are copied.
+func (t *Table) JSONColumns() []*Column {
 	return slices.DeleteFunc(t.Copied(), func(c *Column) bool { return c.Family() != BinaryJSON })
 }
 
+// TypedJSONProblem is that of a table in which some row meets [Table.TypedJSON].
 func (t *Table) TypedJSONProblem() []migrate.Problem {
-	retype := mydb.JoinEach(t.JsonColumns(), ", ", func(c *Column) string {
+	retype := mydb.JoinEach(t.JSONColumns(), ", ", func(c *Column) string {
 		return fmt.Sprintf("%[1]s = CAST(CAST(%[1]s AS CHAR) AS JSON)", mydb.Quote(c.Name))
 	})
 	return []migrate.Problem{SchemaProblem(

@@ -30,14 +30,17 @@ func Storage(c *mydb.Session) (map[string][]uint64, error) {
 
 // MariaDB's InnoDB names a table "database/table", each as the name of a file.
 
+// FromFilename returns an expression that decodes one part of such a name.
 func FromFilename(text string) string {
 	return "convert(convert(CAST(" + text + " AS BINARY) USING filename) USING utf8mb4)"
 }
 
+// InThisDatabase returns the condition that such a name is of the session's database.
 func InThisDatabase(name string) string {
 	return "CAST(substring_index(" + name + ", '/', 1) AS BINARY) = CAST(convert(database() USING filename) AS BINARY)"
 }
 
+// Untraceable is the problem of a table for which [Storage] has no number.
 func Untraceable(t *Table) migrate.Problem {
 	return Unmovable(fmt.Sprintf("this user sees no tablespace of %s's own, so a TRUNCATE during a move would go unnoticed", t),
 		"grant it PROCESS, and give the table a tablespace of its own", fmt.Sprintf("ALTER TABLE %s TABLESPACE = innodb_file_per_table;", t))

@@ -13,8 +13,10 @@ import (
 // NoSlot is that of the marks of the keys which a migration has given to rows.
 const NoSlot = -1
 
+// A Trigger has an event such as "AFTER INSERT".
 type Trigger struct{ Name, Event, Body string }
 
+// Ours reports whether the adapter made it.
 func (t Trigger) Ours() bool { return strings.HasPrefix(t.Name, "sharding_") }
 
 // WantedTriggers returns those that a table needs. Each is named by a digest

@@ -17,6 +17,7 @@ var (
 	readsID = regexp.MustCompile(`(?i)last_insert_id\s*\(\s*\)`)
 )
 
+// SetsLastID reports whether a query calls LAST_INSERT_ID with a value.
 func SetsLastID(query string) bool {
 	const name = "last_insert_id"
 	for rest := query; ; { // the pattern alone would slow every statement

@@ -41,6 +41,7 @@ type call struct {
 // An Ending is a way to end a transaction that is lasting. They are those of sharding_finish.
 type Ending int
 
+// The endings.
 const (
 	Rollback Ending = iota
 	Commit

@@ -61,18 +61,22 @@ const (
 	idleTooLong         = 4031 // MySQL's
 )
 
+// ServerError returns the zero error if err is not the server's.
 func ServerError(err error) *mysql.MySQLError {
 	failure := new(mysql.MySQLError)
 	errors.As(err, &failure)
 	return failure
 }
 
+// SQLState is five zero bytes if err is not the server's.
 func SQLState(err error) string { return string(ServerError(err).SQLState[:]) }
 
+// HasNumber reports whether err is one of those errors of the server.
 func HasNumber(err error, numbers ...uint16) bool {
 	return slices.Contains(numbers, ServerError(err).Number)
 }
 
+// Disconnected reports whether the connection was lost, or could not be made.
 func Disconnected(err error) bool {
 	var network *net.OpError
 	return errors.Is(err, driver.ErrBadConn) || errors.Is(err, mysql.ErrInvalidConn) || errors.As(err, &network) ||

@@ -15,6 +15,7 @@ import (
 // A Stage is how far a database is on its way to being guarded. Databases save the names.
 type Stage string
 
+// The stages.
 const (
 	SetUp    Stage = "set up"   // calls pass the fence, and use the tables as they are
 	Empty    Stage = "empty"    // it had no rows to check, so calls are confined; the first move adopts it
@@ -61,6 +62,7 @@ func CheckFormat(format int, stage Stage, err error) error {
 // A Sibling is one of the databases of views that a node has beside its own.
 type Sibling string
 
+// The siblings, and what their views show.
 const (
 	KeyViews    Sibling = "key"    // a call's own rows
 	AllViews    Sibling = "all"    // the rows that a statement for every key may see

@@ -16,6 +16,7 @@ var created = regexp.MustCompile(`CREATE (TABLE|PROCEDURE) (?:IF NOT EXISTS )?(\
 // An Object is a table or a procedure of schema.sql.
 type Object struct{ Kind, Name, Statement string }
 
+// OwnObjects returns those of schema.sql, in its order.
 func OwnObjects() []Object { return slices.Clone(ownObjects()) }
 
 var ownObjects = sync.OnceValue(func() (objects []Object) {

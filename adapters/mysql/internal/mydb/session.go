@@ -104,6 +104,7 @@ func Release(conn *sql.Conn, clean bool) {
 	_ = conn.Close() // fails only if that has closed it
 }
 
+// Exec runs a statement that has no arguments.
 func (c *Session) Exec(statement string) error {
 	_, err := c.Conn.ExecContext(c.Ctx, statement)
 	return err
@@ -119,11 +120,12 @@ func (c *Session) Change(statement string) (int, error) {
 	return int(rows), err
 }
 
+// Scan reads a query's first row.
 func (c *Session) Scan(query string, dest ...any) error {
 	return c.Conn.QueryRowContext(c.Ctx, query).Scan(dest...)
 }
 
-// Find is scan for a row that may not be there.
+// Find is Scan for a row that may not be there.
 func (c *Session) Find(query string, dest ...any) (bool, error) {
 	err := c.Scan(query, dest...)
 	if errors.Is(err, sql.ErrNoRows) {
@@ -140,7 +142,7 @@ func (c *Session) Each(query string, dest []any, fn func()) error {
 	})
 }
 
-// Stream is each for a function that can fail, which closes the connection
+// Stream is Each for a function that can fail, which closes the connection
 // rather than read the remaining rows.
 func (c *Session) Stream(query string, dest []any, fn func() error) error {
 	ctx, cancel := context.WithCancel(c.Ctx)
@@ -180,6 +182,7 @@ func (c *Session) Write(fn func() error) error {
 	return c.RetryLocks(time.Millisecond, func() error { return c.Transact("START TRANSACTION", fn) })
 }
 
+// Transact commits if fn succeeds, and otherwise rolls back.
 func (c *Session) Transact(begin string, fn func() error) error {
 	if err := c.Exec(begin); err != nil {
 		return err
@@ -194,8 +197,8 @@ func (c *Session) Transact(begin string, fn func() error) error {
 	return err
 }
 
-// A mover's session holds one of a few named locks, its seat, by which another
-// process can find its connection.
+// MoverLocks is how many named locks a mover has. Each of its sessions holds one,
+// its seat, by which another process can find its connection.
 const MoverLocks = 8
 
 // LockName names a lock of this database, in the namespace of the whole server.
@@ -234,6 +237,7 @@ func (c *Session) WithLock(name string, fn func() error) error {
 	return err
 }
 
+// RawRow returns destinations for a row's bytes, which last until the next row is read.
 func RawRow(columns int) (values []sql.RawBytes, dest []any) {
 	values, dest = make([]sql.RawBytes, columns), make([]any, columns)
 	for i := range values {

@@ -10,6 +10,7 @@ import (
 // The adapter writes its values into its statements, since placeholders cost the
 // driver two more round trips unless the user has asked it to interpolate.
 
+// Quote puts a name in backticks.
 func Quote(name string) string { return "`" + strings.ReplaceAll(name, "`", "``") + "`" }
 
 // HexLiteral means the same bytes whatever the session's settings.
@@ -18,6 +19,7 @@ func HexLiteral(text string) string { return fmt.Sprintf("X'%x'", text) }
 // TextLiteral is [HexLiteral] for a name that is compared with those of the catalog.
 func TextLiteral(text string) string { return "_utf8mb4 " + HexLiteral(text) }
 
+// JoinEach joins the text of each item.
 func JoinEach[T any](items []T, separator string, text func(T) string) string {
 	var joined strings.Builder
 	for i, item := range items {
@@ -59,6 +61,7 @@ func Listed[T any](header string, items []T, values func(T) string) string {
 	return "(SELECT " + header + " FROM DUAL WHERE false" + JoinEach(items, "", func(item T) string { return " UNION ALL SELECT " + values(item) }) + ")"
 }
 
+// Exactly lists each slot, and so locks no other.
 func Exactly(column string, slots []int) string {
 	if len(slots) == 0 {
 		return "false"
@@ -66,6 +69,7 @@ func Exactly(column string, slots []int) string {
 	return column + " IN (" + JoinEach(slots, ",", strconv.Itoa) + ")"
 }
 
+// First returns nil if no item matches.
 func First[T any](items []*T, match func(*T) bool) *T {
 	if i := slices.IndexFunc(items, match); i >= 0 {
 		return items[i]

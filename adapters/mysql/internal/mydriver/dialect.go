@@ -17,6 +17,7 @@ import (
 // Dialect connects with the options of go-sql-driver/mysql.
 type Dialect struct{ Options []mysql.Option }
 
+// Server implements [sqldriver.Dialect].
 func (Dialect) Server(dsn string) (string, error) {
 	cfg, err := mydb.ParseDSN(dsn)
 	if err != nil {
@@ -32,6 +33,7 @@ func (s *session) Text(ctx context.Context, query string) (string, error) {
 	return Text(ctx, s.DriverConn, query)
 }
 
+// Connect implements [sqldriver.Dialect].
 func (d Dialect) Connect(ctx context.Context, dsn string) (sqldriver.Session, error) {
 	cfg, err := mydb.ParseDSN(dsn)
 	if err == nil {

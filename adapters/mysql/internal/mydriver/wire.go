@@ -16,6 +16,7 @@ import (
 
 // This file does for one of the driver's connections what database/sql would.
 
+// A DriverConn is what the driver's connections offer.
 type DriverConn interface {
 	driver.ConnPrepareContext
 	driver.ExecerContext

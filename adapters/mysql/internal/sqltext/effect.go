@@ -5,6 +5,7 @@ import "strings"
 // An Effect is the most that some statements can do, as their first words tell.
 type Effect uint8
 
+// The effects, from the least up.
 const (
 	Reads   Effect = iota // one SELECT, which names no lock
 	Rows                  // they read or change rows, and cannot end a transaction

@@ -9,6 +9,7 @@ import (
 // A Kind is a class of token.
 type Kind uint8
 
+// The kinds.
 const (
 	Symbol   Kind = iota // one byte
 	Word                 // a keyword, a bare name or a number

@@ -131,8 +131,8 @@ func send(c *mydb.Session, t *catalog.Table, rows Selection, out *batcher) (tota
 func readRows(c *mydb.Session, t *catalog.Table, rows Selection, out *batcher) (read total, err error) {
 	columns := t.Copied()
 	query := "SELECT " + mydb.JoinEach(columns, ", ", func(c *catalog.Column) string { return c.Read("") }) +
-		mydb.JoinEach(t.JsonColumns(), "", func(c *catalog.Column) string { return ", " + t.MemberTypes(c) })
-	values, dest := mydb.RawRow(len(columns) + len(t.JsonColumns()))
+		mydb.JoinEach(t.JSONColumns(), "", func(c *catalog.Column) string { return ", " + t.MemberTypes(c) })
+	values, dest := mydb.RawRow(len(columns) + len(t.JSONColumns()))
 	// Equal rows of different tables must sum differently. An odd factor loses no bit.
 	factor := xxhash.Sum64String(t.Name) | 1
 	var r row
@@ -164,8 +164,8 @@ type row struct {
 // encode takes the columns' values, and after them the types of those that are JSON.
 func (r *row) encode(t *catalog.Table, columns []*catalog.Column, values []sql.RawBytes) (err error) {
 	const long = 256 << 10
-	dst, types := append(r.tuple[:0], '('), values[len(columns):]
-	r.args = r.args[:0]
+	r.tuple, r.args = append(r.tuple[:0], '('), r.args[:0]
+	dst, types := r.tuple, values[len(columns):]
 	for i, column := range columns {
 		switch document := len(types) > 0 && column.Family() == catalog.BinaryJSON; {
 		case len(values[i]) > long && column.IsBytes():
