@@ -244,3 +244,17 @@ func TestPostgresClaimsThroughSavepointsAndDeferredTriggers(t *testing.T) {
 		c.assertSound()
 	}, postgreSQL)
 }
+
+func TestPostgresCommitsNoValueBeforeItIsClaimed(t *testing.T) {
+	on(t, func(h host) {
+		c := h.shop(logins, loginTable)
+		db := c.open("")
+		own, _, far := c.trio()
+		c.do(own, signUp(own, "ada"))
+		assert.ErrorIs(c, second(shardsql.For(db, far).Exec(signUp(far, "ada")+`; COMMIT`)), migrate.ErrInvalid)
+		tx := must(shardsql.For(db, far).Begin())
+		assert.ErrorIs(c, second(tx.Exec(signUp(far, "ada")+`; END`)), migrate.ErrInvalid)
+		require.NoError(c, tx.Commit())
+		c.expectAcross([]string{own}, `SELECT org FROM logins WHERE email = 'ada'`)
+	}, postgreSQL)
+}

@@ -21,13 +21,26 @@ func (e *EndDetector) Read(sql string) error {
 		if e.seen {
 			return errGoesOn
 		}
-		e.seen = words.StartsWith("COMMIT", "END", "ABORT", "ROLLBACK") && !words.Has("TO") ||
-			words.StartsWith("PREPARE") && lex.IsOneOf(words[1], "TRANSACTION") && !words.Has("AS")
+		e.seen = commits(words) || words.StartsWith("ABORT", "ROLLBACK") && !words.Has("TO")
 		if e.seen && words.Has("CHAIN") && !words.Has("NO") {
 			return errGoesOn
 		}
 	}
 	return nil
+}
+
+// Commits reports whether SQL commits its transaction, or prepares to.
+func Commits(sql string) bool {
+	for words := range lex.Openings(sql) {
+		if commits(words) {
+			return true
+		}
+	}
+	return false
+}
+
+func commits(words lex.Words) bool {
+	return words.StartsWith("COMMIT", "END") || words.StartsWith("PREPARE") && lex.IsOneOf(words[1], "TRANSACTION") && !words.Has("AS")
 }
 
 // MayCommitWithin reports whether SQL runs a procedure, which can commit unless BEGIN came before it.

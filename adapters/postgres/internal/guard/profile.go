@@ -25,6 +25,7 @@ type Profile struct {
 	OwnSchema bool   // a schema has its name, which "$user" would not find for a stand-in
 	Globals   bool   // it has global tables
 	Exposed   bool   // some table that needs a key has no policy to say so
+	Claims    bool   // it has an index that is unique across nodes
 	Defers    bool   // a trigger of the user's could write a claimed value during a commit
 	Keys      []pgkey.Column
 
@@ -41,6 +42,7 @@ func keyColumnsSQL(condition string) string {
 var profileSQL = `SELECT json_build_object('Version', profile, 'Adopted', adopted, 'Login', current_user, 'Principal', sharding.principal(),
 	'Owner', EXISTS (SELECT FROM sharding.declarations JOIN pg_class c ON c.oid = found WHERE pg_has_role(relowner, 'USAGE')),
 	'Globals', EXISTS (SELECT FROM sharding.declarations WHERE kind = 'global'),
+	'Claims', EXISTS (SELECT FROM sharding.declarations WHERE cardinality(claimed) > 0),
 	'Defers', EXISTS (SELECT FROM sharding.declarations, pg_trigger WHERE cardinality(claimed) > 0 AND tgdeferrable AND NOT tgisinternal),
 	'Exposed', EXISTS (SELECT FROM sharding.declarations WHERE kind = 'sharded' AND (unconfined OR NOT adopted) OR kind = 'local' AND NOT versions),
 	'OwnSchema', to_regnamespace(quote_ident(current_user)) IS NOT NULL, 'Keys', ` + keyColumnsSQL(`true`) + `) FROM sharding.store`

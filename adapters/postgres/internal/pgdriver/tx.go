@@ -20,6 +20,8 @@ import (
 
 var errEndAsSQL = fmt.Errorf("postgres: the transaction was ended as SQL, and its guard with it: %w", pgx.ErrTxClosed)
 
+var errCommitAsSQL = fmt.Errorf("postgres: %w SQL: its COMMIT would come before the guard's last checks; use BeginTx and Commit", migrate.ErrInvalid)
+
 var isolationLevels = map[sql.IsolationLevel]string{
 	sql.LevelDefault:         ``,
 	sql.LevelReadUncommitted: ` ISOLATION LEVEL READ UNCOMMITTED`,
@@ -94,6 +96,9 @@ func (tx *sqlTx) send(ctx context.Context, query string, send func() error) erro
 	if err := cmp.Or(new(guard.EndDetector).Read(query), refuse(query)); err != nil {
 		return err
 	}
+	if (tx.profile.Claims || tx.audit.Needed()) && guard.Commits(query) {
+		return errCommitAsSQL
+	}
 	err := send()
 	if err != nil && tx.pgx.IsClosed() && ctx.Err() == nil {
 		if errors.Is(err, driver.ErrBadConn) {
@@ -127,7 +132,7 @@ func (tx *sqlTx) QueryContext(ctx context.Context, query string, args []driver.N
 }
 
 func (tx *sqlTx) Commit() error {
-	return tx.send(tx.ctx, `COMMIT`, func() error {
+	return tx.send(tx.ctx, "", func() error {
 		if err := tx.requireClaimed(); err != nil {
 			return err
 		}
