@@ -258,3 +258,17 @@ func TestPostgresCommitsNoValueBeforeItIsClaimed(t *testing.T) {
 		c.expectAcross([]string{own}, `SELECT org FROM logins WHERE email = 'ada'`)
 	}, postgreSQL)
 }
+
+func TestPostgresTakesNoHiddenValueForFree(t *testing.T) {
+	on(t, func(h host) {
+		c := h.shop(logins+`; ALTER TABLE logins ENABLE ROW LEVEL SECURITY; CREATE POLICY tenant ON logins USING (org::text = current_setting('app.org', true))`, loginTable)
+		own, _, far := c.trio()
+		c.do(own, signUp(own, "ada"))
+		h.administer(`CREATE ROLE bound_owner`) // as the owner is under forced row security
+		for _, id := range []string{"a", "b"} {
+			c.on(id).exec(`GRANT USAGE ON SCHEMA sharding TO bound_owner; GRANT SELECT ON logins TO bound_owner; ALTER FUNCTION sharding.holds OWNER TO bound_owner`)
+		}
+		assert.ErrorContains(c, second(shardsql.For(c.open(""), far).Exec(signUp(far, "ada"))), "BYPASSRLS")
+		c.expectAcross([]string{own}, `SELECT org FROM logins WHERE email = 'ada'`)
+	}, postgreSQL)
+}

@@ -110,6 +110,9 @@ DECLARE
 BEGIN
     FOR c IN SELECT * FROM sharding.claimed(NULL) WHERE name = index_name LOOP
         EXECUTE format('SELECT EXISTS (SELECT FROM %s WHERE %s AND %s AND %s = $2)', c.relation, c.of_key, c.condition, c.digest) INTO held USING holder, wanted;
+        IF NOT held AND row_security_active(c.relation) AND NOT sharding.unrestricted(c.relation) THEN
+            RAISE 'row security hides from role % whether table % has a value; give the role BYPASSRLS', current_user, c.relation;
+        END IF;
     END LOOP;
     IF held THEN
         RETURN 2;
