@@ -107,3 +107,14 @@ func TestBackfillDoesEachRowOnce(t *testing.T) {
 		assert.ElementsMatch(h, tenants, c.on("a").rows(`SELECT org FROM events WHERE note = 'copy'`))
 	})
 }
+
+func TestPostgresBackfillsNoRowOnTheWrongNode(t *testing.T) {
+	on(t, func(h host) {
+		c := h.shop(`CREATE TABLE unindexed (org bigint NOT NULL)`, shardsql.Table{Name: "unindexed", Key: "org"})
+		elsewhere := c.keysOn("b")[0]
+		assert.ErrorIs(h, h.backfill(h.Context(), c.mover, "seed", `INSERT INTO unindexed VALUES (`+elsewhere+`)`), migrate.ErrWrongSlot)
+		assert.Equal(h, "0", c.on("a").value(`SELECT count(*) FROM unindexed`))
+		require.NoError(h, h.backfill(h.Context(), c.mover, "fill", `INSERT INTO unindexed SELECT id FROM orgs`))
+		c.expectAcross(tenants, `SELECT org FROM unindexed`)
+	}, postgreSQL)
+}

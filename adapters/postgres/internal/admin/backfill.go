@@ -32,10 +32,7 @@ func (m *migration) backfill(ctx context.Context, node database) error {
 		if e, err := m.claim(ctx, tx); err != nil || e.State == applied || e.State == finished {
 			return err
 		}
-		if _, err := tx.Exec(ctx, m.SQL); err != nil {
-			return pgdb.Explain(err)
-		}
-		return m.save(ctx, tx, entry{State: applied})
+		return m.runOnce(ctx, tx)
 	})
 	if err != nil || listing == "" {
 		return err
@@ -68,6 +65,21 @@ func (m *migration) backfill(ctx context.Context, node database) error {
 		}
 	}
 	return nil
+}
+
+// runOnce records the backfill first, since only a migration that is under way may write a claimed value.
+func (m *migration) runOnce(ctx context.Context, tx pgx.Tx) error {
+	if err := m.save(ctx, tx, entry{State: applied}); err != nil {
+		return err
+	}
+	if _, err := tx.Exec(ctx, m.SQL); err != nil {
+		return pgdb.Explain(err)
+	}
+	d, err := catalog.Read(ctx, tx)
+	if err != nil {
+		return err
+	}
+	return m.checkPlacement(ctx, tx, d, d)
 }
 
 // planBackfill returns the query for the keys of the tables that the statement uses, or "" if it must run once for all.
