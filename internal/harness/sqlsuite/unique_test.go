@@ -171,7 +171,12 @@ func TestExistingValuesAreClaimedAndAudited(t *testing.T) {
 
 		for _, id := range []string{"a", "b"} {
 			key := c.keysOn(id)[0]
-			require.NoError(c, c.on(id).byHand(signUp(key, id)))
+			if c.isPostgres() {
+				require.ErrorContains(c, c.on(id).byHand(signUp(key, id)), "OpenDB")
+			}
+			require.NoError(c, c.store(id).SetStrict(ctx, false))
+			c.on(id).exec(signUp(key, id))
+			require.NoError(c, c.store(id).SetStrict(ctx, true))
 			c.obstacle(must(c.mover.Verify(ctx)), "one_email")
 			require.NoError(c, c.claimUnique(ctx, c.mover))
 			assert.Equal(c, key, c.keyOf(db, id))

@@ -72,9 +72,10 @@ BEGIN
                 'Witness', sharding.life() || ' ' || pg_current_xact_id()), SCHEMA = TG_TABLE_SCHEMA, TABLE = TG_TABLE_NAME, CONSTRAINT = c.labels[1];
         ELSIF call = 'w' THEN
             RAISE 'index % is unique across nodes', c.name USING ERRCODE = 'SH009';
-        ELSIF call LIKE 'k%' AND current_setting('sharding.maintenance', true) IS DISTINCT FROM 'on' THEN
-            RAISE 'index % is unique across nodes, so only the database of OpenDB can write its values', c.name USING ERRCODE = 'SH008';
-        ELSE -- nobody will claim it
+        ELSIF (CASE current_setting('sharding.maintenance', true)
+            WHEN 'on' THEN NOT EXISTS (SELECT FROM sharding.migrations WHERE state <> 'finished') ELSE call LIKE 'k%' END) THEN
+            RAISE 'index % is unique across nodes, so only the database of OpenDB, or a migration, can write its values', c.name USING ERRCODE = 'SH008';
+        ELSE -- a migration claims its values when it ends; without strict mode, nobody does
             DELETE FROM sharding.claims WHERE (name, digest) = ('', c.name);
         END IF;
     END LOOP;
