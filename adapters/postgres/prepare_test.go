@@ -54,6 +54,21 @@ func (s *Suite) TestPrepareNode() {
 	s.ErrorContains(f.prepare("d"), "the database is a node already")
 }
 
+func (s *Suite) TestPrepareNodeWhileAnotherDatabaseDropsTheStandIns() {
+	const standIns = `sharding_call_postgres, sharding_read_postgres`
+	ctx, a := s.T().Context(), s.database(s.T(), accountsDDL).setup(accounts)
+	url := testserver.Postgres(s.T(), "fsync=off").PostgresURL("postgres")
+	b := &database{t: s.T(), url: url, pool: connect(s.T(), url), layout: s.layout}
+	b.exec(`CREATE ROLE sharding_call_postgres; CREATE ROLE sharding_read_postgres`)
+	rival := must(b.pool.Begin(ctx))
+	must(rival.Exec(ctx, `DROP ROLE `+standIns))
+	f, ended := newFleet(a, b), make(chan error, 1)
+	go func() { ended <- f.prepare("b") }()
+	b.awaitBlocked(ended)
+	s.Require().NoError(rival.Commit(ctx))
+	s.NoError(<-ended)
+}
+
 func (s *Suite) TestPrepareNodeKeepsThePasswordOutOfArguments() {
 	if runtime.GOOS == "windows" {
 		s.T().Skip("the stand-in for pg_dump is a shell script")

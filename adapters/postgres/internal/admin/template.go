@@ -71,12 +71,12 @@ func (t template) Build(ctx context.Context, db sqladmin.Database, node string, 
 
 // withSchema calls fn in a transaction in which db is set up as the model is. It is blank if it had no tables before.
 func (t template) withSchema(ctx context.Context, db database, fn func(source, target pgx.Tx, model catalog.Survey, blank bool) error) error {
-	return t.model.Transact(ctx, exclusive(pgdb.Reading), func(source pgx.Tx) error {
-		model, err := catalog.TakeSurvey(ctx, source)
-		if err != nil {
-			return err
-		}
-		return pgx.BeginTxFunc(ctx, db.Pool, exclusive(pgdb.Loading), func(target pgx.Tx) error {
+	return pgdb.AlterWaiting(ctx, db.Pool, exclusive(pgdb.Loading), longLockWait, func(target pgx.Tx) error {
+		return pgx.BeginTxFunc(ctx, t.model.Pool, exclusive(pgdb.Reading), func(source pgx.Tx) error {
+			model, err := catalog.TakeSurvey(ctx, source)
+			if err != nil {
+				return err
+			}
 			own, err := catalog.Read(ctx, target)
 			if err == nil && len(own.Relations) == 0 {
 				err = t.createSchema(ctx, target, own, model.Header.Principals)

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/sharding/sharding/internal/retry"
@@ -32,7 +33,9 @@ func Alter(ctx context.Context, pool *pgxpool.Pool, fn func(pgx.Tx) error) error
 // AlterWaiting is [Alter] with a wait for each lock that grows, from try to try, to longest.
 func AlterWaiting(ctx context.Context, pool *pgxpool.Pool, kind pgx.TxOptions, longest time.Duration, fn func(pgx.Tx) error) error {
 	lockedOut := func(err error) bool {
-		return SQLState(err) == LockNotAvailable || SQLState(err) == deadlockDetected || errors.Is(err, ErrRaced)
+		var failure *pgconn.PgError
+		roleDropped := errors.As(err, &failure) && failure.Routine == "shdepLockAndCheckObject" // while it was being given a right
+		return SQLState(err) == LockNotAvailable || SQLState(err) == deadlockDetected || roleDropped || errors.Is(err, ErrRaced)
 	}
 	try := -1
 	return Wrap(retry.Backoff{First: 250 * time.Millisecond}.Do(ctx, lockedOut, func() error {
