@@ -88,7 +88,7 @@ func Each(ctx context.Context, e Engine, mover *migrate.Mover, dsn func(sharding
 			return err
 		})
 		if err == nil && changed {
-			if err = errors.Join(copyChangedReference(ctx, members), r.dropSeeds(ctx)); err == nil {
+			if err = errors.Join(copyChangedReference(ctx, members), r.dropSeeds(ctx), r.keepIDsApart(ctx)); err == nil {
 				err = r.settle(ctx, mover)
 			}
 		}

@@ -45,7 +45,7 @@ type Database interface {
 	CopyReference(ctx context.Context, source Database, tables []string) error
 	// Template reads what a new node takes from this one, which dsn leads to.
 	Template(ctx context.Context, dsn string) (Template, error)
-	// Texts yields each row of a table as a text, which is equal if these quoted columns are.
+	// Texts yields each row of a table or a named subquery as a text, which is equal if these quoted columns are.
 	Texts(ctx context.Context, table string, columns []string, yield func(string)) error
 	// Empty deletes all the rows of some global tables, on a node that does not have those.
 	Empty(ctx context.Context, tables []string) error

@@ -48,7 +48,7 @@ func withRowsOfItsOwn(ctx context.Context, schema sqlschema.Database, tables []s
 		var columns []string
 		for _, c := range t.Columns {
 			// Sharded rows may refer to a reference row by its number, which must then mean the same everywhere.
-			numbered := t.Kind == sqlschema.Reference && strings.Contains(strings.ToLower(c.Type), "int")
+			numbered := t.Kind == sqlschema.Reference && isInteger(c)
 			if (!c.Distinct || numbered) && !c.Generated && !timeType.MatchString(c.Type) {
 				columns = append(columns, schema.Quote(c.Name))
 			}
@@ -70,6 +70,55 @@ func withRowsOfItsOwn(ctx context.Context, schema sqlschema.Database, tables []s
 }
 
 var timeType = regexp.MustCompile(`(?i)^(date|time)`)
+
+// keepIDsApart is for a tool that has filled a new table or column before the nodes had IDs of their own for it.
+// Each node then counted from the same start, so the lowest IDs tell whether two have one in common.
+func (r registry) keepIDsApart(ctx context.Context) error {
+	if len(r.members) == 1 {
+		return nil
+	}
+	var schema sqlschema.Database
+	var fresh []string
+	err := inTurn(r.members, func(node Member) error {
+		s, err := survey(ctx, node)
+		if err == nil && s.Adopted {
+			schema, fresh = s.Schema, append(fresh, s.Awaiting...)
+		}
+		return err
+	})
+	var repeated error
+	for _, t := range schema.Tables {
+		for _, c := range t.Columns {
+			generated := t.Kind == sqlschema.Sharded && c.Distinct && isInteger(c) && c.Name != t.Key && !slices.Contains(t.Distinct, c.Name)
+			unique := slices.ContainsFunc(t.Unique, func(index sqlschema.Index) bool { return slices.Equal(index.Columns, []string{c.Name}) })
+			if err == nil && repeated == nil && generated && (unique || slices.Contains(fresh, t.Quoted)) {
+				repeated, err = r.findRepeatedID(ctx, t.Quoted, schema.Quote(c.Name))
+			}
+		}
+	}
+	if err == nil && (repeated != nil || len(fresh) > 0) { // a node with few rows would go on to the IDs of one with more
+		_, err = interleave(ctx, r.members)
+	}
+	return cmp.Or(err, repeated)
+}
+
+func (r registry) findRepeatedID(ctx context.Context, table, column string) (repeated, err error) {
+	holders := map[string]string{}
+	lowest := fmt.Sprintf("(SELECT %[1]s FROM %[2]s WHERE %[1]s IS NOT NULL ORDER BY 1 LIMIT 100) lowest", column, table)
+	err = inTurn(r.members, func(node Member) error {
+		return node.Texts(ctx, lowest, []string{column}, func(id string) {
+			if other, held := holders[id]; held && other != node.ID {
+				repeated = fmt.Errorf("%w: column %s of table %s has the same IDs on nodes %q and %q, since it was filled as it was made; "+
+					"the nodes now give out IDs of their own, so give its rows new ones, as by deleting and inserting them, and then repeat this",
+					sqlschema.ErrSchema, column, table, other, node.ID)
+			}
+			holders[id] = node.ID
+		})
+	})
+	return repeated, err
+}
+
+func isInteger(c sqlschema.Column) bool { return strings.Contains(strings.ToLower(c.Type), "int") }
 
 // settle refuses rows that are on the wrong node, adopts the tables that are new in an adopted cluster, and claims.
 func (r registry) settle(ctx context.Context, mover *migrate.Mover) error {

@@ -68,6 +68,7 @@ type engine struct {
 	copyReference               func(ctx context.Context, from, to store) error
 	interleaveIDs, claimUnique  func(ctx context.Context, mover *migrate.Mover) error
 	checkNewNodes, prepareNodes func(ctx context.Context, mover *migrate.Mover, dsn dsnFunc, nodes ...sharding.Node) error
+	runTool                     func(ctx context.Context, mover *migrate.Mover, dsn dsnFunc, tables []shardsql.Table, tool shardsql.Tool) error
 	runPlan                     func(ctx context.Context, mover *migrate.Mover, dsn dsnFunc, plan *sharding.Plan) error
 }
 

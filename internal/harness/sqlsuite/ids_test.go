@@ -1,6 +1,9 @@
 package sqlsuite
 
 import (
+	"context"
+	"database/sql"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -9,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/sharding/sharding"
 	"github.com/sharding/sharding/shardsql"
 )
 
@@ -39,6 +43,37 @@ func TestAMigrationThatFillsItsNewTableGivesNoIDTwice(t *testing.T) {
 			shardsql.Table{Name: "teams", Key: "org"})
 		c.assertDistinct(`SELECT id FROM teams`, len(tenants))
 		c.adopt().spread("b").assertSound()
+	})
+}
+
+func TestAToolThatFillsItsNewTableGivesNoIDTwice(t *testing.T) {
+	onBoth(t, func(h host) {
+		c := h.shop("")
+		run := func(statements ...string) error {
+			tables := []shardsql.Table{{Name: "teams", Key: "org"}, {Name: "few", Key: "org"}}
+			return h.runTool(h.Context(), c.mover, c.dsnOf, tables, func(_ context.Context, _ sharding.Node, dsn string) (err error) {
+				db := must(sql.Open(h.driver, dsn))
+				for _, statement := range statements {
+					err = errors.Join(err, second(db.Exec(h.dialect.Replace(statement))))
+				}
+				return errors.Join(err, db.Close())
+			})
+		}
+		const fill = `INSERT INTO teams (org) SELECT id FROM orgs`
+		// The nodes of a MySQL cluster may count from different starts already.
+		if err := run(`CREATE TABLE teams (id {serial} PRIMARY KEY, org bigint NOT NULL)`, fill); err != nil || h.isPostgres() {
+			require.ErrorContains(h, err, "the same IDs")
+			require.ErrorContains(h, run(), "the same IDs")
+			require.NoError(h, run(`DELETE FROM teams`, fill))
+		}
+		c.assertDistinct(`SELECT id FROM teams`, len(tenants))
+
+		onA := c.keysOn("a")
+		require.NoError(h, run(`CREATE TABLE few (id {serial} PRIMARY KEY, org bigint NOT NULL)`, `INSERT INTO few (org) SELECT id FROM orgs WHERE id IN (`+each(onA, "#")+`)`))
+		for _, key := range tenants {
+			c.do(key, `INSERT INTO few (org) VALUES (`+key+`)`)
+		}
+		c.assertDistinct(`SELECT id FROM few`, len(onA)+len(tenants))
 	})
 }
 

@@ -107,7 +107,7 @@ var mysqlEngine = &engine{
 	},
 	ownTx: func(c *cluster) route { return txRoute(c, mysql.Opener(c.dsnOf, mysqlConfig), send[*mysql.Tx]) },
 
-	migrate: mysql.Migrate, backfill: mysql.Backfill, writeReference: mysql.WriteReference,
+	runTool: mysql.Each, migrate: mysql.Migrate, backfill: mysql.Backfill, writeReference: mysql.WriteReference,
 	copyReference: func(ctx context.Context, from, to store) error {
 		return mysql.CopyReference(ctx, from.(*mysql.Store), to.(*mysql.Store))
 	},

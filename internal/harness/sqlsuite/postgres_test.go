@@ -100,7 +100,7 @@ var postgresEngine = &engine{
 	},
 	ownTx: func(c *cluster) route { return txRoute(c, postgres.Opener(c.dsnOf, postgresConfig), sendPostgres) },
 
-	migrate: postgres.Migrate, backfill: postgres.Backfill, writeReference: postgres.WriteReference,
+	runTool: postgres.Each, migrate: postgres.Migrate, backfill: postgres.Backfill, writeReference: postgres.WriteReference,
 	copyReference: func(ctx context.Context, from, to store) error {
 		return postgres.CopyReference(ctx, from.(*postgres.Store), to.(*postgres.Store))
 	},
