@@ -12,22 +12,25 @@ import (
 )
 
 // CopyFrom is pgx.Tx's CopyFrom. PostgreSQL refuses COPY under row security, so for a role
-// that does not own the table the rows are sent as INSERT statements.
+// that does not own the table, or a table with triggers of yours, the rows are sent as INSERT statements.
 func (tx *Tx) CopyFrom(ctx context.Context, table pgx.Identifier, columns []string, rows pgx.CopyFromSource) (int64, error) {
 	if err := tx.begin(ctx); err != nil {
 		return 0, err
 	}
-	var bound, standingIn bool
-	err := tx.conn.QueryRow(ctx, `SELECT row_security_active($1::text), current_user = $2::text`, table.Sanitize(), tx.profile.StandIn()).Scan(&bound, &standingIn)
+	var bound, asLogin bool // a trigger that ran as the login would see every key's rows
+	err := tx.conn.QueryRow(ctx, `SELECT row_security_active($1::text), current_user = $2::text AND NOT EXISTS (
+		SELECT FROM pg_trigger WHERE NOT tgisinternal AND NOT starts_with(tgname, 'sharding_')
+			AND tgrelid IN (SELECT $1::text::regclass UNION SELECT relid FROM pg_partition_tree($1::text::regclass)))`,
+		table.Sanitize(), tx.profile.StandIn()).Scan(&bound, &asLogin)
 	switch {
 	case err != nil:
 		return 0, err
 	case !bound:
 		return tx.conn.CopyFrom(ctx, table, columns, rows)
-	case !standingIn:
+	case !asLogin:
 		return tx.insertAll(ctx, table, columns, rows)
 	}
-	// The triggers check each row's key, whichever role writes it.
+	// Our triggers check each row's key, whichever role writes it.
 	const take = `SELECT set_config('role', $1, true)`
 	if _, err := tx.conn.Exec(ctx, take, tx.profile.Login); err != nil {
 		return 0, err

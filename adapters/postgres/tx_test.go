@@ -191,3 +191,15 @@ func (s *Suite) TestCancelledCallIsNotAcknowledged() {
 	d.advance(2, migrate.Frozen) // its lock is gone
 	s.Equal("0", d.text(count))
 }
+
+func (s *Suite) TestATriggerSeesOnlyItsKeyDuringCopyFrom() {
+	d := s.serving(itemsDDL+`; CREATE FUNCTION tally() RETURNS trigger LANGUAGE plpgsql AS
+			'BEGIN NEW.value := (SELECT count(*) FROM items); RETURN NEW; END';
+		CREATE TRIGGER tally BEFORE INSERT ON items FOR EACH ROW EXECUTE FUNCTION tally()`, items)
+	d.write("other", upsert, "other", "")
+	s.Require().NoError(d.do("own", func(tx *postgres.Tx) error {
+		_, err := tx.CopyFrom(s.T().Context(), pgx.Identifier{"items"}, []string{"key", "value"}, pgx.CopyFromRows([][]any{{"own", ""}}))
+		return err
+	}))
+	s.Equal("0", d.read("own", `SELECT value FROM items WHERE key = $1`, "own"))
+}
