@@ -95,10 +95,7 @@ const longLockWait = time.Second
 
 // ForgetMigration deletes a migration's record, and undoes nothing.
 func (db database) ForgetMigration(ctx context.Context, name string) error {
-	return db.Transact(ctx, pgdb.Writing, func(tx pgx.Tx) error {
-		_, err := tx.Exec(ctx, `DELETE FROM sharding.migrations WHERE name = $1`, name)
-		return err
-	})
+	return db.write(ctx, `DELETE FROM sharding.migrations WHERE name = $1`, name)
 }
 
 func (m *migration) claim(ctx context.Context, tx pgx.Tx) (entry, error) {

@@ -118,7 +118,7 @@ func (m *migration) enclose(ctx context.Context, tx pgx.Tx, node, first database
 	if err := script(tx); err != nil {
 		return err
 	}
-	confined, err := m.resume(ctx, tx, before)
+	onlyReference, err := m.resume(ctx, tx, before)
 	if err != nil {
 		return err
 	}
@@ -135,7 +135,7 @@ func (m *migration) enclose(ctx context.Context, tx pgx.Tx, node, first database
 	if err != nil {
 		return err
 	}
-	if (confined || m.Kind == sqladmin.ReferenceWrite) && node.DB != first.DB {
+	if (onlyReference || m.Kind == sqladmin.ReferenceWrite) && node.DB != first.DB {
 		if err := m.follow(ctx, tx, first, before); err != nil {
 			return err
 		}
@@ -145,7 +145,7 @@ func (m *migration) enclose(ctx context.Context, tx pgx.Tx, node, first database
 
 // resume takes the transaction back from a script, and reports whether that
 // touched only reference tables.
-func (m *migration) resume(ctx context.Context, tx pgx.Tx, before catalog.Survey) (confined bool, err error) {
+func (m *migration) resume(ctx context.Context, tx pgx.Tx, before catalog.Survey) (onlyReference bool, err error) {
 	const idle = 'I'
 	if tx.Conn().PgConn().TxStatus() == idle {
 		if _, err := tx.Exec(ctx, fmt.Sprint(migrating.BeginQuery, `; SET LOCAL lock_timeout = `, longLockWait.Milliseconds())); err != nil {
@@ -163,12 +163,12 @@ func (m *migration) resume(ctx context.Context, tx pgx.Tx, before catalog.Survey
 	}
 	for _, oid := range touched {
 		if r := before.ByOID[oid]; r != nil {
-			if confined = r.Kind == sqlschema.Reference; !confined {
+			if onlyReference = r.Kind == sqlschema.Reference; !onlyReference {
 				break
 			}
 		}
 	}
-	return confined, pgdb.Statement(ctx, `SELECT`+pgdb.Settings+fmt.Sprint(`; SET LOCAL lock_timeout = `, longLockWait.Milliseconds()))(tx)
+	return onlyReference, pgdb.Statement(ctx, `SELECT`+pgdb.Settings+fmt.Sprint(`; SET LOCAL lock_timeout = `, longLockWait.Milliseconds()))(tx)
 }
 
 // requireSameKeys refuses a change of a key column that could respell its

@@ -150,7 +150,7 @@ func (d *Schema) OfTools() []*Relation {
 	})
 }
 
-// Generic returns the tables as package schema takes them.
+// Generic returns the tables as package sqlschema takes them.
 func (d *Schema) Generic(counters []*Sequence) sqlschema.Database {
 	counted := map[ColumnRef]bool{}
 	for _, c := range counters {
@@ -203,7 +203,7 @@ func (d *Schema) Parents(r *Relation) iter.Seq2[foreignKey, *Relation] {
 // String returns the table's name for use in SQL.
 func (r *Relation) String() string { return pgdb.Quote(r.Schema, r.Name) }
 
-// Column returns the zero attribute if there is none of that name.
+// Column returns the zero Column if there is none of that name.
 func (r *Relation) Column(name string) Column {
 	if i := slices.IndexFunc(r.Columns, func(a Column) bool { return a.Name == name }); i >= 0 {
 		return r.Columns[i]

@@ -52,7 +52,7 @@ func SilenceTriggers(ctx context.Context, tx pgx.Tx) error {
 	return err
 }
 
-// TrySilencing is silenceTriggers if the role may. Hosted services grant that in
+// TrySilencing is [SilenceTriggers] if the role may. Hosted services grant that in
 // ways that no function reports.
 func TrySilencing(ctx context.Context, tx pgx.Tx) (silenced bool, err error) {
 	err = pgx.BeginFunc(ctx, tx, func(attempt pgx.Tx) error { return SilenceTriggers(ctx, attempt) })
@@ -83,7 +83,7 @@ func ReadQualified[T any](ctx context.Context, tx pgx.Tx, query string, args ...
 // MayIdle follows [Settings] in a transaction that waits for other work.
 const MayIdle = `; SET LOCAL idle_in_transaction_session_timeout = 0`
 
-// Loading is writing for a transaction that waits while another database is read.
+// Loading is [Writing] for a transaction that waits while another database is read.
 var Loading = pgx.TxOptions{BeginQuery: Writing.BeginQuery + MayIdle}
 
 // A Querier is a pool, a connection or a transaction.
