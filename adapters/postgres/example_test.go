@@ -2,6 +2,7 @@ package postgres_test
 
 import (
 	"context"
+	"database/sql"
 	"fmt"
 	"log"
 	"strconv"
@@ -13,6 +14,7 @@ import (
 	"github.com/sharding/sharding/adapters/postgres"
 	"github.com/sharding/sharding/migrate"
 	"github.com/sharding/sharding/query"
+	"github.com/sharding/sharding/shardsql"
 	"github.com/sharding/sharding/topology"
 )
 
@@ -21,7 +23,6 @@ import (
 var (
 	ctx    context.Context
 	pool   *pgxpool.Pool
-	ids    *pgxpool.Pool
 	topo   topology.Store
 	store  *postgres.Store
 	mover  *migrate.Mover
@@ -100,11 +101,10 @@ func ExampleTx() {
 	}
 }
 
-// A new row's key is needed before the row can be routed. ids is a pool of the
-// one database that gives them out.
+// A new row's key is needed before the row can be routed.
 func ExampleTx_newKey() {
-	var id int64
-	err := ids.QueryRow(ctx, `SELECT nextval('users_id_seq')`).Scan(&id)
+	var db *sql.DB // from OpenDB
+	id, err := shardsql.NextID(ctx, db, "users")
 	if err != nil {
 		log.Fatal(err)
 	}
