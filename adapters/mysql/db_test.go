@@ -186,3 +186,14 @@ func TestTopology(t *testing.T) {
 		})
 	})
 }
+
+func TestAStatementIsNeverSentAgainWithoutItsAdmission(t *testing.T) {
+	onBoth(t, func(h host) {
+		c := h.alone(notes, notesByOrg)
+		db := c.open(oneTrip, mysql.DBConfig{MaxConns: 1})
+		must(db.ExecContext(h.as(1), `INSERT INTO notes VALUES (1, 1, 'secret')`))
+		c.a.exec(`DROP PROCEDURE sharding_begin_read`, `CREATE PROCEDURE sharding_begin_read(a blob, b int, c int, d blob, e blob, f int, g int, h int)
+			SIGNAL SQLSTATE 'HY000' SET MYSQL_ERRNO = 1615, MESSAGE_TEXT = 'the plan is stale'`)
+		require.ErrorContains(h, db.QueryRowContext(h.as(2), `SELECT body FROM notes`).Scan(new(string)), "the plan is stale")
+	})
+}

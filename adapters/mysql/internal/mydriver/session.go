@@ -128,7 +128,7 @@ func tryAlone[R any](ctx context.Context, s *session, a sqldriver.Admission, eff
 			return result, "", refusal
 		}
 		if mydb.ServerError(err).Number != 0 {
-			result, err = guard.Mend(ctx, &s.guard, query, err, send)
+			result, err = guard.Mend(ctx, &s.guard, query, err, readmitting(ctx, s, a, lone, send))
 		}
 	}
 	if errors.Is(err, driver.ErrSkip) { // nothing was sent
@@ -141,6 +141,20 @@ func tryAlone[R any](ctx context.Context, s *session, a sqldriver.Admission, eff
 		return result, "", s.abandon(ctx, err)
 	}
 	return result, lone.End, nil
+}
+
+// readmitting makes send begin anew, for a query that failed together with its admission.
+// If it was the admission that failed, the session still has the last call's key.
+func readmitting[R any](ctx context.Context, s *session, a sqldriver.Admission, lone guard.Lone, send func(string) (R, error)) func(string) (R, error) {
+	return func(query string) (none R, _ error) {
+		if err := s.guard.End(ctx, guard.Rollback); err != nil {
+			return none, err
+		}
+		if err := s.guard.Admit(ctx, a, lone.Begin); err != nil {
+			return none, err
+		}
+		return send(query)
+	}
 }
 
 // unsent returns the error of an admission, after which a statement may be sent on another connection.
