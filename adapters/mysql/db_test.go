@@ -197,3 +197,15 @@ func TestAStatementIsNeverSentAgainWithoutItsAdmission(t *testing.T) {
 		require.ErrorContains(h, db.QueryRowContext(h.as(2), `SELECT body FROM notes`).Scan(new(string)), "the plan is stale")
 	})
 }
+
+func TestAnIndexHintGetsNoCallPastTheViews(t *testing.T) {
+	onBoth(t, func(h host) {
+		a := h.create(shop, `INSERT INTO plans VALUES (1, 'free'); CREATE TABLE undeclared (id int PRIMARY KEY)`).setup(shopTables...)
+		db := h.join(a).init(layoutOf("a")).open("", mysql.DBConfig{})
+		require.ErrorIs(h, second(db.ExecContext(h.as(1), `SELECT * FROM undeclared USE INDEX (PRIMARY)`)), shardsql.ErrConfined)
+		require.Error(h, second(db.ExecContext(h.as(1), `UPDATE plans USE INDEX (PRIMARY) SET name = 'changed'`)))
+		var name string
+		require.NoError(h, db.QueryRowContext(h.as(1), `SELECT name FROM plans USE INDEX (PRIMARY)`).Scan(&name))
+		assert.Equal(h, "free", name)
+	})
+}

@@ -20,7 +20,7 @@ import (
 func (s *Session) requireGlobals(ctx context.Context, a sqldriver.Admission, lasting bool) error {
 	admits := func(n *Node) bool {
 		if n.confined {
-			return len(n.globals) > 0 || n.hasReference && !lasting
+			return len(n.globals) > 0 || len(n.references) > 0 && !lasting
 		}
 		return len(n.globals) > 0 && a.Sole
 	}

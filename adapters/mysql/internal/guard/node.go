@@ -46,18 +46,18 @@ func text(ctx context.Context, conn Conn, query string) (string, error) {
 
 // A Node is what a client must know of a database, as of one edition of its declarations. It is immutable.
 type Node struct {
-	database                 string
-	prefix                   string   // the database, as it qualifies a name
-	origin                   string   // as in [mydb.Node], unless it is this one
-	declared                 []string // the names of tables
-	edition                  int
-	confined                 bool
-	MariaDB                  bool
-	stage                    mydb.Stage
-	tables                   []table // the sharded ones
-	globals                  []string
-	hasReference, hasClaimed bool
-	forms                    catalog.KeyForms
+	database            string
+	prefix              string   // the database, as it qualifies a name
+	origin              string   // as in [mydb.Node], unless it is this one
+	declared            []string // the names of tables
+	edition             int
+	confined            bool
+	MariaDB             bool
+	stage               mydb.Stage
+	tables              []table // the sharded ones
+	globals, references []string
+	hasClaimed          bool
+	forms               catalog.KeyForms
 }
 
 type table struct {
@@ -106,7 +106,7 @@ func (n Node) reread(ctx context.Context, conn Conn) (*Node, error) {
 		case "global":
 			n.globals = append(n.globals, name(1))
 		case "reference":
-			n.hasReference = true
+			n.references = append(n.references, name(1))
 		case "sharded":
 			key := catalog.KeyColumn{From: mydb.Quote(name(1)), Name: name(2), Form: catalog.KeyForm(name(3))}
 			t := table{KeyColumn: key, name: name(1), unconfined: number(4) == 1, hashTags: number(5) == 1}
@@ -131,8 +131,8 @@ func (n *Node) table(name string) *table {
 	return nil
 }
 
-func (n *Node) isGlobal(name string) bool {
-	return slices.ContainsFunc(n.globals, func(other string) bool { return strings.EqualFold(other, name) })
+func hasName(tables []string, name string) bool {
+	return slices.ContainsFunc(tables, func(other string) bool { return strings.EqualFold(other, name) })
 }
 
 // unhex takes what the server's hex() made.
@@ -147,10 +147,5 @@ const PastViews = "/* sharding: past the views */ "
 // Localize takes the name of the node's database, or of the cluster's first, from before
 // a query's tables. With it, the query would pass by the views, or use another node's rows.
 func (n *Node) Localize(query string) string {
-	if strings.HasPrefix(query, PastViews) {
-		return query
-	}
-	return sqltext.Localize(query, func(name string) bool {
-		return slices.ContainsFunc(n.declared, func(table string) bool { return strings.EqualFold(table, name) })
-	}, n.database, n.origin)
+	return sqltext.Localize(query, func(name string) bool { return hasName(n.declared, name) }, n.database, n.origin)
 }

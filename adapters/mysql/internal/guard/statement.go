@@ -66,7 +66,8 @@ func Send[R any](ctx context.Context, s *Session, query string, send func(query 
 // Mend sends a query again if it failed only because its tables are views or its plan was stale, and otherwise explains the failure.
 func Mend[R any](ctx context.Context, s *Session, query string, failure error, send func(query string) (R, error)) (result R, err error) {
 	// The server finds these faults before it runs a statement, but a procedure may have run others.
-	if summary := sqltext.Summarize(query); !summary.Single || summary.Effect > sqltext.Rows {
+	summary := sqltext.Summarize(query)
+	if !summary.Single || summary.Effect > sqltext.Rows {
 		return result, s.Explain(ctx, failure)
 	}
 	err = failure
@@ -74,18 +75,25 @@ func Mend[R any](ctx context.Context, s *Session, query string, failure error, s
 		result, err = send(query)
 	}
 	if s.using != "" && mydb.HasNumber(err, mydb.UnknownIndex, mydb.NotPartitioned, mydb.UnknownTable, unknownSequence) {
-		uses := slices.DeleteFunc(sqltext.DirectUses(query), func(use sqltext.Use) bool {
-			t := s.Node.table(use.Name())
-			if s.using == mydb.GlobalViews {
-				return !use.Sequence && t != nil
-			}
-			return !use.Sequence && (t != nil && (!t.unconfined || s.call.hiding) || s.Node.isGlobal(use.Name()))
-		})
+		uses := slices.DeleteFunc(sqltext.DirectUses(query), func(use sqltext.Use) bool { return !use.Sequence && s.needsView(use.Name(), summary.Effect) })
 		if len(uses) > 0 {
 			result, err = send(sqltext.Qualify(query, s.Node.prefix, uses))
 		}
 	}
 	return result, s.Explain(ctx, err)
+}
+
+// needsView reports whether the table itself would let a statement do what its view, or the lack of one, does not.
+func (s *Session) needsView(name string, effect sqltext.Effect) bool {
+	switch t := s.Node.table(name); {
+	case t != nil:
+		return s.using == mydb.GlobalViews || !t.unconfined || s.call.hiding
+	case hasName(s.Node.globals, name):
+		return s.using != mydb.GlobalViews
+	case hasName(s.Node.references, name):
+		return effect != sqltext.Reads && s.Node.stage != mydb.Adopted // no trigger would refuse a write
+	}
+	return s.using == mydb.GlobalViews || !hasName(s.Node.declared, name)
 }
 
 const unknownSequence = 4091 // MariaDB's
@@ -108,7 +116,7 @@ func (s *Session) Explain(ctx context.Context, err error) error {
 		return fmt.Errorf("%w: %w", sqlschema.Misspelt("a table that the call uses would take its key %q for another", s.call.key), err)
 	case state == mydb.NoKey, s.using == mydb.GlobalViews && s.Node.table(missing) != nil:
 		return fmt.Errorf("%w: %w", shardsql.ErrNoKey, err)
-	case state == mydb.KeyedGlobal, s.using != mydb.GlobalViews && s.Node.isGlobal(missing):
+	case state == mydb.KeyedGlobal, s.using != mydb.GlobalViews && hasName(s.Node.globals, missing):
 		return fmt.Errorf("%w: a global table may be on another node, so only a statement with no key can use it: %w", shardsql.ErrConfined, err)
 	case state == mydb.ByKeys, state == mydb.Unclaimed && s.call.changesAll:
 		return sqldriver.ErrByKeys
