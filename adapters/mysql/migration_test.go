@@ -11,6 +11,7 @@ import (
 	"github.com/sharding/sharding"
 	"github.com/sharding/sharding/adapters/mysql"
 	"github.com/sharding/sharding/migrate"
+	"github.com/sharding/sharding/shardsql"
 )
 
 const shop = `CREATE TABLE plans (id int AUTO_INCREMENT PRIMARY KEY, name varchar(40) UNIQUE);
@@ -107,5 +108,15 @@ func TestANewNodeIsPreparedAndGivesOutItsOwnIDs(t *testing.T) {
 		require.NoError(h, mysql.Migrate(h.Context(), c.mover, "late", `ALTER TABLE orders DROP note`))
 		require.ErrorContains(h, mysql.CheckNewNodes(h.Context(), c.mover, dsn, sharding.Node{ID: "b"}), `has missed migration "late"`)
 		require.ErrorContains(h, mysql.PrepareNodes(h.Context(), c.mover, dsn, sharding.Node{ID: "b"}), `has missed migration "late"`)
+	})
+}
+
+func TestARedefinedViewLeavesNoOldCopy(t *testing.T) {
+	onBoth(t, func(h host) {
+		c := h.alone(notes+`; CREATE TABLE jobs (id int PRIMARY KEY); CREATE VIEW pending AS SELECT count(*) n FROM notes`,
+			notesByOrg, mysql.Table{Name: "jobs", Kind: mysql.Global})
+		c.do("1", `SELECT n FROM pending`)
+		require.NoError(h, mysql.Migrate(h.Context(), c.mover, "jobs", `CREATE OR REPLACE VIEW pending AS SELECT count(*) n FROM jobs`))
+		require.ErrorIs(h, c.try("1", `SELECT n FROM pending`), shardsql.ErrConfined)
 	})
 }

@@ -79,9 +79,17 @@ func (d derivation) createAll(objects []catalog.Derived) error {
 		if err := d.create(o); o.Statement != "" || !lacksTable(err) {
 			return err
 		}
-		d.made[o.ID()] = o.Skipped()
-		return nil
+		return d.skip(o)
 	})
+}
+
+// skip drops any copy of the view's earlier definition, which would go on giving the old answers.
+func (d derivation) skip(o catalog.Derived) error {
+	err := d.Alter("DROP VIEW IF EXISTS " + mydb.Quote(o.Name))
+	if err == nil {
+		d.made[o.ID()] = o.Skipped()
+	}
+	return err
 }
 
 func (d derivation) create(o catalog.Derived) error {
@@ -93,8 +101,7 @@ func (d derivation) create(o catalog.Derived) error {
 		definition = d.originals[o.Object]
 	}
 	if definition.Statement == "" {
-		d.made[o.ID()] = o.Skipped()
-		return nil
+		return d.skip(o)
 	}
 	if err := definition.Create(d.Session, true); err != nil {
 		return fmt.Errorf("creating %s: %w", strings.ToLower(o.Kind)+strings.TrimPrefix(o.ID(), o.Kind), err)
