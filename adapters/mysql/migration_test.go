@@ -120,3 +120,16 @@ func TestARedefinedViewLeavesNoOldCopy(t *testing.T) {
 		require.ErrorIs(h, c.try("1", `SELECT n FROM pending`), shardsql.ErrConfined)
 	})
 }
+
+func TestAProcedureThatHasCommittedIsNotRunAgain(t *testing.T) {
+	onBoth(t, func(h host) {
+		c := h.alone(shop+`; CREATE PROCEDURE charge() BEGIN
+			UPDATE orders SET total = total + 1; COMMIT;
+			IF (SELECT max(total) FROM orders) = 1 THEN SIGNAL SQLSTATE 'HY000' SET MYSQL_ERRNO = 1205, MESSAGE_TEXT = 'a table is busy'; END IF;
+		END`, shopTables...)
+		c.do("1", `INSERT INTO orders (org) VALUES (1)`)
+		require.ErrorContains(h, mysql.Migrate(h.Context(), c.mover, "charge", `CALL charge()`), "a table is busy")
+		require.ErrorContains(h, mysql.Migrate(h.Context(), c.mover, "charge", `CALL charge()`), "failed after a commit")
+		assert.Equal(h, "1", c.a.value(`SELECT total FROM orders`))
+	})
+}

@@ -36,6 +36,7 @@ type migration struct {
 var (
 	ownsTransaction = regexp.MustCompile(`^(?i)(BEGIN(\s+WORK)?$|START\s+TRANSACTION|COMMIT|ROLLBACK|USE\b|LOCK\s+TABLE)`)
 	changesRows     = regexp.MustCompile(`^(?i)(INSERT|REPLACE|UPDATE|DELETE|WITH)\b`)
+	runsSeveral     = regexp.MustCompile(`^(?i)(CALL|BEGIN|IF|CASE|LOOP|WHILE|REPEAT|FOR)\b`)
 	onlyShows       = regexp.MustCompile(`^(?i)(SELECT|SHOW|EXPLAIN|DESCRIBE)\b`)
 )
 
@@ -93,7 +94,7 @@ func (m *migration) State(ctx context.Context, db sqladmin.Database) (sqladmin.M
 	case r.progress > 0 && r.digest != m.digest(r.progress), r.done && r.progress > 0 && r.digest != m.digest(math.MaxInt):
 		return 0, sqladmin.ErrOtherSQL
 	case r.inDoubt:
-		return 0, fmt.Errorf("%w: statement %d was sent, and its result never came. If it took no effect, run "+
+		return 0, fmt.Errorf("%w: statement %d was sent, and its result never came or it failed after a commit. If it took no effect, run "+
 			"UPDATE sharding_migrations SET doubtful = false%s. If it did, also set progress = %[2]d and digest = '%[4]s'",
 			sqlschema.ErrSchema, r.progress+1, m.where(), m.digest(r.progress+1))
 	case r.done:
@@ -258,7 +259,12 @@ func (m *migration) step(c *mydb.Session, progress int, also, statement string) 
 			}
 			return c.Exec("UPDATE " + ledger + fmt.Sprintf(" SET doubtful = false, progress = %d, digest = '%s'%s%s", progress, m.digest(progress), also, m.where()))
 		})
-		if mydb.ServerError(failure).Number != 0 {
+		if runsSeveral.MatchString(statement) && err != nil {
+			// If it has committed the doubt, it may have committed some of its own work too, and must not run again.
+			if doubted, unknown := c.Exists(ledger + m.where() + " AND doubtful"); doubted || unknown != nil {
+				return fmt.Errorf("%w: it failed after it had committed: %s", sqlschema.ErrSchema, err.Error())
+			}
+		} else if mydb.ServerError(failure).Number != 0 {
 			_ = c.Exec("UPDATE " + ledger + " SET doubtful = false" + m.where()) // or the doubt stays
 		}
 		return err

@@ -114,7 +114,7 @@ CREATE TABLE IF NOT EXISTS sharding_migrations (
     name     varbinary(255) PRIMARY KEY,
     digest   varbinary(64) NOT NULL,
     progress int NOT NULL,     -- steps done
-    doubtful boolean NOT NULL, -- the next statement was sent, and its result never came
+    doubtful boolean NOT NULL, -- the next statement was sent, and may have taken effect
     done     boolean NOT NULL,
     last_key varbinary(3072)   -- of a backfill
 ) ENGINE = InnoDB;
