@@ -133,3 +133,21 @@ func TestAProcedureThatHasCommittedIsNotRunAgain(t *testing.T) {
 		assert.Equal(h, "1", c.a.value(`SELECT total FROM orders`))
 	})
 }
+
+func TestAResumedScriptHasItsVariables(t *testing.T) {
+	onBoth(t, func(h host) {
+		c := h.alone(shop, shopTables...)
+		c.do("1", `INSERT INTO orders (org, total) VALUES (1, 10)`)
+		script := `SELECT total, _latin1 X'E9', X'FF00', -1.50, NULL INTO @total, @text, @bytes, @price, @none FROM orders;
+			SET @most = (SELECT max(total) FROM orders); INSERT INTO plans (name) VALUES ('pro'); UPDATE orders SET total = total + 1;`
+		if h.mariaDB() {
+			script = strings.Replace(script, "UPDATE", "SET STATEMENT sql_mode = '' FOR UPDATE", 1)
+		}
+		script += `INSERT INTO seen SELECT concat_ws(' ', @total > '9', @most, last_insert_id(), hex(@text), charset(@text), hex(@bytes), @price, @none IS NULL)`
+		require.ErrorContains(h, mysql.Migrate(h.Context(), c.mover, "one", script), "statement 5")
+		c.a.exec(`CREATE TABLE seen (line text)`)
+		require.NoError(h, mysql.Migrate(h.Context(), c.mover, "one", script))
+		assert.Equal(h, "1 10 1 E9 latin1 FF00 -1.50 1", c.a.value(`SELECT line FROM seen`))
+		assert.Equal(h, "11", c.a.value(`SELECT total FROM orders`))
+	})
+}

@@ -30,7 +30,7 @@ func (m *migration) backfill(db database, user *mydb.Session, r record) error {
 		switch {
 		case len(f.sharded) > 0:
 		case r.progress == 0:
-			return m.step(user, 1, "", f.statement)
+			return m.step(user, 1, "NULL", f.statement)
 		default:
 			return nil
 		}
@@ -96,8 +96,8 @@ func (f *filling) run() error {
 	const short = 100 * time.Millisecond
 	for size := 4; ; {
 		after := "true"
-		if f.lastKey.Valid {
-			after = "row_key > " + mydb.HexLiteral(f.lastKey.String)
+		if f.resumption.Valid {
+			after = "row_key > " + mydb.HexLiteral(f.resumption.String)
 		}
 		keys, err := mydb.List[string](f.own, fmt.Sprintf("SELECT row_key FROM sharding_backfill WHERE %s ORDER BY row_key LIMIT %d", after, size))
 		if err != nil || len(keys) == 0 && f.progress > 0 {
@@ -110,13 +110,13 @@ func (f *filling) run() error {
 		if err := f.create(views); err != nil {
 			return err
 		}
-		also, start := "", time.Now()
+		lastKey, start := "NULL", time.Now()
 		if len(keys) > 0 {
-			f.lastKey.String, f.lastKey.Valid = keys[len(keys)-1], true
-			also = ", last_key = " + mydb.HexLiteral(f.lastKey.String)
+			f.resumption.String, f.resumption.Valid = keys[len(keys)-1], true
+			lastKey = mydb.HexLiteral(f.resumption.String)
 		}
 		f.progress++
-		if err := f.step(f.user, f.progress, also, f.statement); err != nil {
+		if err := f.step(f.user, f.progress, lastKey, f.statement); err != nil {
 			return err
 		}
 		// A table with no index on its key is read whole by every step, however few its keys.

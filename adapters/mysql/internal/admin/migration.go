@@ -74,14 +74,14 @@ func (m *migration) where() string { return " WHERE name = " + mydb.HexLiteral(m
 // A record is a row of sharding_migrations, or the lack of one.
 type record struct {
 	digest               string
-	progress             int            // steps done
-	lastKey              sql.NullString // of a backfill
+	progress             int // steps done
+	resumption           sql.NullString
 	inDoubt, done, found bool
 }
 
 func (m *migration) load(ctx context.Context, db database) (r record, err error) {
 	err = db.Session(ctx, 0, func(c *mydb.Session) error {
-		r.found, err = c.Find("SELECT digest, progress, last_key, doubtful, done FROM sharding_migrations"+m.where(), &r.digest, &r.progress, &r.lastKey, &r.inDoubt, &r.done)
+		r.found, err = c.Find("SELECT digest, progress, resumption, doubtful, done FROM sharding_migrations"+m.where(), &r.digest, &r.progress, &r.resumption, &r.inDoubt, &r.done)
 		return err
 	})
 	return r, err
@@ -189,17 +189,17 @@ func (m *migration) runStatements(db database, c *mydb.Session, r record) error 
 		return t.Kind != sqlschema.Reference && slices.ContainsFunc(m.statements, func(statement string) bool { return sqltext.Mentions(statement, t.Name) })
 	})
 	uncopyable := m.mixed || slices.ContainsFunc(found.Of(sqlschema.Reference), func(t *catalog.Table) bool { return len(t.TriggerProblems("INSERT", "DELETE")) > 0 })
-	for i, statement := range m.statements {
-		switch statement = found.Localize(statement); {
-		case i >= r.progress:
-			if err = cmp.Or(db.withdrawColumns(c.Ctx, statement), db.raiseNewIDs(c.Ctx, found, statement)); err == nil && uncopyable {
-				err = m.shareClock(c, i)
-			}
-			if err == nil {
-				err = m.step(c, i+1, "", statement)
-			}
-		case strings.EqualFold(strings.Fields(statement)[0], "SET"): // the session that ran it has gone
-			err = c.Exec(statement)
+	if err := m.resume(c, found, r); err != nil {
+		return fmt.Errorf("restoring the session of the statements that have run: %w", err)
+	}
+	variables := savedVariables(strings.Join(m.statements, "\n;"))
+	for i := r.progress; i < len(m.statements); i++ {
+		statement := found.Localize(m.statements[i])
+		if err = cmp.Or(db.withdrawColumns(c.Ctx, statement), db.raiseNewIDs(c.Ctx, found, statement)); err == nil && uncopyable {
+			err = m.shareClock(c, i)
+		}
+		if err == nil {
+			err = m.step(c, i+1, variables, statement)
 		}
 		if err != nil {
 			return fmt.Errorf("statement %d: %w", i+1, err)
@@ -239,8 +239,8 @@ func (db database) withdrawColumns(ctx context.Context, statement string) error 
 }
 
 // step commits a statement with its count. DDL commits by itself, so the record first says that it is in doubt.
-// also is further assignments for the record, each after a comma.
-func (m *migration) step(c *mydb.Session, progress int, also, statement string) error {
+// resumption is an expression for the record's column of that name.
+func (m *migration) step(c *mydb.Session, progress int, resumption, statement string) error {
 	ledger := mydb.Quote(c.Database) + ".sharding_migrations"
 	return c.RetryLocks(time.Second, func() error {
 		var failure error
@@ -257,7 +257,7 @@ func (m *migration) step(c *mydb.Session, progress int, also, statement string) 
 			if err := checkNewKeys(c, m.Keyspace); err != nil {
 				return err
 			}
-			return c.Exec("UPDATE " + ledger + fmt.Sprintf(" SET doubtful = false, progress = %d, digest = '%s'%s%s", progress, m.digest(progress), also, m.where()))
+			return c.Exec("UPDATE " + ledger + fmt.Sprintf(" SET doubtful = false, progress = %d, digest = '%s', resumption = %s%s", progress, m.digest(progress), resumption, m.where()))
 		})
 		if runsSeveral.MatchString(statement) && err != nil {
 			// If it has committed the doubt, it may have committed some of its own work too, and must not run again.

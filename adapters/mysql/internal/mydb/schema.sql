@@ -116,7 +116,7 @@ CREATE TABLE IF NOT EXISTS sharding_migrations (
     progress int NOT NULL,     -- steps done
     doubtful boolean NOT NULL, -- the next statement was sent, and may have taken effect
     done     boolean NOT NULL,
-    last_key varbinary(3072)   -- of a backfill
+    resumption longblob        -- the last key of a backfill, or the statement that restores a script's variables
 ) ENGINE = InnoDB;
 
 -- Says why a call is not admitted.

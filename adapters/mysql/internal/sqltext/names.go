@@ -157,3 +157,17 @@ func Tables(sql string) (names []string) {
 	}
 	return names
 }
+
+// Variables returns the user variables that SQL may name, as it writes them.
+func Variables(sql string) (names []string) {
+	const longestVariable = 64 // an account's host, which also follows an @, may be longer
+	var before, last Token
+	for t := range Tokens(sql) {
+		if last.Is("@") && !before.Is("@") && t.Name() != "" && len(t.Name()) <= longestVariable {
+			names = append(names, "@"+t.Text)
+		}
+		before, last = last, t
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}

@@ -42,7 +42,7 @@ func Run(ctx context.Context, db *mydb.DB) error {
 // The first of these shuts out a mover of the old release, whose INSERT names no columns.
 var newColumns = []string{
 	"sharding_fences ADD leftover tinyint NOT NULL DEFAULT 2",
-	"sharding_migrations ADD last_key varbinary(3072)",
+	"sharding_migrations ADD resumption longblob",
 	"sharding_tables ADD unconfined boolean NOT NULL DEFAULT false, ADD hash_tags boolean NOT NULL DEFAULT false, ADD distinct_names blob, " +
 		"ADD claimed mediumblob, ADD versions boolean NOT NULL DEFAULT false",
 	`sharding_store ADD stage varbinary(16) NOT NULL DEFAULT '', ADD confined boolean NOT NULL DEFAULT false, ADD edition int NOT NULL DEFAULT 0,
