@@ -160,7 +160,8 @@ func privileges(h host) {
 	c.a.exec(`GRANT SELECT, DELETE ON ` + c.a.name + `.orders TO viewer`)
 	assert.Contains(h, fmt.Sprint(must(owner.Check(h.Context(), nil))), "TO `viewer`")
 	require.NoError(h, mysql.Setup(h.Context(), h.connect(as("owner", c.a)), shopTables...))
-	c.a.exec(`REVOKE SELECT, DELETE ON ` + c.a.name + `.orders FROM viewer`)
+	c.a.exec(`GRANT REFERENCES ON `+c.a.name+`.sharding_gates TO viewer`, `REVOKE SELECT, DELETE ON `+c.a.name+`.orders FROM viewer`)
+	require.NoError(h, mysql.Setup(h.Context(), h.connect(as("owner", c.a)), shopTables...))
 	require.NoError(h, mysql.PrepareNodes(h.Context(), owner, func(node sharding.Node) string { return as("owner", c.nodes[node.ID]) }, sharding.Node{ID: "b"}))
 
 	open := func(role string) *sql.DB {

@@ -3,6 +3,7 @@ package mysql_test
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -180,5 +181,29 @@ func TestAdoptDeadlocksWithNoCall(t *testing.T) {
 			c.do("1", `DO (SELECT count(*) FROM notes)`, `DO sleep(0.002)`, `UPDATE notes SET body = uuid()`)
 		}
 		require.NoError(h, <-adopted)
+	})
+}
+
+func TestSetupCarriesARevokeToTheViews(t *testing.T) {
+	onBoth(t, func(h host) {
+		c := h.alone(notes, notesByOrg)
+		user := "user_of_" + c.a.name
+		c.a.exec(`CREATE USER `+user, `GRANT SELECT, UPDATE ON notes TO `+user, `GRANT DELETE ON `+c.a.name+`.* TO `+user, `GRANT UPDATE (body) ON notes TO `+user)
+		c.a.setup(notesByOrg)
+		try := func(statement string) error {
+			db := must(mysql.OpenDB(h.Context(), c.topo, mysql.DBConfig{DSN: func(sharding.Node) string { return user + strings.TrimPrefix(c.a.dsn(), "root") }}))
+			defer func() { require.NoError(h, db.Close()) }()
+			return second(db.ExecContext(h.as(1), statement))
+		}
+		require.NoError(h, try(`DELETE FROM notes`))
+		require.NoError(h, try(`UPDATE notes SET id = 1`))
+
+		c.a.exec(`REVOKE DELETE ON `+c.a.name+`.* FROM `+user, `REVOKE UPDATE ON notes FROM `+user, `GRANT UPDATE (body) ON notes TO `+user)
+		assert.Contains(h, details(must(c.mover.Check(h.Context(), nil))), "has lost on the tables")
+		c.a.setup(notesByOrg)
+		assert.Empty(h, details(must(c.mover.Check(h.Context(), nil))))
+		require.ErrorContains(h, try(`DELETE FROM notes`), "denied")
+		require.ErrorContains(h, try(`UPDATE notes SET id = 1`), "denied")
+		require.NoError(h, try(`UPDATE notes SET body = ''`))
 	})
 }

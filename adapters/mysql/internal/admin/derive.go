@@ -124,7 +124,7 @@ func (d *definer) dropDerived(surplus []string) error {
 			statements = append(statements, "DROP "+kind+" IF EXISTS "+name)
 		}
 	}
-	return d.alterEach(append(statements, "DELETE FROM sharding_derived WHERE name IN ("+mydb.JoinEach(surplus, ",", mydb.HexLiteral)+")"))
+	return d.Alter(append(statements, "DELETE FROM sharding_derived WHERE name IN ("+mydb.JoinEach(surplus, ",", mydb.HexLiteral)+")")...)
 }
 
 func dropSiblings(database string) (statements []string) {

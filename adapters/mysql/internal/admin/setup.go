@@ -127,7 +127,7 @@ func (d *definer) reconcile() error {
 		return err
 	}
 	triggers := d.triggerChanges()
-	guard := func() error { return d.alterEach(triggers) }
+	guard := func() error { return d.Alter(triggers...) }
 	confine := func() error {
 		err := d.derive(stale)
 		if err == nil && d.found.Confines() {
@@ -158,15 +158,6 @@ func (d *definer) reconcile() error {
 		return err
 	}
 	return d.dropDerived(surplus)
-}
-
-func (d *definer) alterEach(statements []string) error {
-	for _, statement := range statements {
-		if err := d.Alter(statement); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 // triggerChanges returns statements after which each table has the triggers that it needs, and at no time lacks any.

@@ -35,7 +35,7 @@ func (d *definer) Unpurged(context.Context) (string, error) {
 
 func (d *definer) Uninstall(context.Context) error {
 	d.found.Node.Stage = mydb.SetUp
-	if err := d.alterEach(d.triggerChanges()); err != nil {
+	if err := d.Alter(d.triggerChanges()...); err != nil {
 		return err
 	}
 	if err := upgrade.Remove(d.Session, d.found); err != nil {
@@ -56,5 +56,5 @@ func (d *definer) Uninstall(context.Context) error {
 	for _, o := range slices.Backward(mydb.OwnObjects()) {
 		statements = append(statements, "DROP "+o.Kind+" IF EXISTS "+o.Name)
 	}
-	return d.alterEach(statements)
+	return d.Alter(statements...)
 }

@@ -183,13 +183,19 @@ func (i *inspection) definitions() error {
 	return err
 }
 
-// accounts finds rights that were granted on the tables after the views were made.
+// accounts finds rights on the tables that were granted or revoked after the views were made.
 func (i *inspection) accounts() error {
 	grants, err := rights.Read(i.Session, i.Database)
 	if errors.Is(err, rights.ErrUnreadable) || !i.catalog.Node.Confined || i.planning {
 		return nil
 	} else if err != nil {
 		return err
+	}
+	surplus, err := rights.Surplus(i.Session, grants, mydb.KeyViews)
+	if err != nil {
+		return err
+	} else if len(surplus) > 0 {
+		i.add(catalog.Unready("an account has rights on the views that it has lost on the tables, for want of "+surplus[0], "set the database up again").With(migrate.RemedySetup))
 	}
 	missing, err := rights.Missing(i.Session, rights.ForViews(grants, mydb.KeyViews), mydb.KeyViews.Of(i.Database), true)
 	if len(missing) > 0 {

@@ -7,8 +7,13 @@ import (
 
 // Alter runs DDL. Every query on a table queues behind a waiting ALTER TABLE, so
 // it waits for locks as briefly as it can, and tries again until ctx ends.
-func (c *Session) Alter(statement string) error {
-	return c.RetryLocks(time.Second, func() error { return c.Exec(statement) })
+func (c *Session) Alter(statements ...string) error {
+	for _, statement := range statements {
+		if err := c.RetryLocks(time.Second, func() error { return c.Exec(statement) }); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // AlterBetweenCalls is [Session.Alter] for DDL that takes no time. On MySQL, even an instant change of

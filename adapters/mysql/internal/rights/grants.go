@@ -32,14 +32,19 @@ var databasePrivileges = [][2]string{
 }
 
 // Read returns the grants that hold in a database, those on a pattern of names included.
-func Read(c *mydb.Session, database string) (grants []Grant, err error) {
+func Read(c *mydb.Session, database string) ([]Grant, error) {
+	return read(c, database, mydb.HexLiteral(database)+" LIKE CAST(Db AS BINARY)")
+}
+
+// read takes the condition for the rows of mysql.db.
+func read(c *mydb.Session, database, whole string) (grants []Grant, err error) {
 	name := mydb.HexLiteral(database)
 	bytes := func(columns ...string) string {
 		return mydb.JoinEach(columns, ", ", func(column string) string { return "CAST(" + column + " AS BINARY)" })
 	}
 	held := "concat_ws(',', " + mydb.JoinEach(databasePrivileges, ", ", func(p [2]string) string { return "if(" + p[0] + "_priv = 'Y', '" + p[1] + "', NULL)" }) + ")"
 	var row Grant
-	err = c.Each("SELECT "+bytes("User", "Host", "''", "''", "''", held)+" FROM mysql.db WHERE "+name+" LIKE CAST(Db AS BINARY)"+
+	err = c.Each("SELECT "+bytes("User", "Host", "''", "''", "''", held)+" FROM mysql.db WHERE "+whole+
 		" UNION ALL SELECT "+bytes("User", "Host", "'TABLE'", "Table_name", "''", "Table_priv")+" FROM mysql.tables_priv WHERE CAST(Db AS BINARY) = "+name+
 		" UNION ALL SELECT "+bytes("User", "Host", "'TABLE'", "Table_name", "Column_name", "Column_priv")+" FROM mysql.columns_priv WHERE CAST(Db AS BINARY) = "+name+
 		" UNION ALL SELECT "+bytes("User", "Host", "Routine_type", "Routine_name", "''", "Proc_priv")+" FROM mysql.procs_priv WHERE CAST(Db AS BINARY) = "+name,
@@ -79,32 +84,40 @@ func Missing(c *mydb.Session, wanted []Grant, database string, made bool) ([]str
 	if err != nil {
 		return nil, err
 	}
-	has := map[Grant]bool{}
-	for _, g := range held {
-		has[g] = true
-	}
-	wanted = slices.DeleteFunc(slices.Clone(wanted), func(g Grant) bool { return has[g] || has[Grant{User: g.User, Host: g.Host, Privilege: g.Privilege}] })
+	wanted = slices.DeleteFunc(slices.Clone(wanted), setOf(held).covers)
 	if made && slices.ContainsFunc(wanted, func(g Grant) bool { return g.Kind != "" }) {
 		if wanted, err = onExisting(c, wanted, database); err != nil {
 			return nil, err
 		}
 	}
-	// The server takes the name for a pattern, unless MySQL has partial revokes.
-	pattern, literal := strings.NewReplacer("_", `\_`, "%", `\%`).Replace(database), false
-	if !c.MariaDB && len(wanted) > 0 {
+	pattern, err := patternOf(c, database)
+	return statements("GRANT", "TO", wanted, database, pattern), err
+}
+
+var escapeWildcards = strings.NewReplacer("_", `\_`, "%", `\%`).Replace
+
+// patternOf returns how a grant on the whole of a database names it. The server takes that for a pattern, unless MySQL has partial revokes.
+func patternOf(c *mydb.Session, database string) (_ string, err error) {
+	var literal bool
+	if !c.MariaDB {
 		err = c.Scan("SELECT @@partial_revokes", &literal)
 	}
 	if literal {
-		pattern = database
+		return database, err
 	}
+	return escapeWildcards(database), err
+}
+
+// statements returns one for each account and object.
+func statements(verb, preposition string, grants []Grant, database, pattern string) []string {
 	var order []string
 	privileges := map[string][]string{}
-	for _, g := range wanted {
+	for _, g := range grants {
 		target := mydb.Quote(pattern) + ".*"
 		if g.Kind != "" {
 			target = g.Kind + " " + mydb.Quote(database) + "." + mydb.Quote(g.Name)
 		}
-		if target += " TO " + mydb.Quote(g.User); g.Host != "" { // MariaDB's roles have none
+		if target += " " + preposition + " " + mydb.Quote(g.User); g.Host != "" { // MariaDB's roles have none
 			target += "@" + mydb.Quote(g.Host)
 		}
 		if privileges[target] == nil {
@@ -112,11 +125,43 @@ func Missing(c *mydb.Session, wanted []Grant, database string, made bool) ([]str
 		}
 		privileges[target] = append(privileges[target], g.text())
 	}
-	statements := make([]string, len(order))
 	for i, target := range order {
-		statements[i] = "GRANT " + strings.Join(privileges[target], ", ") + " ON " + target
+		order[i] = verb + " " + strings.Join(privileges[target], ", ") + " ON " + target
 	}
-	return statements, err
+	return order
+}
+
+// keepsViews is the grant, harmless in itself, which says that an account is meant to have rights on the views that it lacks on the tables.
+func keepsViews(g Grant) Grant {
+	return Grant{User: g.User, Host: g.Host, Kind: "TABLE", Name: "sharding_gates", Privilege: "REFERENCES"}
+}
+
+// Surplus returns the statements that would take from a database of views the rights which are not among the node's grants.
+func Surplus(c *mydb.Session, grants []Grant, sibling mydb.Sibling) ([]string, error) {
+	database := sibling.Of(c.Database)
+	pattern, err := patternOf(c, database)
+	if err != nil {
+		return nil, err
+	}
+	held, err := read(c, database, "CAST(Db AS BINARY) = "+mydb.HexLiteral(pattern))
+	has := setOf(grants)
+	surplus := slices.DeleteFunc(ForViews(held, sibling), func(g Grant) bool { return has.covers(g) || has[keepsViews(g)] })
+	return statements("REVOKE", "FROM", surplus, database, pattern), err
+}
+
+type grantSet map[Grant]bool
+
+func setOf(grants []Grant) grantSet {
+	set := grantSet{}
+	for _, g := range grants {
+		set[g] = true
+	}
+	return set
+}
+
+// covers reports whether the set has the grant, or the same privilege on the whole database.
+func (s grantSet) covers(g Grant) bool {
+	return s[g] || s[Grant{User: g.User, Host: g.Host, Privilege: g.Privilege}]
 }
 
 func (g Grant) text() string {
@@ -153,13 +198,20 @@ func Carry(c *mydb.Session, wanted []Grant, database string) error {
 	return err
 }
 
-// Mirror lets each account do through the views what it may do in the node's own database.
+// Mirror lets each account do through the views what it may do in the node's own database, and no more.
 func Mirror(c *mydb.Session, siblings []mydb.Sibling) error {
 	grants, err := Read(c, c.Database)
 	if errors.Is(err, ErrUnreadable) {
 		return nil // Problems stops the first time; this is a later one, by a lesser account
 	}
 	for _, sibling := range siblings {
+		var revokes []string // which come first, since one for a table takes its columns' too
+		if err == nil {
+			revokes, err = Surplus(c, grants, sibling)
+		}
+		if err == nil {
+			err = c.Alter(revokes...)
+		}
 		if err == nil {
 			err = Carry(c, ForViews(grants, sibling), sibling.Of(c.Database))
 		}

@@ -61,7 +61,7 @@ func Problems(c *mydb.Session, found *catalog.Catalog) (problems []migrate.Probl
 
 func (a account) viewProblems(c *mydb.Session, found *catalog.Catalog) (problems []migrate.Problem, err error) {
 	prefix := mydb.SiblingPrefix(c.Database)
-	grantViews := "GRANT ALL ON " + mydb.Quote(strings.NewReplacer("_", `\_`, "%", `\%`).Replace(prefix)+"%") + ".* TO " + a.String() + " WITH GRANT OPTION;"
+	grantViews := "GRANT ALL ON " + mydb.Quote(escapeWildcards(prefix)+"%") + ".* TO " + a.String() + " WITH GRANT OPTION;"
 	for _, sibling := range mydb.Siblings {
 		if err := c.Exec("DO (SELECT 1 FROM " + mydb.Quote(sibling.Of(c.Database)) + ".sharding_none)"); mydb.HasNumber(err, mydb.DatabaseDenied, mydb.TableDenied) {
 			problems = append(problems, lacking(fmt.Sprintf("this account may not create the databases %s*, whose views confine each call to its key", prefix),

@@ -53,7 +53,7 @@ var newColumns = []string{
 func addFormat3(c *mydb.Session) error {
 	const duplicateColumn = 1060
 	for _, columns := range newColumns {
-		if err := alterer(c, columns)("ALTER TABLE " + columns); err != nil && !mydb.HasNumber(err, duplicateColumn) {
+		if err := alterColumns(c, "ALTER TABLE "+columns); err != nil && !mydb.HasNumber(err, duplicateColumn) {
 			return err
 		}
 	}
@@ -81,12 +81,12 @@ func addFormat3(c *mydb.Session) error {
 	})
 }
 
-// alterer returns the way to change the columns of the table that a statement names. A call reads sharding_store before it has a snapshot.
-func alterer(c *mydb.Session, statement string) func(string) error {
+// alterColumns fails no call's snapshot. A call reads sharding_store before it has one.
+func alterColumns(c *mydb.Session, statement string) error {
 	if strings.Contains(statement, "sharding_store ") {
-		return c.Alter
+		return c.Alter(statement)
 	}
-	return c.AlterBetweenCalls
+	return c.AlterBetweenCalls(statement)
 }
 
 // A schemeName is a keyspace of which only the name is known.
@@ -105,17 +105,8 @@ func replaceDoors(c *mydb.Session) error {
 	if !isTable {
 		return c.Alter("DROP TABLE IF EXISTS sharding_old_doors")
 	}
-	return alterEach(c, "CREATE OR REPLACE VIEW sharding_new_doors AS SELECT slot, state, gate FROM sharding_fences",
+	return c.Alter("CREATE OR REPLACE VIEW sharding_new_doors AS SELECT slot, state, gate FROM sharding_fences",
 		"RENAME TABLE sharding_doors TO sharding_old_doors, sharding_new_doors TO sharding_doors", "DROP TABLE sharding_old_doors")
-}
-
-func alterEach(c *mydb.Session, statements ...string) error {
-	for _, statement := range statements {
-		if err := c.Alter(statement); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 // labelled returns the quoted names of the tables that have the column.
@@ -167,7 +158,7 @@ func convertIDs(c *mydb.Session) error {
 		}
 	}
 	// Old instances take their metadata locks first by a procedure.
-	err = alterEach(c, "DROP PROCEDURE IF EXISTS sharding_lock_tables", "CREATE PROCEDURE sharding_lock_tables() "+transfer.LockingStatement(found, false),
+	err = c.Alter("DROP PROCEDURE IF EXISTS sharding_lock_tables", "CREATE PROCEDURE sharding_lock_tables() "+transfer.LockingStatement(found, false),
 		"UPDATE sharding_store SET altering = true")
 	if err == nil {
 		err = transfer.RaiseIDs(c, found, raises)
@@ -298,7 +289,7 @@ func dropColumn(c *mydb.Session, table string) error {
 // dropQuietly drops columns without a rebuild if it can, since that fails the snapshots that are older.
 func dropQuietly(c *mydb.Session, statement string) error {
 	const noSuchName, tooManyVersions = 1091, 4092
-	err := alterer(c, statement)(statement + ", ALGORITHM = INSTANT")
+	err := alterColumns(c, statement+", ALGORITHM = INSTANT")
 	if mydb.HasNumber(err, mydb.NotOnline, mydb.NotOnlineBecause, tooManyVersions) {
 		err = c.Alter(statement + ", LOCK = NONE")
 	}
