@@ -42,13 +42,6 @@ func (db database) Template(ctx context.Context, _ string) (sqladmin.Template, e
 	return b, db.Session(ctx, 0, b.read)
 }
 
-// siblingOf takes "" for the node's own database.
-func siblingOf(sibling mydb.Sibling, database string) string {
-	if sibling == "" {
-		return database
-	}
-	return sibling.Of(database)
-}
 
 func (b *template) read(c *mydb.Session) error {
 	found, err := catalog.Read(c)
@@ -81,7 +74,7 @@ func (b *template) read(c *mydb.Session) error {
 		return err
 	}
 	for _, sibling := range append(found.Siblings(), "") {
-		if b.grants[sibling], err = rights.Read(c, siblingOf(sibling, c.Database)); err != nil {
+		if b.grants[sibling], err = rights.Read(c, sibling.Of(c.Database)); err != nil {
 			return err
 		}
 	}

@@ -190,8 +190,8 @@ func (t *Table) Shape() string {
 // Shapes returns those of the tables that move.
 func (c *Catalog) Shapes() []string { return c.shapes() }
 
-// SharedIndexes returns the unique indexes in which rows of different keys can meet.
-func (t *Table) SharedIndexes() []*Index {
+// sharedIndexes returns the unique indexes in which rows of different keys can meet.
+func (t *Table) sharedIndexes() []*Index {
 	return slices.DeleteFunc(slices.Clone(t.Indexes), func(i *Index) bool {
 		return !i.unique || slices.Contains(i.Columns, t.KeyName) || slices.Contains(i.Columns, "")
 	})

@@ -91,7 +91,7 @@ func (t *Table) GlobalIDs() uint64 {
 // NeedsOwnIDs reports whether a row could not move if two nodes gave out one ID.
 func (t *Table) NeedsOwnIDs() bool {
 	id := t.ID()
-	return id != nil && slices.ContainsFunc(t.SharedIndexes(), func(i *Index) bool { return slices.Contains(i.Columns, id.Name) })
+	return id != nil && slices.ContainsFunc(t.sharedIndexes(), func(i *Index) bool { return slices.Contains(i.Columns, id.Name) })
 }
 
 // WithIDs returns the tables that have an [Table.ID].

@@ -25,9 +25,9 @@ type Derived struct {
 // ID is its name in sharding_derived.
 func (d Derived) ID() string { return d.Kind + " " + mydb.Quote(d.Database) + "." + mydb.Quote(d.Name) }
 
-// WantedDerived returns all that confinement needs, in an order in which they can be made.
+// wantedDerived returns all that confinement needs, in an order in which they can be made.
 // The catalog must have its programs.
-func (c *Catalog) WantedDerived() []Derived {
+func (c *Catalog) wantedDerived() []Derived {
 	if !c.Confines() {
 		return nil
 	}
@@ -198,7 +198,7 @@ func (c *Catalog) StaleDerived(s *mydb.Session) (stale []Derived, surplus []stri
 	if err := s.Each("SELECT name, digest FROM sharding_derived", []any{&id, &d.Digest}, func() { recorded[id] = d.Digest }); err != nil {
 		return nil, nil, err
 	}
-	wanted, present := c.WantedDerived(), map[string]bool{}
+	wanted, present := c.wantedDerived(), map[string]bool{}
 	if len(wanted) > 0 {
 		err = s.Each(mydb.JoinEach(c.Databases(), " UNION ALL ", func(name string) string {
 			return fmt.Sprintf(`SELECT %[1]s, 'VIEW', CAST(TABLE_NAME AS BINARY) FROM information_schema.TABLES WHERE TABLE_SCHEMA = %[2]s

@@ -8,6 +8,7 @@ import (
 
 	"github.com/sharding/sharding/adapters/mysql/internal/mydb"
 	"github.com/sharding/sharding/adapters/mysql/internal/sqltext"
+	"github.com/sharding/sharding/internal/hashing"
 	"github.com/sharding/sharding/internal/sqldriver"
 	"github.com/sharding/sharding/internal/sqlschema"
 	"github.com/sharding/sharding/internal/sqlview"
@@ -67,7 +68,7 @@ func (s *Session) Keys(ctx context.Context, yield func(key string)) error {
 			for _, key := range keys {
 				tag := key
 				if tags {
-					tag = tagOf(key)
+					tag = hashing.Tag(key)
 				}
 				if first, found := seen[tag]; !found {
 					seen[tag] = key

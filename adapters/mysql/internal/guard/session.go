@@ -11,6 +11,7 @@ import (
 	"github.com/sharding/sharding/adapters/mysql/internal/catalog"
 	"github.com/sharding/sharding/adapters/mysql/internal/mydb"
 	"github.com/sharding/sharding/adapters/mysql/internal/sqltext"
+	"github.com/sharding/sharding/internal/hashing"
 	"github.com/sharding/sharding/internal/sqldriver"
 	"github.com/sharding/sharding/internal/sqlschema"
 	"github.com/sharding/sharding/migrate"
@@ -114,7 +115,7 @@ func (s *Session) prepare(ctx context.Context, a sqldriver.Admission, lasting bo
 	}
 	tag, sent := a.Key, "NULL"
 	if sqlschema.Tagged(a.Keyspace) {
-		tag = tagOf(a.Key)
+		tag = hashing.Tag(a.Key)
 		sent = mydb.HexLiteral(tag)
 	}
 	if err := s.checkKey(ctx, a.Key, tag); err != nil {
@@ -125,13 +126,6 @@ func (s *Session) prepare(ctx context.Context, a sqldriver.Admission, lasting bo
 	return arguments, s.Use(ctx, mydb.KeyViews)
 }
 
-func tagOf(key string) string {
-	_, rest, _ := strings.Cut(key, "{")
-	if inside, _, closed := strings.Cut(rest, "}"); closed && inside != "" {
-		return inside
-	}
-	return key
-}
 
 // checkKey refuses a key only by the declarations as they are now.
 func (s *Session) checkKey(ctx context.Context, key, tag string) error {
@@ -162,16 +156,13 @@ func (s *Session) reread(ctx context.Context) error {
 // Use makes one of the databases of views the connection's default, if calls are
 // confined. With "", or if they are not, it goes back to the node's own.
 func (s *Session) Use(ctx context.Context, sibling mydb.Sibling) error {
-	name := s.Node.database
 	if !s.Node.confined {
 		sibling = ""
 	}
 	if sibling == s.using {
 		return nil
-	} else if sibling != "" {
-		name = sibling.Of(name)
 	}
-	err := s.Run(ctx, "USE "+mydb.Quote(name))
+	err := s.Run(ctx, "USE "+mydb.Quote(sibling.Of(s.Node.database)))
 	switch edition := s.Node.edition; {
 	case err == nil:
 		s.using = sibling

@@ -140,6 +140,9 @@ func (s *Session) Explain(ctx context.Context, err error) error {
 
 // viewIn returns the name that follows the session's database of views in a message, or "".
 func (s *Session) viewIn(message string) string {
+	if s.using == "" {
+		return ""
+	}
 	_, rest, _ := strings.Cut(strings.ReplaceAll(message, "`.`", "."), s.using.Of(s.Node.database)+".")
 	return strings.TrimRight(strings.TrimSuffix(rest, " doesn't exist"), "'`")
 }

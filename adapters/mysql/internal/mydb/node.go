@@ -82,8 +82,13 @@ func (s *Server) Databases() []string {
 	return names
 }
 
-// Of returns its name for a node's database.
-func (s Sibling) Of(database string) string { return SiblingPrefix(database) + string(s) }
+// Of returns its name for a node's database. The empty sibling is that database itself.
+func (s Sibling) Of(database string) string {
+	if s == "" {
+		return database
+	}
+	return SiblingPrefix(database) + string(s)
+}
 
 const room = 48 // of the 64 characters that a sibling's name may have
 

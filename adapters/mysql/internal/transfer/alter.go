@@ -44,7 +44,7 @@ func UnderTraffic(c *mydb.Session, found *catalog.Catalog, ddl func() error) err
 		if err := c.Alter("UPDATE sharding_store SET locks = " + mydb.HexLiteral(LockingStatement(found, found.Node.Confined))); err != nil {
 			return err
 		}
-		err := AwaitCalls(c, slots)
+		err := awaitCalls(c, slots)
 		if err == nil {
 			err = ddl()
 		}

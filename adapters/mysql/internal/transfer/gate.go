@@ -17,11 +17,11 @@ func awaitLongCalls(c *mydb.Session, slots []int, epoch uint64) error {
 	if tracking, err := countFences(c, slots, epoch, migrate.Tracking); tracking == 0 {
 		return err
 	}
-	return AwaitCalls(c, slots)
+	return awaitCalls(c, slots)
 }
 
-// AwaitCalls gives the slots new gates, and waits for the calls at the old ones.
-func AwaitCalls(c *mydb.Session, slots []int) error {
+// awaitCalls gives the slots new gates, and waits for the calls at the old ones.
+func awaitCalls(c *mydb.Session, slots []int) error {
 	err := c.Write(func() error {
 		if err := lockStore(c); err != nil {
 			return err
