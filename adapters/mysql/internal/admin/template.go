@@ -42,7 +42,6 @@ func (db database) Template(ctx context.Context, _ string) (sqladmin.Template, e
 	return b, db.Session(ctx, 0, b.read)
 }
 
-
 func (b *template) read(c *mydb.Session) error {
 	found, err := catalog.Read(c)
 	if err == nil {

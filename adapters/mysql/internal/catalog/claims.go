@@ -205,7 +205,12 @@ func (t *Table) withNotes(triggers []Trigger) []Trigger {
 		if slices.ContainsFunc(t.columnsOf(index), func(c *Column) bool { return c.IsBytes() && c.collation == "" }) {
 			shown = mydb.JoinEach(index.parts, ", ", func(p part) string { return "left(hex(" + t.valueOf(p, "NEW.") + "), 64)" })
 		}
-		note := fmt.Sprintf("IF @sharding_slot IS NOT NULL AND %[1]s IS NOT NULL THEN\nCALL sharding_note(concat_ws(',', '%[2]s', %[1]s, hex(%[3]s), hex(%[4]s), hex(concat_ws('-', %[5]s))));\nEND IF;\n",
+		// Nobody claims a value that is written outside a call, so the index's claims are then no longer complete.
+		note := fmt.Sprintf(`IF (@sharding_slot IS NOT NULL OR @sharding_mover IS NULL) AND %[1]s IS NOT NULL THEN
+IF @sharding_slot IS NULL THEN DELETE FROM sharding_claims WHERE index_id = '' AND digest = '%[2]s';
+ELSE CALL sharding_note(concat_ws(',', '%[2]s', %[1]s, hex(%[3]s), hex(%[4]s), hex(concat_ws('-', %[5]s))));
+END IF; END IF;
+`,
 			t.digestOf(index, "NEW."), t.claimID(index), t.Key("NEW."), t.witnessOf(index, "NEW."), shown)
 		watched := t.columnsOf(index)
 		if t.HashTags { // a row may then change its key

@@ -126,7 +126,6 @@ func (s *Session) prepare(ctx context.Context, a sqldriver.Admission, lasting bo
 	return arguments, s.Use(ctx, mydb.KeyViews)
 }
 
-
 // checkKey refuses a key only by the declarations as they are now.
 func (s *Session) checkKey(ctx context.Context, key, tag string) error {
 	check := func() error {
