@@ -205,5 +205,9 @@ func TestSetupCarriesARevokeToTheViews(t *testing.T) {
 		require.ErrorContains(h, try(`DELETE FROM notes`), "denied")
 		require.ErrorContains(h, try(`UPDATE notes SET id = 1`), "denied")
 		require.NoError(h, try(`UPDATE notes SET body = ''`))
+
+		c.a.exec(`REVOKE UPDATE (body) ON notes FROM ` + user)
+		c.a.setup(notesByOrg)
+		require.ErrorContains(h, try(`UPDATE notes SET body = ''`), "denied")
 	})
 }

@@ -178,7 +178,7 @@ func (t *Table) keyFunction() (returns, body string) {
 	case t.Form == bytesKey:
 		return "varbinary(3072)", t.whileSpelt(bit, "", key)
 	}
-	return "varbinary(3072)", t.whileSpelt(bit, " AND length("+key+") = "+strings.TrimPrefix(string(t.Form), string(bytesKey)), key)
+	return "varbinary(3072)", t.whileSpelt(bit, " AND (length("+key+") = "+strings.TrimPrefix(string(t.Form), string(bytesKey))+") IS NOT FALSE", key)
 }
 
 // whileSpelt returns the body of a function that fails unless the call's keys are in the table's form.

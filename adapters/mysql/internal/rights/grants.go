@@ -2,6 +2,7 @@
 package rights
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -184,18 +185,26 @@ func onExisting(c *mydb.Session, grants []Grant, database string) ([]Grant, erro
 
 // Carry gives a database those of the grants that it lacks.
 func Carry(c *mydb.Session, wanted []Grant, database string) error {
-	statements, err := Missing(c, wanted, database, true)
-	for _, statement := range statements {
-		if c.MariaDB { // which would otherwise create a missing account, with no password
-			statement = "SET STATEMENT sql_mode = 'NO_AUTO_CREATE_USER' FOR " + statement
-		}
-		if err := c.Exec(statement); err != nil {
-			_, grant, _ := strings.Cut(statement, "GRANT ")
-			return fmt.Errorf("%w: an account would be locked out, since GRANT %s failed; see that it exists on this server, "+
+	grants, err := Missing(c, wanted, database, true)
+	for _, grant := range grants {
+		if err := run(c, grant); err != nil {
+			return fmt.Errorf("%w: an account would be locked out, since %s failed; see that it exists on this server, "+
 				"and that this account has the privileges WITH GRANT OPTION: %w", sqlschema.ErrSettings, grant, err)
 		}
 	}
 	return err
+}
+
+// run sends a GRANT or a REVOKE. MariaDB would create a missing account, with no password. For
+// a column it also evaluates the view's condition, which fails unless the session seems to be in a call.
+func run(c *mydb.Session, statement string) error {
+	if !c.MariaDB {
+		return c.Exec(statement)
+	}
+	if err := c.Exec("SET @sharding_forms = -1"); err != nil {
+		return err
+	}
+	return cmp.Or(c.Exec("SET STATEMENT sql_mode = 'NO_AUTO_CREATE_USER' FOR "+statement), c.Exec("SET @sharding_forms = NULL"))
 }
 
 // Mirror lets each account do through the views what it may do in the node's own database, and no more.
@@ -209,8 +218,8 @@ func Mirror(c *mydb.Session, siblings []mydb.Sibling) error {
 		if err == nil {
 			revokes, err = Surplus(c, grants, sibling)
 		}
-		if err == nil {
-			err = c.Alter(revokes...)
+		for i := 0; err == nil && i < len(revokes); i++ {
+			err = run(c, revokes[i])
 		}
 		if err == nil {
 			err = Carry(c, ForViews(grants, sibling), sibling.Of(c.Database))
