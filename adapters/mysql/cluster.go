@@ -17,7 +17,7 @@ import (
 // moves are refused.
 //
 // MySQL cannot undo DDL, so each statement is a step of its own; those that no node has run
-// yet may be corrected. The reference tables that they change get the first node's rows.
+// yet may be corrected. If they name only reference tables, those get the first node's rows.
 func Migrate(ctx context.Context, mover *migrate.Mover, name, sql string) error {
 	return sqladmin.Migrate(ctx, engine, mover, sqladmin.Script{Kind: sqladmin.SchemaChange, Name: name, SQL: sql})
 }

@@ -40,7 +40,7 @@ func TestMigrateResumes(t *testing.T) {
 		c.b.exec(`CREATE TABLE extra (id int)`)
 		const script = "\ufeff-- a comment; with a semicolon\r\nSET @step = 5;\r\nUPDATE orders SET total = total + @step; CREATE TABLE extra (id int);\n" +
 			"UPDATE orders SET total = total + @step;\nDELIMITER $$\nCREATE PROCEDURE p() BEGIN SELECT ';'; END$$\nDELIMITER ;\n" +
-			"ALTER TABLE orders MODIFY org varchar(20), DROP PRIMARY KEY, ADD PRIMARY KEY (id, total); INSERT INTO plans (name) VALUES (uuid()); # the end"
+			"ALTER TABLE orders MODIFY org varchar(20), DROP PRIMARY KEY, ADD PRIMARY KEY (id, total); INSERT INTO plans (name) VALUES ('pro'); # the end"
 		require.ErrorContains(h, mysql.Migrate(h.Context(), c.mover, "one", script), `node "b": mysql: statement 3`)
 		require.ErrorContains(h, c.moveTo("b"), `migration "one" has not reached every node`)
 		c.b.exec(`DROP TABLE extra`)
