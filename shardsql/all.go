@@ -3,9 +3,11 @@ package shardsql
 import (
 	"context"
 	"database/sql"
+	"fmt"
 	"sync/atomic"
 
 	"github.com/sharding/sharding/internal/sqldriver"
+	"github.com/sharding/sharding/migrate"
 )
 
 // QueryAll runs a query on one node after another, and streams all their rows. It reads
@@ -26,6 +28,9 @@ func QueryAll(ctx context.Context, db *sql.DB, query string, args ...any) (*sql.
 //
 // It is not atomic. After an error, the rows that it counts stay changed, and the others do not.
 func ExecAll(ctx context.Context, db *sql.DB, query string, args ...any) (rowsAffected int64, err error) {
+	if sqldriver.RequestOf(ctx).ReadOnly {
+		return 0, fmt.Errorf("%w context: it only reads, and ExecAll writes", migrate.ErrInvalid)
+	}
 	r := sqldriver.Request{All: true, Affected: new(atomic.Int64)}
 	_, err = db.ExecContext(sqldriver.WithRequest(ctx, r), query, args...)
 	return r.Affected.Load(), err

@@ -79,6 +79,7 @@ func TestExecAllIsGuarded(t *testing.T) {
 		for _, statement := range []string{`UPDATE plans SET name = 'paid'`, `TRUNCATE events`, `DROP TABLE events`} {
 			assert.ErrorIs(c, second(exec(statement)), shardsql.ErrConfined, statement)
 		}
+		assert.ErrorIs(c, second(shardsql.ExecAll(shardsql.WithReadOnly(c.Context()), db, `DELETE FROM events`)), migrate.ErrInvalid)
 		assert.EqualValues(c, len(tenants), must(exec(`DELETE FROM events WHERE note = 'news'`)))
 		c.assertSound()
 	})
