@@ -42,11 +42,16 @@ func (d Database) own(problems []migrate.Problem) []migrate.Problem {
 	return problems
 }
 
-// checkForeignKey never offers to drop the key: the rows would be parted all the same, and in silence.
+// checkForeignKey offers to drop the key only of a table that is declared global. Other
+// rows would be parted all the same, and in silence.
 func (d Database) checkForeignKey(t Table, key ForeignKey, parent Table) []migrate.Problem {
 	switch {
 	case parent.Kind == Sharded && t.Kind != Sharded:
-		return []migrate.Problem{d.unshardedChild(t, key, parent)}
+		p := d.unshardedChild(t, key, parent)
+		if t.Kind == Global {
+			p.Cure = fmt.Sprintf("to keep it global, drop its foreign key %s; otherwise %s", key.Name, p.Cure)
+		}
+		return []migrate.Problem{p}
 	case t.Kind != Undeclared && t.Kind != parent.Kind && (parent.Kind == Global || parent.Kind == Local):
 		return []migrate.Problem{{
 			Kind:   migrate.KindUnmovable,

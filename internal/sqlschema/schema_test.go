@@ -117,6 +117,12 @@ func TestProblems(t *testing.T) {
 	assert.Equal(t, `shard it by "user"`, problems[7].Cure)
 }
 
+func TestAGlobalChildMayDropItsForeignKey(t *testing.T) {
+	problems := database(table(sqlschema.Sharded, "users", "id!"), table(sqlschema.Global, "sessions", "user>users")).Problems()
+	require.Len(t, problems, 1)
+	assert.Regexp(t, `^to keep it global, drop its foreign key .*; otherwise shard it by "user"$`, problems[0].Cure)
+}
+
 func TestAChildWithNoKeyIsGivenOne(t *testing.T) {
 	problems := database(table(sqlschema.Sharded, "orders", "org", "id"), table(sqlschema.Local, "lines", "order>orders")).Problems()
 	require.Len(t, problems, 1)
