@@ -66,7 +66,7 @@ func upToDate(ctx context.Context, e Engine, mover *migrate.Mover, dsn func(shar
 }
 
 // Each runs a tool on every node in turn, while no move can start, and then guards what it made.
-// Of tables, it declares those that have come to exist. Until a run has ended well, moves are refused.
+// Of tables, it declares what has come to exist. Until a run has ended well, moves are refused.
 func Each(ctx context.Context, e Engine, mover *migrate.Mover, dsn func(sharding.Node) string, tables []shardsql.Table, tool shardsql.Tool) error {
 	return withRegistry(ctx, e, mover, func(ctx context.Context, r registry) error {
 		members, changed := r.members, false
@@ -81,9 +81,9 @@ func Each(ctx context.Context, e Engine, mover *migrate.Mover, dsn func(sharding
 			}
 			failure := tool(ctx, node.Node, writing)
 			// Even a tool that failed may have changed tables that are in use.
-			after, err := guardNewTables(context.WithoutCancel(ctx), node, tables)
+			after, declared, err := declareWhatIsNew(context.WithoutCancel(ctx), node, tables)
 			if err = errors.Join(failure, err); err == nil {
-				changed = changed || before.Ledger.unfinished(EachName) || len(after.Versions) == 0 || !maps.Equal(before.Versions, after.Versions)
+				changed = changed || declared || before.Ledger.unfinished(EachName) || len(after.Versions) == 0 || !maps.Equal(before.Versions, after.Versions)
 			}
 			return err
 		})
@@ -99,17 +99,15 @@ func Each(ctx context.Context, e Engine, mover *migrate.Mover, dsn func(sharding
 	})
 }
 
-func guardNewTables(ctx context.Context, db Database, tables []shardsql.Table) (*Survey, error) {
+// declareWhatIsNew declares the tables and the indexes that have come to exist, and mends the
+// guards. It returns the database as it was before, and whether anything was new.
+func declareWhatIsNew(ctx context.Context, db Database, tables []shardsql.Table) (*Survey, bool, error) {
 	s, err := survey(ctx, db)
 	if err != nil {
-		return nil, err
+		return nil, false, err
 	}
-	created := slices.DeleteFunc(slices.Clone(tables), func(t shardsql.Table) bool {
-		return !slices.ContainsFunc(s.Schema.Tables, func(found sqlschema.Table) bool {
-			return found.Kind == sqlschema.Undeclared && found.Name == t.Name && (found.Schema == t.Schema || found.Schema == "")
-		})
-	})
-	return s, db.Define(ctx, func(d Definer) error { return SetUpWith(ctx, d, created...) })
+	due := s.Schema.Due(tables)
+	return s, len(due) > 0, db.Define(ctx, func(d Definer) error { return SetUpWith(ctx, d, due...) })
 }
 
 // copyChangedReference gives every node the first one's values of now() and the like.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -39,7 +40,8 @@ func (r registry) dropSeeds(ctx context.Context) error {
 }
 
 // withRowsOfItsOwn returns one of the tables in which db has a row that model lacks, or "". It
-// overlooks times and generated IDs, in which two runs of one statement differ.
+// overlooks times and generated IDs, in which two runs of one statement differ. If only those
+// tell two rows apart, they may have come from sharded rows, and so count as its own.
 func withRowsOfItsOwn(ctx context.Context, schema sqlschema.Database, tables []string, db, model Database) (string, error) {
 	for _, t := range schema.Tables {
 		if !slices.Contains(tables, t.Quoted) {
@@ -49,20 +51,23 @@ func withRowsOfItsOwn(ctx context.Context, schema sqlschema.Database, tables []s
 		for _, c := range t.Columns {
 			// Sharded rows may refer to a reference row by its number, which must then mean the same everywhere.
 			numbered := t.Kind == sqlschema.Reference && isInteger(c)
-			if (!c.Distinct || numbered) && !c.Generated && !timeType.MatchString(c.Type) {
+			isID := c.Distinct && slices.ContainsFunc(t.Unique, func(index sqlschema.Index) bool { return index.Shortest() == c.Name })
+			if (!isID || numbered) && !c.Generated && !timeType.MatchString(c.Type) {
 				columns = append(columns, schema.Quote(c.Name))
 			}
 		}
-		own := map[string]int{}
-		err := db.Texts(ctx, t.Quoted, columns, func(row string) { own[row]++ })
-		if err == nil && len(own) > 0 {
+		type counts struct{ own, model int }
+		rows := map[string]counts{}
+		err := db.Texts(ctx, t.Quoted, columns, func(row string) { rows[row] = counts{own: rows[row].own + 1} })
+		if err == nil && len(rows) > 0 {
 			err = model.Texts(ctx, t.Quoted, columns, func(row string) {
-				if own[row]--; own[row] <= 0 {
-					delete(own, row)
+				if n, has := rows[row]; has {
+					rows[row] = counts{n.own, n.model + 1}
 				}
 			})
 		}
-		if err != nil || len(own) > 0 {
+		maps.DeleteFunc(rows, func(_ string, n counts) bool { return n == counts{1, 1} })
+		if err != nil || len(rows) > 0 {
 			return t.Quoted, err
 		}
 	}
@@ -120,7 +125,8 @@ func (r registry) findRepeatedID(ctx context.Context, table, column string) (rep
 
 func isInteger(c sqlschema.Column) bool { return strings.Contains(strings.ToLower(c.Type), "int") }
 
-// settle refuses rows that are on the wrong node, adopts the tables that are new in an adopted cluster, and claims.
+// settle refuses rows that are on the wrong node, and indexes and foreign keys that do not
+// hold across nodes. It adopts the tables that are new in an adopted cluster, and claims.
 func (r registry) settle(ctx context.Context, mover *migrate.Mover) error {
 	doc, err := mover.Topology(ctx)
 	if err != nil {
@@ -137,6 +143,12 @@ func (r registry) settle(ctx context.Context, mover *migrate.Mover) error {
 		err := node.Read(ctx, nil, func(s Snapshot) error {
 			if own = s.Survey(); len(r.members) == 1 {
 				return nil
+			}
+			unsound := slices.DeleteFunc(own.Schema.Problems(), func(p migrate.Problem) bool {
+				return p.Kind != migrate.KindCollision && p.Kind != migrate.KindSchema
+			})
+			if err := sqlschema.Refusal(unsound); err != nil {
+				return err
 			}
 			return s.CountKeys(ctx, func(rows KeyCount) { found.Add(place, rows) })
 		})

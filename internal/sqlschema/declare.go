@@ -2,6 +2,7 @@ package sqlschema
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/sharding/sharding/shardsql"
 )
@@ -24,6 +25,44 @@ func CheckDeclaration(was, given shardsql.Table) (fault string) {
 		return fmt.Sprintf("was set up with Ordered %t, and its keys cannot change", was.Ordered)
 	}
 	return ""
+}
+
+// Due returns those of the declarations that say something new of a table, an index or a column
+// that exists. They take nothing back, since an instance may have an older manifest.
+func (d Database) Due(tables []shardsql.Table) (due []shardsql.Table) {
+	for _, given := range tables {
+		i := slices.IndexFunc(d.Tables, func(t Table) bool { return t.Name == given.Name && (t.Schema == given.Schema || t.Schema == "") })
+		if i < 0 {
+			continue
+		}
+		t := d.Tables[i]
+		if t.Kind == Undeclared {
+			due = append(due, given)
+			continue
+		}
+		given.Unique, given.Distinct = t.extend(t.Claimed, given.Unique), t.extend(t.Distinct, given.Distinct)
+		if t.Kind == Sharded && len(given.Unique)+len(given.Distinct) > len(t.Claimed)+len(t.Distinct) {
+			due = append(due, given)
+		}
+	}
+	return due
+}
+
+// extend adds the names of indexes and columns that exist, unless they are declared by any name.
+func (t Table) extend(declared, names []string) []string {
+	for _, name := range names {
+		_, exists := t.column(name)
+		known := slices.Contains(declared, name)
+		for _, index := range t.Unique {
+			if index.Is(name) {
+				exists, known = true, known || slices.ContainsFunc(declared, index.Is)
+			}
+		}
+		if exists && !known {
+			declared = append(slices.Clip(declared), name)
+		}
+	}
+	return declared
 }
 
 // Names returns the quoted names of the tables of a kind.
