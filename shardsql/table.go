@@ -54,6 +54,7 @@ type Table struct {
 	Distinct []string
 	// Unique names unique indexes that are to hold across all nodes, each by its own name or that
 	// of its one column. Writing such a column takes a few more round trips; other writes take none.
+	// An index stays so until it is dropped, or declared Distinct.
 	Unique []string
 	// Versions marks a local table as a migration tool's record, of which a new node gets a copy.
 	// Those of goose, golang-migrate and other common tools need no declaration.

@@ -17,7 +17,11 @@ func Setup(ctx context.Context, db Database, tables []shardsql.Table) error {
 	if len(tables) == 0 {
 		return fmt.Errorf("%w: no tables given", sqlschema.ErrSchema)
 	}
-	return db.Define(ctx, func(d Definer) error { return SetUpWith(ctx, d, tables...) })
+	s, err := survey(ctx, db)
+	if err != nil {
+		return err
+	}
+	return db.Define(ctx, func(d Definer) error { return SetUpWith(ctx, d, s.Schema.KeepUnique(tables)...) })
 }
 
 // Mend is [Setup] for the tables that are declared.

@@ -31,11 +31,10 @@ func CheckDeclaration(was, given shardsql.Table) (fault string) {
 // that exists. They take nothing back, since an instance may have an older manifest.
 func (d Database) Due(tables []shardsql.Table) (due []shardsql.Table) {
 	for _, given := range tables {
-		i := slices.IndexFunc(d.Tables, func(t Table) bool { return t.Name == given.Name && (t.Schema == given.Schema || t.Schema == "") })
-		if i < 0 {
+		t, exists := d.find(given)
+		if !exists {
 			continue
 		}
-		t := d.Tables[i]
 		if t.Kind == Undeclared {
 			due = append(due, given)
 			continue
@@ -46,6 +45,32 @@ func (d Database) Due(tables []shardsql.Table) (due []shardsql.Table) {
 		}
 	}
 	return due
+}
+
+// KeepUnique returns the declarations with every index that already holds across nodes,
+// unless it is now declared distinct. Leaving one out must not let two keys take a value.
+func (d Database) KeepUnique(tables []shardsql.Table) []shardsql.Table {
+	tables = slices.Clone(tables)
+	for i, given := range tables {
+		t, _ := d.find(given)
+		for _, index := range t.Unique {
+			at := slices.IndexFunc(t.Claimed, index.Is)
+			if at >= 0 && !slices.ContainsFunc(slices.Concat(given.Unique, given.Distinct), index.Is) {
+				tables[i].Unique = append(slices.Clip(tables[i].Unique), t.Claimed[at])
+			}
+		}
+	}
+	return tables
+}
+
+// find prefers a table that has the very schema to one that its name alone finds.
+func (d Database) find(given shardsql.Table) (Table, bool) {
+	for _, schema := range []string{given.Schema, ""} {
+		if i := slices.IndexFunc(d.Tables, func(t Table) bool { return t.Name == given.Name && t.Schema == schema }); i >= 0 {
+			return d.Tables[i], true
+		}
+	}
+	return Table{}, false
 }
 
 // extend adds the names of indexes and columns that exist, unless they are declared by any name.

@@ -33,7 +33,7 @@ func (c *cluster) apply(tables []shardsql.Table, statements ...string) error {
 	})
 }
 
-func TestEachDeclaresANewUniqueIndex(t *testing.T) {
+func TestEachDeclaresAUniqueIndexThatNoOlderDeclarationTakesBack(t *testing.T) {
 	onEachEngine(t, func(c *cluster) {
 		older := []shardsql.Table{{Name: "users", Key: "id", Unique: []string{"email"}}}
 		newer := []shardsql.Table{{Name: "users", Key: "id", Unique: []string{"email", "nick"}}}
@@ -41,6 +41,9 @@ func TestEachDeclaresANewUniqueIndex(t *testing.T) {
 		require.ErrorContains(c, c.apply(older, "CREATE UNIQUE INDEX by_nick ON users (nick)"), "unique only within a node")
 		require.NoError(c, c.apply(newer))
 		require.NoError(c, c.apply(older), "an old instance starts")
+		for _, id := range []string{"a", "b"} {
+			require.NoError(c, c.setup(c.Context(), c.dsn(c.node(id)), []shardsql.Table{{Name: "users", Key: "id"}}))
+		}
 
 		db := must(c.openDB(c.Context(), c.topo, c.dsn))
 		defer func() { _ = db.Close() }()
