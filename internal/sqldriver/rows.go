@@ -8,7 +8,7 @@ import (
 	"slices"
 )
 
-// slotColumn is the column that Setup adds to every sharded table.
+// slotColumn is the column that an upgraded cluster's sharded tables have until they are adopted.
 const slotColumn = "sharding_slot"
 
 // rows are a node's rows without the slot column. Where the source says nothing
