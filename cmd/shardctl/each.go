@@ -17,8 +17,8 @@ func (a *app) eachCommand() *cobra.Command {
 	cmd := command("each -- COMMAND [ARG...]", `Run your migration tool on every node, while no keys move
 
 The command finds the node in SHARDCTL_NODE_DSN, SHARDCTL_NODE_ID and SHARDCTL_NODE_ADDR.
-New tables are declared as --schema says. If it fails on a node, mend the cause and run
-it again; moves are refused until then.`, cobra.MinimumNArgs(1), a.onTables(func(ctx context.Context, c *cluster, args []string) (err error) {
+New tables and indexes are declared as --schema says. If it fails on a node, mend the cause
+and run it again; moves are refused until then.`, cobra.MinimumNArgs(1), a.onTables(func(ctx context.Context, c *cluster, args []string) (err error) {
 		var tables []shardsql.Table
 		if d.manifest != "" {
 			if tables, err = d.tables(c.engine, c.doc.Layout); err != nil {
@@ -42,7 +42,7 @@ it again; moves are refused until then.`, cobra.MinimumNArgs(1), a.onTables(func
 			return a.finish(then(err, cmp.Or(knownAdvice(err), "Mend the cause, and run the command again.")), "It has run on all of %s.", nodes)
 		})
 	}))
-	cmd.Example = `  shardctl each --schema shards.yaml --yes -- sh -c 'goose postgres "$SHARDCTL_NODE_DSN" up'`
+	cmd.Example = `  shardctl each --schema shards.yaml --yes -- sh -c 'GOOSE_DRIVER=postgres GOOSE_DBSTRING="$SHARDCTL_NODE_DSN" goose up'`
 	d.registerManifest(cmd)
 	return cmd
 }

@@ -59,7 +59,7 @@ that init had for placing keys.`, cobra.ArbitraryArgs, func(ctx context.Context,
 		return a.rebuild(ctx, c, doc, nodes)
 	})
 	b.register(cmd)
-	for _, flag := range []string{"table", "reference", "local", "unconfined", "unconfined-all", "distinct", "from-layout"} {
+	for _, flag := range []string{"schema", "table", "reference", "global", "local", "unconfined", "unconfined-all", "unique", "distinct", "from-layout"} {
 		_ = cmd.Flags().MarkHidden(flag) // they are accepted, so that init's command line can be repeated
 	}
 	cmd.Flags().StringVar(&from, "from", "", "start from the topology in a `FILE`, such as a backup's topology.json")
