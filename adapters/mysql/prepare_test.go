@@ -6,10 +6,13 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/sharding/sharding"
 	"github.com/sharding/sharding/adapters/mysql"
@@ -131,6 +134,38 @@ func TestNarrowIDsAreKnownBeforeSetupAndNeverClamped(t *testing.T) {
 		}
 		assert.Empty(h, inspect())
 		require.ErrorContains(h, full.try(`INSERT INTO items VALUES (1, 77)`), "foreign key", "the cure puts it back")
+	})
+}
+
+func TestATableThatNeverHadARowGetsIDsOfItsNodesOwn(t *testing.T) {
+	onBoth(t, func(h host) {
+		c := h.create(shop).alone(shopTables...).growTo("b")
+		c.do("1", `INSERT INTO orders (org) VALUES (1)`)
+		assert.Equal(h, "1", c.b.value(`SELECT id >> 23 FROM orders`))
+	})
+}
+
+func TestNoLoneReadFailsForAMigration(t *testing.T) {
+	onBoth(t, func(h host) {
+		c := h.shop()
+		var stopped atomic.Bool
+		var readers errgroup.Group
+		for _, parameters := range []string{"", oneTrip} {
+			db := c.open(parameters, mysql.DBConfig{})
+			readers.Go(func() (err error) {
+				for ; err == nil && !stopped.Load(); time.Sleep(time.Millisecond) {
+					err = db.QueryRowContext(h.as(1), `SELECT total FROM orders`).Scan(new(int))
+				}
+				return err
+			})
+		}
+		var script string
+		for i := range 10 {
+			script += fmt.Sprintf("ALTER TABLE orders ADD c%d int;", i)
+		}
+		assert.NoError(h, mysql.Migrate(h.Context(), c.mover, "columns", script))
+		stopped.Store(true)
+		require.NoError(h, readers.Wait())
 	})
 }
 

@@ -16,9 +16,9 @@ func (c *Session) Alter(statements ...string) error {
 	return nil
 }
 
-// AlterBetweenCalls is [Session.Alter] for DDL that takes no time. On MySQL, even an instant change of
-// columns fails each older snapshot that comes to the table later. Every call uses one of the
-// tables that another connection locks meanwhile, so none is open.
+// AlterBetweenCalls is [Session.Alter] for DDL that takes no time. On MySQL, ALTER TABLE goes on to lock
+// the table's views, and so deadlocks with a read that waits for it, and even an instant change of columns fails
+// each older snapshot. Every call uses one of the tables that another connection locks meanwhile, so none is open.
 func (c *Session) AlterBetweenCalls(statement string) error {
 	if c.MariaDB {
 		return c.Alter(statement)

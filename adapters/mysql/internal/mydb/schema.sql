@@ -291,7 +291,8 @@ BEGIN
     SET lock_wait_timeout = 1 /*!80003 , @sharding_expiry = @@information_schema_stats_expiry, information_schema_stats_expiry = 0 */;
     SET @sharding_statement = NULL;
     SELECT concat('ALTER TABLE `', replace(raised, '`', '``'), '` AUTO_INCREMENT = ', next_id) INTO @sharding_statement
-    FROM information_schema.TABLES WHERE TABLE_SCHEMA = database() AND TABLE_NAME = raised AND AUTO_INCREMENT < next_id LIMIT 1;
+    FROM information_schema.TABLES WHERE TABLE_SCHEMA = database() AND TABLE_NAME = raised
+        AND coalesce(AUTO_INCREMENT, 1) < next_id LIMIT 1; -- MySQL has none for a table that was never used
     SET @sharding_spent = NULL /*!80003 , information_schema_stats_expiry = @sharding_expiry */;
     IF @sharding_statement IS NOT NULL THEN
         PREPARE sharding_raising FROM @sharding_statement;

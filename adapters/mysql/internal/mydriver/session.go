@@ -95,14 +95,24 @@ func sendAlone[R any](ctx context.Context, s *session, a sqldriver.Admission, qu
 		effect = sqltext.Rows
 		err = try()
 	}
-	// The rollback has taken the next block of IDs, or dropped a snapshot that was older than a table.
-	for i := 0; i < 3 && err != nil && effect <= sqltext.Rows && !s.guard.Open && (mydb.SQLState(err) == mydb.IDsSpent || mydb.HasNumber(err, mydb.DefinitionChanged)); i++ {
+	for tries := 1; err != nil && effect <= sqltext.Rows && !s.guard.Open && tries < triesAfter(err); tries++ {
 		err = try()
 	}
 	if err != nil && mydb.SQLState(err) == mydb.Unclaimed && guard.CanClaim(summary) && !s.guard.Open {
 		err = sqldriver.ErrNeedsTx
 	}
 	return result, end, err
+}
+
+// triesAfter is how often in all to send a lone statement whose transaction was rolled back after such a failure.
+func triesAfter(err error) int {
+	switch {
+	case mydb.SQLState(err) == mydb.IDsSpent: // the rollback has taken the next block
+		return 2
+	case mydb.HasNumber(err, mydb.DefinitionChanged, mydb.Deadlock): // it may have to give way to each statement of a migration
+		return 100
+	}
+	return 1
 }
 
 func tryAlone[R any](ctx context.Context, s *session, a sqldriver.Admission, effect sqltext.Effect, query string, args []driver.NamedValue, how sender[R]) (result R, end string, err error) {

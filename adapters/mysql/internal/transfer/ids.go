@@ -77,8 +77,12 @@ func RaiseIDs(c *mydb.Session, found *catalog.Catalog, to map[*catalog.Table]uin
 		return nil
 	}
 	return UnderTraffic(c, found, func() error {
+		alter := c.Alter
+		if c.Altering { // or the node serves no call
+			alter = c.AlterBetweenCalls
+		}
 		for t, next := range to {
-			if err := c.Alter(fmt.Sprintf("CALL sharding_raise(%s, %d)", mydb.TextLiteral(t.Name), next)); err != nil {
+			if err := alter(fmt.Sprintf("CALL sharding_raise(%s, %d)", mydb.TextLiteral(t.Name), next)); err != nil {
 				return err
 			}
 		}

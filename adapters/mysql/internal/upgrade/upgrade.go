@@ -280,7 +280,7 @@ func Remove(c *mydb.Session, found *catalog.Catalog) error {
 // dropColumn leaves the column, which is invisible and does no harm, if dropping it would stop the table's writes.
 func dropColumn(c *mydb.Session, table string) error {
 	const noSuchName = 1091
-	if err := c.Alter("ALTER TABLE " + table + " DROP INDEX " + slotColumn); err != nil && !mydb.HasNumber(err, noSuchName) {
+	if err := c.AlterBetweenCalls("ALTER TABLE " + table + " DROP INDEX " + slotColumn); err != nil && !mydb.HasNumber(err, noSuchName) {
 		return err
 	}
 	return dropQuietly(c, "ALTER TABLE "+table+" DROP COLUMN "+slotColumn)
