@@ -147,5 +147,8 @@ const PastViews = "/* sharding: past the views */ "
 // Localize takes the name of the node's database, or of the cluster's first, from before
 // a query's tables. With it, the query would pass by the views, or use another node's rows.
 func (n *Node) Localize(query string) string {
+	if strings.HasPrefix(query, PastViews) {
+		return query
+	}
 	return sqltext.Localize(query, func(name string) bool { return hasName(n.declared, name) }, n.database, n.origin)
 }

@@ -77,7 +77,7 @@ func RaiseIDs(c *mydb.Session, found *catalog.Catalog, to map[*catalog.Table]uin
 		return nil
 	}
 	return UnderTraffic(c, found, func() error {
-		alter := c.Alter
+		alter := func(statement string) error { return c.Alter(statement) }
 		if c.Altering { // or the node serves no call
 			alter = c.AlterBetweenCalls
 		}
