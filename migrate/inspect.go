@@ -27,7 +27,8 @@ type examination struct {
 
 func (e examination) node(ctx context.Context, state diagnosis.NodeState) (found Findings) {
 	n := e.nodes[state.ID]
-	if n == nil || errors.Is(state.Err, ErrUnreachable) || errors.Is(state.Err, ErrScheme) {
+	emptied := errors.Is(state.Err, ErrUnprepared) && len(e.owned[state.ID]) > 0 // its store would advise setting it up, which hides the loss
+	if n == nil || emptied || errors.Is(state.Err, ErrUnreachable) || errors.Is(state.Err, ErrScheme) {
 		return found
 	}
 	in := Inspection{Keyspace: state.Table, Owned: e.owned[state.ID], Thorough: e.thorough, Brief: e.work.imminent || e.glance, Glance: e.glance}
