@@ -1,7 +1,8 @@
 -- Describes what confining the tables $1 takes and costs, as a JSON object: see type findings.
--- $2 has the roles that have stand-ins already. It needs nothing that Setup creates.
+-- $2 has the roles that have stand-ins already, and $3 each table's key. It needs nothing that Setup creates.
 WITH RECURSIVE tables AS MATERIALIZED (
-    SELECT c.* FROM pg_class c WHERE c.oid = ANY ($1::oid[])
+    SELECT c.*, regexp_replace(relname, '(\W)', '\\\1', 'g') AS name_pattern, regexp_replace(key, '(\W)', '\\\1', 'g') AS key_pattern
+    FROM pg_class c JOIN unnest($1::oid[], $3::text[]) declared (id, key) ON id = c.oid
 ), parts AS MATERIALIZED (
     SELECT oid FROM tables UNION SELECT relid FROM tables, pg_partition_tree(oid)
 ), ours AS (
@@ -65,10 +66,13 @@ SELECT json_build_object(
     'Definers', ARRAY(SELECT json_build_object('Name', f.oid::regprocedure::text, 'Table', min(t.oid::regclass::text))
         FROM pg_proc f JOIN pg_roles r ON r.oid = proowner JOIN tables t
             ON rolsuper OR rolbypassrls OR NOT t.relforcerowsecurity AND pg_has_role(r.oid, t.relowner, 'USAGE')
-        WHERE prosecdef AND prorettype <> 'trigger'::regtype AND pronamespace::regnamespace::text <> 'sharding'
+        WHERE prosecdef AND pronamespace::regnamespace::text <> 'sharding'
             AND NOT EXISTS (SELECT FROM pg_depend WHERE (classid, objid, deptype) = ('pg_proc'::regclass, f.oid, 'e'))
-            AND (prosrc ~* ('(^|\W)' || regexp_replace(t.relname, '(\W)', '\\\1', 'g') || '(\W|$)')
-                OR EXISTS (SELECT FROM pg_depend WHERE (classid, objid, refclassid, refobjid) = ('pg_proc'::regclass, f.oid, 'pg_class'::regclass, t.oid)))
+            -- A trigger's writes are checked, and one that names the key is taken to read only its own row's.
+            AND CASE WHEN prorettype = 'trigger'::regtype
+                THEN prosrc ~* ('\m(FROM|JOIN)\s+(ONLY\s+)?(\S+\.)?"?' || name_pattern || '(\W|$)') AND prosrc !~* ('(^|\W)' || key_pattern || '(\W|$)')
+                ELSE prosrc ~* ('(^|\W)' || name_pattern || '(\W|$)')
+                    OR EXISTS (SELECT FROM pg_depend WHERE (classid, objid, refclassid, refobjid) = ('pg_proc'::regclass, f.oid, 'pg_class'::regclass, t.oid)) END
         GROUP BY f.oid ORDER BY f.oid::regprocedure::text),
     -- Under a policy, only a condition whose functions are all leakproof may use an index.
     'Sidelined', ARRAY(SELECT json_build_object('Table', t.oid::bigint, 'Names', array_agg(indexrelid::regclass::text ORDER BY indexrelid::regclass::text))

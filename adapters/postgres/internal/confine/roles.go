@@ -61,21 +61,23 @@ func (p *Plan) Apply(ctx context.Context, tx pgx.Tx) (principals []string, err e
 	return principals, mirrorRights(ctx, tx, principals, undeclared, false)
 }
 
-// CreateStandIns allows for other databases of the server doing the same at once.
+// CreateStandIns allows for other databases of the server doing the same at once. It needs
+// no right if an administrator has made them.
 func CreateStandIns(principal string) (ddl string) {
 	call, read := guard.StandIns(principal)
 	for _, role := range []string{call, read} {
-		for _, statement := range []string{`CREATE ROLE ` + pgdb.Quote(role), `GRANT ` + pgdb.Quote(role) + ` TO ` + pgdb.Quote(principal)} {
-			ddl += unless(statement, `duplicate_object OR unique_violation`)
-		}
+		const exists = `duplicate_object OR unique_violation`
+		ddl += unless(fmt.Sprintf(`IF to_regrole(%s) IS NULL THEN CREATE ROLE %s; END IF`, pgdb.Literal(pgdb.Quote(role)), pgdb.Quote(role)), exists)
+		ddl += unless(fmt.Sprintf(`IF NOT pg_has_role(%s, %s, CASE WHEN current_setting('server_version_num')::integer < 160000 THEN 'MEMBER' ELSE 'SET' END) THEN GRANT %s TO %s; END IF`,
+			pgdb.Literal(principal), pgdb.Literal(role), pgdb.Quote(role), pgdb.Quote(principal)), exists)
 	}
 	return ddl
 }
 
-// unless returns SQL that runs a statement, and ignores some conditions. It then locks a catalog that
+// unless returns SQL that runs a PL/pgSQL statement, and ignores some conditions. It then locks a catalog that
 // nothing else here does, since only a new lock makes a session forget that a rival's role was missing.
 func unless(statement, conditions string) string {
-	return `DO ` + pgdb.Literal(fmt.Sprintf(`BEGIN EXECUTE %s; EXCEPTION WHEN %s THEN PERFORM FROM pg_catalog.pg_shdescription LIMIT 0; END`, pgdb.Literal(statement), conditions)) + `;`
+	return `DO ` + pgdb.Literal(fmt.Sprintf(`BEGIN %s; EXCEPTION WHEN %s THEN PERFORM FROM pg_catalog.pg_shdescription LIMIT 0; END`, statement, conditions)) + `;`
 }
 
 func mirrorRights(ctx context.Context, tx pgx.Tx, principals []string, refused []uint32, revoke bool) error {
