@@ -16,14 +16,14 @@ import (
 
 func (a *app) sqlCommand() *cobra.Command {
 	var typed string
-	var all, write bool
+	var all, global, write bool
 	var keyType keyType
-	cmd := command("sql --key KEY | --all STATEMENT", `Run a statement for one key, or on all nodes
+	cmd := command("sql --key KEY | --all | --global STATEMENT", `Run a statement for one key, on all nodes, or on the global tables
 
 A terminal gets a table, and a pipe CSV. With --all each node answers for its own rows,
 so a count, an order or a limit is for each node apart. It only reads, without --write.`, cobra.ExactArgs(1), a.onTables(func(ctx context.Context, c *cluster, args []string) (err error) {
 		statement, key := args[0], ""
-		if !all {
+		if !all && !global {
 			if key, err = c.keyOf(typed, keyType); err != nil {
 				return err
 			}
@@ -35,7 +35,7 @@ so a count, an order or a limit is for each node apart. It only reads, without -
 		a.closeAtExit(db.Close)
 		if write {
 			return a.ifConfirmed(ctx, "Run it, and keep its changes?", func() error {
-				return then(withoutPasswords(a.change(ctx, db, key, statement), statement), "Correct the statement. To change the schema or a reference table, run shardctl exec.")
+				return then(withoutPasswords(a.change(ctx, db, key, all, statement), statement), "Correct the statement. To change the schema or a reference table, run shardctl exec.")
 			})
 		}
 		var rows *sql.Rows
@@ -54,18 +54,18 @@ so a count, an order or a limit is for each node apart. It only reads, without -
 	}))
 	cmd.Flags().StringVar(&typed, "key", "", "run it as a call for this `KEY`, which sees only that key's rows")
 	cmd.Flags().BoolVar(&all, "all", false, "run it over the rows of every key")
+	cmd.Flags().BoolVar(&global, "global", false, "run it as a call with no key, which sees the global tables")
 	cmd.Flags().BoolVar(&write, "write", false, "let it change rows, and print how many")
-	cmd.MarkFlagsOneRequired("key", "all")
-	cmd.MarkFlagsMutuallyExclusive("key", "all")
+	cmd.MarkFlagsOneRequired("key", "all", "global")
+	cmd.MarkFlagsMutuallyExclusive("key", "all", "global")
 	keyType.register(cmd)
 	return cmd
 }
 
-// change runs a statement for all keys if none is given.
-func (a *app) change(ctx context.Context, db *sql.DB, key, statement string) (err error) {
+func (a *app) change(ctx context.Context, db *sql.DB, key string, all bool, statement string) (err error) {
 	var changed int64
 	var result sql.Result
-	if key == "" {
+	if all {
 		if changed, err = shardsql.ExecAll(ctx, db, statement); err != nil && changed > 0 {
 			err = fmt.Errorf("it stopped after changing %s, which stay so: %w", count(changed, "row"), err)
 		}
