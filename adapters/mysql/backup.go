@@ -39,7 +39,7 @@ func NewTenant(topo topology.Store, dsn func(sharding.Node) string, key string, 
 	return sqlbackup.NewTenant(sqlbackup.Cluster{
 		Engine: backup.Engine{Engine: engine}, Topology: topo, DSN: dsn,
 		OpenDB: func(ctx context.Context) (*sql.DB, error) { return OpenDB(ctx, topo, DBConfig{DSN: dsn}) },
-		OpenStore: func(node sharding.Node) (sqlbackup.Store, error) {
+		OpenStore: func(node sharding.Node) (sqladmin.Store, error) {
 			return Opener(dsn, Config{SkipDurabilityCheck: true})(node)
 		},
 	}, key, cfg)

@@ -6,6 +6,7 @@ import (
 
 	"github.com/sharding/sharding"
 	"github.com/sharding/sharding/adapters/postgres/internal/backup"
+	"github.com/sharding/sharding/internal/sqladmin"
 	"github.com/sharding/sharding/internal/sqlbackup"
 	"github.com/sharding/sharding/migrate"
 	"github.com/sharding/sharding/shardsql"
@@ -34,7 +35,7 @@ func NewTenant(topo topology.Store, dsn func(sharding.Node) string, key string, 
 	return sqlbackup.NewTenant(sqlbackup.Cluster{
 		Engine: backup.Engine{Engine: engine}, Topology: topo, DSN: dsn,
 		OpenDB: func(ctx context.Context) (*sql.DB, error) { return OpenDB(ctx, topo, DBConfig{DSN: dsn}) },
-		OpenStore: func(node sharding.Node) (sqlbackup.Store, error) {
+		OpenStore: func(node sharding.Node) (sqladmin.Store, error) {
 			return Opener(dsn, Config{SkipDurabilityCheck: true})(node)
 		},
 	}, key, cfg)

@@ -20,13 +20,15 @@ import (
 // EachName is how the nodes remember a run of [Each] that has begun and not ended.
 const EachName = "each"
 
-// EachAtStartUp is [Each] for many instances at once. While another holds the cluster it
-// tries the tool on connections that only read. If that works, there was nothing to do.
-func EachAtStartUp[S interface {
+// A Store is an adapter's.
+type Store interface {
 	migrate.Store
 	Close()
-}](ctx context.Context, e Engine, topo topology.Store, open func(sharding.Node) (S, error), dsn func(sharding.Node) string, tables []shardsql.Table, tool shardsql.Tool) error {
-	closing, closeAll := context.WithCancel(context.WithoutCancel(ctx))
+}
+
+// WithMover calls fn with a mover, and then closes the stores that this has opened.
+func WithMover[S Store](topo topology.Store, open func(sharding.Node) (S, error), fn func(*migrate.Mover) error) error {
+	closing, closeAll := context.WithCancel(context.Background())
 	defer closeAll()
 	mover, err := migrate.NewMover(topo, func(node sharding.Node) (S, error) {
 		store, err := open(node)
@@ -38,13 +40,21 @@ func EachAtStartUp[S interface {
 	if err != nil {
 		return err
 	}
+	return fn(mover)
+}
+
+// EachAtStartUp is [Each] for many instances at once. While another holds the cluster it
+// tries the tool on connections that only read. If that works, there was nothing to do.
+func EachAtStartUp[S Store](ctx context.Context, e Engine, topo topology.Store, open func(sharding.Node) (S, error), dsn func(sharding.Node) string, tables []shardsql.Table, tool shardsql.Tool) error {
 	busy := func(err error) bool { return errors.Is(err, migrate.ErrBusy) }
-	return retry.Backoff{First: 100 * time.Millisecond, Factor: 2, Max: 5 * time.Second, Jitter: true}.Do(ctx, busy, func() error {
-		err := Each(ctx, e, mover, dsn, tables, tool)
-		if busy(err) && upToDate(ctx, e, mover, dsn, tool) {
-			return nil
-		}
-		return err
+	return WithMover(topo, open, func(mover *migrate.Mover) error {
+		return retry.Backoff{First: 100 * time.Millisecond, Factor: 2, Max: 5 * time.Second, Jitter: true}.Do(ctx, busy, func() error {
+			err := Each(ctx, e, mover, dsn, tables, tool)
+			if busy(err) && upToDate(ctx, e, mover, dsn, tool) {
+				return nil
+			}
+			return err
+		})
 	})
 }
 

@@ -14,7 +14,6 @@ import (
 	"github.com/sharding/sharding"
 	"github.com/sharding/sharding/internal/sqladmin"
 	"github.com/sharding/sharding/internal/sqlschema"
-	"github.com/sharding/sharding/migrate"
 	"github.com/sharding/sharding/topology"
 )
 
@@ -62,13 +61,7 @@ type Cluster struct {
 	DSN      func(sharding.Node) string
 	OpenDB   func(context.Context) (*sql.DB, error)
 	// OpenStore does no I/O.
-	OpenStore func(sharding.Node) (Store, error)
-}
-
-// A Store is an adapter's.
-type Store interface {
-	migrate.Store
-	Close()
+	OpenStore func(sharding.Node) (sqladmin.Store, error)
 }
 
 // Run runs one of a server's tools, and puts what it complains of in the error.

@@ -97,7 +97,7 @@ func (s *spool) insert(ctx context.Context, tx *sql.Tx, lead, table string) erro
 }
 
 func (o *openTenant) replace(ctx context.Context, preview shardsql.Preview, saved *spool) error {
-	if err := o.requireSeparable(); err != nil {
+	if err := o.requireSeparable(ctx); err != nil {
 		return err
 	}
 	if err := o.confirm(ctx, preview, saved.rows); err != nil {
@@ -115,34 +115,46 @@ func (o *openTenant) replace(ctx context.Context, preview shardsql.Preview, save
 }
 
 func (o *openTenant) withMover(fn func(*migrate.Mover) error) error {
-	open, closeAll := context.WithCancel(context.Background())
-	defer closeAll()
-	mover, err := migrate.NewMover(o.cluster.Topology, func(node sharding.Node) (Store, error) {
-		store, err := o.cluster.OpenStore(node)
-		if err == nil {
-			context.AfterFunc(open, store.Close)
-		}
-		return store, err
-	}, migrate.Config{})
-	if err != nil {
-		return err
-	}
-	return fn(mover)
+	return sqladmin.WithMover(o.cluster.Topology, o.cluster.OpenStore, fn)
 }
 
-// requireSeparable refuses a schema in which the change would reach beyond the tenant's rows.
-func (o *openTenant) requireSeparable() error {
+// requireSeparable refuses a change that would reach beyond the tenant's rows.
+func (o *openTenant) requireSeparable(ctx context.Context) error {
 	if o.Unsilenced != "" {
 		return migrate.RemedyCheck.Errorf("%w: trigger %s would fire for each row", sqlschema.ErrSchema, o.Unsilenced)
 	}
 	for _, t := range o.Database.Tables {
 		for _, fk := range t.ForeignKeys {
-			if parent := o.table(fk.ParentName); o.Where[parent.Quoted] != "" && (t.Kind != sqlschema.Sharded || !fk.Joins(t.Key, parent.Key)) {
+			if referred, err := o.othersRefer(ctx, t, fk); err != nil {
+				return err
+			} else if referred {
 				return migrate.RemedyCheck.Errorf("%w: through foreign key %s, rows of %s that are not the tenant's may refer to its own", sqlschema.ErrSchema, fk.Name, t.Quoted)
 			}
 		}
 	}
 	return nil
+}
+
+// othersRefer reports whether rows that are not the tenant's may refer to its own through a foreign key.
+func (o *openTenant) othersRefer(ctx context.Context, child sqlschema.Table, fk sqlschema.ForeignKey) (bool, error) {
+	parent := o.table(fk.ParentName)
+	switch {
+	case o.Where[parent.Quoted] == "":
+		return false, nil
+	case child.Kind != sqlschema.Sharded:
+		return true, nil
+	case fk.Joins(child.Key, parent.Key):
+		return false, nil
+	}
+	// A call for the key would not see such rows. Each condition names the columns of its own FROM.
+	rows, err := shardsql.QueryAll(shardsql.WithReadOnly(ctx), o.db, o.Lead+fmt.Sprintf(
+		"SELECT 1 FROM %s child WHERE (%s) IS NOT TRUE AND EXISTS (SELECT 1 FROM %s parent WHERE %s AND %s) LIMIT 1",
+		o.Qualifier+child.Quoted, o.Where[child.Quoted], o.Qualifier+parent.Quoted, o.Where[parent.Quoted], o.Join(fk, "child", "parent")))
+	if err != nil {
+		return false, err
+	}
+	found := rows.Next()
+	return found, errors.Join(rows.Err(), rows.Close())
 }
 
 func (o *openTenant) write(ctx context.Context, tx *sql.Tx, saved *spool, silent bool) error {
@@ -180,14 +192,13 @@ func (o *openTenant) write(ctx context.Context, tx *sql.Tx, saved *spool, silent
 // requireParents makes the checks that were turned off.
 func (o *openTenant) requireParents(ctx context.Context, tx *sql.Tx, t sqlschema.Table) error {
 	for _, fk := range t.ForeignKeys {
-		var filled, joined []string
-		for i, name := range fk.Columns {
+		var filled []string
+		for _, name := range fk.Columns {
 			filled = append(filled, "child."+o.Quote(name)+" IS NOT NULL")
-			joined = append(joined, "child."+o.Quote(name)+" = parent."+o.Quote(fk.ParentColumns[i]))
 		}
 		var orphans int64
 		err := tx.QueryRowContext(ctx, o.Lead+fmt.Sprintf("SELECT count(*) FROM %s child WHERE %s AND %s AND NOT EXISTS (SELECT 1 FROM %s parent WHERE %s)",
-			o.Qualifier+t.Quoted, o.Where[t.Quoted], strings.Join(filled, " AND "), o.Qualifier+fk.ParentName, strings.Join(joined, " AND "))).Scan(&orphans)
+			o.Qualifier+t.Quoted, o.Where[t.Quoted], strings.Join(filled, " AND "), o.Qualifier+fk.ParentName, o.Join(fk, "child", "parent"))).Scan(&orphans)
 		if err == nil && orphans > 0 {
 			err = fmt.Errorf("%d rows would break foreign key %s", orphans, fk.Name)
 		}
