@@ -164,9 +164,10 @@ func (s *Store) setFences(ctx context.Context, tx pgx.Tx, scope migrate.Scope, t
 
 // tidy clears up after a move. There may be much to delete, so the fence does not wait for it.
 func (s *Store) tidy(ctx context.Context, slots []int, epoch uint64) error {
+	among, slots := amongSlots(slots)
 	return s.db.Transact(ctx, pgdb.WritingByIndex, func(tx pgx.Tx) error {
 		_, err := tx.Exec(ctx, `WITH changes AS (DELETE FROM sharding.changes WHERE ctid = ANY (ARRAY(
-				SELECT ctid FROM sharding.changes WHERE slot = ANY ($1) AND epoch <= $2 FOR UPDATE SKIP LOCKED)))
+				SELECT ctid FROM sharding.changes WHERE `+among+` AND epoch <= $2 FOR UPDATE SKIP LOCKED)))
 			DELETE FROM sharding.moving WHERE ctid = ANY (ARRAY(
 				SELECT ctid FROM sharding.moving WHERE epoch <= $2 AND epoch NOT IN (SELECT epoch FROM sharding.moves) FOR UPDATE SKIP LOCKED))`, slots, epoch)
 		return err

@@ -13,10 +13,11 @@ import (
 // out of order, so the newest version cannot stand for the rest. A key's rows
 // are replaced by one with a fresh version, which no earlier Unmark can match.
 func (s *Store) Marks(ctx context.Context, scope migrate.Scope, epoch uint64, limit int) ([]migrate.Mark, error) {
-	const collapse = `
+	among, slots := amongSlots(scope.Slots)
+	collapse := `
 		WITH chosen AS (
 			SELECT slot, key, array_agg(version) AS versions FROM sharding.marks
-			WHERE slot = ANY ($1) AND (coalesce(cardinality($2::text[]), 0) = 0 OR key = ANY ($2))
+			WHERE ` + among + ` AND (coalesce(cardinality($2::text[]), 0) = 0 OR key = ANY ($2))
 			GROUP BY slot, key LIMIT $3
 		), removed AS (
 			DELETE FROM sharding.marks WHERE (slot, version) IN (
@@ -29,7 +30,7 @@ func (s *Store) Marks(ctx context.Context, scope migrate.Scope, epoch uint64, li
 		UNION ALL SELECT key, version FROM added`
 	var marks []migrate.Mark
 	err := s.db.Transact(ctx, evictable(pgdb.WritingByIndex, scope), func(tx pgx.Tx) (err error) {
-		rows, _ := tx.Query(ctx, collapse, scope.Slots, scope.Keys, limit)
+		rows, _ := tx.Query(ctx, collapse, slots, scope.Keys, limit)
 		marks, err = pgx.CollectRows(rows, pgx.RowToStructByPos[migrate.Mark])
 		if err != nil {
 			return err

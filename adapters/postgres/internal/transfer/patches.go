@@ -40,14 +40,15 @@ func (s *Store) Patches(ctx context.Context, scope migrate.Scope, epoch uint64) 
 				return err
 			}
 			var changed []uint32
-			err = tx.QueryRow(ctx, `SELECT pg_current_snapshot()::text, EXISTS (SELECT FROM sharding.marks WHERE slot = ANY ($1)),
-				ARRAY(SELECT DISTINCT relation FROM sharding.changes WHERE slot = ANY ($1) AND epoch = $2)`,
-				scope.Slots, epoch).Scan(&snapshot, &out.due, &changed)
+			among, slots := amongSlots(scope.Slots)
+			err = tx.QueryRow(ctx, `SELECT pg_current_snapshot()::text, EXISTS (SELECT FROM sharding.marks WHERE `+among+`),
+				ARRAY(SELECT DISTINCT relation FROM sharding.changes WHERE `+among+` AND epoch = $2)`,
+				slots, epoch).Scan(&snapshot, &out.due, &changed)
 			if err != nil {
 				return err
 			}
 			out.due = out.due || len(changed) > 0
-			return round{tableSet: c, tx: tx, out: out, args: []any{scope.Slots, epoch}, inScope: slotsOf(scope)}.read(ctx, changed)
+			return round{tableSet: c, tx: tx, out: out, among: among, args: []any{slots, epoch}, inScope: slotsOf(scope)}.read(ctx, changed)
 		})
 		if err == nil {
 			err = out.finish()
@@ -63,7 +64,8 @@ type round struct {
 	*tableSet
 	tx      pgx.Tx
 	out     *batcher
-	args    []any // the slots and the epoch
+	among   string // the condition on slots
+	args    []any  // its argument, and the epoch
 	inScope func(key string) bool
 }
 
@@ -89,7 +91,7 @@ func (r round) read(ctx context.Context, changed []uint32) (err error) {
 		return fmt.Errorf("%w: a table with changed rows is no longer sharded", migrate.ErrSchemaChanged)
 	}
 	if len(tables) > 0 { // some of the keys may be new
-		const marked = `SELECT $2::bigint, 0, key, ARRAY[key] FROM sharding.marks WHERE slot = ANY ($1::integer[]) GROUP BY key`
+		marked := `SELECT $2::bigint, 0, key, ARRAY[key] FROM sharding.marks WHERE ` + r.among + ` GROUP BY key`
 		if err := r.out.addLines(ctx, r.tx, section{Action: listKeys}, nil, marked, r.args); err != nil {
 			return err
 		}
@@ -110,7 +112,7 @@ func (r round) removals(ctx context.Context, t *table) error {
 		return r.histories(ctx, t, removeCopies)
 	}
 	head := section{Table: t.String(), Columns: pgdb.QuoteAll(t.identity), Action: removeRows}
-	return r.out.addLines(ctx, r.tx, head, nil, `SELECT `+elements(t.identity)+` FROM `+identities(t)+` c`, r.args)
+	return r.out.addLines(ctx, r.tx, head, nil, `SELECT `+elements(t.identity)+` FROM `+r.identities(t)+` c`, r.args)
 }
 
 func (r round) additions(ctx context.Context, t *table) error {
@@ -126,7 +128,7 @@ func (r round) histories(ctx context.Context, t *table, what action) error {
 	head := section{Table: t.String(), Columns: t.columnList(), Action: what}
 	return r.out.addLines(ctx, r.tx, head, nil, fmt.Sprintf(`SELECT history, %s FROM (
 		SELECT identity::text[] AS v, string_agg(concat_ws(' ', id, xid, CASE WHEN added THEN 1 ELSE -1 END), ',') AS history
-		%s GROUP BY identity HAVING bool_or(added = %t) OFFSET 0) c`, elements(t.Columns), changesOf(t), what == addCopies), r.args)
+		%s GROUP BY identity HAVING bool_or(added = %t) OFFSET 0) c`, elements(t.Columns), r.changesOf(t), what == addCopies), r.args)
 }
 
 // changedRows selects the present versions of the rows that have changed. OFFSET
@@ -137,19 +139,19 @@ func (r round) changedRows(t *table) selection {
 		if !t.Column.IsGlobal() && !slices.Contains(t.Columns, t.Key) { // it is generated, and no check of such a row needs it
 			values += `, NULL::` + t.Types[t.Key] + ` AS ` + pgdb.Quote(t.Key)
 		}
-		return selection{args: r.args, from: fmt.Sprintf(`(SELECT %d::oid AS tableoid, %s FROM (SELECT identity::text[] AS v %s AND added OFFSET 0) c)`, t.OID, values, changesOf(t))}
+		return selection{args: r.args, from: fmt.Sprintf(`(SELECT %d::oid AS tableoid, %s FROM (SELECT identity::text[] AS v %s AND added OFFSET 0) c)`, t.OID, values, r.changesOf(t))}
 	}
 	// A row of a key that stays may have taken the identity since.
-	return selection{args: r.args, keep: r.inScope, from: `(SELECT DISTINCT ON (t.tableoid, t.ctid) t.* FROM ` + identities(t) + ` c, ` + t.lookUp(t.identity, element) + ` t)`}
+	return selection{args: r.args, keep: r.inScope, from: `(SELECT DISTINCT ON (t.tableoid, t.ctid) t.* FROM ` + r.identities(t) + ` c, ` + t.lookUp(t.identity, element) + ` t)`}
 }
 
-func changesOf(t *table) string {
-	return fmt.Sprintf(`FROM sharding.changes WHERE slot = ANY ($1::integer[]) AND epoch = $2 AND relation = %d`, t.OID)
+func (r round) changesOf(t *table) string {
+	return fmt.Sprintf(`FROM sharding.changes WHERE %s AND epoch = $2 AND relation = %d`, r.among, t.OID)
 }
 
 // identities is a subquery with an array v for each changed row.
-func identities(t *table) string {
-	return `(SELECT identity::text[] AS v ` + changesOf(t) + ` GROUP BY identity OFFSET 0)`
+func (r round) identities(t *table) string {
+	return `(SELECT identity::text[] AS v ` + r.changesOf(t) + ` GROUP BY identity OFFSET 0)`
 }
 
 func element(i int) string { return fmt.Sprintf(`c.v[%d]`, i+1) }
@@ -178,8 +180,9 @@ func (s *Store) Acknowledge(ctx context.Context, scope migrate.Scope, epoch uint
 	if len(receipt) == 0 {
 		return s.Unmark(ctx, scope, epoch, nil)
 	}
+	among, slots := amongSlots(scope.Slots)
 	return s.clearMarks(ctx, scope, epoch, `
-		WITH rows AS (DELETE FROM sharding.changes WHERE slot = ANY ($1) AND epoch = $2 AND pg_visible_in_snapshot(xid, $3::text::pg_snapshot))
-		DELETE FROM sharding.marks WHERE slot = ANY ($1) AND pg_visible_in_snapshot(xid, $3::text::pg_snapshot) IS NOT false`,
-		scope.Slots, epoch, string(receipt))
+		WITH rows AS (DELETE FROM sharding.changes WHERE `+among+` AND epoch = $2 AND pg_visible_in_snapshot(xid, $3::text::pg_snapshot))
+		DELETE FROM sharding.marks WHERE `+among+` AND pg_visible_in_snapshot(xid, $3::text::pg_snapshot) IS NOT false`,
+		slots, epoch, string(receipt))
 }
