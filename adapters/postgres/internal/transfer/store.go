@@ -17,5 +17,6 @@ type Store struct {
 // NewStore does no I/O.
 func NewStore(db *pgdb.DB) *Store { return &Store{db: db} }
 
-// SlotsPerMove asks for few large moves, since each lists all the keys. A freeze rewrites each slot's fence three times, so more would hold writes too long.
+// SlotsPerMove asks for few large moves, since each lists all the keys.
+// A freeze rewrites each slot's fence three times, so more would hold writes too long.
 func (*Store) SlotsPerMove() int { return 1 << 13 }
