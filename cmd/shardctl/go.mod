@@ -8,11 +8,11 @@ require (
 	github.com/jackc/pgx/v5 v5.13.0
 	github.com/redis/go-redis/v9 v9.17.3
 	github.com/rogpeppe/go-internal v1.14.1
-	github.com/sharding/sharding v0.0.0-20261230073453-3e6bb1a8577d
-	github.com/sharding/sharding/adapters/etcd v0.0.0-20261230073453-3e6bb1a8577d
-	github.com/sharding/sharding/adapters/mysql v0.0.0-20261230073453-3e6bb1a8577d
-	github.com/sharding/sharding/adapters/postgres v0.0.0-20261230073453-3e6bb1a8577d
-	github.com/sharding/sharding/adapters/redis v0.0.0-20261230073453-3e6bb1a8577d
+	github.com/sharding/sharding v0.0.0-20270102050841-fd6b7da6fb3f
+	github.com/sharding/sharding/adapters/etcd v0.0.0-20270102050841-fd6b7da6fb3f
+	github.com/sharding/sharding/adapters/mysql v0.0.0-20270102050841-fd6b7da6fb3f
+	github.com/sharding/sharding/adapters/postgres v0.0.0-20270102050841-fd6b7da6fb3f
+	github.com/sharding/sharding/adapters/redis v0.0.0-20270102050841-fd6b7da6fb3f
 	github.com/spf13/cobra v1.10.2
 	github.com/spf13/pflag v1.0.9
 	github.com/stretchr/testify v1.11.1
@@ -29,6 +29,7 @@ require (
 	github.com/coreos/go-systemd/v22 v22.5.0 // indirect
 	github.com/davecgh/go-spew v1.1.1 // indirect
 	github.com/dgryski/go-rendezvous v0.0.0-20200823014737-9f7001d12a5f // indirect
+	github.com/gofrs/flock v0.12.1 // indirect
 	github.com/gogo/protobuf v1.3.2 // indirect
 	github.com/golang/protobuf v1.5.4 // indirect
 	github.com/grpc-ecosystem/grpc-gateway/v2 v2.26.3 // indirect
@@ -41,6 +42,7 @@ require (
 	go.etcd.io/etcd/api/v3 v3.6.4 // indirect
 	go.etcd.io/etcd/client/pkg/v3 v3.6.4 // indirect
 	go.uber.org/multierr v1.11.0 // indirect
+	go.yaml.in/yaml/v3 v3.0.6 // indirect
 	golang.org/x/net v0.57.0 // indirect
 	golang.org/x/sys v0.47.0 // indirect
 	golang.org/x/text v0.41.0 // indirect
