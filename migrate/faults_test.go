@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sharding/sharding"
+	state "github.com/sharding/sharding/internal/cluster"
 	"github.com/sharding/sharding/migrate"
 )
 
@@ -52,6 +53,20 @@ func TestBadCopyIsNeverCommitted(t *testing.T) {
 		require.ErrorIs(t, c.mover(migrate.Config{}, damage).Run(t.Context(), plan), migrate.ErrMismatch)
 		c.requireAt(plan.From)
 	})
+}
+
+func TestAMoveThatGaveWayToAnotherRunsAgain(t *testing.T) {
+	for concurrency, want := range map[int]error{1: migrate.ErrSchemaChanged, 2: nil} {
+		inBubble(t, fmt.Sprint(concurrency), func(t *testing.T) {
+			c := newCluster(t, 100, "a")
+			plan := c.plan("b", "c")
+			ddl := once("b import", func(func() error) error { return state.ErrGaveWay })
+			require.ErrorIs(t, c.mover(migrate.Config{Concurrency: concurrency}, ddl).Run(t.Context(), plan), want)
+			if c.requireIntact(); want == nil {
+				c.requireAt(plan.To)
+			}
+		})
+	}
 }
 
 func TestExpiryIsNotAMismatch(t *testing.T) {

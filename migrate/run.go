@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -161,12 +162,32 @@ func (m *Mover) moveAll(ctx context.Context, c *cluster.State, steps planning.Pl
 	}
 	meter.Begin(moves)
 	defer m.fleet.Drain()
-	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(m.fleet.Config.Concurrency)
+	return m.moveAtOnce(ctx, m.fleet.Config.Concurrency, moves, c.Table.Scheme(), meter)
+}
+
+// moveAtOnce runs up to limit moves at a time. Those that gave way to DDL then run
+// one by one, since a move may need DDL on a node that another is reading.
+func (m *Mover) moveAtOnce(ctx context.Context, limit int, moves []topology.Move, scheme string, meter *progress.Meter) error {
+	var mu sync.Mutex
+	var again []topology.Move
+	group, running := errgroup.WithContext(ctx)
+	group.SetLimit(limit)
 	for _, move := range moves {
-		calls.Spawn(group, func() error { return transfer.Run(ctx, m.fleet, move, c.Table.Scheme(), meter) })
+		calls.Spawn(group, func() error {
+			err := transfer.Run(running, m.fleet, move, scheme, meter)
+			if limit == 1 || !errors.Is(err, cluster.ErrGaveWay) {
+				return err
+			}
+			mu.Lock()
+			defer mu.Unlock()
+			again = append(again, move)
+			return nil
+		})
 	}
-	return group.Wait()
+	if err := group.Wait(); err != nil || len(again) == 0 {
+		return err
+	}
+	return m.moveAtOnce(ctx, 1, again, scheme, meter)
 }
 
 // divide cuts each pair of nodes' move to size. Each pair gets a turn before any

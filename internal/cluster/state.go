@@ -165,6 +165,9 @@ func (c *State) MarkFenced() {
 	}
 }
 
+// ErrGaveWay means that a copy ended so as not to hold up DDL, which may have been another move's.
+var ErrGaveWay = fmt.Errorf("%w: the copy gave way to a statement that waited for a table's metadata lock", protocol.ErrSchemaChanged)
+
 // ErrOvertaken means that an edit was prepared for a layout that has since changed.
 var ErrOvertaken = fmt.Errorf("%w: another mover has changed the layout meanwhile", protocol.ErrStalePlan)
 

@@ -8,6 +8,7 @@ import (
 
 	"github.com/sharding/sharding/adapters/mysql/internal/catalog"
 	"github.com/sharding/sharding/adapters/mysql/internal/mydb"
+	"github.com/sharding/sharding/internal/cluster"
 	"github.com/sharding/sharding/internal/retry"
 	"github.com/sharding/sharding/migrate"
 )
@@ -39,7 +40,7 @@ func snapshot(db *mydb.DB, c *mydb.Session, locked []*catalog.Table, fn func() e
 	if <-gaveWay {
 		mydb.Release(c.Conn, false) // the KILL may be on its way
 		if err != nil && !errors.Is(err, errStopped) {
-			return fmt.Errorf("%w: the copy gave way to a statement that waited for a table's metadata lock", migrate.ErrSchemaChanged)
+			return cluster.ErrGaveWay
 		}
 	}
 	return err
