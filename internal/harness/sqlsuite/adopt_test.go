@@ -139,7 +139,7 @@ func TestAFixByHandIsNotLostInAMove(t *testing.T) {
 		c := h.shop("")
 		own, _, _ := c.trio()
 		a, fixed := c.on("a"), make(chan error, 1)
-		c.at(imported, func() { c.spread("b") }, func() {
+		c.midCopy(func() { c.spread("b") }, func() {
 			go func() { fixed <- a.byHand(`INSERT INTO events (org, note) VALUES (` + own + `, 'by hand')`) }()
 			select {
 			case err := <-fixed:

@@ -36,7 +36,7 @@ func (h host) join(databases ...*database) *cluster {
 	for i, d := range databases {
 		c.nodes[string(rune('a'+i))] = d
 	}
-	c.opener = h.engine.opener(c.dsnOf)
+	c.opener = h.opener(c.dsnOf)
 	return c.keptIn(topology.NewMemory())
 }
 

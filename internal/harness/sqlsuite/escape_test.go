@@ -79,7 +79,7 @@ func TestRoutinesAndTriggersAreConfinedAsTheirCallerIs(t *testing.T) {
 		c := h.shop(`CREATE TABLE history (id {serial} PRIMARY KEY, org bigint NOT NULL, seen int); CREATE INDEX history_by_org ON history (org); `+routines,
 			shardsql.Table{Name: "history", Key: "org"})
 		own, _, far := c.trio()
-		c.at(imported, func() { c.spread("b") }, func() {
+		c.midCopy(func() { c.spread("b") }, func() {
 			for _, key := range []string{own, far} {
 				c.expect("1", key, `SELECT total()`)
 				c.do(key, `CALL touch()`)

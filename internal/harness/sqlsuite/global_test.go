@@ -185,7 +185,7 @@ func TestAPostgresLoginNeedsNoMoreThanTheManualsGrants(t *testing.T) {
 		}
 		work()
 		_, other := c.globalNode()
-		c.at(imported, func() { c.spread(other) }, work)
+		c.midCopy(func() { c.spread(other) }, work)
 		work()
 	}, postgreSQL)
 }

@@ -50,7 +50,7 @@ func TestAnyTextIsAKey(t *testing.T) {
 		for _, name := range names {
 			require.NoError(h, second(db.ExecContext(shardsql.WithKey(h.Context(), name), h.dialect.Replace(`INSERT INTO shops VALUES ({?}, 0)`), name)), name)
 		}
-		c.at(imported, func() { c.spread("a", "b") }, func() {
+		c.midCopy(func() { c.spread("a", "b") }, func() {
 			c.expectAcross(names, `SELECT name FROM shops`)
 			for _, name := range names {
 				assert.Equal(h, "1", c.do(name, `UPDATE shops SET n = n + 1`), name)
@@ -73,7 +73,7 @@ func TestAHashTagSharesRowsOnlyWhereThatIsDeclared(t *testing.T) {
 		c.expect("0", "shop {7}", `DELETE FROM shops WHERE id = 1`)
 		c.refuse(migrate.ErrWrongSlot, "shop {7}", `INSERT INTO shops VALUES ('{7}:new', 4)`)
 
-		c.at(imported, func() { c.spread("b") }, func() {
+		c.midCopy(func() { c.spread("b") }, func() {
 			c.do("shop {7}", `INSERT INTO tagged VALUES ('{7}:new', 4)`, `UPDATE tagged SET id = id + 10`)
 		})
 		c.expect("11, 12, 14", "7", `SELECT id FROM tagged ORDER BY id`)

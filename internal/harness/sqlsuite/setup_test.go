@@ -2,6 +2,7 @@ package sqlsuite
 
 import (
 	"context"
+	"slices"
 	"testing"
 	"time"
 
@@ -25,7 +26,7 @@ func TestSetupRefusesBeforeItChangesAnything(t *testing.T) {
 			"no key":     {Name: "odd", Key: "org", Kind: shardsql.Local},
 			"sharded by": {Name: "events", Key: "id"},
 		} {
-			tables := append(shopTables[:3:3], table)
+			tables := append(slices.Clone(shopTables[:3]), table)
 			err := h.setup(h.Context(), d.url(), tables...)
 			assert.ErrorIs(h, err, h.errSchema, want)
 			assert.ErrorContains(h, err, want)

@@ -24,8 +24,8 @@ func (d *database) runScript(script string) {
 	require.NoError(d, err, "%s", output)
 }
 
-func (d *database) draft(root string) shardsql.Draft {
-	return must(d.suggest(d.Context(), d.url(), root))
+func (d *database) draft() shardsql.Draft {
+	return must(d.suggest(d.Context(), d.url(), "users"))
 }
 
 // A tangle is a generated schema. In each table of tenants' rows, the row whose ID is n is tenant n's.
@@ -81,7 +81,7 @@ func TestSuggestUntanglesAGeneratedSchema(t *testing.T) {
 		require.NotEmpty(h, g.links)
 		d := h.create(strings.Join(g.ddl, ";"), strings.Join(g.rows, ";"), strings.Join(g.links, ";"))
 		before := d.list()
-		draft := d.draft("users")
+		draft := d.draft()
 		require.Empty(h, draft.Undecided)
 		assert.Equal(h, before, d.list(), "it changes nothing")
 
@@ -93,7 +93,7 @@ func TestSuggestUntanglesAGeneratedSchema(t *testing.T) {
 			}
 		}
 		assert.Equal(h, g.kinds, kinds)
-		assert.Empty(h, d.draft("users").SQL, "no key is missing now")
+		assert.Empty(h, d.draft().SQL, "no key is missing now")
 
 		c := d.found(tables...).adopt()
 		for _, p := range must(c.mover.Verify(h.Context())) {
@@ -114,7 +114,7 @@ func TestSuggestedSQLKeepsTheApplicationWorking(t *testing.T) {
 	onAll(t, func(h host) {
 		d := h.create(blog, `CREATE TABLE drafts (id {serial} PRIMARY KEY, post bigint, FOREIGN KEY (post) REFERENCES posts (id));
 			INSERT INTO images (post) VALUES `+each(numbers(1, 2500), "(1 + # % 2)"))
-		draft := d.draft("users")
+		draft := d.draft()
 		stop, stopped := make(chan struct{}), make(chan error)
 		go func() {
 			for {
@@ -156,7 +156,7 @@ func TestSuggestAsksWhereARowCouldBeOfTwoTenants(t *testing.T) {
 			CREATE TABLE votes (comment bigint NOT NULL, FOREIGN KEY (comment) REFERENCES comments (id));
 			CREATE TABLE links (source bigint NOT NULL, target bigint NOT NULL, FOREIGN KEY (source) REFERENCES posts (id), FOREIGN KEY (target) REFERENCES posts (id));
 			CREATE TABLE visits (post bigint, FOREIGN KEY (post) REFERENCES posts (id));
-			INSERT INTO comments VALUES (1, 1, 2); INSERT INTO visits VALUES (NULL)`).draft("users")
+			INSERT INTO comments VALUES (1, 1, 2); INSERT INTO visits VALUES (NULL)`).draft()
 		assert.ElementsMatch(h, []string{"follows", "comments", "votes", "links", "visits"}, draft.Undecided)
 		_, err := manifest.Parse([]byte(draft.Manifest))
 		require.ErrorContains(h, err, "line")

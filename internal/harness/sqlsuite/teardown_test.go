@@ -32,7 +32,7 @@ func TestTeardownRefusesCopiesOfAnotherNodesRows(t *testing.T) {
 	onBoth(t, func(h host) {
 		c := h.shop("")
 		a, b := c.on("a"), c.on("b")
-		c.at(imported, func() { c.spread("a") }, func() {
+		c.midCopy(func() { c.spread("a") }, func() {
 			assert.ErrorIs(h, a.tearDown(), migrate.ErrBusy, "the target")
 			assert.ErrorIs(h, b.tearDown(), migrate.ErrBusy, "the source")
 		})

@@ -21,7 +21,7 @@ func TestAnOldOwnerStaysShutOutOfRowsThatMove(t *testing.T) {
 			return errors.Join(h.checkToken(h.Context(), tx, "rooms", ownership.Grant{Slot: 3, Token: token}), tx.Commit())
 		}
 		require.NoError(h, check(1))
-		c.at(imported, func() { c.spread("b") }, func() { assert.NoError(h, check(2)) })
+		c.midCopy(func() { c.spread("b") }, func() { assert.NoError(h, check(2)) })
 		assert.ErrorIs(h, check(1), ownership.ErrStaleToken)
 		assert.NoError(h, check(2))
 		c.assertSound()

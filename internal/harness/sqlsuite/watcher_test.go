@@ -132,17 +132,17 @@ func (c *cluster) during(job func(), probe func(step)) {
 	assert.True(c, probed.Load(), "nothing moved")
 }
 
-// at calls fn the first time that job's mover reaches a step, and makes the mover wait.
-func (c *cluster) at(wanted step, job, fn func()) {
+// midCopy calls fn when job's mover has imported its first batch, and makes the mover wait.
+func (c *cluster) midCopy(job, fn func()) {
 	c.Helper()
 	var reached atomic.Bool
 	c.watch(func(s step) error {
-		if s == wanted && !reached.Swap(true) {
+		if s == imported && !reached.Swap(true) {
 			fn()
 		}
 		return nil
 	}, job)
-	require.True(c, reached.Load(), "never: %s", wanted)
+	require.True(c, reached.Load(), "never: %s", imported)
 }
 
 // interruptPurge leaves a move to the nodes committed, with its rows still on the source.
