@@ -107,24 +107,21 @@ func TestARivalWaitsForTheFirstSignUp(t *testing.T) {
 	})
 }
 
-// raceToSignUp reports whether key won the address. A crashAfter of 0 is never.
-func (c *cluster) raceToSignUp(db *sql.DB, key, email string, crashAfter time.Duration, commits bool) bool {
-	ctx, crash := context.WithCancel(shardsql.WithKey(c.Context(), key))
-	defer crash()
+// raceToSignUp reports whether key won the address, at a step of a move.
+func (c *cluster) raceToSignUp(ctx context.Context, db *sql.DB, s step, key, email string, begun func(), commits bool) bool {
+	ctx = shardsql.WithKey(ctx, key)
 	tx, err := db.BeginTx(ctx, nil)
-	if !assert.NoError(c, err) {
+	if !assert.NoError(c, err, s) {
 		return false
 	}
-	if crashAfter > 0 {
-		time.AfterFunc(crashAfter, crash)
-	}
+	begun()
 	if _, err = tx.ExecContext(ctx, signUp(key, email)); !commits {
 		return false
 	}
 	if err == nil {
 		err = tx.Commit()
 	}
-	assert.True(c, err == nil || c.isDuplicate(err) || c.code(err) == "1213", err) // InnoDB may find the waiters deadlocked
+	assert.True(c, err == nil || c.isDuplicate(err) || c.code(err) == "1213", "%s: %v", s, err) // InnoDB may find the waiters deadlocked
 	return err == nil
 }
 
@@ -139,9 +136,14 @@ func TestOneSignUpWinsDuringMoves(t *testing.T) {
 			for i := range 6 {
 				group.Go(func() {
 					key := tenants[(races+3*i)%len(tenants)]
-					// The first crashes somewhere between its row and its claim, and the next two before they commit.
-					crashAfter := map[int]time.Duration{0: time.Duration(races%8)*time.Millisecond/2 + 1}[i]
-					if c.raceToSignUp(db, key, email, crashAfter, i >= 3) {
+					ctx, crash := context.WithCancel(c.Context())
+					defer crash()
+					begun := func() {
+						if i == 0 { // somewhere between its row and its claim
+							time.AfterFunc(time.Duration(races%8)*time.Millisecond/2, crash)
+						}
+					}
+					if c.raceToSignUp(ctx, db, s, key, email, begun, i >= 3) {
 						winners <- key
 					}
 				})
