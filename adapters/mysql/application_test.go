@@ -238,11 +238,12 @@ func TestExecAllLeavesNothingUncheckedWithoutTriggers(t *testing.T) {
 	})
 }
 
-func TestAValueThatWasWrittenByHandIsClaimedBeforeTheClusterGrows(t *testing.T) {
+func TestAValueThatWasWrittenOutsideACallIsClaimedBeforeTheClusterGrows(t *testing.T) {
 	onBoth(t, func(h host) {
 		c := h.cluster(`CREATE TABLE users (org bigint PRIMARY KEY, email varchar(40) UNIQUE)`, mysql.Table{Name: "users", Key: "org", Unique: []string{"email"}})
 		require.NoError(h, mysql.ClaimUnique(h.Context(), c.mover))
-		require.NoError(h, c.a.fix(`INSERT INTO users VALUES (0, 'ann')`))
+		require.NoError(h, c.a.store.SetStrict(h.Context(), false))
+		c.a.exec(`INSERT INTO users VALUES (0, 'ann')`)
 		require.NoError(h, mysql.Run(h.Context(), c.mover, c.dsnOf, c.plan("a", "b")))
 		db := c.open("", mysql.DBConfig{})
 		for org := 1; org < 10; org++ {

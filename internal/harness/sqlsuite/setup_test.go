@@ -106,3 +106,26 @@ func TestNewDatabasesNeedNoAdopt(t *testing.T) {
 		assert.Equal(h, "20", c.on("b").value(`SELECT count(*) FROM events JOIN later USING (org)`))
 	})
 }
+
+func TestNewDatabasesAreGuardedBeforeTheirFirstMove(t *testing.T) {
+	onAll(t, func(h host) {
+		create := func() *database { return h.create(shop).declare(shopTables...) }
+		c := h.join(create(), create())
+		c.init(c.slots("a", "b"))
+		own, near, far := c.trio()
+		for _, key := range []string{own, near} { // as a fixture is loaded
+			c.on("a").exec(each([]string{key}, `INSERT INTO orgs (id) VALUES (#); INSERT INTO events (id, org) VALUES (#, #)`))
+		}
+		before := c.on("a").rows(`SELECT * FROM events`)
+		upserts := []string{`REPLACE INTO events (id, org) VALUES (#, ` + own + `)`, `INSERT INTO events (id, org) VALUES (#, ` + own + `) ON DUPLICATE KEY UPDATE org = VALUES(org)`}
+		if h.isPostgres() {
+			upserts = []string{`INSERT INTO events (id, org) VALUES (#, ` + own + `) ON CONFLICT (id) DO UPDATE SET org = excluded.org`}
+		}
+		for _, upsert := range upserts {
+			assert.Error(h, second(c.call(c.routes()[0], own, each([]string{near}, upsert))), upsert)
+		}
+		assert.Error(h, c.change("seed", `INSERT INTO orgs (id) VALUES (`+far+`)`))
+		assert.ElementsMatch(h, before, c.on("a").rows(`SELECT * FROM events`))
+		assert.Equal(h, "2", c.on("a").value(`SELECT count(*) FROM orgs`))
+	})
+}

@@ -179,9 +179,8 @@ func TestExistingValuesAreClaimedAndAudited(t *testing.T) {
 
 		for _, id := range []string{"a", "b"} {
 			key := c.keysOn(id)[0]
-			if c.isPostgres() {
-				require.ErrorContains(c, c.on(id).byHand(signUp(key, id)), "OpenDB")
-			}
+			require.ErrorContains(c, c.on(id).byHand(signUp(key, id)), "OpenDB")
+			require.NoError(c, c.on(id).byHand(`UPDATE logins SET visits = 1`))
 			require.NoError(c, c.store(id).SetStrict(ctx, false))
 			c.on(id).exec(signUp(key, id))
 			require.NoError(c, c.store(id).SetStrict(ctx, true))

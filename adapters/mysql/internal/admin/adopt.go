@@ -85,7 +85,7 @@ func (d *definer) requireRest() error {
 	return err
 }
 
-// Arm adopts a database that had no rows when it was set up, as a move needs. It does nothing to any other.
+// Arm makes a database strict that had no rows when it was set up, as a move needs. It does nothing to any other.
 func (e Engine) Arm(ctx context.Context, db *mydb.DB) (mydb.Stage, error) {
 	if err := db.Check(ctx); err != nil {
 		return "", err
@@ -101,7 +101,7 @@ func (e Engine) Arm(ctx context.Context, db *mydb.DB) (mydb.Stage, error) {
 		return d.reconcile()
 	})
 	if mydb.HasNumber(err, mydb.DatabaseDenied, mydb.TableDenied, mydb.PrivilegeNeeded) {
-		err = migrate.RemedyAdopt.Errorf("%w: this account may not give the database its triggers and views; adopt it as its owner: %w", sqlschema.ErrSettings, err)
+		err = migrate.RemedyAdopt.Errorf("%w: this account may not bring the database's triggers and views up to date; adopt it as its owner: %w", sqlschema.ErrSettings, err)
 	}
 	return mydb.Adopted, err
 }

@@ -62,7 +62,7 @@ func mendGuard(c *mydb.Session, keyspace migrate.Keyspace) error {
 		return err
 	}
 	unchecked := d.found.Unchecked()
-	if d.stage != mydb.Adopted || len(unchecked) == 0 || slices.ContainsFunc(unchecked, func(t *catalog.Table) bool { return !t.Guarded() }) {
+	if !d.stage.Checks() || len(unchecked) == 0 || slices.ContainsFunc(unchecked, func(t *catalog.Table) bool { return !t.Guarded() }) {
 		return nil
 	}
 	place, err := placement(c, keyspace)

@@ -198,7 +198,11 @@ func declaration(t *catalog.Table) string {
 
 // record saves the declarations and the stage, which clients then read again.
 func (d *definer) record() error {
+	node := &d.found.Node
 	var statements []string
+	if waived := node.Stage == mydb.Empty; waived != (d.stage == mydb.Empty) { // first, since it waits for writers outside the guard
+		statements = append(statements, fmt.Sprintf("UPDATE sharding_bypass SET waived = %t", waived))
+	}
 	for _, t := range d.found.Tables {
 		switch row := declaration(t); {
 		case !t.Exists && !d.midScript:
@@ -211,7 +215,6 @@ func (d *definer) record() error {
 			d.declared[t] = row
 		}
 	}
-	node := &d.found.Node
 	if len(statements) == 0 && node.Stage == d.stage && node.Confined == d.found.Confines() {
 		return nil
 	}

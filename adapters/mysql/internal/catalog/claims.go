@@ -205,9 +205,8 @@ func (t *Table) withNotes(triggers []Trigger) []Trigger {
 		if slices.ContainsFunc(t.columnsOf(index), func(c *Column) bool { return c.IsBytes() && c.collation == "" }) {
 			shown = mydb.JoinEach(index.parts, ", ", func(p part) string { return "left(hex(" + t.valueOf(p, "NEW.") + "), 64)" })
 		}
-		// Nobody claims a value that is written outside a call, so the index's claims are then no longer complete.
 		note := fmt.Sprintf(`IF (@sharding_slot IS NOT NULL OR @sharding_mover IS NULL) AND %[1]s IS NOT NULL THEN
-IF @sharding_slot IS NULL THEN DELETE FROM sharding_claims WHERE index_id = '' AND digest = '%[2]s';
+IF @sharding_slot IS NULL THEN CALL sharding_unclaimed('%[2]s');
 ELSE CALL sharding_note(concat_ws(',', '%[2]s', %[1]s, hex(%[3]s), hex(%[4]s), hex(concat_ws('-', %[5]s))));
 END IF; END IF;
 `,

@@ -86,7 +86,7 @@ func (t *Table) Declared() shardsql.Table {
 
 // Guarded reports whether the table is to have triggers.
 func (t *Table) Guarded() bool {
-	return t.catalog.Node.Stage == mydb.Adopted && (t.Kind == sqlschema.Reference || t.Moves() && t.Adoption >= Guarded)
+	return t.catalog.Node.Stage.Checks() && (t.Kind == sqlschema.Reference || t.Moves() && t.Adoption >= Guarded)
 }
 
 // Confines reports whether calls are to use the databases of views.

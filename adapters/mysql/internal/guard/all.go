@@ -47,8 +47,6 @@ func (s *Session) checkAll(summary sqltext.Summary) error {
 	case !s.call.changesAll || !s.Node.confined:
 	case summary.Effect == sqltext.Unknown: // it could commit, and so let a move start
 		return sqldriver.ErrByKeys
-	case s.Node.stage != mydb.Adopted && (!summary.Single || !is("DELETE")): // there are no triggers to see a new key
-		return sqldriver.ErrByKeys
 	}
 	return nil
 }

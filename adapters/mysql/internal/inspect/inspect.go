@@ -175,7 +175,7 @@ func (i *inspection) definitions() error {
 	if i.planning || len(i.Leaving) > 0 {
 		i.add(i.catalog.SlowTables()...)
 	}
-	if stage := i.catalog.Node.Stage; stage == mydb.Adopted || stage == mydb.Empty {
+	if i.catalog.Node.Stage.Checks() {
 		return i.accounts()
 	}
 	problems, err := rights.Problems(i.Session, i.catalog)

@@ -18,7 +18,7 @@ type Stage string
 // The stages.
 const (
 	SetUp    Stage = "set up"   // calls pass the fence, and use the tables as they are
-	Empty    Stage = "empty"    // it had no rows to check, so calls are confined; the first move adopts it
+	Empty    Stage = "empty"    // it had no rows to check, so it is as Adopted, but not strict until the first move
 	Upgraded Stage = "upgraded" // as SetUp, beside the objects and the instances of an older format
 	Adopted  Stage = "adopted"  // calls are confined, and triggers check every write
 )

@@ -29,7 +29,7 @@ CREATE TABLE IF NOT EXISTS sharding_tables (
     kind           varbinary(16) NOT NULL,
     key_column     varbinary(256) NOT NULL,
     key_form       varbinary(32) NOT NULL,
-    adoption       tinyint NOT NULL DEFAULT 0, -- 1: an adopted node guards it; 2: and its keys have been checked
+    adoption       tinyint NOT NULL DEFAULT 0, -- 1: it has triggers; 2: and its keys have been checked
     unconfined     boolean NOT NULL DEFAULT false,
     hash_tags      boolean NOT NULL DEFAULT false,
     distinct_names blob,                       -- a JSON array
@@ -66,7 +66,8 @@ CREATE TABLE IF NOT EXISTS sharding_gates (
 CREATE TABLE IF NOT EXISTS sharding_bypass (
     single boolean PRIMARY KEY DEFAULT true,
     strict boolean NOT NULL,
-    moving boolean NOT NULL
+    moving boolean NOT NULL,
+    waived boolean NOT NULL DEFAULT false -- strict is yet to hold, since the stage is empty
 ) ENGINE = InnoDB;
 
 -- Writers only append. A version is a UUID_SHORT, which takes no table lock as AUTO_INCREMENT may.
@@ -250,7 +251,7 @@ BEGIN
         SELECT moving INTO is_moving FROM sharding_bypass WHERE single = true LOCK IN SHARE MODE;
     END IF;
     SELECT scheme = call_scheme AND edition = call_edition AND (on_standby OR concat(@@read_only) IN ('0', 'OFF')),
-        concat_ws(' ', served, listed, unlisted + is_moving), listed > 0, call_forms, if(purpose = 2 AND stage = 'adopted', -1, NULL), NULL, NULL
+        concat_ws(' ', served, listed, unlisted + is_moving), listed > 0, call_forms, if(purpose = 2 AND stage IN ('empty', 'adopted'), -1, NULL), NULL, NULL
     INTO @sharding_admitted, @sharding_summary, @sharding_hiding, @sharding_forms, @sharding_slot, @sharding_quick, @sharding_key
     FROM sharding_store WHERE single = true;
     IF @sharding_admitted IS NOT TRUE THEN
@@ -339,7 +340,7 @@ BEGIN
     DECLARE is_strict, is_moving boolean;
     DECLARE message varchar(128) CHARACTER SET utf8mb4;
     IF @sharding_slot IS NULL THEN
-        SELECT strict, moving INTO is_strict, is_moving FROM sharding_bypass WHERE single = true LOCK IN SHARE MODE;
+        SELECT strict AND NOT waived, moving INTO is_strict, is_moving FROM sharding_bypass WHERE single = true LOCK IN SHARE MODE;
         IF is_strict IS NOT FALSE AND @sharding_maintenance IS NULL THEN
             SIGNAL SQLSTATE 'SH004' SET MESSAGE_TEXT = 'strict mode refuses writes outside guarded calls; for a fix by hand, SET @sharding_maintenance = 1';
         ELSEIF is_moving THEN
@@ -368,7 +369,7 @@ END;
 CREATE PROCEDURE sharding_check_reference()
 IF @sharding_slot IS NOT NULL THEN
     SIGNAL SQLSTATE 'SH008' SET MESSAGE_TEXT = 'a guarded call changed a reference table';
-ELSEIF EXISTS (SELECT 1 FROM sharding_bypass WHERE strict) THEN
+ELSEIF EXISTS (SELECT 1 FROM sharding_bypass WHERE strict AND NOT waived) THEN
     SIGNAL SQLSTATE 'SH004' SET MESSAGE_TEXT = 'strict mode refuses a write to one node''s reference table; for a fix by hand, SET @sharding_maintenance = 1';
 END IF;
 
@@ -383,6 +384,15 @@ ELSEIF length(@sharding_values_before) + 262144 < @@max_allowed_packet THEN
     SET @sharding_values_before = concat(@sharding_values_before, @sharding_values), @sharding_values = concat(line, X'0A');
 ELSE
     SIGNAL SQLSTATE '54000' SET MESSAGE_TEXT = 'the statement writes too many values that are unique across nodes; divide it, or raise max_allowed_packet';
+END IF;
+
+-- Is for such a value that is written outside a call, which leaves the index's claims incomplete.
+-- A migration claims its values when it ends. After a fix by hand nobody would, so that is refused.
+CREATE PROCEDURE sharding_unclaimed(written_index varbinary(16))
+IF @sharding_maintenance IS NOT NULL AND @sharding_migrating IS NULL AND NOT EXISTS (SELECT 1 FROM sharding_migrations WHERE NOT done) THEN
+    SIGNAL SQLSTATE 'SH004' SET MESSAGE_TEXT = 'the value is unique across nodes, so only OpenDB, shardctl sql or a migration can write it';
+ELSE
+    DELETE FROM sharding_claims WHERE index_id = '' AND digest = written_index;
 END IF;
 
 -- Takes a JSON array of claims in an open transaction, and selects those that other keys have.
