@@ -66,7 +66,7 @@ func TestARunningApplicationDoesNotNoticeInit(t *testing.T) {
 					d.exec(`INSERT INTO orgs VALUES (99, NULL); INSERT INTO events (org) VALUES (99); INSERT INTO plans VALUES (9, 'trial')`)
 					var id, plan any
 					require.NoError(h, prepared.QueryRow().Scan(&id, &plan))
-					if !h.isPostgres() {
+					if !h.isPostgres() && rows == shopRows { // a database with none has triggers at once, which hide this ID
 						assert.EqualValues(h, 1, must(must(d.db.Exec(`UPDATE events SET hits = LAST_INSERT_ID(hits + 1) WHERE org = 99`)).LastInsertId()))
 					}
 					d.exec(`INSERT INTO orgs VALUES (98, NULL); UPDATE events SET org = 98 WHERE org = 99`,
