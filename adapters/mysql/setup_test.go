@@ -184,7 +184,7 @@ func TestAdoptDeadlocksWithNoCall(t *testing.T) {
 	})
 }
 
-func TestSetupCarriesARevokeToTheViews(t *testing.T) {
+func TestARevokeReachesTheViews(t *testing.T) {
 	onBoth(t, func(h host) {
 		c := h.alone(notes, notesByOrg)
 		user := "user_of_" + c.a.name
@@ -199,15 +199,30 @@ func TestSetupCarriesARevokeToTheViews(t *testing.T) {
 		require.NoError(h, try(`UPDATE notes SET id = 1`))
 
 		c.a.exec(`REVOKE DELETE ON `+c.a.name+`.* FROM `+user, `REVOKE UPDATE ON notes FROM `+user, `GRANT UPDATE (body) ON notes TO `+user)
-		assert.Contains(h, details(must(c.mover.Check(h.Context(), nil))), "has lost on the tables")
+		require.ErrorContains(h, try(`DELETE FROM notes`), "lack rights")
+		require.ErrorContains(h, try(`UPDATE notes SET id = 1`), "lack rights")
+		require.NoError(h, try(`UPDATE notes SET body = ''`))
 		c.a.setup(notesByOrg)
 		assert.Empty(h, details(must(c.mover.Check(h.Context(), nil))))
 		require.ErrorContains(h, try(`DELETE FROM notes`), "denied")
-		require.ErrorContains(h, try(`UPDATE notes SET id = 1`), "denied")
+		require.Regexp(h, "denied|lack rights", try(`UPDATE notes SET id = 1`))
 		require.NoError(h, try(`UPDATE notes SET body = ''`))
 
 		c.a.exec(`REVOKE UPDATE (body) ON notes FROM ` + user)
+		require.ErrorContains(h, try(`UPDATE notes SET body = ''`), "lack rights")
+		c.a.exec(`REVOKE SELECT ON notes FROM ` + user)
+		require.ErrorContains(h, try(`SELECT id FROM notes`), "lack rights")
+
+		// An account that cannot read the whole table needs views with the owner's rights.
+		c.a.exec(`GRANT INSERT, SELECT (id) ON notes TO ` + user)
 		c.a.setup(notesByOrg)
-		require.ErrorContains(h, try(`UPDATE notes SET body = ''`), "denied")
+		assert.Empty(h, details(must(c.mover.Check(h.Context(), nil))))
+		require.NoError(h, try(`INSERT INTO notes VALUES (1, 1, '')`))
+		require.NoError(h, try(`SELECT id FROM notes`))
+		require.ErrorContains(h, try(`SELECT body FROM notes`), "denied")
+		c.a.exec(`REVOKE INSERT ON notes FROM ` + user)
+		assert.Contains(h, details(must(c.mover.Check(h.Context(), nil))), "has lost on the tables")
+		c.a.setup(notesByOrg)
+		require.ErrorContains(h, try(`INSERT INTO notes VALUES (2, 1, '')`), "denied")
 	})
 }

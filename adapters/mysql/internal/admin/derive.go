@@ -9,6 +9,7 @@ import (
 
 	"github.com/sharding/sharding/adapters/mysql/internal/catalog"
 	"github.com/sharding/sharding/adapters/mysql/internal/mydb"
+	"github.com/sharding/sharding/adapters/mysql/internal/rights"
 )
 
 // createSibling makes a database of views whose routines compare text as the node's own do.
@@ -24,6 +25,22 @@ func databaseCharset(c *mydb.Session) (charset string, err error) {
 	err = c.Scan(`SELECT concat('CHARACTER SET ', DEFAULT_CHARACTER_SET_NAME, ' COLLATE ', DEFAULT_COLLATION_NAME)
 		FROM information_schema.SCHEMATA WHERE SCHEMA_NAME = database()`, &charset)
 	return charset, err
+}
+
+// staleViews is [catalog.Catalog.StaleDerived] once the views' functions have been made. Those come
+// first, because a view can have its caller's rights only if every caller may execute them.
+func (d *definer) staleViews() (stale []catalog.Derived, surplus []string, err error) {
+	if stale, surplus, err = d.found.StaleDerived(d.Session); err != nil || !d.found.Confines() {
+		return stale, surplus, err
+	}
+	functions := slices.DeleteFunc(stale, func(o catalog.Derived) bool { return o.Database != d.Database })
+	if err := d.derive(functions); err != nil {
+		return nil, nil, err
+	}
+	if err := rights.ChooseSecurity(d.Session, d.found); err != nil {
+		return nil, nil, err
+	}
+	return d.found.StaleDerived(d.Session)
 }
 
 // A derivation makes the objects that follow from the user's definitions.

@@ -119,7 +119,7 @@ func (d *definer) adoptionProblems() ([]migrate.Problem, error) {
 
 // reconcile does what the database still needs, and takes no lock if that is nothing.
 func (d *definer) reconcile() error {
-	stale, surplus, err := d.found.StaleDerived(d.Session)
+	stale, surplus, err := d.staleViews()
 	if err != nil {
 		return err
 	}
@@ -192,8 +192,8 @@ func (d *definer) triggerChanges() []string {
 func declaration(t *catalog.Table) string {
 	distinct, _ := json.Marshal(t.Distinct) // strings always can be
 	claimed, _ := json.Marshal(t.Claimed)
-	return fmt.Sprintf("(%s, '%s', %s, %s, %d, %t, %t, X'%x', X'%x', %t)",
-		mydb.HexLiteral(t.Name), t.Kind, mydb.HexLiteral(t.KeyName), mydb.HexLiteral(string(t.Form)), t.Adoption, t.Unconfined, t.HashTags, distinct, claimed, t.Declared().Versions)
+	return fmt.Sprintf("(%s, '%s', %s, %s, %d, %t, %t, X'%x', X'%x', %t, %t)",
+		mydb.HexLiteral(t.Name), t.Kind, mydb.HexLiteral(t.KeyName), mydb.HexLiteral(string(t.Form)), t.Adoption, t.Unconfined, t.HashTags, distinct, claimed, t.Declared().Versions, t.Invoker)
 }
 
 // record saves the declarations and the stage, which clients then read again.
@@ -208,10 +208,10 @@ func (d *definer) record() error {
 		case !t.Exists && !d.midScript:
 			statements = append(statements, "DELETE FROM sharding_tables WHERE name = "+mydb.HexLiteral(t.Name))
 		case row != d.declared[t]:
-			statements = append(statements, `INSERT INTO sharding_tables (name, kind, key_column, key_form, adoption, unconfined, hash_tags, distinct_names, claimed, versions)
+			statements = append(statements, `INSERT INTO sharding_tables (name, kind, key_column, key_form, adoption, unconfined, hash_tags, distinct_names, claimed, versions, invoker)
 				VALUES `+row+` ON DUPLICATE KEY UPDATE kind = VALUES(kind), key_column = VALUES(key_column), key_form = VALUES(key_form),
 				adoption = VALUES(adoption), unconfined = VALUES(unconfined), hash_tags = VALUES(hash_tags), distinct_names = VALUES(distinct_names),
-				claimed = VALUES(claimed), versions = VALUES(versions)`)
+				claimed = VALUES(claimed), versions = VALUES(versions), invoker = VALUES(invoker)`)
 			d.declared[t] = row
 		}
 	}

@@ -25,6 +25,7 @@ type Table struct {
 	Unconfined, HashTags bool
 	Distinct             []string
 	Claimed              []Claimed
+	Invoker              bool // its views have their caller's rights, so that a REVOKE on it holds there at once
 	versions             bool
 	Exists               bool
 	engine, tableType    string    // as in "InnoDB" and "BASE TABLE"

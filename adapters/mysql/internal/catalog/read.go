@@ -99,11 +99,11 @@ func (r catalogReader) declarations() (err error) {
 	var kind string
 	var distinct, claimed []byte
 	return r.Stream(`SELECT name, kind, key_column, key_form, adoption, unconfined, hash_tags, coalesce(distinct_names, 'null'),
-		coalesce(claimed, 'null'), versions FROM sharding_tables`,
-		[]any{&row.Name, &kind, &row.KeyName, &row.Form, &row.Adoption, &row.Unconfined, &row.HashTags, &distinct, &claimed, &row.versions}, func() error {
+		coalesce(claimed, 'null'), versions, invoker FROM sharding_tables`,
+		[]any{&row.Name, &kind, &row.KeyName, &row.Form, &row.Adoption, &row.Unconfined, &row.HashTags, &distinct, &claimed, &row.versions, &row.Invoker}, func() error {
 			t := r.table(row.Name)
 			t.Kind, t.KeyName, t.Form, t.Adoption, t.Unconfined, t.HashTags = kinds[kind], row.KeyName, row.Form, row.Adoption, row.Unconfined, row.HashTags
-			t.versions = row.versions
+			t.versions, t.Invoker = row.versions, row.Invoker
 			return cmp.Or(json.Unmarshal(distinct, &t.Distinct), json.Unmarshal(claimed, &t.Claimed))
 		})
 }

@@ -73,6 +73,16 @@ func (c *Catalog) wantedDerived() []Derived {
 	return append(functions, views...)
 }
 
+// ViewFunctions returns the names of the functions that the tables' views call.
+func (c *Catalog) ViewFunctions() (names []string) {
+	for _, d := range c.wantedDerived() {
+		if d.Database == c.Database {
+			names = append(names, d.Name)
+		}
+	}
+	return names
+}
+
 // copies returns those of the user's views and routines, for a database of views that has the named tables.
 func (c *Catalog) copies(sibling mydb.Sibling, names []string) (copies []Derived) {
 	tables := digest(names) // a view is copied only where its tables are
@@ -117,13 +127,19 @@ func (t *Table) selection(condition string) string {
 }
 
 // View returns the statement that creates a view of the rows that meet a condition, which may be empty.
-func (t *Table) View(condition string) string {
-	return "CREATE ALGORITHM = MERGE VIEW " + t.String() + " AS " + t.selection(condition)
-}
+func (t *Table) View(condition string) string { return t.viewOf(t.selection(condition)) }
 
 // readOnlyView selects from a derived table, which the optimizer merges and no statement can change.
 func (t *Table) readOnlyView() string {
-	return "CREATE ALGORITHM = MERGE VIEW " + t.String() + " AS SELECT * FROM (" + t.selection("") + ") " + t.String()
+	return t.viewOf("SELECT * FROM (" + t.selection("") + ") " + t.String())
+}
+
+func (t *Table) viewOf(query string) string {
+	security := "DEFINER"
+	if t.Invoker {
+		security = "INVOKER"
+	}
+	return "CREATE ALGORITHM = MERGE SQL SECURITY " + security + " VIEW " + t.String() + " AS " + query
 }
 
 // keyedView calls call for the name of a function that it needs.

@@ -131,7 +131,7 @@ func (s *Session) Explain(ctx context.Context, err error) error {
 		}
 		return migrate.RemedySetup.Errorf("%w: a call can use only the tables that are declared, and cannot truncate one: %w", shardsql.ErrConfined, err)
 	case failure.Number == mydb.InvalidView:
-		return migrate.RemedySetup.Errorf("%w: a table was altered outside a migration, and its view is out of date: %w", sqlschema.ErrSchema, err)
+		return migrate.RemedySetup.Errorf("%w: this account has lost a right on a table, or that was altered outside a migration: %w", sqlschema.ErrSchema, err)
 	case mydb.HasNumber(err, mydb.UnknownIndex, mydb.NotPartitioned):
 		return migrate.RemedyUnconfined.Errorf("%w; a confined table is a view, which has no indexes or partitions to name", err)
 	}

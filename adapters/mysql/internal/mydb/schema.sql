@@ -34,7 +34,8 @@ CREATE TABLE IF NOT EXISTS sharding_tables (
     hash_tags      boolean NOT NULL DEFAULT false,
     distinct_names blob,                       -- a JSON array
     claimed        mediumblob,                 -- a JSON array of the indexes that are unique across nodes
-    versions       boolean NOT NULL DEFAULT false
+    versions       boolean NOT NULL DEFAULT false,
+    invoker        boolean NOT NULL DEFAULT false -- its views have their caller's rights, and not their owner's
 ) ENGINE = InnoDB;
 
 -- The views and routines that were derived from the user's definitions, and from which version of them.

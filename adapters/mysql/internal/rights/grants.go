@@ -227,29 +227,3 @@ func Mirror(c *mydb.Session, siblings []mydb.Sibling) error {
 	}
 	return err
 }
-
-// Admit lets every account that may use the tables make guarded calls. If this account may
-// not see or give those rights, that is left to the operator: Problems says so before it matters to any that work now.
-func Admit(c *mydb.Session) error {
-	grants, err := Read(c, c.Database)
-	var wanted []Grant
-	for _, g := range grants {
-		if !slices.Contains([]string{"SELECT", "INSERT", "UPDATE", "DELETE"}, g.Privilege) ||
-			slices.ContainsFunc(wanted, func(other Grant) bool { return other.User == g.User && other.Host == g.Host }) {
-			continue
-		}
-		for name := range strings.FieldsSeq("store tables fences") {
-			wanted = append(wanted, Grant{User: g.User, Host: g.Host, Kind: "TABLE", Name: "sharding_" + name, Privilege: "SELECT"})
-		}
-		for name := range strings.FieldsSeq("begin begin_one begin_read begin_scan hide distrust finish take find count reserve") {
-			wanted = append(wanted, Grant{User: g.User, Host: g.Host, Kind: "PROCEDURE", Name: "sharding_" + name, Privilege: "EXECUTE"})
-		}
-	}
-	if err == nil {
-		err = Carry(c, wanted, c.Database)
-	}
-	if errors.Is(err, sqlschema.ErrSettings) {
-		return nil
-	}
-	return err
-}

@@ -44,7 +44,7 @@ var newColumns = []string{
 	"sharding_fences ADD leftover tinyint NOT NULL DEFAULT 2",
 	"sharding_migrations ADD resumption longblob",
 	"sharding_tables ADD unconfined boolean NOT NULL DEFAULT false, ADD hash_tags boolean NOT NULL DEFAULT false, ADD distinct_names blob, " +
-		"ADD claimed mediumblob, ADD versions boolean NOT NULL DEFAULT false",
+		"ADD claimed mediumblob, ADD versions boolean NOT NULL DEFAULT false, ADD invoker boolean NOT NULL DEFAULT false",
 	`sharding_store ADD stage varbinary(16) NOT NULL DEFAULT '', ADD confined boolean NOT NULL DEFAULT false, ADD edition int NOT NULL DEFAULT 0,
 		ADD locks mediumblob, ADD served bigint NOT NULL DEFAULT 0, ADD listed int NOT NULL DEFAULT 0, ADD unlisted int NOT NULL DEFAULT 0,
 		ADD origin varbinary(256), ADD id_series int`,
