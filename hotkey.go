@@ -58,20 +58,7 @@ func (s *Salts) AppendReadKeys(dst []string, key string) []string {
 	if k := s.find(key); k != nil {
 		return append(dst, k.readKeys...)
 	}
-	return s.appendUnsplit(dst, key)
-}
-
-// appendUnsplit appends where a key without salts may be stored. One that looks
-// salted may have been stored unescaped, which is read too unless it is another key's part.
-func (s *Salts) appendUnsplit(dst []string, key string) []string {
-	escaped := EscapeKey(key)
-	if dst = append(dst, escaped); len(escaped) == len(key) {
-		return dst
-	}
-	if base, salted := parseSalted(key); salted && (s.keys[base] == nil || !slices.Contains(s.keys[base].readKeys, key)) {
-		dst = append(dst, key)
-	}
-	return dst
+	return append(dst, EscapeKey(key))
 }
 
 // ItemKey returns the stored key to which one item of a collection is written:
@@ -90,7 +77,7 @@ func (s *Salts) ItemKey(key, item string) string {
 func (s *Salts) AppendItemKeys(dst []string, key, item string) []string {
 	k := s.find(key)
 	if k == nil {
-		return s.appendUnsplit(dst, key)
+		return append(dst, EscapeKey(key))
 	}
 	start := len(dst)
 	for _, keys := range k.itemKeys {
@@ -108,12 +95,7 @@ func saltIndex(item string, ways int) uint64 {
 
 // AppendCopyKeys appends every stored key to which a read-hot value must be
 // written, key first.
-func (s *Salts) AppendCopyKeys(dst []string, key string) []string {
-	if k := s.find(key); k != nil {
-		return append(dst, k.readKeys...)
-	}
-	return append(dst, EscapeKey(key))
-}
+func (s *Salts) AppendCopyKeys(dst []string, key string) []string { return s.AppendReadKeys(dst, key) }
 
 // CopyKey returns the stored key that one read of a read-hot value should use.
 // A copy is missing until the value is next written: on a miss, read [EscapeKey] of key.

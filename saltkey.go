@@ -39,6 +39,9 @@ func saltKey(key string, salt uint32) string {
 // a salted key. Then its marker is doubled, so that the two cannot be confused:
 // "likes~salt-3" is stored as "likes~salt-~salt-3". The lookups of [Salts] all do this.
 func EscapeKey(key string) string {
+	if strings.IndexByte(key, SaltMarker[0]) < 0 { // as for nearly every key, and quicker than a search for all of it
+		return key
+	}
 	if at, markers := findLookalike(key); markers > 0 {
 		return key[:at] + SaltMarker + key[at:]
 	}
