@@ -226,3 +226,25 @@ func TestARevokeReachesTheViews(t *testing.T) {
 		require.ErrorContains(h, try(`INSERT INTO notes VALUES (2, 1, '')`), "denied")
 	})
 }
+
+func TestATriggerThatSeesTheWholeNodeStopsMoves(t *testing.T) {
+	onBoth(t, func(h host) {
+		c := h.cluster(notes, notesByOrg)
+		c.a.exec(`CREATE VIEW recent AS SELECT id FROM notes`, `CREATE FUNCTION total() RETURNS int READS SQL DATA RETURN (SELECT count(*) FROM recent)`,
+			`CREATE FUNCTION total_of(wanted bigint) RETURNS int READS SQL DATA RETURN (SELECT count(*) FROM notes WHERE org = wanted)`)
+		for value, refused := range map[string]bool{
+			`(SELECT count(*) FROM notes n WHERE n.org = NEW.org)`: false,
+			`total_of(NEW.org)`:                      false,
+			`NEW.org + (SELECT count(*) FROM notes)`: true,
+			`NEW.org + total()`:                      true,
+		} {
+			c.a.exec(`DROP TRIGGER IF EXISTS number`, `CREATE TRIGGER number BEFORE INSERT ON notes FOR EACH ROW IF @sharding_mover IS NULL THEN SET NEW.body = `+value+`; END IF`)
+			c.a.setup(notesByOrg)
+			if problems := details(must(c.mover.Check(h.Context(), nil))); refused {
+				assert.Contains(h, problems, "with no regard to its key", value)
+			} else {
+				assert.Empty(h, problems, value)
+			}
+		}
+	})
+}

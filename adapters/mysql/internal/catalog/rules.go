@@ -157,25 +157,6 @@ func (t *Table) TriggerProblems(events ...string) (problems []migrate.Problem) {
 	return problems
 }
 
-// triggerReads finds the user's triggers that plainly read other keys' rows. A trigger uses the tables themselves, and no view confines it.
-func (t *Table) triggerReads() (problems []migrate.Problem) {
-	for _, trigger := range slices.DeleteFunc(slices.Clone(t.Triggers), Trigger.Ours) {
-		body := t.catalog.Unqualify(trigger.Body)
-		for _, name := range sqltext.Sources(body) {
-			if read := t.catalog.Table(name); read.Moves() && read.Kind != t.Kind {
-				problems = append(problems, Unmovable(
-					fmt.Sprintf("trigger %s of a %s table reads %s, which is %s, and so may be on another node", mydb.Quote(trigger.Name), t.Kind, read, read.Kind),
-					"move that work into the service", ""))
-			} else if read.Sharded() && !read.Unconfined && !sqltext.Mentions(body, read.KeyName) {
-				problems = append(problems, Unmovable(
-					fmt.Sprintf("trigger %s reads %s with no regard to its key, and so sees whichever keys share the node", mydb.Quote(trigger.Name), read),
-					fmt.Sprintf("have it compare %s with the row's own key", mydb.Quote(read.KeyName)), ""))
-			}
-		}
-	}
-	return problems
-}
-
 func (t *Table) cascadeProblems() (problems []migrate.Problem) {
 	for _, r := range t.Parents {
 		if !r.Parent.Moves() && (acts(r.OnDelete) || acts(r.OnUpdate)) {

@@ -245,7 +245,7 @@ func (d Derived) Skipped() string { return "-" + d.Digest[min(1, len(d.Digest)):
 
 // Withdraw leaves columns out of a table's views, and reports whether it had any of them.
 func (c *Catalog) Withdraw(table string, columns []string) (had bool) {
-	t := mydb.First(c.Tables, func(t *Table) bool { return strings.EqualFold(t.Name, table) })
+	t := c.anyCase(table)
 	for _, name := range columns {
 		if t != nil && t.Column(name) != nil {
 			t.Column(name).invisible, had = true, true

@@ -1,8 +1,11 @@
 package sqltext
 
 import (
+	"cmp"
 	"slices"
 	"strings"
+
+	"github.com/sharding/sharding/internal/sqlreads"
 )
 
 // Mentions reports whether SQL has a name among its words, in any case.
@@ -131,16 +134,15 @@ func Inserted(sql string) string {
 	return ""
 }
 
-// Sources returns the names that follow FROM or JOIN, except in DELETE FROM.
-func Sources(sql string) (names []string) {
-	var before, last Token
+// Code returns SQL as package sqlreads takes it.
+func Code(sql string) (code sqlreads.Code) {
 	for t := range Tokens(sql) {
-		if last.Is("FROM", "JOIN") && !before.Is("DELETE") && t.Name() != "" {
-			names = append(names, t.Name())
+		if t.Kind == String {
+			t.Text = "'"
 		}
-		before, last = last, t
+		code = append(code, strings.ToLower(cmp.Or(t.Name(), t.Text)))
 	}
-	return names
+	return code
 }
 
 // Tables returns the names that plainly stand for tables which a statement reads or writes.

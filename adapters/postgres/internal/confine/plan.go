@@ -34,7 +34,8 @@ type findings struct {
 		Name, Table string
 		Dormant     bool // its table has row security off
 	}
-	Definers  []struct{ Name, Table string }
+	Definers  []definer
+	Programs  []struct{ Name, Source string } // the views and routines that a definer could use
 	Sidelined []struct {
 		Table uint32
 		Names []string
@@ -116,16 +117,6 @@ func (p *Plan) Obstacles() (problems []migrate.Problem) {
 			problems = append(problems, obstacle(name+" would treat the stand-in that the owner's calls take unlike the owner",
 				"have it name the roles that it is for and leave out the owner, force row security on all the sharded tables, or declare them unconfined"))
 		}
-	}
-	return problems
-}
-
-// Leaks returns the ways by which a call could still read other keys' rows. They do no harm on one node.
-func (p *Plan) Leaks() (problems []migrate.Problem) {
-	for _, f := range p.Definers {
-		problems = append(problems, obstacle(
-			fmt.Sprintf("function %s is SECURITY DEFINER, and so sees whichever rows of %s are on its node", f.Name, f.Table),
-			"make it SECURITY INVOKER, give it an owner who does not own the table, or declare the table unconfined"))
 	}
 	return problems
 }

@@ -1,8 +1,7 @@
 -- Describes what confining the tables $1 takes and costs, as a JSON object: see type findings.
 -- $2 has the roles that have stand-ins already, and $3 each table's key. It needs nothing that Setup creates.
 WITH RECURSIVE tables AS MATERIALIZED (
-    SELECT c.*, regexp_replace(relname, '(\W)', '\\\1', 'g') AS name_pattern, regexp_replace(key, '(\W)', '\\\1', 'g') AS key_pattern
-    FROM pg_class c JOIN unnest($1::oid[], $3::text[]) declared (id, key) ON id = c.oid
+    SELECT c.*, key FROM pg_class c JOIN unnest($1::oid[], $3::text[]) declared (id, key) ON id = c.oid
 ), parts AS MATERIALIZED (
     SELECT oid FROM tables UNION SELECT relid FROM tables, pg_partition_tree(oid)
 ), ours AS (
@@ -25,6 +24,14 @@ WITH RECURSIVE tables AS MATERIALIZED (
     GROUP BY v.oid, v.relowner
 ), above (view, outer_view) AS (
     SELECT oid, oid FROM leaky UNION SELECT above.view, reads.view FROM above JOIN reads ON relation = outer_view
+), own_routines AS NOT MATERIALIZED (
+    SELECT * FROM pg_proc f WHERE oid >= 16384 AND prokind IN ('f', 'p') AND pronamespace::regnamespace::text <> 'sharding'
+        AND NOT EXISTS (SELECT FROM pg_depend WHERE (classid, objid, deptype) = ('pg_proc'::regclass, f.oid, 'e'))
+), definers AS MATERIALIZED ( -- routines that run as a role whom some table's policies do not bind
+    SELECT f.oid, json_agg(json_build_object('Quoted', t.oid::regclass::text, 'Name', lower(t.relname), 'Key', lower(key)) ORDER BY t.oid::regclass::text) AS tables
+    FROM own_routines f JOIN pg_roles r ON r.oid = proowner JOIN tables t
+        ON rolsuper OR rolbypassrls OR NOT t.relforcerowsecurity AND pg_has_role(r.oid, t.relowner, 'USAGE')
+    WHERE prosecdef GROUP BY f.oid
 ), own_policies AS (
     SELECT * FROM pg_policy WHERE polname NOT IN ('sharding_open', 'sharding_owner', 'sharding_key')
 )
@@ -63,17 +70,13 @@ SELECT json_build_object(
                 OR EXISTS (SELECT FROM unnest(polroles) bound WHERE CASE WHEN bound <> 0 THEN pg_has_role(relowner, bound, 'USAGE') END))
             ELSE EXISTS (TABLE tables) AND NOT polpermissive AND 0 = ANY (polroles) END
         ORDER BY polrelid::regclass::text, polname),
-    'Definers', ARRAY(SELECT json_build_object('Name', f.oid::regprocedure::text, 'Table', min(t.oid::regclass::text))
-        FROM pg_proc f JOIN pg_roles r ON r.oid = proowner JOIN tables t
-            ON rolsuper OR rolbypassrls OR NOT t.relforcerowsecurity AND pg_has_role(r.oid, t.relowner, 'USAGE')
-        WHERE prosecdef AND pronamespace::regnamespace::text <> 'sharding'
-            AND NOT EXISTS (SELECT FROM pg_depend WHERE (classid, objid, deptype) = ('pg_proc'::regclass, f.oid, 'e'))
-            -- A trigger's writes are checked, and one that names the key is taken to read only its own row's.
-            AND CASE WHEN prorettype = 'trigger'::regtype
-                THEN prosrc ~* ('\m(FROM|JOIN)\s+(ONLY\s+)?(\S+\.)?"?' || name_pattern || '(\W|$)') AND prosrc !~* ('(^|\W)' || key_pattern || '(\W|$)')
-                ELSE prosrc ~* ('(^|\W)' || name_pattern || '(\W|$)')
-                    OR EXISTS (SELECT FROM pg_depend WHERE (classid, objid, refclassid, refobjid) = ('pg_proc'::regclass, f.oid, 'pg_class'::regclass, t.oid)) END
-        GROUP BY f.oid ORDER BY f.oid::regprocedure::text),
+    'Definers', ARRAY(SELECT json_build_object('Name', f.oid::regprocedure::text, 'Trigger', prorettype = 'trigger'::regtype,
+            'Source', coalesce(nullif(prosrc, ''), pg_get_functiondef(f.oid)), 'Tables', tables)
+        FROM definers JOIN pg_proc f USING (oid) ORDER BY f.oid::regprocedure::text),
+    'Programs', ARRAY(SELECT json_build_object('Name', lower(proname), 'Source', coalesce(nullif(prosrc, ''), pg_get_functiondef(oid)))
+        FROM own_routines WHERE NOT prosecdef AND EXISTS (TABLE definers)
+        UNION ALL SELECT json_build_object('Name', lower(relname), 'Source', pg_get_viewdef(oid))
+        FROM pg_class WHERE oid IN (SELECT view FROM reads) AND EXISTS (TABLE definers)),
     -- Under a policy, only a condition whose functions are all leakproof may use an index.
     'Sidelined', ARRAY(SELECT json_build_object('Table', t.oid::bigint, 'Names', array_agg(indexrelid::regclass::text ORDER BY indexrelid::regclass::text))
         FROM tables t JOIN pg_index i ON indrelid = t.oid

@@ -5,6 +5,8 @@ import (
 	"iter"
 	"slices"
 	"strings"
+
+	"github.com/sharding/sharding/internal/sqlreads"
 )
 
 // Words are the first tokens of a statement. They are all empty if it has none.
@@ -109,4 +111,20 @@ func Comments(sql string) iter.Seq2[int, string] {
 			at += size
 		}
 	}
+}
+
+// Code returns SQL as package sqlreads takes it. A string counts as SQL too, since EXECUTE may run it.
+func Code(sql string) (code sqlreads.Code) {
+	for _, token := range tokens(sql) {
+		switch tag := dollarQuote.FindString(token); {
+		case tag != "":
+			code = append(append(code, "'"), Code(strings.TrimSuffix(token[len(tag):], tag))...)
+		case strings.HasSuffix(token, "'"):
+			_, text, _ := strings.Cut(token, "'")
+			code = append(append(code, "'"), Code(strings.TrimSuffix(text, "'"))...)
+		default:
+			code = append(code, strings.ToLower(strings.Trim(token, `"`)))
+		}
+	}
+	return code
 }

@@ -1,0 +1,62 @@
+package confine
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/sharding/sharding/adapters/postgres/internal/lex"
+	"github.com/sharding/sharding/internal/sqlreads"
+	"github.com/sharding/sharding/migrate"
+)
+
+// A definer is a SECURITY DEFINER routine. It passes by the policies of some tables, and so does all that it uses.
+type definer struct {
+	Name, Source string
+	Trigger      bool
+	Tables       []exposed
+}
+
+// An exposed table has its name and key in lower case.
+type exposed struct{ Quoted, Name, Key string }
+
+// Leaks returns the ways by which a call could still read other keys' rows. They do no harm on one node.
+func (p *Plan) Leaks() (problems []migrate.Problem) {
+	programs := map[string][]sqlreads.Code{}
+	for _, program := range p.Programs {
+		programs[program.Name] = append(programs[program.Name], lex.Code(program.Source))
+	}
+	for _, f := range p.Definers {
+		seen := f.seen(lex.Code(f.Source).Reach(programs))
+		i := slices.IndexFunc(f.Tables, func(t exposed) bool { return seen[t.Name] })
+		if i < 0 {
+			continue
+		}
+		cure := "make it SECURITY INVOKER, give it an owner who does not own the table, or declare the table unconfined"
+		if f.Trigger {
+			cure = fmt.Sprintf("have each such query compare %s with the row's own key; or %s", f.Tables[i].Key, cure)
+		}
+		problems = append(problems, obstacle(fmt.Sprintf("function %s is SECURITY DEFINER, and so sees whichever rows of %s are on its node", f.Name, f.Tables[i].Quoted), cure))
+	}
+	return problems
+}
+
+// seen returns the names under which it may see other keys' rows. A trigger's writes are
+// checked, and it has a row to take the key from, so only its other reads count.
+func (f definer) seen(reached []sqlreads.Code) map[string]bool {
+	keys, names := map[string]string{}, map[string]bool{}
+	for _, t := range f.Tables {
+		keys[t.Name] = t.Key
+	}
+	for _, code := range reached {
+		if f.Trigger {
+			for _, read := range code.Reads(func(table string) string { return keys[table] }) {
+				names[read.Table] = names[read.Table] || !read.Keyed
+			}
+			continue
+		}
+		for _, name := range code {
+			names[name] = true
+		}
+	}
+	return names
+}
