@@ -58,6 +58,8 @@ type (
 	Patcher = protocol.Patcher
 	// Cutter is a [Store] whose pins, ranges and slot count can change.
 	Cutter = protocol.Cutter
+	// Founder is a [Store] whose nodes must agree on something before a new cluster takes calls.
+	Founder = protocol.Founder
 	// Inspector is a [Store] that can find its own problems.
 	Inspector = protocol.Inspector
 	// Measurer is a [Store] that can estimate its size and load.

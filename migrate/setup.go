@@ -6,10 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/sharding/sharding"
 	"github.com/sharding/sharding/internal/cluster"
 	"github.com/sharding/sharding/internal/keyspace"
+	"github.com/sharding/sharding/internal/retry"
 	"github.com/sharding/sharding/internal/secret"
 	"github.com/sharding/sharding/migrate/internal/calls"
 	"github.com/sharding/sharding/migrate/internal/fleet"
@@ -20,6 +22,7 @@ import (
 
 // Init prepares a new cluster: it saves layout as the topology's first document and
 // fences each store to serve its slots. Rows already there must be on their owners.
+// SQL databases that need no adopting also get generated IDs of their own.
 //
 // It is safe to repeat, after a crash or whenever an instance starts. Once there
 // is a document, its layout counts, and the argument need only have the same
@@ -52,7 +55,29 @@ func (m *Mover) InitLayout(ctx context.Context, layout sharding.Rebalancer) erro
 	if !c.Unfenced() || c.Busy() {
 		return m.fleet.RequireNoContradiction(ctx, c, c.Layout.Nodes())
 	}
+	if err := m.found(ctx, c); err != nil {
+		return err
+	}
 	return m.fenceFirst(ctx, c)
+}
+
+// found runs a [Founder] under the cluster's lock, unless another instance finishes Init first.
+func (m *Mover) found(ctx context.Context, c *cluster.State) error {
+	members := c.Layout.Nodes()
+	if len(members) == 1 {
+		return nil
+	}
+	first, err := m.fleet.NodeOf(ctx, c, members[0].ID)
+	if err != nil || first.Founder == nil {
+		return err
+	}
+	busy := func(err error) bool { return errors.Is(err, ErrBusy) }
+	return retry.Backoff{First: 50 * time.Millisecond, Factor: 2, Max: time.Second, Jitter: true}.Do(ctx, busy, func() error {
+		if now, err := m.fleet.Load(ctx); err != nil || !now.Unfenced() {
+			return err
+		}
+		return m.Exclusively(ctx, first.Founder.Found)
+	})
 }
 
 // create saves the first document, unless another instance is quicker. It tries

@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 
+	"github.com/sharding/sharding"
 	"github.com/sharding/sharding/adapters/mysql/internal/admin"
 	"github.com/sharding/sharding/adapters/mysql/internal/mydb"
 	"github.com/sharding/sharding/internal/sqladmin"
@@ -34,11 +35,13 @@ const (
 )
 
 var engine = admin.Engine{DBOf: func(store migrate.Store) *mydb.DB {
-	if s, ok := store.(*Store); ok {
-		return s.db
+	if s, ok := store.(interface{ ownDB() *mydb.DB }); ok { // which a wrapper that embeds a Store has too
+		return s.ownDB()
 	}
 	return nil
 }}
+
+func (s *Store) ownDB() *mydb.DB { return s.db }
 
 func (s *Store) database() sqladmin.Database { return engine.Database(s.db) }
 
@@ -62,6 +65,11 @@ func Suggest(ctx context.Context, db *sql.DB, root string) (shardsql.Draft, erro
 // reports the rows whose slots are not among those Owned.
 func Inspect(ctx context.Context, db *sql.DB, cfg Config, in migrate.Inspection, tables ...Table) (migrate.Findings, error) {
 	return sqladmin.Inspect(ctx, engine, newStore(db, cfg).database(), in, tables)
+}
+
+// Found implements [migrate.Founder].
+func (*Store) Found(ctx context.Context, nodes []sharding.Node, stores []migrate.Store) error {
+	return sqladmin.Found(ctx, engine, nodes, stores)
 }
 
 // Inspect implements [migrate.Inspector].

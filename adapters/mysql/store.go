@@ -61,6 +61,7 @@ var (
 	_ migrate.Evictor    = (*Store)(nil)
 	_ migrate.Patcher    = (*Store)(nil)
 	_ migrate.Cutter     = (*Store)(nil)
+	_ migrate.Founder    = (*Store)(nil)
 	_ migrate.Inspector  = (*Store)(nil)
 	_ migrate.Measurer   = (*Store)(nil)
 )

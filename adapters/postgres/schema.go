@@ -5,6 +5,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/sharding/sharding"
 	"github.com/sharding/sharding/adapters/postgres/internal/admin"
 	"github.com/sharding/sharding/adapters/postgres/internal/pgdb"
 	"github.com/sharding/sharding/internal/sqladmin"
@@ -35,11 +36,13 @@ const (
 )
 
 var engine = admin.Engine{DBOf: func(store migrate.Store) *pgdb.DB {
-	if s, ok := store.(*Store); ok {
-		return s.db
+	if s, ok := store.(interface{ ownDB() *pgdb.DB }); ok { // which a wrapper that embeds a Store has too
+		return s.ownDB()
 	}
 	return nil
 }}
+
+func (s *Store) ownDB() *pgdb.DB { return s.db }
 
 func (s *Store) database() sqladmin.Database { return engine.Database(s.db) }
 
@@ -58,6 +61,11 @@ func Setup(ctx context.Context, pool *pgxpool.Pool, tables ...Table) error {
 // reports the rows whose slots are not among those Owned.
 func Inspect(ctx context.Context, pool *pgxpool.Pool, cfg Config, in migrate.Inspection, tables ...Table) (migrate.Findings, error) {
 	return sqladmin.Inspect(ctx, engine, newStore(pool, cfg).database(), in, tables)
+}
+
+// Found implements [migrate.Founder].
+func (*Store) Found(ctx context.Context, nodes []sharding.Node, stores []migrate.Store) error {
+	return sqladmin.Found(ctx, engine, nodes, stores)
 }
 
 // Inspect implements [migrate.Inspector].

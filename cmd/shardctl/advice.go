@@ -101,7 +101,7 @@ func shellWords(node string) migrate.Wording {
 		migrate.RemedyAdopt:          "run shardctl adopt",
 		migrate.RemedyClaim:          "run shardctl adopt",
 		migrate.RemedyUpgrade:        "run shardctl upgrade",
-		migrate.RemedyInterleaveIDs:  "run shardctl add",
+		migrate.RemedyInterleaveIDs:  "run shardctl adopt",
 		migrate.RemedyCopyReference:  "shardctl exec finishes a schema change, and shardctl copy-reference ID copies reference rows",
 		migrate.RemedyCheck:          "run shardctl check",
 		migrate.RemedyRecover:        "run shardctl recover",

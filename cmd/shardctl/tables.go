@@ -51,7 +51,10 @@ It changes no row, and may be interrupted and repeated.`, cobra.NoArgs, a.onClus
 			if err := c.onEveryNode(ctx, c.adopt); err != nil {
 				return err
 			}
-			return a.finish(c.engine.sql.claimUnique(ctx, c.Mover), "All rows are ready to move.")
+			if err := c.engine.sql.claimUnique(ctx, c.Mover); err != nil {
+				return err
+			}
+			return a.finish(c.Exclusively(ctx, keepIDsApart), "All rows are ready to move.")
 		})
 	}))
 	cmd.Flags().BoolVar(&undo, "undo", false, "take it back, while there is one node")
@@ -68,6 +71,11 @@ func (c *cluster) adopt(ctx context.Context, _ sharding.Node, store sqlStore) er
 		return err
 	}
 	return store.Adopt(ctx, keyspace)
+}
+
+// keepIDsApart does for an adopted fleet what init does for empty databases.
+func keepIDsApart(ctx context.Context, nodes []sharding.Node, stores []migrate.Store) error {
+	return stores[0].(migrate.Founder).Found(ctx, nodes, stores)
 }
 
 func (a *app) declareCommand() *cobra.Command {

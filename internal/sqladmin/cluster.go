@@ -17,16 +17,24 @@ type Member struct {
 // exclusively calls fn with all the nodes, in the order of their IDs, while no move can start.
 func exclusively(ctx context.Context, e Engine, mover *migrate.Mover, fn func(context.Context, []Member) error) error {
 	return mover.Exclusively(ctx, func(ctx context.Context, nodes []sharding.Node, stores []migrate.Store) error {
-		members := make([]Member, len(nodes))
-		for i, node := range nodes {
-			db, ok := e.DatabaseOf(stores[i])
-			if !ok {
-				return fmt.Errorf("%w mover: it opens node %q as a %T, not as this adapter's Store", migrate.ErrInvalid, node.ID, stores[i])
-			}
-			members[i] = Member{node, db}
+		members, err := membersOf(e, nodes, stores)
+		if err != nil {
+			return err
 		}
 		return fn(ctx, members)
 	})
+}
+
+func membersOf(e Engine, nodes []sharding.Node, stores []migrate.Store) ([]Member, error) {
+	members := make([]Member, len(nodes))
+	for i, node := range nodes {
+		db, ok := e.DatabaseOf(stores[i])
+		if !ok {
+			return nil, fmt.Errorf("%w mover: it opens node %q as a %T, not as this adapter's Store", migrate.ErrInvalid, node.ID, stores[i])
+		}
+		members[i] = Member{node, db}
+	}
+	return members, nil
 }
 
 // inTurn stops at the first error, and names its node.

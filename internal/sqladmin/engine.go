@@ -103,6 +103,10 @@ type Survey struct {
 	Scheme string // empty until the database has had a fence
 	Strict bool
 
+	// IDs has each generator of a sharded table's IDs, by a name for people, and
+	// whether anything keeps its values from those of other nodes.
+	IDs map[string]bool
+
 	Versions  map[string]string // a digest of the rows of each table that is a migration tool's record
 	Adopted   bool              // calls are confined
 	Awaiting  []string          // the sharded and global tables that have not been adopted

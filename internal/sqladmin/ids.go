@@ -3,8 +3,11 @@ package sqladmin
 import (
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 
 	"github.com/sharding/sharding"
+	"github.com/sharding/sharding/internal/keyspace"
 	"github.com/sharding/sharding/internal/sqlschema"
 	"github.com/sharding/sharding/migrate"
 )
@@ -38,6 +41,48 @@ func InterleaveIDs(ctx context.Context, e Engine, mover *migrate.Mover) error {
 		_, err := interleave(ctx, members)
 		return err
 	})
+}
+
+// Found does the work of [migrate.Founder]. It leaves alone nodes whose IDs have been kept apart by
+// other means, and those that are yet to be adopted, since a running application must notice nothing.
+func Found(ctx context.Context, e Engine, nodes []sharding.Node, stores []migrate.Store) error {
+	members, err := membersOf(e, nodes, stores)
+	if err != nil || len(members) == 1 {
+		return err
+	}
+	adopted, due := true, false
+	err = inTurn(members, func(node Member) error {
+		s, err := survey(ctx, node)
+		if err == nil {
+			adopted = adopted && s.Adopted && len(s.Awaiting) == 0
+			due = due || len(s.IDs) == 0 || len(s.commonIDs()) > 0 // with none, for the tables that come later
+		}
+		return err
+	})
+	if err != nil || !adopted || !due {
+		return err
+	}
+	if _, err = interleave(ctx, members); err != nil {
+		return fmt.Errorf("giving each node IDs of its own: %w", err)
+	}
+	return nil
+}
+
+func (s *Survey) commonIDs() []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(s.IDs)), func(name string) bool { return s.IDs[name] })
+}
+
+// idProblems reports an adopted node that gives out the same IDs as others do.
+func idProblems(own *Survey, in migrate.Inspection) (problems []migrate.Problem) {
+	table, ok := in.Keyspace.(*keyspace.Table)
+	if !ok || !own.Adopted || len(in.Owned) == 0 || len(in.Owned) == len(table.Slots()) {
+		return nil
+	}
+	for _, name := range own.commonIDs() {
+		problems = append(problems, sqlschema.Problem(migrate.KindCollision, name+" gives out the same IDs as on the other nodes",
+			"have the nodes take turns at IDs").With(migrate.RemedyInterleaveIDs))
+	}
+	return problems
 }
 
 // IDs is what a new node needs to give out IDs of its own.

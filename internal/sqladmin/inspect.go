@@ -28,7 +28,7 @@ func Inspect(ctx context.Context, e Engine, db Database, in migrate.Inspection, 
 		}
 		particular, err := s.Problems(ctx, in)
 		if !in.Glance {
-			problems = slices.Concat(own.Refused, own.Schema.Problems())
+			problems = slices.Concat(own.Refused, own.Schema.Problems(), idProblems(own, in))
 		}
 		problems = slices.Concat(problems, particular, own.Ledger.problems(), misplaced)
 		return err

@@ -5,6 +5,7 @@ import (
 	"iter"
 	"time"
 
+	"github.com/sharding/sharding"
 	"github.com/sharding/sharding/internal/keyspace"
 )
 
@@ -150,6 +151,13 @@ type Cutter interface {
 // RelatedSchemes reports whether two schemes stem from the same one by cuts.
 func RelatedSchemes(scheme, other string) bool {
 	return keyspace.Origin(scheme) == keyspace.Origin(other)
+}
+
+// A Founder is a [Store] whose nodes must agree on something, such as who gives out which IDs,
+// before a cluster of several takes its first call.
+type Founder interface {
+	// Found is called on one of the stores, within migrate.Mover.Exclusively. It may be repeated.
+	Found(ctx context.Context, nodes []sharding.Node, stores []Store) error
 }
 
 // An Inspector is a [Store] that can find its own faults for migrate.Mover.Check. It

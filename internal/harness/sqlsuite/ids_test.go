@@ -11,8 +11,10 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/sharding/sharding"
+	"github.com/sharding/sharding/migrate"
 	"github.com/sharding/sharding/shardsql"
 )
 
@@ -124,5 +126,38 @@ func TestNarrowIDsGrowToThreeNodesWithNoFailedRequest(t *testing.T) {
 		}
 		require.NoError(h, c.trySpread("c"))
 		assert.Equal(h, fmt.Sprint(len(tenants)+added), c.on("c").value(`SELECT count(*) FROM lines_of`))
+	})
+}
+
+func TestAClusterThatBeginsWithSeveralNodesGivesNoIDTwice(t *testing.T) {
+	onAll(t, func(h host) {
+		create := func() *database { return h.create(shop).declare(shopTables...) }
+		c := h.join(create(), create())
+		var instances errgroup.Group
+		for range 3 {
+			mover := must(migrate.NewMover(c.topo, c.openStore, migrate.Config{}))
+			instances.Go(func() error { return mover.Init(c.Context(), c.slots("a", "b")) })
+		}
+		require.NoError(h, instances.Wait())
+		c.add(`CREATE TABLE later (id {serial} PRIMARY KEY, org bigint NOT NULL); CREATE INDEX later_by_org ON later (org)`, shardsql.Table{Name: "later", Key: "org"})
+		for _, key := range tenants {
+			c.do(key, `INSERT INTO orgs (id) VALUES (`+key+`)`, `INSERT INTO events (org) VALUES (`+key+`)`, `INSERT INTO later (org) VALUES (`+key+`)`)
+		}
+		for _, table := range []string{"events", "later"} {
+			assert.Len(h, slices.Compact(slices.Sorted(slices.Values(c.all(`SELECT id FROM `+table)))), len(tenants), table)
+		}
+		c.assertSound()
+	})
+}
+
+func TestCheckSaysThatAnAdoptedFleetRepeatsIDs(t *testing.T) {
+	onBoth(t, func(h host) {
+		create := func(key string) *database {
+			return h.create(shop, `INSERT INTO orgs (id) VALUES (`+key+`)`).declare(shopTables...)
+		}
+		c := h.join(create("0"), create("1"))
+		c.init(c.remainders("a", "b")).adopt()
+		assert.Equal(h, migrate.RemedyInterleaveIDs, c.obstacle(c.problems(), "gives out the same IDs").Remedy)
+		c.spread("a").assertSound()
 	})
 }

@@ -31,6 +31,7 @@ type Node struct {
 	Patcher      protocol.Patcher
 	TokenKeeper  protocol.TokenKeeper
 	Cutter       protocol.Cutter
+	Founder      protocol.Founder
 	Inspector    protocol.Inspector
 	Measurer     protocol.Measurer
 	SlotsPerMove int // 0 if it has no preference
@@ -45,6 +46,7 @@ func (fl *Fleet) newNode(member sharding.Node, s protocol.Store) *Node {
 	n.Patcher, _ = s.(protocol.Patcher)
 	n.TokenKeeper, _ = s.(protocol.TokenKeeper)
 	n.Cutter, _ = s.(protocol.Cutter)
+	n.Founder, _ = s.(protocol.Founder)
 	n.Inspector, _ = s.(protocol.Inspector)
 	n.Measurer, _ = s.(protocol.Measurer)
 	if sized, ok := s.(interface{ SlotsPerMove() int }); ok {

@@ -74,13 +74,20 @@ func NewSnapshot(c *mydb.Session, db *mydb.DB, planned []shardsql.Table, dbOf fu
 func (s *Snapshot) readRecords() error {
 	ledger := &s.survey.Ledger
 	var collation string
-	_, err := s.Find(`SELECT (SELECT strict FROM sharding_bypass) IS TRUE, @@collation_database,
+	var apart bool
+	_, err := s.Find(`SELECT (SELECT strict FROM sharding_bypass) IS TRUE, @@collation_database, id_raised OR @@auto_increment_increment > 1,
 		id_series IS NOT NULL OR EXISTS (SELECT 1 FROM sharding_fences) OR EXISTS (SELECT 1 FROM sharding_migrations)
-		FROM sharding_store`, &s.survey.Strict, &collation, &ledger.Complete)
+		FROM sharding_store`, &s.survey.Strict, &collation, &apart, &ledger.Complete)
 	if err != nil {
 		return err
 	}
 	s.survey.Shared["the database's collation"] = collation
+	s.survey.IDs = map[string]bool{}
+	for _, t := range s.catalog.WithIDs() {
+		if t.NeedsOwnIDs() {
+			s.survey.IDs[fmt.Sprintf("column %s of %s", mydb.Quote(t.ID().Name), t)] = apart
+		}
+	}
 	if err := s.readUnclaimed(); err != nil {
 		return err
 	}

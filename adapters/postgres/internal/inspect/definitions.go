@@ -8,7 +8,6 @@ import (
 	"github.com/sharding/sharding/adapters/postgres/internal/pgdb"
 	"github.com/sharding/sharding/internal/sqlschema"
 	"github.com/sharding/sharding/migrate"
-	"github.com/sharding/sharding/topology"
 )
 
 // checkDefinitions reports what shows without reading a row.
@@ -120,27 +119,10 @@ func (i *inspector) checkForeignKeys(r *catalog.Relation) {
 	}
 }
 
-const interleave = "have the nodes take turns at IDs"
-
 func (i *inspector) checkSequences() {
-	alone := i.Glance || i.planning || i.ownsAll()
 	for _, c := range i.Sequences {
 		if p, short := i.Shortage(c, c.Step <= 1 && !i.Glance); short {
 			i.problems = append(i.problems, p)
-		} else if !alone && i.MakesIDs(c) && c.Step == 1 && c.Unbounded() {
-			i.refuse(migrate.KindCollision, fmt.Sprintf("sequence %s gives out the same IDs as on the other nodes", c.Name), interleave).Remedy = migrate.RemedyInterleaveIDs
 		}
 	}
-}
-
-// ownsAll is true also if the inspection does not say who owns what. A slot that a cut has replaced has no owner.
-func (i *inspector) ownsAll() bool {
-	table, ok := i.Keyspace.(*topology.Table)
-	live := 0
-	for slot := 0; ok && slot < table.Len(); slot++ {
-		if table.Owner(slot) != "" {
-			live++
-		}
-	}
-	return len(i.Owned) >= live || len(i.Owned) == 0
 }

@@ -122,6 +122,8 @@ func (i *inspector) findUnfit() (probes pgdb.Search) {
 	return probes
 }
 
+const interleave = "have the nodes take turns at IDs"
+
 // findRepeats looks for an ID that the target's sequence has yet to give out.
 func (i *inspector) findRepeats(target catalog.Survey, node string) (probes pgdb.Search) {
 	for _, c := range target.Sequences {

@@ -34,6 +34,12 @@ func (s *Snapshot) Survey() *sqladmin.Survey {
 		Schema: f.Generic, Refused: f.Refused, Reference: f.Digests, Ledger: f.Ledger, Scheme: f.Header.Scheme, Strict: f.Header.StrictOnceAdopted(),
 		Shared: f.Shared, Versions: f.Versions, Adopted: f.Header.Adopted, Unclaimed: f.Unclaimed,
 	}
+	survey.IDs = map[string]bool{}
+	for _, c := range f.Sequences {
+		if f.MakesIDs(c) {
+			survey.IDs["sequence "+c.Name] = c.Step > 1 || c.Min > 1 || !c.Unbounded()
+		}
+	}
 	for _, r := range f.Carried() {
 		if !r.Adopted {
 			survey.Awaiting = append(survey.Awaiting, r.String())
