@@ -1,5 +1,5 @@
 // Package sqlreads judges stored code that no view or policy confines, such as a trigger, by its text.
-// It knows little grammar, so a read counts as one key's only if it plainly compares that key.
+// It knows little grammar, so a read counts as one key's only if it plainly compares that key, or follows a foreign key.
 package sqlreads
 
 import "slices"
@@ -25,23 +25,6 @@ func (c Code) Reach(programs map[string][]Code) []Code {
 		}
 	}
 	return reached
-}
-
-// A Read is a table in a FROM clause.
-type Read struct {
-	Table string
-	Keyed bool // its key is equal to a value from outside the query, perhaps by way of other tables' keys
-}
-
-// Reads leaves out the table that a statement writes. keyOf returns a table's key, or "" if it has none.
-func (c Code) Reads(keyOf func(table string) string) (reads []Read) {
-	for _, q := range c.queries() {
-		keyed := q.keyed(keyOf)
-		for i, s := range q.sources {
-			reads = append(reads, Read{s.table, keyed[i]})
-		}
-	}
-	return reads
 }
 
 // A query is one SELECT, UPDATE or DELETE, without its subqueries.
@@ -134,36 +117,4 @@ func (c Code) operandAfter(i int) operand {
 		i += 2
 	}
 	return c.operandBefore(i + 1)
-}
-
-func (s source) qualifies(o operand) bool {
-	return o.qualifier != "" && (o.qualifier == s.table || o.qualifier == s.alias)
-}
-
-// keyed returns Read.Keyed for each source.
-func (q *query) keyed(keyOf func(string) string) []bool {
-	keyed := make([]bool, len(q.sources))
-	isKeyOf := func(s source, o operand) bool {
-		return o.name == keyOf(s.table) && (o.qualifier == "" || s.qualifies(o))
-	}
-	// fixed reports whether an operand has one value for the whole query. A constant would name another key.
-	fixed := func(o operand) bool {
-		inside := o.name == "" || o.name[0] == '\'' || '0' <= o.name[0] && o.name[0] <= '9'
-		for i, s := range q.sources {
-			if isKeyOf(s, o) && keyed[i] {
-				return true
-			}
-			inside = inside || isKeyOf(s, o) || s.qualifies(o)
-		}
-		return !inside
-	}
-	for range q.sources { // each round follows one more join
-		for i, s := range q.sources {
-			key := keyOf(s.table)
-			keyed[i] = slices.Contains(q.using, key) && fixed(operand{name: key}) || slices.ContainsFunc(q.equalities, func(e [2]operand) bool {
-				return isKeyOf(s, e[0]) && fixed(e[1]) || isKeyOf(s, e[1]) && fixed(e[0])
-			})
-		}
-	}
-	return keyed
 }

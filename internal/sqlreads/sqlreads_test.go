@@ -6,6 +6,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+
+	"github.com/sharding/sharding/internal/sqlschema"
 )
 
 func code(sql string) Code {
@@ -13,7 +15,16 @@ func code(sql string) Code {
 }
 
 func TestOnlyAReadThatComparesItsKeyIsKeyed(t *testing.T) {
-	keys := map[string]string{"orgs": "id", "orders": "org", "items": "org"}
+	refers := func(parent string, columns, parentColumns []string) []sqlschema.ForeignKey {
+		return []sqlschema.ForeignKey{{ParentName: parent, Columns: columns, ParentColumns: parentColumns}}
+	}
+	schema := NewSchema(sqlschema.Database{Tables: []sqlschema.Table{
+		{Name: "plans", Quoted: "plans", Kind: sqlschema.Reference},
+		{Name: "orgs", Quoted: "orgs", Key: "id", ForeignKeys: refers("plans", []string{"plan"}, []string{"id"})},
+		{Name: "Orders", Quoted: "orders", Key: "Org"},
+		{Name: "items", Quoted: "items", Key: "org", ForeignKeys: refers("orders", []string{"order_id"}, []string{"ID"})},
+		{Name: "notes", Quoted: "notes", Key: "org", ForeignKeys: refers("items", []string{"order_id", "line"}, []string{"order_id", "line"})},
+	}})
 	for sql, want := range map[string]string{
 		`SELECT count(*) FROM orders WHERE org = NEW.org`:                                                      "",
 		`SELECT 1 FROM ONLY shop.orders AS o WHERE (NEW.org = o.org)`:                                          "",
@@ -24,7 +35,15 @@ func TestOnlyAReadThatComparesItsKeyIsKeyed(t *testing.T) {
 		`DELETE FROM orders WHERE id = OLD.id; INSERT INTO items (org, orders) VALUES (NEW.org, 1)`:            "",
 		`IF NEW.orders IS DISTINCT FROM OLD.orders THEN`:                                                       "",
 		`SELECT 1 FROM plans WHERE f(a, orders) ORDER BY id, items`:                                            "",
+		`SELECT p.org FROM orders p WHERE NEW.order_id = p.id`:                                                 "",
+		`SELECT sum(n) FROM items WHERE order_id = OLD.order_id`:                                               "",
+		`SELECT 1 FROM orders o JOIN items i ON i.order_id = o.id WHERE o.id = NEW.order_id`:                   "",
+		`SELECT 1 FROM notes WHERE order_id = NEW.order_id AND line = NEW.line`:                                "",
 
+		`SELECT 1 FROM notes WHERE line = NEW.line`:                                         "notes",
+		`SELECT 1 FROM orgs WHERE plan = NEW.plan`:                                          "orgs",
+		`SELECT 1 FROM orders WHERE id = NEW.n`:                                             "orders",
+		`SELECT 1 FROM orders o JOIN items i ON i.order_id = o.id`:                          "orders items",
 		`INSERT INTO items (org, n) SELECT NEW.org, count(*) FROM orders`:                   "orders",
 		`SELECT org = NEW.org FROM orders`:                                                  "orders",
 		`SELECT 1 FROM orders; UPDATE items SET n = 1 WHERE org = NEW.org`:                  "orders",
@@ -42,8 +61,8 @@ func TestOnlyAReadThatComparesItsKeyIsKeyed(t *testing.T) {
 		`)) FROM orders WHERE org =`:                                                        "orders",
 	} {
 		var unkeyed []string
-		for _, read := range code(sql).Reads(func(table string) string { return keys[table] }) {
-			if keys[read.Table] != "" && !read.Keyed {
+		for _, read := range schema.Reads(code(sql)) {
+			if schema.keys[read.Table] != "" && !read.Keyed {
 				unkeyed = append(unkeyed, read.Table)
 			}
 		}

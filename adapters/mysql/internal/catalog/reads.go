@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/sharding/sharding/adapters/mysql/internal/mydb"
 	"github.com/sharding/sharding/adapters/mysql/internal/sqltext"
@@ -13,10 +14,10 @@ import (
 
 // triggerReads finds the user's triggers that may read other keys' rows. No view confines
 // a trigger, or the routines and views that it uses.
-func (t *Table) triggerReads() (problems []migrate.Problem) {
+func (t *Table) triggerReads(readsOf func(body string) []sqlreads.Read) (problems []migrate.Problem) {
 	for _, trigger := range slices.DeleteFunc(slices.Clone(t.Triggers), Trigger.Ours) {
 		var named []*Table
-		for _, r := range t.catalog.readsOf(trigger.Body) {
+		for _, r := range readsOf(trigger.Body) {
 			read := t.catalog.anyCase(r.Table)
 			switch {
 			case !read.Moves() || slices.Contains(named, read):
@@ -38,24 +39,24 @@ func (t *Table) triggerReads() (problems []migrate.Problem) {
 	return problems
 }
 
-// readsOf follows the programs only if the catalog has them.
-func (c *Catalog) readsOf(body string) (reads []sqlreads.Read) {
-	programs := map[string][]sqlreads.Code{}
-	for _, p := range c.Programs {
-		if name := strings.ToLower(p.Name); p.Kind != "EVENT" {
-			programs[name] = append(programs[name], sqltext.Code(p.Body))
+// readFinder returns a function for what a body reads. That follows the programs only if the catalog has them.
+func (c *Catalog) readFinder() func(body string) []sqlreads.Read {
+	prepared := sync.OnceValues(func() (sqlreads.Schema, map[string][]sqlreads.Code) { // most databases have no trigger of their own
+		programs := map[string][]sqlreads.Code{}
+		for _, p := range c.Programs {
+			if name := strings.ToLower(p.Name); p.Kind != "EVENT" {
+				programs[name] = append(programs[name], sqltext.Code(p.Body))
+			}
 		}
-	}
-	keyOf := func(table string) string {
-		if t := c.anyCase(table); t.Sharded() {
-			return strings.ToLower(t.KeyName)
+		return sqlreads.NewSchema(c.Generic()), programs
+	})
+	return func(body string) (reads []sqlreads.Read) {
+		schema, programs := prepared()
+		for _, code := range sqltext.Code(body).Reach(programs) {
+			reads = append(reads, schema.Reads(code)...)
 		}
-		return ""
+		return reads
 	}
-	for _, code := range sqltext.Code(body).Reach(programs) {
-		reads = append(reads, code.Reads(keyOf)...)
-	}
-	return reads
 }
 
 func (c *Catalog) anyCase(name string) *Table {

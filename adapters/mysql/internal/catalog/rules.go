@@ -71,13 +71,14 @@ func (c *Catalog) AdoptionProblems() []migrate.Problem {
 
 // Obstacles returns the problems of MySQL's own that Setup and Adopt would not cure.
 func (c *Catalog) Obstacles() (problems []migrate.Problem) {
+	readsOf := c.readFinder()
 	for _, t := range c.Moving() {
 		if t.Global() {
 			problems = append(problems, t.StorageProblems()...)
 		} else if t.Column(t.KeyName) != nil { // or package sqlschema says so
 			problems = append(problems, t.DefinitionProblems()...)
 		}
-		problems = slices.Concat(problems, t.TriggerProblems("INSERT", "DELETE"), t.triggerReads(), t.cascadeProblems())
+		problems = slices.Concat(problems, t.TriggerProblems("INSERT", "DELETE"), t.triggerReads(readsOf), t.cascadeProblems())
 	}
 	for _, t := range c.Of(sqlschema.Reference) {
 		problems = slices.Concat(problems, t.StorageProblems(), t.TriggerProblems("INSERT", "DELETE"))

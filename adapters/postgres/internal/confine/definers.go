@@ -16,17 +16,21 @@ type definer struct {
 	Tables       []exposed
 }
 
-// An exposed table has its name and key in lower case.
+// An exposed table has its Name in lower case.
 type exposed struct{ Quoted, Name, Key string }
 
 // Leaks returns the ways by which a call could still read other keys' rows. They do no harm on one node.
 func (p *Plan) Leaks() (problems []migrate.Problem) {
+	if len(p.Definers) == 0 {
+		return nil
+	}
+	schema := sqlreads.NewSchema(p.schema.Generic(nil))
 	programs := map[string][]sqlreads.Code{}
 	for _, program := range p.Programs {
 		programs[program.Name] = append(programs[program.Name], lex.Code(program.Source))
 	}
 	for _, f := range p.Definers {
-		seen := f.seen(lex.Code(f.Source).Reach(programs))
+		seen := f.seen(schema, lex.Code(f.Source).Reach(programs))
 		i := slices.IndexFunc(f.Tables, func(t exposed) bool { return seen[t.Name] })
 		if i < 0 {
 			continue
@@ -42,14 +46,11 @@ func (p *Plan) Leaks() (problems []migrate.Problem) {
 
 // seen returns the names under which it may see other keys' rows. A trigger's writes are
 // checked, and it has a row to take the key from, so only its other reads count.
-func (f definer) seen(reached []sqlreads.Code) map[string]bool {
-	keys, names := map[string]string{}, map[string]bool{}
-	for _, t := range f.Tables {
-		keys[t.Name] = t.Key
-	}
+func (f definer) seen(schema sqlreads.Schema, reached []sqlreads.Code) map[string]bool {
+	names := map[string]bool{}
 	for _, code := range reached {
 		if f.Trigger {
-			for _, read := range code.Reads(func(table string) string { return keys[table] }) {
+			for _, read := range schema.Reads(code) {
 				names[read.Table] = names[read.Table] || !read.Keyed
 			}
 			continue

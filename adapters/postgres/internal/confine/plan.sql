@@ -28,7 +28,7 @@ WITH RECURSIVE tables AS MATERIALIZED (
     SELECT * FROM pg_proc f WHERE oid >= 16384 AND prokind IN ('f', 'p') AND pronamespace::regnamespace::text <> 'sharding'
         AND NOT EXISTS (SELECT FROM pg_depend WHERE (classid, objid, deptype) = ('pg_proc'::regclass, f.oid, 'e'))
 ), definers AS MATERIALIZED ( -- routines that run as a role whom some table's policies do not bind
-    SELECT f.oid, json_agg(json_build_object('Quoted', t.oid::regclass::text, 'Name', lower(t.relname), 'Key', lower(key)) ORDER BY t.oid::regclass::text) AS tables
+    SELECT f.oid, json_agg(json_build_object('Quoted', t.oid::regclass::text, 'Name', lower(t.relname), 'Key', key) ORDER BY t.oid::regclass::text) AS tables
     FROM own_routines f JOIN pg_roles r ON r.oid = proowner JOIN tables t
         ON rolsuper OR rolbypassrls OR NOT t.relforcerowsecurity AND pg_has_role(r.oid, t.relowner, 'USAGE')
     WHERE prosecdef GROUP BY f.oid
