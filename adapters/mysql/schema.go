@@ -45,8 +45,9 @@ func (s *Store) ownDB() *mydb.DB { return s.db }
 
 func (s *Store) database() sqladmin.Database { return engine.Database(s.db) }
 
-// Setup declares a database's tables and installs the fence tables. It changes none of
-// yours, so a running application notices nothing. If any has rows, the database then needs [Store.Adopt].
+// Setup declares a database's tables and installs the fence tables. If any of yours has rows it changes
+// none, so a running application notices nothing, and the database then needs [Store.Adopt].
+// Otherwise they get their triggers at once.
 //
 // The database remembers its tables, so Setup may be called later with more. A repeat mends
 // the guard after a restore, or after a table or a grant was changed outside [Migrate].
