@@ -221,7 +221,7 @@ func TestNextIDAndAutoIncrementNeverMeet(t *testing.T) {
 	})
 }
 
-func TestExecAllLeavesNothingUncheckedWithoutTriggers(t *testing.T) {
+func TestExecAllLeavesNothingUncheckedInANewDatabase(t *testing.T) {
 	onBoth(t, func(h host) {
 		c := h.join(h.create(notes).setup(notesByOrg), h.create(notes).setup(notesByOrg)).init(layoutOf("a", "b"))
 		db := c.open("", mysql.DBConfig{})

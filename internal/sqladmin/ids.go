@@ -50,17 +50,19 @@ func Found(ctx context.Context, e Engine, nodes []sharding.Node, stores []migrat
 	if err != nil || len(members) == 1 {
 		return err
 	}
-	adopted, due := true, false
-	err = inTurn(members, func(node Member) error {
+	due := false
+	for _, node := range members {
 		s, err := survey(ctx, node)
-		if err == nil {
-			adopted = adopted && s.Adopted && len(s.Awaiting) == 0
-			due = due || len(s.IDs) == 0 || len(s.commonIDs()) > 0 // with none, for the tables that come later
+		if err != nil {
+			return &migrate.NodeError{Node: node.ID, Err: err}
 		}
-		return err
-	})
-	if err != nil || !adopted || !due {
-		return err
+		if !s.Adopted || len(s.Awaiting) > 0 {
+			return nil
+		}
+		due = due || len(s.IDs) == 0 || len(s.commonIDs()) > 0 // with none, for the tables that come later
+	}
+	if !due {
+		return nil
 	}
 	if _, err = interleave(ctx, members); err != nil {
 		return fmt.Errorf("giving each node IDs of its own: %w", err)
@@ -79,8 +81,7 @@ func idProblems(own *Survey, in migrate.Inspection) (problems []migrate.Problem)
 		return nil
 	}
 	for _, name := range own.commonIDs() {
-		problems = append(problems, sqlschema.Problem(migrate.KindCollision, name+" gives out the same IDs as on the other nodes",
-			"have the nodes take turns at IDs").With(migrate.RemedyInterleaveIDs))
+		problems = append(problems, sqlschema.RepeatedIDs("%s gives out the same IDs as on the other nodes", name))
 	}
 	return problems
 }

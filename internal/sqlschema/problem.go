@@ -48,6 +48,11 @@ func Problem(kind migrate.ProblemKind, detail, cure string, sql ...string) migra
 	return p
 }
 
+// RepeatedIDs returns the problem of nodes that give out the same values.
+func RepeatedIDs(format string, args ...any) migrate.Problem {
+	return Problem(migrate.KindCollision, fmt.Sprintf(format, args...), "have the nodes take turns at IDs").With(migrate.RemedyInterleaveIDs)
+}
+
 // Refusal joins the problems that are more than warnings, or returns nil.
 func Refusal(problems []migrate.Problem) error {
 	var failures []error

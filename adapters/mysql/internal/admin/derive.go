@@ -33,12 +33,12 @@ func (d *definer) staleViews() (stale []catalog.Derived, surplus []string, err e
 	if stale, surplus, err = d.found.StaleDerived(d.Session); err != nil || !d.found.Confines() {
 		return stale, surplus, err
 	}
-	functions := slices.DeleteFunc(stale, func(o catalog.Derived) bool { return o.Database != d.Database })
+	functions := slices.DeleteFunc(slices.Clone(stale), func(o catalog.Derived) bool { return o.Database != d.Database })
 	if err := d.derive(functions); err != nil {
 		return nil, nil, err
 	}
-	if err := rights.ChooseSecurity(d.Session, d.found); err != nil {
-		return nil, nil, err
+	if changed, err := rights.ChooseSecurity(d.Session, d.found); err != nil || !changed && len(functions) == 0 {
+		return stale, surplus, err
 	}
 	return d.found.StaleDerived(d.Session)
 }

@@ -65,8 +65,7 @@ func (a arrival) check(largest map[*catalog.Table]int64, own idSource) error {
 		return err
 	}
 	collide := func(where string) {
-		a.add(migrate.Problem{Kind: migrate.KindCollision, Err: sqlschema.ErrSchema, Cure: "have the nodes take turns at IDs", Remedy: migrate.RemedyInterleaveIDs,
-			Detail: fmt.Sprintf("this node and %q will give out the same values %s", a.Node, where)})
+		a.add(sqlschema.RepeatedIDs("this node and %q will give out the same values %s", a.Node, where))
 	}
 	for _, t := range tables {
 		if largest[t] > other.packet {

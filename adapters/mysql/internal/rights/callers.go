@@ -32,13 +32,13 @@ func Admit(c *mydb.Session) error {
 
 // ChooseSecurity sets Invoker for each table whose views will still serve all of its accounts. Such a
 // view needs SELECT on the whole table, and EXECUTE on its functions, which must exist.
-// An account that cannot see the grants changes nothing.
-func ChooseSecurity(c *mydb.Session, found *catalog.Catalog) error {
+// It reports whether it changed any. An account that cannot see the grants changes nothing.
+func ChooseSecurity(c *mydb.Session, found *catalog.Catalog) (changed bool, _ error) {
 	grants, err := Read(c, c.Database)
 	if errors.Is(err, ErrUnreadable) {
-		return nil
+		return false, nil
 	} else if err != nil {
-		return err
+		return false, err
 	}
 	var needs []Grant
 	for _, name := range found.ViewFunctions() {
@@ -46,19 +46,20 @@ func ChooseSecurity(c *mydb.Session, found *catalog.Catalog) error {
 	}
 	refused := Carry(c, forCallers(grants, needs), c.Database)
 	if refused != nil && !errors.Is(refused, sqlschema.ErrSettings) {
-		return refused
+		return false, refused
 	}
 	has := setOf(grants)
 	for _, t := range found.Tables {
 		if t.Kind == sqlschema.Undeclared {
 			continue
 		}
-		t.Invoker = refused == nil && !slices.ContainsFunc(grants, func(g Grant) bool {
+		invoker := refused == nil && !slices.ContainsFunc(grants, func(g Grant) bool {
 			uses := g.reachesRows() && (g.Kind == "" || g.Name == t.Name)
 			return g == keepsViews(g) || uses && !has.covers(Grant{User: g.User, Host: g.Host, Kind: "TABLE", Name: t.Name, Privilege: "SELECT"})
 		})
+		changed, t.Invoker = changed || invoker != t.Invoker, invoker
 	}
-	return nil
+	return changed, nil
 }
 
 // forCallers gives the needs, which name no account, to each that may use any table or begin a call.

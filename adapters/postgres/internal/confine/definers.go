@@ -3,6 +3,7 @@ package confine
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/sharding/sharding/adapters/postgres/internal/lex"
 	"github.com/sharding/sharding/internal/sqlreads"
@@ -16,8 +17,10 @@ type definer struct {
 	Tables       []exposed
 }
 
-// An exposed table has its Name in lower case.
-type exposed struct{ Quoted, Name, Key string }
+type exposed struct {
+	OID  uint32
+	Name string
+}
 
 // Leaks returns the ways by which a call could still read other keys' rows. They do no harm on one node.
 func (p *Plan) Leaks() (problems []migrate.Problem) {
@@ -31,15 +34,15 @@ func (p *Plan) Leaks() (problems []migrate.Problem) {
 	}
 	for _, f := range p.Definers {
 		seen := f.seen(schema, lex.Code(f.Source).Reach(programs))
-		i := slices.IndexFunc(f.Tables, func(t exposed) bool { return seen[t.Name] })
+		i := slices.IndexFunc(f.Tables, func(t exposed) bool { return seen[strings.ToLower(p.schema.ByOID[t.OID].Name)] })
 		if i < 0 {
 			continue
 		}
 		cure := "make it SECURITY INVOKER, give it an owner who does not own the table, or declare the table unconfined"
 		if f.Trigger {
-			cure = fmt.Sprintf("have each such query compare %s with the row's own key; or %s", f.Tables[i].Key, cure)
+			cure = fmt.Sprintf("have each such query compare %s with the row's own key; or %s", p.schema.ByOID[f.Tables[i].OID].Key, cure)
 		}
-		problems = append(problems, obstacle(fmt.Sprintf("function %s is SECURITY DEFINER, and so sees whichever rows of %s are on its node", f.Name, f.Tables[i].Quoted), cure))
+		problems = append(problems, obstacle(fmt.Sprintf("function %s is SECURITY DEFINER, and so sees whichever rows of %s are on its node", f.Name, f.Tables[i].Name), cure))
 	}
 	return problems
 }

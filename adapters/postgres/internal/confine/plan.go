@@ -60,16 +60,15 @@ type view struct {
 // NewPlan plans for those of the tables that are not declared unconfined. known are the roles that have stand-ins.
 func NewPlan(ctx context.Context, tx pgx.Tx, d *catalog.Schema, tables []*catalog.Relation, known []string) (*Plan, error) {
 	var oids []uint32
-	var keys []string
 	for _, r := range tables {
 		if !r.Unconfined {
-			oids, keys = append(oids, r.OID), append(keys, r.Key)
+			oids = append(oids, r.OID)
 		}
 	}
 	if len(oids)+len(known) == 0 {
 		return &Plan{schema: d}, nil
 	}
-	found, err := pgdb.ReadQualified[findings](ctx, tx, planSQL, oids, known, keys)
+	found, err := pgdb.ReadQualified[findings](ctx, tx, planSQL, oids, known)
 	if err != nil {
 		return nil, err
 	}

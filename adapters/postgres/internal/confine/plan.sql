@@ -1,7 +1,7 @@
 -- Describes what confining the tables $1 takes and costs, as a JSON object: see type findings.
--- $2 has the roles that have stand-ins already, and $3 each table's key. It needs nothing that Setup creates.
+-- $2 has the roles that have stand-ins already. It needs nothing that Setup creates.
 WITH RECURSIVE tables AS MATERIALIZED (
-    SELECT c.*, key FROM pg_class c JOIN unnest($1::oid[], $3::text[]) declared (id, key) ON id = c.oid
+    SELECT c.* FROM pg_class c WHERE c.oid = ANY ($1::oid[])
 ), parts AS MATERIALIZED (
     SELECT oid FROM tables UNION SELECT relid FROM tables, pg_partition_tree(oid)
 ), ours AS (
@@ -28,7 +28,7 @@ WITH RECURSIVE tables AS MATERIALIZED (
     SELECT * FROM pg_proc f WHERE oid >= 16384 AND prokind IN ('f', 'p') AND pronamespace::regnamespace::text <> 'sharding'
         AND NOT EXISTS (SELECT FROM pg_depend WHERE (classid, objid, deptype) = ('pg_proc'::regclass, f.oid, 'e'))
 ), definers AS MATERIALIZED ( -- routines that run as a role whom some table's policies do not bind
-    SELECT f.oid, json_agg(json_build_object('Quoted', t.oid::regclass::text, 'Name', lower(t.relname), 'Key', key) ORDER BY t.oid::regclass::text) AS tables
+    SELECT f.oid, json_agg(json_build_object('OID', t.oid::bigint, 'Name', t.oid::regclass::text) ORDER BY t.oid::regclass::text) AS tables
     FROM own_routines f JOIN pg_roles r ON r.oid = proowner JOIN tables t
         ON rolsuper OR rolbypassrls OR NOT t.relforcerowsecurity AND pg_has_role(r.oid, t.relowner, 'USAGE')
     WHERE prosecdef GROUP BY f.oid

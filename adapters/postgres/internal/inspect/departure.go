@@ -122,8 +122,6 @@ func (i *inspector) findUnfit() (probes pgdb.Search) {
 	return probes
 }
 
-const interleave = "have the nodes take turns at IDs"
-
 // findRepeats looks for an ID that the target's sequence has yet to give out.
 func (i *inspector) findRepeats(target catalog.Survey, node string) (probes pgdb.Search) {
 	for _, c := range target.Sequences {
@@ -136,11 +134,11 @@ func (i *inspector) findRepeats(target catalog.Survey, node string) (probes pgdb
 			}
 			query := fmt.Sprintf(`SELECT ARRAY[%s::text] FROM %s WHERE %s`, pgdb.Quote(p.Column), r, c.WillGive(pgdb.Quote(p.Column)))
 			probes = append(probes, pgdb.Probe{Query: query, Found: func(row []string) {
-				i.refuse(migrate.KindCollision, fmt.Sprintf("on node %q, sequence %s would later repeat %s in column %s of %s", node, c.Name, row[0], pgdb.Quote(p.Column), r), interleave).Remedy = migrate.RemedyInterleaveIDs
+				i.problems = append(i.problems, sqlschema.RepeatedIDs("on node %q, sequence %s would later repeat %s in column %s of %s", node, c.Name, row[0], pgdb.Quote(p.Column), r))
 			}})
 		}
 		if at := slices.IndexFunc(i.Sequences, func(own *catalog.Sequence) bool { return own.Name == c.Name }); at >= 0 && target.MakesIDs(c) && c.Meets(i.Sequences[at]) {
-			i.refuse(migrate.KindCollision, fmt.Sprintf("sequence %s will give out the same IDs here and on node %q", c.Name, node), interleave).Remedy = migrate.RemedyInterleaveIDs
+			i.problems = append(i.problems, sqlschema.RepeatedIDs("sequence %s will give out the same IDs here and on node %q", c.Name, node))
 		}
 	}
 	return probes
