@@ -13,9 +13,14 @@ import (
 // A replication origin serves one session at a time, and holds one of the
 // server's few slots for good, so movers share a handful.
 const (
-	createOrigins = `DO $$ BEGIN
-		PERFORM pg_replication_origin_create('sharding_' || n) FROM generate_series(1, 4) n WHERE pg_replication_origin_oid('sharding_' || n) IS NULL;
-	EXCEPTION WHEN unique_violation THEN NULL; END $$`
+	// Each is committed alone, since a rival waits for its name while holding the lock that the next one needs.
+	createOrigins = `DO $$ BEGIN FOR n IN 1..4 LOOP
+		CONTINUE WHEN pg_replication_origin_oid('sharding_' || n) IS NOT NULL;
+		BEGIN
+			PERFORM pg_replication_origin_create('sharding_' || n);
+		EXCEPTION WHEN unique_violation THEN NULL; END;
+		COMMIT;
+	END LOOP; END $$`
 	takeOrigin = `; DO $$ BEGIN LOOP
 		FOR n IN 1..4 LOOP
 			BEGIN
