@@ -4,7 +4,7 @@ go 1.24
 
 require (
 	github.com/bradfitz/gomemcache v0.0.0-20260422231931-4d751bb6e37c
-	github.com/sharding/sharding v0.0.0-20270102072513-dc070137d664
+	github.com/sharding/sharding v0.0.0-20270102080329-5fd9f1a1d3f8
 	github.com/stretchr/testify v1.11.1
 )
 

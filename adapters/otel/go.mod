@@ -4,7 +4,7 @@ go 1.24.0
 
 require (
 	github.com/prometheus/client_golang v1.23.2
-	github.com/sharding/sharding v0.0.0-20270102072513-dc070137d664
+	github.com/sharding/sharding v0.0.0-20270102080329-5fd9f1a1d3f8
 	github.com/stretchr/testify v1.11.1
 	go.opentelemetry.io/otel v1.41.0
 	go.opentelemetry.io/otel/exporters/prometheus v0.63.0

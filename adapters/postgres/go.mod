@@ -5,7 +5,7 @@ go 1.25.0
 require (
 	github.com/cespare/xxhash/v2 v2.3.0
 	github.com/jackc/pgx/v5 v5.13.0
-	github.com/sharding/sharding v0.0.0-20270102072513-dc070137d664
+	github.com/sharding/sharding v0.0.0-20270102080329-5fd9f1a1d3f8
 	github.com/stretchr/testify v1.11.1
 	golang.org/x/sync v0.22.0
 )

@@ -5,7 +5,7 @@ go 1.24
 require (
 	github.com/cespare/xxhash/v2 v2.3.0
 	github.com/redis/go-redis/v9 v9.17.3
-	github.com/sharding/sharding v0.0.0-20270102072513-dc070137d664
+	github.com/sharding/sharding v0.0.0-20270102080329-5fd9f1a1d3f8
 	github.com/stretchr/testify v1.11.1
 	golang.org/x/sync v0.16.0
 )

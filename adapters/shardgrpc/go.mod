@@ -3,7 +3,7 @@ module github.com/sharding/sharding/adapters/shardgrpc
 go 1.25.0
 
 require (
-	github.com/sharding/sharding v0.0.0-20270102072513-dc070137d664
+	github.com/sharding/sharding v0.0.0-20270102080329-5fd9f1a1d3f8
 	github.com/stretchr/testify v1.11.1
 	google.golang.org/grpc v1.83.2
 )
