@@ -8,11 +8,11 @@ require (
 	github.com/jackc/pgx/v5 v5.13.0
 	github.com/redis/go-redis/v9 v9.17.3
 	github.com/rogpeppe/go-internal v1.14.1
-	github.com/sharding/sharding v0.0.0-20270102072514-67a859779445
-	github.com/sharding/sharding/adapters/etcd v0.0.0-20270102072514-67a859779445
-	github.com/sharding/sharding/adapters/mysql v0.0.0-20270102072514-67a859779445
-	github.com/sharding/sharding/adapters/postgres v0.0.0-20270102072514-67a859779445
-	github.com/sharding/sharding/adapters/redis v0.0.0-20270102072514-67a859779445
+	github.com/sharding/sharding v0.0.0-20270102080329-5fd9f1a1d3f8
+	github.com/sharding/sharding/adapters/etcd v0.0.0-20270102080329-4900b806a067
+	github.com/sharding/sharding/adapters/mysql v0.0.0-20270102080329-4900b806a067
+	github.com/sharding/sharding/adapters/postgres v0.0.0-20270102080329-4900b806a067
+	github.com/sharding/sharding/adapters/redis v0.0.0-20270102080329-4900b806a067
 	github.com/spf13/cobra v1.10.2
 	github.com/spf13/pflag v1.0.9
 	github.com/stretchr/testify v1.11.1
